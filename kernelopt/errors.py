@@ -1,0 +1,29 @@
+"""Errors whose message is written for the user."""
+
+
+class KerneloptError(Exception):
+    """Base of the errors that kernelopt raises on purpose."""
+
+    exit_code = 3
+    run: str | None = None
+    """The run that it stopped, if one had begun."""
+    kernel: str | None = None
+    """The exported best kernel of that run, if it had one."""
+
+
+class BadInput(KerneloptError):
+    """A file, flag or setting is wrong."""
+
+    exit_code = 2
+
+
+class EnvironmentTrouble(KerneloptError):
+    """A toolchain, card, database or model provider is not usable."""
+
+
+class Fault(KerneloptError):
+    """The candidate is at fault. The gate turns this into a verdict."""
+
+
+class NoDraft(KerneloptError):
+    """The operator needs something that the draft lacks."""

@@ -1,0 +1,1 @@
+"""Frozen records that pass between the parts. Standard library only: workers import them too."""

@@ -1,0 +1,85 @@
+"""An operator's exported graph, free of torch."""
+
+import math
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Dim:
+    size: int
+    symbol: str
+    """An expression such as `s0` or `2*s0` that ties free dimensions together; digits if fixed."""
+
+    @classmethod
+    def fixed(cls, size: int) -> "Dim":
+        return cls(size, str(size))
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: str
+    dims: tuple[Dim, ...]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(dim.size for dim in self.dims)
+
+    @property
+    def elements(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Ref:
+    """One result of an earlier node, or a graph input."""
+
+    node: str
+    index: int
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A Python value that `forward` reads: an argument, or an attribute such as `self.eps`."""
+
+    path: str
+    value: bool | int | float | str | list[int] | None
+
+
+Atom = Ref | Dim | Scalar | bool | int | float | str | None
+Argument = Atom | list[Atom]
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    op: str
+    """The ATen name without namespace or overload, such as `add`."""
+    args: dict[str, Argument]
+    """By the names in the ATen schema, with defaults filled in."""
+    results: tuple[TensorType | None, ...]
+    label: str
+    """The variable that the operator's author gave the result, if any."""
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    path: str
+    """How `forward` reaches it: `x`, or `self.norm.weight`."""
+    type: TensorType
+
+
+@dataclass(frozen=True)
+class Graph:
+    inputs: tuple[Input, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[Ref, ...]
+    returns: str
+    """The returned structure, with `$0`, `$1` and so on for the outputs."""
+    updates: dict[str, Ref]
+    """Inputs and buffers that are changed in place, by path."""
+    pinned: tuple[Scalar, ...]
+    """Values that were baked into the graph."""

@@ -1,0 +1,103 @@
+"""An operator, its cases, and the samples that the gate draws from them."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelopt.records.graph import Graph, TensorType
+
+Precision = Literal["default", "ieee", "tf32"]
+Values = Literal["given", "signed", "large", "small"]
+
+
+@dataclass(frozen=True)
+class Call:
+    """One ATen operation that moves data."""
+
+    op: str
+    dtype: str
+    bytes: int
+    matrix_flops: int
+
+
+@dataclass(frozen=True)
+class Case:
+    """One set of arguments at its real size."""
+
+    inputs: tuple[TensorType, ...]
+    weights: tuple[TensorType, ...]
+    outputs: tuple[TensorType, ...]
+    calls: tuple[Call, ...]
+    """What eager runs."""
+    bytes: int
+    """Every input and weight read once, and every output written once."""
+    constructor: str
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.inputs))
+
+
+@dataclass(frozen=True)
+class Description:
+    """What a worker learns from an operator file."""
+
+    cases: tuple[Case, ...]
+    graph: Graph | None
+    untraced: str
+    """Why there is no graph."""
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Operator:
+    name: str
+    path: str
+    source: str
+    description: Description
+
+    @property
+    def cases(self) -> tuple[Case, ...]:
+        return self.description.cases
+
+    @property
+    def operations(self) -> list[str]:
+        return sorted({call.op for case in self.cases for call in case.calls})
+
+    @property
+    def signature(self) -> str:
+        """Equal for operators made of the same operations, whatever their names and sizes."""
+        return digest(" ".join(op for op in self.operations if op != "_to_copy"))
+
+    @property
+    def dtype(self) -> str:
+        return self.cases[0].inputs[0].dtype
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A case at some size, filled with some kind of values."""
+
+    case: int
+    name: str
+    shapes: tuple[tuple[int, ...], ...]
+    values: Values = "given"
+    shrink: int = 1
+    """The factor by which large constructor arguments are divided."""
+    strided: bool = False
+
+    def __str__(self) -> str:
+        shapes = " ".join(str(list(shape)) for shape in self.shapes)
+        layout = ", not contiguous" if self.strided else ""
+        shrunk = f", constructor sizes divided by up to {self.shrink}" if self.shrink > 1 else ""
+        return f"{self.name} {shapes}, {self.values} values{layout}{shrunk}"
+
+
+def shrunk(size: int, factor: int) -> int:
+    """`size` halved up to `factor` times over, while it stays whole and at least 16."""
+    while factor > 1 and size % 2 == 0 and size >= 32:
+        size, factor = size // 2, factor // 2
+    return size
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -1,0 +1,49 @@
+"""What `run` and `check` give back."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from kernelopt.records.verdict import Evidence, Stage, Verdict
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """The outcome of `optimize` or `check`, with the fields of `--json`. Times are in microseconds."""
+
+    status: Literal["passed", "rejected", "paused", "error"]
+    stage: Stage | None = None
+    message: str = ""
+    target: str | None = None
+    evidence: Evidence | None = None
+    time_us: float | None = None
+    baseline_us: dict[str, float] = field(default_factory=dict)
+    speedup: float | None = None
+    improved: bool = False
+    run: str | None = None
+    kernel: str | None = None
+    history: str | None = None
+    floor_us: float | None = None
+    kernel_share: float | None = None
+    memory: dict[str, int] = field(default_factory=dict)
+    """Peak bytes in each on-chip memory, over all kernels."""
+    compiled: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()
+    profile: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+
+def result_of(verdict: Verdict, **more: Any) -> Result:
+    if timing := verdict.timing:
+        names = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
+        more |= {name: getattr(timing, name) for name in names} | {"improved": timing.speedup > 1}
+    return Result(
+        status="passed" if verdict.passed else "rejected",
+        stage=verdict.stage,
+        message=verdict.message,
+        evidence=verdict.evidence,
+        memory=verdict.memory,
+        compiled=verdict.compiled,
+        checked=verdict.checked,
+        notes=verdict.notes,
+        **more,
+    )

@@ -1,0 +1,88 @@
+"""Rounds, trials and what they are made of."""
+
+import secrets
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernelopt.records.verdict import Verdict
+
+Kind = Literal["draft", "model", "tuned"]
+Setting = bool | int | float | str | None
+
+
+def new_id() -> str:
+    # Random, so that histories from different machines can be merged.
+    return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One call of a model."""
+
+    model: str
+    prompt: str
+    reply: str
+    prompt_tokens: int
+    reply_tokens: int
+    cost_usd: float | None
+    """None where the model has no known price."""
+    shown: tuple[str, ...] = ()
+    """The past rounds that the prompt quoted."""
+
+
+@dataclass(frozen=True)
+class Proposal:
+    kind: Kind
+    summary: str
+    source: str
+    """Empty if the reply gave no usable candidate."""
+    parent: str | None = None
+    problem: str = ""
+    """Why the reply was not usable."""
+    exchange: Exchange | None = None
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int
+    proposal: Proposal
+    verdict: Verdict
+    seconds: float
+    id: str = field(default_factory=new_id)
+
+
+@dataclass(frozen=True)
+class Trial:
+    round: str
+    values: dict[str, Setting]
+    time_us: float | None
+    """None if the trial was pruned."""
+    message: str = ""
+
+    @property
+    def config(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in self.values.items())
+
+
+@dataclass(frozen=True)
+class Precedent:
+    """A round of an earlier run that is worth quoting."""
+
+    round: str
+    operator: str
+    summary: str
+    failure: str
+    """The rejection that it repaired, if it was a repair."""
+    diff: str
+    speedup: float | None
+    parent_speedup: float | None
+    evidence: str
+
+
+def best_of(rounds: Sequence[Round]) -> Round | None:
+    """The fastest passing round. The earliest wins a tie; with no times, the latest."""
+    passing = [each for each in rounds if each.verdict.passed]
+    if any(each.verdict.timing for each in passing):
+        return max(passing, key=lambda each: each.verdict.speedup or 0.0)
+    return passing[-1] if passing else None

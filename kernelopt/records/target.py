@@ -1,0 +1,35 @@
+"""What is known about a chip."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    vendor: Literal["ascend", "nvidia", "amd"]
+    title: str
+    arch: str
+    """The name that the compiler knows it by."""
+    cores: int
+    """Vector cores, multiprocessors or compute units."""
+    bandwidth_gb_s: float
+    matrix_tflops: dict[str, float]
+    """Dense rates for `half`, `tf32` and `float32`."""
+    on_chip_kib: dict[str, int]
+    l2_mib: int
+    cube_cores: int = 0
+    mhz: int = 0
+    aliases: tuple[str, ...] = ()
+    time_model: dict[str, float] = field(default_factory=dict)
+
+    @property
+    def evidence_without_card(self) -> Literal["estimated", "none"]:
+        return "estimated" if self.time_model else "none"
+
+    def memory_use(self, used: dict[str, int]) -> str:
+        """Bytes used of each on-chip memory, in words."""
+        room = self.on_chip_kib
+        return ", ".join(
+            f"{name} {size / 1024:.1f} of {room[name]} KiB" for name, size in used.items() if name in room
+        )

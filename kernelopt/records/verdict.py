@@ -1,0 +1,67 @@
+"""The gate's answer."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernelopt.records.execution import Choice
+
+Stage = Literal["reply", "static", "compile", "correctness", "benchmark"]
+Evidence = Literal["measured", "estimated", "none"]
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Microseconds for one call. Over several cases, geometric means."""
+
+    time_us: float
+    baseline_us: dict[str, float]
+    speedup: float
+    """Over the fastest baseline."""
+    floor_us: float
+    """The larger of bytes over peak bandwidth and matrix FLOPs over the peak rate."""
+    kernel_share: float | None
+    """How much of the time is spent in the candidate's own kernels, where that is known."""
+    profile: tuple[str, ...]
+    time_model: int | None = None
+    """The version of the time model, for an estimate."""
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    name: str
+    grid: tuple[int, int, int]
+    memory: dict[str, int]
+    """Peak bytes in each on-chip memory."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    evidence: Evidence
+    stage: Stage | None = None
+    """The stage that rejected; None for a pass."""
+    message: str = ""
+    timing: Timing | None = None
+    kernels: tuple[KernelReport, ...] = ()
+    compiled: tuple[str, ...] = ()
+    checked: tuple[str, ...] = ()
+    """The samples whose values were compared."""
+    choices: dict[str, Choice] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        return self.stage is None
+
+    @property
+    def memory(self) -> dict[str, int]:
+        """Peak bytes in each on-chip memory, over all kernels."""
+        names = dict.fromkeys(name for kernel in self.kernels for name in kernel.memory)
+        return {name: max(kernel.memory.get(name, 0) for kernel in self.kernels) for name in names}
+
+    @property
+    def time_us(self) -> float | None:
+        return self.timing.time_us if self.timing else None
+
+    @property
+    def speedup(self) -> float | None:
+        return self.timing.speedup if self.timing else None

@@ -1,0 +1,1 @@
+"""Hardware records, cards and toolchains."""

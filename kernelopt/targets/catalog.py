@@ -1,0 +1,32 @@
+"""The targets in `configs/targets`."""
+
+import sys
+from functools import cache
+
+from pydantic import TypeAdapter
+
+from kernelopt.errors import BadInput
+from kernelopt.records.target import Target
+from kernelopt.resources import shipped
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
+
+
+@cache
+def all_targets() -> tuple[Target, ...]:
+    rows = []
+    for path in (shipped("configs") / "targets").glob("*.toml"):
+        family = tomllib.loads(path.read_text(encoding="utf-8"))
+        rows += [{"name": name, **family["defaults"], **chip} for name, chip in family["chips"].items()]
+    return TypeAdapter(tuple[Target, ...]).validate_python(sorted(rows, key=lambda row: row["name"]))
+
+
+def find_target(name: str) -> Target:
+    for target in all_targets():
+        if name.strip().lower() in (target.name, target.arch.lower(), *target.aliases):
+            return target
+    known = ", ".join(target.name for target in all_targets())
+    raise BadInput(f"unknown target '{name}'. Known targets: 910b, {known}")
