@@ -1,0 +1,1 @@
+"""Operator files, as the orchestrator sees them."""

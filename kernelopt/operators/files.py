@@ -1,0 +1,46 @@
+"""Reading the user's Python files without running them."""
+
+import ast
+import importlib.util
+import re
+from pathlib import Path
+
+from kernelopt.errors import BadInput
+
+_LARGEST_BYTES = 2 << 20
+
+
+def read_source(path: Path, what: str) -> str:
+    """The text as Python would read it, whatever its encoding and line ends."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+    except FileNotFoundError:
+        raise BadInput(f"{what} not found: {path}") from None
+    except OSError as error:
+        raise BadInput(f"cannot read {what} {path}: {error.strerror}") from None
+    if len(data) > _LARGEST_BYTES:
+        raise BadInput(f"{path} is larger than {_LARGEST_BYTES >> 20} MiB, the limit for a source file")
+    try:
+        text = importlib.util.decode_source(data)
+    except (SyntaxError, UnicodeDecodeError) as error:
+        raise BadInput(f"{path} is not UTF-8 text, and has no coding line that fits it ({error})") from None
+    return _as_utf8(text)
+
+
+def syntax_error(source: str) -> str:
+    try:
+        ast.parse(source)
+    except SyntaxError as error:
+        where = f" on line {error.lineno}" if error.lineno else ""
+        return f"syntax error{where}: {error.msg}" + (f"\n  {error.text.strip()}" if error.text else "")
+    except (ValueError, RecursionError, MemoryError) as error:
+        return f"syntax error: {error}"
+    return ""
+
+
+def _as_utf8(text: str) -> str:
+    """From here on the text is stored as UTF-8, so an old coding line would lie."""
+    lines = text.split("\n")
+    lines[:2] = [re.sub(r"^(\s*#.*?coding[:=]\s*)[-\w.]+", r"\1utf-8", line) for line in lines[:2]]
+    return "\n".join(lines)

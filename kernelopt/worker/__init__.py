@@ -1,0 +1,1 @@
+"""What runs beside torch. Needs only torch, numpy, the kernel language and the standard library."""

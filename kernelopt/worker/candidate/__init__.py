@@ -1,0 +1,1 @@
+"""The untrusted side: compiles, runs and times a candidate. It holds no expected value."""

@@ -1,0 +1,126 @@
+"""Huawei's compiler, from Triton-Ascend's linalg down to HIVM with its memory planned."""
+
+import importlib.util
+import json
+import os
+import re
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelopt.records.execution import CANDIDATE_FILE, Assignment
+
+_MEMORIES = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
+# Launch options, and the flags that Triton-Ascend 3.2 turns them into.
+_FLAGS = {
+    "multibuffer": "enable-auto-multi-buffer",
+    "enable_auto_bind_sub_block": "enable-auto-bind-sub-block",
+    "enable_hivm_auto_cv_balance": "enable-hivm-auto-cv-balance",
+    "sync_solver": "enable-hivm-graph-sync-solver",
+    "unit_flag": "enable-hivm-unit-flag-sync",
+    "inject_barrier_all": "enable-hivm-inject-barrier-all-sync",
+    "inject_block_all": "enable-hivm-inject-block-all-sync",
+    "limit_auto_multi_buffer_only_for_local_buffer": "limit-auto-multi-buffer-only-for-local-buffer",
+    "limit_auto_multi_buffer_of_local_buffer": "limit-auto-multi-buffer-of-local-buffer",
+    "set_workspace_multibuffer": "set-workspace-multibuffer",
+    "tile_mix_vector_loop": "tile-mix-vector-loop",
+    "tile_mix_cube_loop": "tile-mix-cube-loop",
+    "disable_auto_inject_block_sync": "disable-auto-inject-block-sync",
+}
+_ALWAYS = (
+    "--enable-hfusion-compile=true",
+    "--enable-hivm-compile=true",
+    "--enable-triton-kernel-compile=true",
+    "--enable-memory-display",
+    "--mlir-disable-threading",  # the memory display crashes now and then with threads
+    "--bishengir-print-ir-after=hivm-graph-sync-solver,hivm-inject-sync",
+    "--mlir-print-debuginfo",
+    "--mlir-print-local-scope",
+)
+_DUMP = re.compile(r"^// -----// IR Dump After [^\n]*\n(func\.func @(\w+).*?^\}[^\n]*)", re.M | re.S)
+
+
+@dataclass(frozen=True)
+class Report:
+    error: str
+    memory: dict[str, int]
+    notes: tuple[str, ...] = ()
+    ir: str = ""
+
+
+def stop_at_linalg() -> None:
+    """Triton's last stage needs CANN. End its pipeline one stage earlier; `compile_linalg` goes on from there."""
+    from triton.backends import backends
+
+    # Importing the backend's module by name would give a second copy of it.
+    backend = backends["ascend"].compiler
+    add_stages = backend.add_stages
+    read_metadata = add_stages.__globals__["_parse_linalg_metadata"]
+
+    def without_binary(self: Any, stages: dict[str, Any], options: Any) -> None:
+        add_stages(self, stages, options)
+        stages["npubin"] = lambda linalg, metadata: read_metadata(linalg, metadata)[0].encode()
+
+    backend.add_stages = without_binary
+
+
+def tools_folder() -> Path:
+    spec = importlib.util.find_spec("ascendnpuir")
+    if not (spec and spec.origin):
+        raise ImportError("ascendnpu-ir is not installed")
+    return Path(spec.origin).parent / "bin"
+
+
+def compile_linalg(compiled: Any, assignment: Assignment) -> Report:
+    options = {flag: getattr(compiled.metadata, name, None) for name, flag in _FLAGS.items()}
+    flags = [f"--{flag}={value}" for flag, value in options.items() if value is not None]
+    with tempfile.TemporaryDirectory(dir=".") as name:
+        folder = Path(name).absolute()
+        (folder / "kernel.mlir").write_bytes(compiled.asm["npubin"])
+        command = ["bishengir-compile", "kernel.mlir", f"--target={assignment.target.arch}", *_ALWAYS, *flags]
+        done = subprocess.run(
+            [*command, f"--save-temps={folder}", "-o", "kernel"],
+            cwd=folder,
+            env=os.environ | {"PATH": f"{tools_folder()}{os.pathsep}{os.environ.get('PATH', '')}"},
+            capture_output=True,
+            text=True,
+            errors="replace",
+            check=False,
+        )
+        memory = _peak_memory(folder)
+        # The step after HIVM is not in the wheel, so the exit status is 1 even on success.
+        if not (folder / "module.hivm.opt.mlir").exists():
+            return Report(_errors(done, memory, assignment), memory)
+    # After an overflow the compiler tries again, and the last dump of each function is the one that fitted.
+    functions = {function: text for text, function in _DUMP.findall(done.stderr)}
+    lost = "set enable-auto-multi-buffer to false" in done.stderr
+    notes = ("fits in UB only because the compiler turned double buffering off",) if lost else ()
+    return Report("", memory, notes, "\n".join(functions.values()))
+
+
+def _peak_memory(folder: Path) -> dict[str, int]:
+    peaks: dict[str, int] = {}
+    for path in folder.glob("memory_info*.json"):
+        for record in json.loads(path.read_text())["Record"]:
+            # Offsets are in bytes and extents in bits.
+            ends = [at + each["extent"] // 8 for each in record["memory_info_array"] for at in each["offset"]]
+            name = _MEMORIES.get(record["scope"], record["scope"])
+            peaks[name] = max([peaks.get(name, 0), *ends])
+    return peaks
+
+
+def _errors(done: subprocess.CompletedProcess[str], memory: dict[str, int], assignment: Assignment) -> str:
+    found = []
+    for line in _DUMP.sub("", done.stderr).splitlines():
+        if re.search(r"error|ERROR|Assertion|Unknown", line) and not re.search(
+            "hivmc|Failed to run|Executing", line
+        ):
+            place = re.search(rf'{CANDIDATE_FILE}":(\d+)', line)
+            text = line.split("error: ", 1)[-1].strip()[:500]
+            found.append(f"{text} (line {place[1]})" if place else text)
+    message = (
+        "\n".join(list(dict.fromkeys(found))[:5]) or f"it ended with status {done.returncode} and no message"
+    )
+    return f"{message}\nOn-chip memory: {assignment.target.memory_use(memory)}" if memory else message

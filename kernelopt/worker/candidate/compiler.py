@@ -1,0 +1,103 @@
+"""Compiles a candidate for a chip that is not here, at the real shapes, on meta tensors."""
+
+import dataclasses
+import inspect
+import math
+import os
+from collections.abc import Callable
+from typing import Any
+
+from kernelopt.errors import Fault
+from kernelopt.records.execution import Assignment, Build, Choice, Launch, Parcel
+from kernelopt.worker.calls import touched_bytes
+from kernelopt.worker.candidate import bishengir
+from kernelopt.worker.candidate.host import Host, grid_of
+from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
+from kernelopt.worker.trees import tensors
+
+_MOST_ASCEND_PROGRAMS = 65535
+
+
+class Compiler(Host):
+    def __init__(self, assignment: Assignment) -> None:
+        super().__init__(assignment, "meta")
+        # Source lines then reach the vendor compiler's messages and IR.
+        os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
+        from triton.runtime import Autotuner, JITFunction
+
+        OfflineDriver(assignment.target).activate()
+        if assignment.target.vendor == "ascend":
+            bishengir.stop_at_linalg()
+        self._reports: dict[str, bishengir.Report] = {}
+        self.intercept(JITFunction, "run", self._compile)
+        self.intercept(Autotuner, "run", self._first_that_compiles)
+
+    def build(self, parcel: Parcel) -> Build:
+        model, inputs = self.receive(parcel)
+        # The first call may pack weights once; the second shows what every call costs.
+        for _ in range(2):
+            self.call(model, inputs)
+        guessed = "It reads tensor values on the host; the compile at the real shape took them to be 1."
+        notes = (guessed,) if self.last_watch.read_values else ()
+        return Build(tuple(self.launches), tuple(self.last_watch.calls), self.choices, notes)
+
+    def _first_that_compiles(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        name = tuner.base_fn.__name__
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        indices = [index for index, config in enumerate(tuner.configs) if any(config is c for c in allowed)]
+        if name in self.choices:
+            indices = [self.choices[name].index]
+        failures = []
+        for index in indices:
+            try:
+                result = launch_config(tuner, index, args, kwargs)
+            except Exception as error:  # noqa: BLE001 - skipped as Triton does; raised if no config is left
+                failures.append(error)
+            else:
+                self.choices[name] = Choice(index, len(tuner.configs))
+                return result
+        raise failures[0] if failures else Fault(f"{name} has no autotune config left after pruning")
+
+    def _compile(
+        self, run: Callable[..., Any], kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any
+    ) -> Any:
+        compiled = run(kernel, *args, grid=grid, warmup=True, **kwargs)
+        if warmup:
+            return compiled
+        named = {key: value for key, value in kwargs.items() if key in kernel.arg_names}
+        bound = inspect.signature(kernel.fn).bind(*args, **named)
+        bound.apply_defaults()
+        launch = Launch(kernel.fn.__name__, grid_of(grid, dict(bound.arguments)))
+        if self.assignment.target.vendor == "ascend":
+            launch = self._on_ascend(launch, compiled, bound.arguments)
+        else:
+            shared, room = compiled.metadata.shared, self.assignment.target.on_chip_kib["shared"] * 1024
+            if shared > room:
+                raise Fault(
+                    f"{launch.kernel} needs {shared} bytes of shared memory, and {room} are available"
+                )
+            launch = dataclasses.replace(launch, memory={"shared": shared})
+        self.launches.append(launch)
+        return compiled
+
+    def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
+        if math.prod(launch.grid) > _MOST_ASCEND_PROGRAMS:
+            raise Fault(
+                f"{launch.kernel} is launched with {math.prod(launch.grid):,} programs, and Ascend allows "
+                f"{_MOST_ASCEND_PROGRAMS:,}. Launch one for each core and loop inside it"
+            )
+        if compiled.hash not in self._reports:
+            self._reports[compiled.hash] = bishengir.compile_linalg(compiled, self.assignment)
+        report = self._reports[compiled.hash]
+        if report.error:
+            raise Fault(f"bishengir-compile rejects {launch.kernel}: {report.error}")
+        passed = [arguments[name] for name in compiled.src.signature if name not in compiled.src.constants]
+        return dataclasses.replace(
+            launch,
+            memory=report.memory,
+            notes=report.notes,
+            ir=report.ir,
+            arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
+            tensor_bytes=sum(map(touched_bytes, tensors(passed))),
+        )

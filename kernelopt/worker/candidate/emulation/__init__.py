@@ -1,0 +1,1 @@
+"""Repairs to Triton's interpreter, for Triton-Ascend 3.2 and upstream Triton."""

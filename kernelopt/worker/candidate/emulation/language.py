@@ -1,0 +1,131 @@
+"""The parts of the language that the interpreter lacks, gets wrong or runs slowly."""
+
+import ast
+import dataclasses
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+import numpy as np
+import triton.language as tl
+from triton.runtime import interpreter
+
+from kernelopt.records.execution import CANDIDATE_FILE
+from kernelopt.worker.candidate.emulation import library
+
+Handle = interpreter.TensorHandle
+
+
+def install(ascend: bool) -> set[int]:
+    """Returns the set that collects the lines of loops that repeat."""
+    builder = interpreter.interpreter_builder
+    options = {"sanitize_overflow": False}
+    if ascend:
+        options |= {"allowed_dot_input_precisions": ("ieee", "hf32"), "default_dot_input_precision": "ieee"}  # type: ignore[dict-item]
+        builder.codegen_fns["min_dot_size"] = lambda left, right: (1, 1, 1)
+    builder.options = dataclasses.replace(builder.options, **options)
+    library.install(ascend)
+    _patch_language_once()
+    _speed_up_reductions()
+    _pass_floats_as_scalars()
+    _check_block_starts()
+    return _count_trips()
+
+
+def _patch_language_once() -> None:
+    """The interpreter patches the language again on every call of a helper, which is most of its time."""
+
+    class Permanent:
+        def restore(self) -> None:
+            pass
+
+    def anchor() -> None:
+        """Stands for a kernel: the interpreter patches the modules that its globals name."""
+
+    anchor.__globals__["core"] = tl.core
+    interpreter._patch_lang(anchor)
+    interpreter._patch_lang = lambda function: Permanent()
+    # NumPy 2.4 no longer turns an array of one element into an int.
+    tl.tensor.__index__ = lambda self: int(self.handle.data.reshape(-1)[0])
+    tl.tensor.T = property(tl.trans)
+
+
+def _speed_up_reductions() -> None:
+    reducers = interpreter.ReduceOps
+    general = reducers.apply_impl
+    # tl.max and tl.min skip NaN unless they are told otherwise.
+    known = {
+        "_elementwise_max": (np.fmax.reduce, None),
+        "_elementwise_max_default": (np.fmax.reduce, None),
+        "_elementwise_max_propagate_nan": (np.max, None),
+        "_elementwise_min": (np.fmin.reduce, None),
+        "_argmax_combine_tie_break_left": (np.max, np.argmax),
+        "_argmin_combine_tie_break_left": (np.min, np.argmin),
+    }
+
+    def apply(self: Any, operands: Any) -> Any:
+        function = getattr(self.combine_fn, "fn", None)
+        if function and function.__module__.startswith("triton") and function.__name__ in known:
+            return self.min_max(operands[0], *known[function.__name__])
+        return general(self, operands)
+
+    reducers.apply_impl = apply
+
+
+def _pass_floats_as_scalars() -> None:
+    convert = interpreter._implicit_cvt
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, float):
+            return _scalar(value, np.float32, tl.float32)
+        return _scalar(value, np.bool_, tl.int1) if isinstance(value, bool) else convert(value)
+
+    interpreter._implicit_cvt = converted
+
+
+def _check_block_starts() -> None:
+    """Triton 3.2 applies a block pointer's boundary check to the end of an axis only."""
+    materialise: Callable[..., Any] = interpreter.BlockPointerHandle.materialize_pointers
+
+    def checked(self: Any, boundary_check: Any) -> Any:
+        pointers, mask = materialise(self, boundary_check)
+        if not isinstance(mask, np.ndarray):
+            return pointers, mask
+        for axis in boundary_check:
+            mask = mask & (np.indices(mask.shape, sparse=True)[axis] + self.offsets[axis].data >= 0)
+        return pointers, Handle(mask, tl.int1)
+
+    interpreter.BlockPointerHandle.materialize_pointers = checked
+
+
+def _count_trips() -> set[int]:
+    repeated: set[int] = set()
+
+    def counted(indices: Iterable[Any], static: bool) -> Iterator[Any]:
+        frame = sys._getframe(1)
+        line = frame.f_lineno if frame.f_code.co_filename.endswith(CANDIDATE_FILE) else 0
+        for trip, index in enumerate(indices):
+            if trip == 1:
+                repeated.add(line)
+            if static or not isinstance(index, int):
+                yield index
+            else:
+                # Compiled, a loop variable is a scalar with methods such as .to().
+                yield _scalar(index, *((np.int32, tl.int32) if abs(index) < 2**31 else (np.int64, tl.int64)))
+
+    def visit_for(self: ast.NodeTransformer, node: ast.For) -> ast.For:
+        self.generic_visit(node)
+        static = ast.Constant("static_range" in ast.unparse(node.iter))
+        node.iter = ast.copy_location(
+            ast.Call(ast.Name("_counted", ast.Load()), [node.iter, static], []), node.iter
+        )
+        return node
+
+    # The interpreter copies its own globals into each kernel's.
+    interpreter._counted = counted
+    interpreter.ASTTransformer.visit_For = visit_for
+    return repeated
+
+
+def _scalar(value: Any, numpy_type: Any, dtype: Any) -> Any:
+    return tl.tensor(Handle(np.array([value], dtype=numpy_type), dtype), dtype)

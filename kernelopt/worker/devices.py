@@ -1,0 +1,72 @@
+"""Lets files that were written for a card run on whatever device the worker has."""
+
+import importlib.machinery
+import sys
+import types
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from kernelopt.records.operator import Precision
+
+_CARDS = ("cuda", "npu")
+
+
+class _Redirect(TorchFunctionMode):
+    def __init__(self, device: torch.device) -> None:
+        super().__init__()
+        self.device = device
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = dict(kwargs or {})
+        if func is torch.Tensor.cuda:
+            return args[0].to(self.device)
+        if func is torch.device and args and self._here(args[0]) is self.device:
+            return self.device
+        if func is torch.Tensor.to:
+            args = tuple(map(self._here, args))
+        if "device" in kwargs:
+            kwargs["device"] = self._here(kwargs["device"])
+        return func(*args, **kwargs)
+
+    def _here(self, value: Any) -> Any:
+        named = isinstance(value, str | torch.device) and str(value).split(":")[0] in _CARDS
+        return self.device if named else value
+
+
+@contextmanager
+def on_device(device: torch.device, default: bool = True) -> Iterator[None]:
+    """Send requests for any card to `device`, and with `default` also tensors that name no device."""
+    with torch.no_grad(), _Redirect(device), device if default else nullcontext():
+        yield
+
+
+def stand_in_for_npu() -> None:
+    """Make `import torch_npu`, `.npu()` and `device="npu"` work with no NPU."""
+    npu = types.SimpleNamespace(
+        is_available=lambda: False,
+        current_device=lambda: 0,
+        device_count=lambda: 1,
+        set_device=lambda device: None,
+        synchronize=lambda device=None: None,
+        manual_seed=lambda seed: None,
+        manual_seed_all=lambda seed: None,
+        device=lambda device: nullcontext(),
+    )
+    module = types.ModuleType("torch_npu")
+    module.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
+    vars(module)["npu"] = vars(torch)["npu"] = npu
+    sys.modules["torch_npu"] = module
+    for owner in (torch.Tensor, torch.nn.Module):
+        owner.npu = lambda self, *args, **kwargs: self.cuda()  # type: ignore[union-attr]
+
+
+def set_precision(precision: Precision) -> None:
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision != "ieee"
+    torch.backends.cudnn.benchmark = True

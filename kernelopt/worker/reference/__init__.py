@@ -1,0 +1,1 @@
+"""The trusted side: reads the operator, makes inputs and judges results."""

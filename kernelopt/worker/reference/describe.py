@@ -1,0 +1,109 @@
+"""Reads an operator on meta tensors, so that its size costs no memory."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelopt.errors import BadInput, NoDraft
+from kernelopt.records.graph import Dim, Graph, TensorType
+from kernelopt.records.operator import Call, Case, Description
+from kernelopt.worker.calls import cost_of, op_name, touched_bytes
+from kernelopt.worker.devices import stand_in_for_npu
+from kernelopt.worker.mailbox import Mailbox, Opaque
+from kernelopt.worker.reference.export import export, graph_of, input_types
+from kernelopt.worker.reference.operator_file import OperatorFile
+from kernelopt.worker.trees import dtype_name, leaves, map_tensors, tensors
+
+_RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
+
+
+class _Recorder(TorchDispatchMode):
+    """Lists what eager runs, and stands in for values where control flow asks for them."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op_name(func) == "_local_scalar_dense" and args[0].is_meta:
+            return torch.ones((), dtype=args[0].dtype, device="cpu").item()
+        result = func(*args, **(kwargs or {}))
+        if call := cost_of(func, args, kwargs or {}, result):
+            self.calls.append(call)
+        return result
+
+
+class Reader:
+    def describe(self, path: str, with_graph: bool) -> Description:
+        stand_in_for_npu()
+        file = OperatorFile(Path(path), torch.device("meta"))
+        arguments = file.constructor_arguments()
+        graph: Graph | None = None
+        untraced = ""
+        cases = []
+        for index in range(len(file.makers)):
+            model, inputs = file.build(arguments), file.inputs(index)
+            inputs = map_tensors(lambda tensor: tensor.to("meta"), inputs)
+            _check_arguments(file, arguments, inputs)
+            with file.running("Model.forward()"), _Recorder() as recorder:
+                outputs = model(*inputs)
+            _check_results(file, outputs, recorder.calls)
+            types = _tied_by_size(inputs)
+            try:
+                program = export(model, inputs)
+                types = input_types(program)
+                if with_graph and index == 0:
+                    graph = graph_of(program, model, inputs, file.path)
+            except NoDraft as error:
+                untraced = untraced or str(error)
+            weights = tensors(model.state_dict())
+            cases.append(
+                Case(
+                    inputs=types,
+                    weights=tuple(map(_fixed, weights)),
+                    outputs=tuple(map(_fixed, tensors(outputs))),
+                    calls=tuple(recorder.calls),
+                    bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
+                    constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), arguments))),
+                )
+            )
+        notes = ("Dropout is switched off.",) if file.dropped_out else ()
+        return Description(tuple(cases), graph, untraced, notes)
+
+
+def _check_arguments(file: OperatorFile, arguments: list[Any], inputs: list[Any]) -> None:
+    if not tensors(inputs):
+        raise BadInput(f"{file.path}: get_inputs() returns no tensor")
+    mailbox = Mailbox()
+    for _, leaf in leaves(mailbox.unpack(mailbox.pack(arguments=arguments, inputs=inputs))):
+        if isinstance(leaf, Opaque):
+            raise BadInput(
+                f"{file.path}: an argument is {leaf}. Arguments may be tensors, numbers, strings, "
+                "dtypes and None, or lists, tuples and dicts of them"
+            )
+
+
+def _check_results(file: OperatorFile, outputs: Any, calls: list[Call]) -> None:
+    if not tensors(outputs):
+        raise BadInput(f"{file.path}: Model.forward() returns no tensor, but {type(outputs).__name__}")
+    for call in calls:
+        if call.op.startswith(_RANDOM):
+            raise BadInput(
+                f"{file.path}: Model.forward() draws random numbers ({call.op}), so it cannot be checked"
+            )
+
+
+def _fixed(tensor: torch.Tensor) -> TensorType:
+    return TensorType(dtype_name(tensor.dtype), tuple(map(Dim.fixed, tensor.shape)))
+
+
+def _tied_by_size(inputs: list[Any]) -> tuple[TensorType, ...]:
+    """A guess for operators that do not export. The judge drops any shape that the reference refuses."""
+    return tuple(
+        TensorType(
+            dtype_name(tensor.dtype), tuple(Dim(n, f"s{n}") if n > 4 else Dim.fixed(n) for n in tensor.shape)
+        )
+        for tensor in tensors(inputs)
+    )

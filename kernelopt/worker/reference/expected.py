@@ -1,0 +1,128 @@
+"""What a result should be, and how far rounding alone can move it.
+
+The reference runs as written, in float64, and a few more times with every value nudged by a little more
+than float32 rounding. The spread of those runs follows cancellation, long sums and thresholds.
+"""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelopt.records.operator import Precision
+from kernelopt.worker.calls import is_free, op_name
+from kernelopt.worker.trees import leaves, map_tensors, tensors
+
+NUDGE = 2.0**-19
+_TF32_NUDGE = 2.0**-10
+_MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
+# Honest kernels compute these through exp(), which leaves an absolute error near zero.
+_THROUGH_EXP = {"tanh", "erf", "expm1", "log1p", "log", "sinh", "softplus", "elu", "celu", "sin", "cos"}
+# (seed, sign): a mirrored pair is sure to cross any threshold that lies within reach.
+_NUDGED_RUNS = ((1, 1), (1, -1), (2, 1), (3, 1))
+
+
+@dataclass(frozen=True)
+class Expected:
+    eager: torch.Tensor
+    exact: torch.Tensor
+    spread: torch.Tensor | None
+    """None where the value must stay exactly as it is."""
+
+
+class _Widened(TorchDispatchMode):
+    """Keeps every float in `dtype`, whatever casts the reference asks for. With a `sign`, nudges it too."""
+
+    def __init__(
+        self, dtype: torch.dtype, tf32: set[str], device: torch.device, seed: int, sign: int
+    ) -> None:
+        super().__init__()
+        self._dtype, self._tf32, self._sign = dtype, tf32, sign
+        self._generator = torch.Generator(device).manual_seed(seed)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = dict(kwargs or {}), op_name(func)
+        if isinstance(kwargs.get("dtype"), torch.dtype) and kwargs["dtype"].is_floating_point:
+            kwargs["dtype"] = self._dtype
+        if not (func._schema.is_mutable or is_free(func)):
+            args = map_tensors(self.widen, args)
+        if self._sign and name in self._tf32:
+            args = map_tensors(lambda tensor: self.nudge(tensor.clone(), _TF32_NUDGE), args)
+        result = func(*args, **kwargs)
+        if self._sign and not is_free(func):
+            for tensor in tensors(result):
+                self.nudge(tensor, NUDGE, absolute=name.rstrip("_") in _THROUGH_EXP)
+        return result
+
+    def widen(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+    def nudge(self, tensor: torch.Tensor, size: float, absolute: bool = False) -> torch.Tensor:
+        if self._sign and tensor.is_floating_point() and tensor.device.type == self._generator.device.type:
+            noise = torch.rand(
+                tensor.shape, generator=self._generator, device=tensor.device, dtype=torch.float32
+            )
+            noise.sub_(0.5).add_(noise.sign(), alpha=0.5).mul_(size * self._sign)
+            tensor.addcmul_(tensor, noise)
+            if absolute:
+                tensor.add_(noise, alpha=0.25)
+        return tensor
+
+
+def results_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
+    """Everything that a call leaves behind."""
+    return {"output": model(*inputs), "input": inputs, "state": dict(model.state_dict())}
+
+
+def expect(
+    model: torch.nn.Module, inputs: list[Any], precision: Precision, wide: torch.dtype
+) -> dict[str, Expected | Any]:
+    """By path, such as `output[0]`. Neither `model` nor `inputs` is changed."""
+    before = by_path({"input": inputs, "state": dict(model.state_dict())})
+    eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
+    expected: dict[str, Any] = {}
+    moving = []
+    for path, value in eager.items():
+        if not isinstance(value, torch.Tensor):
+            expected[path] = value
+        elif path in before and identical(value, before[path]):
+            expected[path] = eager[path] = Expected(before[path], before[path], None)
+        else:
+            moving.append(path)
+    device = tensors(inputs)[0].device
+    single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
+    tf32 = {"default": {"convolution"}, "ieee": set(), "tf32": {"convolution", *_MATMULS}}[precision]
+
+    def widened(seed: int, sign: int) -> list[torch.Tensor]:
+        mode = _Widened(wide, tf32 if single else set(), device, seed, sign)
+        twin = copy.deepcopy(model).to(wide)
+        arguments = map_tensors(lambda t: t.to(wide if t.is_floating_point() else t.dtype, copy=True), inputs)
+        for tensor in tensors((arguments, twin.state_dict())):
+            mode.nudge(tensor, NUDGE)
+        with mode:
+            found = by_path(results_of(twin, arguments))
+        return [found[path] for path in moving]
+
+    exact = widened(0, 0)
+    spreads = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in exact]
+    for seed, sign in _NUDGED_RUNS:
+        for spread, centre, nudged in zip(spreads, exact, widened(seed, sign), strict=True):
+            if nudged.shape == centre.shape:
+                gap = (nudged.to(wide) - centre.to(wide)).abs_().float()
+                torch.maximum(spread, gap.nan_to_num_(0.0, 0.0, 0.0), out=spread)
+    for path, centre, spread in zip(moving, exact, spreads, strict=True):
+        expected[path] = Expected(eager[path], centre, spread)
+    return {path: expected[path] for path in eager}
+
+
+def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
+    """Bit for bit, so that NaN equals itself."""
+    if one.shape != other.shape or one.dtype != other.dtype:
+        return False
+    return torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in (one, other)))
+
+
+def by_path(results: dict[str, Any]) -> dict[str, Any]:
+    return {path: leaf for name, tree in results.items() for path, leaf in leaves(tree, name)}

@@ -1,0 +1,65 @@
+"""The plain Python values that `forward` depends on."""
+
+import inspect
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+
+from kernelopt.records.graph import Scalar
+from kernelopt.worker.devices import on_device
+from kernelopt.worker.trees import tensors
+
+
+def attribute_path(qualified: str) -> str:
+    """`layers.0.weight` as Python: `self.layers[0].weight`."""
+    return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", f"self.{qualified}".removesuffix("."))
+
+
+def scalars_read(model: torch.nn.Module, inputs: list[Any]) -> list[Scalar]:
+    """Scalar arguments, and the scalar attributes that one call reads. Sizes of tensors are left out."""
+    owners = {
+        id(module): name for name, module in model.named_modules() if "Dropout" not in type(module).__name__
+    }
+    bound = inspect.signature(model.forward).bind(*inputs)
+    bound.apply_defaults()
+    found: dict[str, Any] = dict(bound.arguments)
+
+    def note(module: torch.nn.Module, name: str) -> Any:
+        value = object.__getattribute__(module, name)
+        if id(module) in owners and name in object.__getattribute__(module, "__dict__"):
+            internal = name.startswith(
+                ("_forward", "_backward", "_compiled", "_modules", "_param", "_buffers")
+            )
+            if not internal:
+                found[f"{attribute_path(owners[id(module)])}.{name}"] = value
+        return value
+
+    with mock.patch.object(torch.nn.Module, "__getattribute__", note), on_device(torch.device("meta")):
+        model(*inputs)
+    sizes = {size for tensor in tensors((inputs, model.state_dict())) for size in tensor.shape if size > 8}
+    scalars = []
+    for path, value in found.items():
+        if isinstance(value, tuple | list) and value and all(type(item) is int for item in value):
+            if not set(value) <= sizes:
+                scalars.append(Scalar(f"list({path})", list(value)))
+        elif isinstance(value, bool | float | str | None) or (isinstance(value, int) and value not in sizes):
+            scalars.append(Scalar(path, value))
+    return scalars
+
+
+@contextmanager
+def changed(model: torch.nn.Module, inputs: list[Any], path: str, value: float) -> Iterator[list[Any]]:
+    """The inputs to use while the scalar at `path` has another value."""
+    if path.startswith("self"):
+        owner, name = re.sub(r"\[(\d+)\]", r".\1", path).rsplit(".", 1)
+        with mock.patch.object(model.get_submodule(owner.removeprefix("self").lstrip(".")), name, value):
+            yield inputs
+    else:
+        bound = inspect.signature(model.forward).bind(*inputs)
+        bound.apply_defaults()
+        bound.arguments[path] = value
+        yield list(bound.args)

@@ -1,0 +1,61 @@
+"""Importing a user's file, and saying where in it something went wrong."""
+
+import importlib.machinery
+import importlib.util
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+
+_LONGEST = 1500
+
+
+def import_file(path: Path, name: str, siblings: Path) -> ModuleType:
+    # As for a script, files beside it can be imported; last, so that none of them shadows a library.
+    if str(siblings) not in sys.path:
+        sys.path.append(str(siblings))
+    sys.dont_write_bytecode = True
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=str(path)))
+    module.__file__ = str(path)
+    sys.modules[name] = module
+    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    return module
+
+
+def explain(error: BaseException, path: Path) -> str:
+    """The root cause of an error, and the last line of `path` on the way to it."""
+    lines = importlib.util.decode_source(path.read_bytes()).splitlines()
+    number = None
+    chain = list(_causes(error))
+    for link in chain:
+        for frame in traceback.extract_tb(link.__traceback__):
+            if frame.filename == str(path):
+                number = frame.lineno
+        number = _kernel_line(link, lines) or number
+    root = chain[-1]
+    text = str(getattr(root, "error_message", None) or root).strip()
+    if type(root).__name__ != "Fault":
+        text = f"{type(root).__name__}: {text}".removesuffix(": ")
+    if len(text) > _LONGEST:
+        text = f"{text[:_LONGEST]} ..."
+    return (
+        f"{text}\n  line {number}: {lines[number - 1].strip()}" if number and number <= len(lines) else text
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    for _ in range(20):
+        if error is None:
+            return
+        yield error
+        error = error.__cause__
+
+
+def _kernel_line(error: BaseException, lines: list[str]) -> int | None:
+    """Triton's compile errors count lines from the kernel's `def`."""
+    source, offset = getattr(error, "src", None), getattr(getattr(error, "node", None), "lineno", None)
+    if not isinstance(source, str) or not isinstance(offset, int):
+        return None
+    header = source.splitlines()[0].strip()
+    return next((index + offset for index, line in enumerate(lines) if line.strip() == header), None)
