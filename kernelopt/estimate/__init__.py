@@ -1,0 +1,1 @@
+"""The Ascend time model."""

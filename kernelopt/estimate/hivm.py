@@ -1,0 +1,110 @@
+"""Reads the vendor compiler's pipe-level IR, and works out its integer arithmetic."""
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from kernelopt.records.execution import CANDIDATE_FILE
+
+Values = dict[str, Any]
+NAME = r"%[\w#.-]+"
+_LINE = re.compile(rf'{re.escape(CANDIDATE_FILE)}":(\d+)')
+_HEAD = re.compile(rf'(?:({NAME})(?::\d+)?(?:, {NAME})* = )?"?([\w.]+)"?(.*)')
+_BINARY: dict[str, Callable[[int, int], int]] = {
+    "addi": operator.add,
+    "subi": operator.sub,
+    "muli": operator.mul,
+    "divsi": lambda a, b: int(a / b),
+    "divui": operator.floordiv,
+    "floordivsi": operator.floordiv,
+    "ceildivsi": lambda a, b: -(-a // b),
+    "remsi": lambda a, b: a - b * int(a / b),
+    "remui": operator.mod,
+    "minsi": min,
+    "maxsi": max,
+    "andi": operator.and_,
+    "ori": operator.or_,
+    "xori": operator.xor,
+    "shli": operator.lshift,
+    "shrsi": operator.rshift,
+}
+_COPIES = {"index_cast", "index_castui", "trunci", "extsi", "extui"}
+
+
+@dataclass
+class Op:
+    name: str
+    result: str
+    text: str
+    line: int
+    """In the candidate's source; 0 if unknown."""
+    regions: list[list["Op"]] = field(default_factory=list)
+
+    @property
+    def operands(self) -> list[str]:
+        return re.findall(NAME, self.text)
+
+
+def parse(ir: str) -> list[Op]:
+    """The functions in a dump."""
+    top: list[Op] = []
+    open_ops: list[Op] = []
+    for text in map(str.strip, ir.splitlines()):
+        line = int(found[1]) if (found := _LINE.search(text)) else 0
+        if text.startswith("}") and open_ops:
+            if text.endswith("{"):
+                open_ops[-1].regions.append([])
+            else:
+                open_ops.pop().line = line
+        elif head := _HEAD.match(text):
+            op = Op(head[2], head[1] or "", head[3], line)
+            (open_ops[-1].regions[-1] if open_ops else top).append(op)
+            if text.endswith("{"):
+                op.regions.append([])
+                open_ops.append(op)
+    return top
+
+
+def number(text: str, values: Values) -> int | None:
+    text = text.strip()
+    value = int(text) if re.fullmatch(r"-?\d+", text) else values.get(text)
+    return value if isinstance(value, int) else None
+
+
+def evaluate(op: Op, values: Values) -> int | None:
+    """The value of a scalar integer operation. None if it is something else, or depends on data."""
+    dialect, _, kind = op.name.partition(".")
+    if kind == "constant":
+        literal = op.text.split()[0]
+        return {"true": 1, "false": 0}.get(literal, number(literal, {}))
+    known = [number(name, values) for name in op.operands]
+    args = [value for value in known if value is not None]
+    if not args or len(args) < len(known):
+        return None
+    try:
+        if dialect == "affine":
+            return _affine(kind, op.text, args)
+        if kind == "cmpi":
+            return int(getattr(operator, op.text.split(",")[0].strip()[-2:])(*args))
+        if kind == "select":
+            return args[1] if args[0] else args[2]
+        return _BINARY[kind](*args) if kind in _BINARY else args[0] if kind in _COPIES else None
+    except (ZeroDivisionError, ValueError):
+        return None
+
+
+def _affine(kind: str, text: str, args: list[int]) -> int | None:
+    found = re.search(r"affine_map<(.*?) -> \((.*)\)>", text)
+    if not found:
+        return None
+    names = dict(zip(re.findall(r"[ds]\d+", found[1]), args, strict=True))
+    python = re.sub(r"[ds]\d+", lambda name: f"({names[name[0]]})", found[2])
+    # -(-a // b) without moving `a`: the operators share one precedence, and `* -1` may follow on.
+    python = re.sub(r"ceildiv (\d+|\(-?\d+\))", r"// -\1 * -1", python)
+    python = python.replace("floordiv", "//").replace("mod", "%")
+    if not re.fullmatch(r"[\d\s()+\-*/%,]+", python) or "**" in python:
+        return None
+    results = eval(f"({python},)")  # only digits and arithmetic are left
+    return int(max(results) if kind == "max" else min(results))

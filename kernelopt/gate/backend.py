@@ -1,0 +1,40 @@
+"""The seam for how one language is compiled, run and timed on one target."""
+
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import Protocol
+
+from kernelopt.gate.judge import Judge
+from kernelopt.records.execution import Assignment, Build, Execution, Parcel
+from kernelopt.records.operator import Case, Sample
+from kernelopt.records.verdict import Evidence
+
+
+@dataclass(frozen=True)
+class CaseTime:
+    time_us: float
+    baseline_us: dict[str, float]
+    kernel_share: float | None
+    profile: tuple[str, ...]
+
+
+class Attempt(Protocol):
+    """One candidate's workers. Every method raises Fault or WorkerLost if the candidate fails."""
+
+    def compile(self, real: Sample) -> Build: ...
+
+    def repeating_loops(self, build: Build) -> set[int]:
+        """Source lines of the loops that repeat at the real shape, where that shape itself is not run."""
+
+    def run(self, parcel: Parcel, muted: bool = False) -> Execution: ...
+
+    def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None: ...
+
+
+class Backend(Protocol):
+    evidence: Evidence
+    time_model: int | None
+    device: str
+    """Where the judge keeps its tensors."""
+
+    def attempt(self, assignment: Assignment, judge: Judge) -> AbstractContextManager[Attempt]: ...

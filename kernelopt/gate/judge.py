@@ -1,0 +1,39 @@
+"""The orchestrator's handle on the judge worker."""
+
+from typing import Any, TypeVar
+
+from kernelopt.errors import EnvironmentTrouble
+from kernelopt.launch.protocol import Worker, WorkerLost
+from kernelopt.records.execution import Parcel
+from kernelopt.records.operator import Sample
+
+T = TypeVar("T")
+# torch.compile of a large operator can take minutes, and that is no fault of any candidate.
+_PATIENCE_SECONDS = 1800
+
+
+class Judge:
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+
+    def shapes(self, case: int) -> Parcel:
+        return self._call("shapes", Parcel, case=case)
+
+    def objection(self, sample: Sample) -> str:
+        return self._call("objection", str, sample=sample)
+
+    def deal(self, sample: Sample) -> Parcel:
+        """Empty if the sample's values are outside the operator's domain."""
+        return self._call("deal", Parcel, sample=sample)
+
+    def compare(self, parcel: Parcel) -> str:
+        return self._call("compare", str, parcel=parcel)
+
+    def time_baselines(self, case: int) -> dict[str, float]:
+        return self._call("time_baselines", dict[str, float], case=case)
+
+    def _call(self, method: str, returns: type[T], **arguments: Any) -> T:
+        try:
+            return self._worker.call(method, returns, _PATIENCE_SECONDS, **arguments)
+        except WorkerLost as lost:
+            raise EnvironmentTrouble(f"the worker that runs the reference failed: {lost}") from None

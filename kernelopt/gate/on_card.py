@@ -1,0 +1,68 @@
+"""Triton on a CUDA card: values and times at the real shapes."""
+
+import statistics
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from kernelopt.errors import Fault
+from kernelopt.gate.backend import CaseTime
+from kernelopt.gate.judge import Judge
+from kernelopt.launch.protocol import Launcher, Worker
+from kernelopt.records.execution import Assignment, Build, Execution, Parcel
+from kernelopt.records.operator import Case, Sample
+from kernelopt.records.verdict import Evidence
+from kernelopt.targets.cards import Card
+
+_TURNS = 5
+
+
+class OnCard:
+    device = "cuda"
+    evidence: Evidence = "measured"
+    time_model: int | None = None
+
+    def __init__(self, card: Card, launcher: Launcher, timeout: float) -> None:
+        self._card, self._launcher, self._timeout = card, launcher, timeout
+
+    @contextmanager
+    def attempt(self, assignment: Assignment, judge: Judge) -> Iterator["_Attempt"]:
+        # Any work on the card would disturb another run's timing, so the lock covers the whole attempt.
+        with (
+            self._card.lock(),
+            self._launcher.worker("candidate.card:Card", trusted=False, assignment=assignment) as worker,
+        ):
+            yield _Attempt(worker, judge, self._timeout)
+
+
+class _Attempt:
+    def __init__(self, worker: Worker, judge: Judge, timeout: float) -> None:
+        self._worker, self._judge, self._timeout = worker, judge, timeout
+
+    def compile(self, real: Sample) -> Build:
+        return self._worker.call("build", Build, self._timeout, parcel=self._judge.deal(real))
+
+    def repeating_loops(self, build: Build) -> set[int]:
+        return set()
+
+    def run(self, parcel: Parcel, muted: bool = False) -> Execution:
+        return self._worker.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
+
+    def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
+        self.compile(real)
+        own, others = [], []
+        # In turns, so that a drifting clock or temperature touches all contenders alike.
+        for _ in range(_TURNS if baselines else 2):
+            others.append(self._judge.time_baselines(real.case) if baselines else {})
+            own.append(self._worker.call("time_us", float, self._timeout))
+        timed = self._worker.call("run_as_timed", Execution, self._timeout, parcel=self._judge.deal(real))
+        if problem := self._judge.compare(timed.parcel):
+            raise Fault(f"called as it was timed, on new values, {problem}")
+        time_us = statistics.median(own)
+        profile = [
+            f"{time_us:.1f} us ({min(own):.1f} to {max(own):.1f} over {len(own)} turns), "
+            f"{case.bytes / time_us / 1e3:.0f} GB/s of the bytes that must move"
+        ]
+        if build.calls:
+            profile.append(f"left to torch: {', '.join(call.op for call in build.calls)}")
+        medians = {name: statistics.median(turn[name] for turn in others) for name in others[0]}
+        return CaseTime(time_us, medians, None if build.calls else 1.0, tuple(profile))

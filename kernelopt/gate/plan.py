@@ -1,0 +1,136 @@
+"""The reduced shapes at which a case is checked."""
+
+import dataclasses
+import math
+import re
+from collections.abc import Callable, Iterator
+
+from kernelopt.records.operator import Case, Sample, Values, shrunk
+
+Sizes = dict[str, int]
+
+_ELEMENTS = 1 << 18
+_WEIGHT_ELEMENTS = 1 << 21
+# The interpreter pays for every program, so outer dimensions stay shorter than the last.
+_OUTER = 301
+_LARGER = 8
+_SMALL_SIZES = (5, 3, 2)
+_MOST_LONG = 4
+# A reference may refuse odd sizes, so each shape is tried again as a multiple of these.
+_MULTIPLES = (1, 2, 16, 1920)
+_OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small")
+
+
+class Planner:
+    def __init__(self, index: int, case: Case, objection: Callable[[Sample], str]) -> None:
+        """`objection` says why the reference refuses a sample, if it does."""
+        self._index, self._case, self._objection = index, case, objection
+        self._real = _real_sizes(case)
+        self._last = {name for kind in case.inputs if kind.dims for name in _symbols(kind.dims[-1].symbol)}
+        self.refusal = ""
+
+    def real(self, values: Values = "given") -> Sample:
+        return Sample(self._index, "real", tuple(kind.shape for kind in self._case.inputs), values)
+
+    def samples(self) -> list[Sample]:
+        free = list(self._real)
+        ragged = dict(zip(free, (301, 37) if self._last else (37, 7), strict=False))
+        aligned = (
+            dict(zip(free, (self._real[free[0]] if self._last else 64, 8), strict=False)) if free else {}
+        )
+        wishes = [("ragged", ragged), ("tiny", dict.fromkeys(free, 2)), ("aligned", aligned)]
+        found = list(self._accepted([*wishes, *self._long(1)], _ELEMENTS))
+        if not found:
+            return []
+        others = [dataclasses.replace(found[0], values=values) for values in _OTHER_VALUES]
+        # Signed values show a wrong padding or start value, which matters at every shape.
+        rest = [dataclasses.replace(sample, values="signed") for sample in found[1:]]
+        return [found[0], *others, *rest, dataclasses.replace(found[0], strided=True)]
+
+    def larger_samples(self) -> list[Sample]:
+        """For loops and kernels that the usual samples do not reach."""
+        everything = dict.fromkeys(self._real, _OUTER * _LARGER)
+        return list(self._accepted([*self._long(_LARGER), ("large", everything)], _ELEMENTS * _LARGER))
+
+    def _long(self, scale: int) -> list[tuple[str, Sizes]]:
+        caps = {name: _ELEMENTS * scale if name in self._last else _OUTER * scale for name in self._real}
+        return [
+            ("long", {name: min(self._real[name] + 3, caps[name])}) for name in list(self._real)[:_MOST_LONG]
+        ]
+
+    def _accepted(self, wishes: list[tuple[str, Sizes]], budget: int) -> Iterator[Sample]:
+        seen = set()
+        for name, wish in wishes:
+            for sample in dict.fromkeys(self._alternatives(name, wish, budget)):
+                if sample.shapes in seen:
+                    break
+                if objection := self._objection(sample):
+                    self.refusal = objection
+                    continue
+                seen.add(sample.shapes)
+                yield sample
+                break
+
+    def _alternatives(self, name: str, wish: Sizes, budget: int) -> Iterator[Sample]:
+        for shrink in self._shrinks():
+            for multiple in _MULTIPLES:
+                steps = {symbol: math.gcd(size, multiple) for symbol, size in self._real.items()}
+                sizes = self._fit(wish, steps, shrink, budget, odd=name != "aligned")
+                if self._elements(sizes, shrink) <= budget * _LARGER * 4:
+                    yield Sample(self._index, name, self._shapes(sizes, shrink), shrink=shrink)
+
+    def _fit(self, wish: Sizes, steps: Sizes, shrink: int, budget: int, odd: bool) -> Sizes:
+        """Every free size small, then each wished one as near its wish as the budget allows."""
+
+        def rounded(symbol: str, size: int) -> int:
+            return -(-min(size, self._real[symbol] + 3) // steps[symbol]) * steps[symbol]
+
+        small = iter(_SMALL_SIZES if odd else ())
+        sizes = {symbol: rounded(symbol, 2 if symbol in wish else next(small, 2)) for symbol in self._real}
+        for symbol, size in wish.items():
+            while size > 3 and self._elements(sizes | {symbol: rounded(symbol, size)}, shrink) > budget:
+                size = size // 2 | odd
+            sizes[symbol] = rounded(symbol, size)
+        return sizes
+
+    def _shrinks(self) -> list[int]:
+        """Constructor arguments shrink only when the case is too heavy without that."""
+        for factor in (2**power for power in range(9)):
+            weights = sum(math.prod(shrunk(n, factor) for n in kind.shape) for kind in self._case.weights)
+            if (
+                weights <= _WEIGHT_ELEMENTS
+                and self._elements(dict.fromkeys(self._real, 2), factor) <= _ELEMENTS
+            ):
+                break
+        return list(dict.fromkeys((factor, max(factor // 2, 1), max(factor // 4, 1))))
+
+    def _shapes(self, sizes: Sizes, shrink: int) -> tuple[tuple[int, ...], ...]:
+        return tuple(
+            tuple(_value(dim.symbol, sizes) or shrunk(dim.size, shrink) for dim in kind.dims)
+            for kind in self._case.inputs
+        )
+
+    def _elements(self, sizes: Sizes, shrink: int) -> int:
+        return max(map(math.prod, self._shapes(sizes, shrink)))
+
+
+def _symbols(expression: str) -> list[str]:
+    return re.findall(r"s\d+", expression)
+
+
+def _value(expression: str, sizes: Sizes) -> int | None:
+    """None for a fixed dimension, and for one whose expression we cannot follow."""
+    symbols = _symbols(expression)
+    if not (symbols and sizes.keys() >= set(symbols) and re.fullmatch(r"[s\d\s()+\-*/]+", expression)):
+        return None
+    return max(int(eval(expression, {"__builtins__": {}}, dict(sizes))), 1)
+
+
+def _real_sizes(case: Case) -> Sizes:
+    """The free symbols, those of later dimensions first."""
+    placed = [(axis, dim) for kind in case.inputs for axis, dim in enumerate(reversed(kind.dims))]
+    sizes: Sizes = {}
+    for _, dim in sorted(placed, key=lambda item: item[0]):
+        if found := re.fullmatch(r"(?:(\d+)\*)?(s\d+)", dim.symbol):
+            sizes.setdefault(found[2], dim.size // int(found[1] or 1))
+    return sizes

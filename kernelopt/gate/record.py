@@ -1,0 +1,63 @@
+"""Builds a verdict up stage by stage, and reports each stage as it passes."""
+
+import dataclasses
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kernelopt.records.execution import Build
+from kernelopt.records.operator import Sample
+from kernelopt.records.progress import Progress
+from kernelopt.records.target import Target
+from kernelopt.records.verdict import KernelReport, Stage, Timing, Verdict
+
+
+class Record:
+    def __init__(self, verdict: Verdict, progress: Progress) -> None:
+        self.verdict, self.progress = verdict, progress
+        self.current: Stage = "static"
+        self._detail = ""
+
+    @contextmanager
+    def stage(self, stage: Stage) -> Iterator[None]:
+        self.current, self._detail = stage, ""
+        self.progress.doing(stage)
+        started = time.monotonic()
+        yield
+        self.progress.stage_passed(stage, self._detail, time.monotonic() - started)
+
+    def compiled(self, builds: list[Build], cases: tuple[str, ...], target: Target) -> None:
+        launches = dict.fromkeys(launch for build in builds for launch in build.launches)
+        kernels = tuple(KernelReport(launch.kernel, launch.grid, launch.memory) for launch in launches)
+        choices = {name: choice for build in builds for name, choice in build.choices.items()}
+        notes = [note for build in builds for note in build.notes]
+        if self.verdict.evidence != "measured":
+            notes += [
+                f"Only autotune config {choice.index + 1} of {choice.count} of {name} was checked."
+                for name, choice in choices.items()
+                if choice.count > 1
+            ]
+        self._update(notes, kernels=kernels, compiled=cases, choices=choices)
+        self._detail = target.memory_use(self.verdict.memory)
+
+    def examined(self, samples: list[Sample], gaps: list[str]) -> None:
+        self._update([f"Not exercised: {gap}." for gap in gaps], checked=tuple(map(str, samples)))
+        self._detail = (
+            f"{len(samples)} samples on the {'card' if self.verdict.evidence == 'measured' else 'CPU'}"
+        )
+
+    def timed(self, timing: Timing | None) -> None:
+        notes = []
+        if timing and timing.time_us < 0.8 * timing.floor_us:
+            notes.append(
+                "The time is below the floor. Either not all of the input is needed, or the time is wrong."
+            )
+        self._update(notes, timing=timing)
+        self._detail = (
+            f"{timing.time_us:.1f} us, {self.verdict.evidence}" if timing else "no card, so no time"
+        )
+
+    def _update(self, notes: list[str], **fields: Any) -> None:
+        merged = tuple(dict.fromkeys((*self.verdict.notes, *notes)))
+        self.verdict = dataclasses.replace(self.verdict, notes=merged, **fields)
