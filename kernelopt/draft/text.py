@@ -1,0 +1,46 @@
+"""Small helpers for writing readable Python."""
+
+import ast
+import keyword
+from collections.abc import Iterable
+
+WIDTH = 110
+_TAKEN = {"tl", "triton", "torch", "nn", "libdevice", "self", "range", "float", "min", "max", "list", "grid"}
+
+
+class Names:
+    """Hands out each name once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = _TAKEN | set(taken)
+
+    def fresh(self, wish: str) -> str:
+        wish = wish.lstrip("_") or "value"
+        name, count = wish, 1
+        while name in self._taken or keyword.iskeyword(name) or not name.isidentifier():
+            count += 1
+            name = f"{wish}_{count}" if wish.isidentifier() else f"value_{count}"
+        self._taken.add(name)
+        return name
+
+
+def tidy(expression: str) -> str:
+    """Without needless brackets."""
+    return ast.unparse(ast.parse(expression, mode="eval")).replace("'", '"')
+
+
+def indent(lines: Iterable[str]) -> list[str]:
+    return [f"    {line}" if line else "" for line in lines]
+
+
+def wrapped(opening: str, items: list[str], closing: str, depth: int = 0) -> list[str]:
+    """On one line if that fits, else with the items filled into lines of their own."""
+    room = WIDTH - 4 * depth
+    if len(single := f"{opening}{', '.join(items)}{closing}") <= room:
+        return [single]
+    lines = [""]
+    for item in items:
+        if lines[-1] and len(lines[-1]) + len(item) + 6 > room:
+            lines.append("")
+        lines[-1] = f"{lines[-1]} {item},".lstrip()
+    return [opening, *indent(lines), closing]
