@@ -1,0 +1,3 @@
+from kernelopt.cli.app import main
+
+main()

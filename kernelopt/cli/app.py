@@ -1,0 +1,195 @@
+"""The `kernelopt` command. Each command imports what it needs, so that the quick ones stay quick."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kernelopt import __version__
+from kernelopt.cli import history, options
+from kernelopt.cli.output import plain, print_json, print_table, reporting
+from kernelopt.errors import BadInput, EnvironmentTrouble
+
+if TYPE_CHECKING:
+    from kernelopt.records.result import Result
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.add_typer(history.app, name="history")
+OperatorFile = typer.Argument(metavar="OP.py", help="A file with Model, get_inputs() and get_init_inputs().")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn a PyTorch operator into a checked, tuned kernel."""
+
+
+@app.command()
+def run(
+    operator: Annotated[Path | None, OperatorFile] = None,
+    target: options.Target = None,
+    model: Annotated[
+        str | None, typer.Option(help="A LiteLLM model name. With none, no model is called.")
+    ] = None,
+    api_base: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
+    rounds: Annotated[int | None, typer.Option(help="Model rounds. Default: 6.")] = None,
+    trials: Annotated[int | None, typer.Option(help="Tuning trials for the whole run. Default: 16.")] = None,
+    no_draft: Annotated[bool, typer.Option("--no-draft", help="Have the model start from scratch.")] = False,
+    strict: options.Strict = None,
+    precision: options.Precision = None,
+    language: options.Language = None,
+    device: options.Device = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Gets a folder for the run. Default: kernelopt-out.")
+    ] = None,
+    resume: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Go on with a run from the history.")
+    ] = None,
+    timeout: options.Timeout = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Draft, check, improve and tune a kernel, and export the best."""
+    with reporting(as_json):
+        from kernelopt import jobs
+        from kernelopt.cli.progress import shown_progress
+        from kernelopt.settings import load_settings
+
+        flags = {
+            "target": target,
+            "model": model,
+            "api_base": api_base,
+            "rounds": rounds,
+            "trials": trials,
+            "draft": False if no_draft else None,
+            "strict": strict,
+            "precision": precision,
+            "language": language,
+            "device": device,
+            "out": out,
+            "timeout": timeout,
+            "db": db,
+        }
+        with shown_progress() as progress:
+            if resume and not operator:
+                result = jobs.resume(resume, flags, progress)
+            elif operator and not resume:
+                result = jobs.run(operator, load_settings(**flags), progress)
+            else:
+                raise BadInput("give either an operator file or --resume RUN")
+    _conclude(result, as_json, details=False)
+
+
+@app.command()
+def check(
+    operator: Annotated[Path, OperatorFile],
+    kernel: Annotated[Path, typer.Argument(metavar="KERNEL.py", help="A file with ModelNew.")],
+    target: options.Target = None,
+    strict: options.Strict = None,
+    precision: options.Precision = None,
+    language: options.Language = None,
+    device: options.Device = None,
+    timeout: options.Timeout = None,
+    as_json: options.Json = False,
+) -> None:
+    """Put one kernel through the gate."""
+    with reporting(as_json):
+        from kernelopt import jobs
+        from kernelopt.cli.progress import shown_progress
+        from kernelopt.settings import load_settings
+
+        settings = load_settings(
+            target=target,
+            strict=strict,
+            precision=precision,
+            language=language,
+            device=device,
+            timeout=timeout,
+        )
+        with shown_progress() as progress:
+            result = jobs.check(operator, kernel, settings, progress)
+    _conclude(result, as_json, details=True)
+
+
+@app.command()
+def targets(as_json: options.Json = False) -> None:
+    """List the chips, and the evidence that this machine can give for each."""
+    from kernelopt.targets.cards import visible_cards
+    from kernelopt.targets.catalog import all_targets
+
+    cards = visible_cards()
+    rows = [
+        {
+            "name": target.name,
+            "title": target.title,
+            "aliases": list(target.aliases),
+            "cores": target.cores,
+            "bandwidth_gb_s": target.bandwidth_gb_s,
+            "on_chip_kib": target.on_chip_kib,
+            "evidence": "measured"
+            if any(card.is_a(target) for card in cards)
+            else target.evidence_without_card,
+        }
+        for target in all_targets()
+    ]
+    if as_json:
+        print_json(rows)
+        return
+    print_table(
+        ["target", "chip", "cores", "GB/s", "evidence here", "other names"],
+        (
+            [
+                target.name,
+                target.title,
+                target.cores,
+                f"{target.bandwidth_gb_s:,.0f}",
+                row["evidence"],
+                " ".join(target.aliases),
+            ]
+            for target, row in zip(all_targets(), rows, strict=True)
+        ),
+    )
+
+
+@app.command()
+def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
+    """Check the toolchains, cards and history. Exits with 3 if one is broken."""
+    with reporting(as_json):
+        from kernelopt.doctor import examine
+        from kernelopt.settings import load_settings
+
+        findings = examine(load_settings(db=db))
+    colours = {"ok": "green", "note": "yellow", "problem": "red"}
+    if as_json:
+        print_json(list(map(asdict, findings)))
+    else:
+        rows = ([each.subject, plain(each.state, colours[each.state]), each.detail] for each in findings)
+        print_table(["check", "state", "detail"], rows)
+    if any(each.state == "problem" for each in findings):
+        raise typer.Exit(EnvironmentTrouble.exit_code)
+
+
+def _conclude(result: "Result", as_json: bool, details: bool) -> None:
+    from kernelopt.cli.progress import print_result
+
+    if as_json:
+        print_json(asdict(result))
+    else:
+        print_result(result, details)
+    raise typer.Exit(0 if result.status == "passed" else 1)
+
+
+def main() -> None:
+    app(prog_name="kernelopt")

@@ -1,0 +1,62 @@
+"""What every command shares: consoles, JSON, and errors as one message and an exit code."""
+
+import json
+import re
+import signal
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from kernelopt.errors import KerneloptError
+
+INTERRUPTED = 130
+# Text from operators and models must not reach the terminal as markup or escapes.
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+
+def plain(text: object, style: str = "") -> Text:
+    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text)), style)
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def print_table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(
+            *(cell if isinstance(cell, Text) else plain("-" if cell is None else cell) for cell in row)
+        )
+    # A log or a pipe has no width to respect.
+    (out if out.is_terminal else Console(width=250, highlight=False)).print(table, soft_wrap=False)
+
+
+def speed(time_us: float | None, speedup: float | None, evidence: str) -> str:
+    return "no time" if time_us is None else f"{time_us:,.1f} us, {speedup:.2f}x ({evidence})"
+
+
+@contextmanager
+def reporting(as_json: bool) -> Iterator[None]:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    except (KerneloptError, KeyboardInterrupt) as error:
+        message = str(error) or "interrupted"
+        err.print(Text.assemble(("error: ", "bold red"), plain(message)))
+        if as_json:
+            from dataclasses import asdict
+
+            from kernelopt.records.result import Result
+
+            found = {name: getattr(error, name, None) for name in ("run", "kernel")}
+            print_json(asdict(Result(status="error", message=message, **found)))
+        raise typer.Exit(getattr(error, "exit_code", INTERRUPTED)) from None

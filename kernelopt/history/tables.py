@@ -1,0 +1,91 @@
+"""The history's tables. Every change needs a migration, and `REVISION` names the newest."""
+
+from sqlalchemy import (
+    JSON,
+    Column,
+    DateTime,
+    Float,
+    ForeignKey,
+    Index,
+    Integer,
+    MetaData,
+    String,
+    Table,
+    Text,
+)
+
+REVISION = "0001"
+
+metadata = MetaData(
+    naming_convention={
+        "pk": "pk_%(table_name)s",
+        "fk": "fk_%(table_name)s_%(column_0_name)s",
+        "ix": "ix_%(table_name)s_%(column_0_N_name)s",
+    }
+)
+
+runs = Table(
+    "runs",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("operator", Text, nullable=False),
+    Column("operator_path", Text, nullable=False),
+    Column("operator_source", Text, nullable=False),
+    Column("operator_hash", String(16), nullable=False),
+    Column("signature", String(16), nullable=False),
+    Column("dtype", String(32), nullable=False),
+    Column("target", String(32), nullable=False),
+    Column("vendor", String(32), nullable=False),
+    Column("evidence", String(16), nullable=False),
+    Column("precision", String(16), nullable=False),
+    Column("settings", JSON, nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("message", Text, nullable=False),
+    Column("kernel", Text),
+    Column("started", DateTime, nullable=False, index=True),
+    Column("ended", DateTime),
+    Index(None, "signature", "vendor"),
+)
+
+rounds = Table(
+    "rounds",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("run", ForeignKey("runs.id"), nullable=False),
+    Column("number", Integer, nullable=False),
+    Column("parent", ForeignKey("rounds.id"), index=True),
+    Column("kind", String(16), nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("source_hash", String(16), nullable=False),
+    Column("status", String(16), nullable=False),
+    Column("stage", String(16)),
+    Column("message", Text, nullable=False),
+    Column("error_signature", String(16), index=True),
+    Column("verdict", JSON, nullable=False),
+    Column("time_us", Float),
+    Column("speedup", Float),
+    Column("time_model", Integer),
+    Column("model", Text),
+    Column("prompt", Text),
+    Column("reply", Text),
+    Column("shown", JSON, nullable=False),
+    Column("prompt_tokens", Integer),
+    Column("reply_tokens", Integer),
+    Column("cost_usd", Float),
+    Column("versions", JSON, nullable=False),
+    Column("seconds", Float, nullable=False),
+    Column("ended", DateTime, nullable=False),
+    Index(None, "run", "number", unique=True),
+)
+
+trials = Table(
+    "trials",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("round", ForeignKey("rounds.id"), nullable=False, index=True),
+    Column("config", JSON, nullable=False),
+    Column("time_us", Float),
+    Column("message", Text, nullable=False),
+    Column("ended", DateTime, nullable=False),
+)

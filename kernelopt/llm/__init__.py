@@ -1,0 +1,1 @@
+"""Prompts, the model client and its replies."""

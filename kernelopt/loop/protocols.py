@@ -1,0 +1,27 @@
+"""What the loop needs from the other parts."""
+
+from collections.abc import Iterator, Sequence
+from typing import Protocol
+
+from kernelopt.records.rounds import Proposal, Round, Trial
+
+
+class Proposer(Protocol):
+    def propose(self, rounds: Sequence[Round]) -> Proposal | None:
+        """The next candidate, given the run so far. None if it has no more."""
+
+
+class Tuner(Protocol):
+    def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None: ...
+
+    def trials(self, parent: Round, earlier: Sequence[Trial]) -> Iterator[Trial]: ...
+
+    def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]: ...
+
+
+class Journal(Protocol):
+    def past(self) -> tuple[list[Round], list[Trial]]: ...
+
+    def add_round(self, ended: Round) -> None: ...
+
+    def add_trial(self, trial: Trial) -> None: ...

@@ -1,0 +1,1 @@
+"""Optuna over the values that a candidate declares."""

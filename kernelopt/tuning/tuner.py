@@ -1,0 +1,97 @@
+"""Searches the values that a passing candidate declares."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator, Sequence
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution
+from optuna.trial import TrialState
+
+from kernelopt.gate.gate import Gate
+from kernelopt.gate.space import freeze, search_space
+from kernelopt.records.rounds import Proposal, Round, Setting, Trial, best_of
+
+_WINNERS = 3
+_WORTHWHILE_GAIN = 0.995
+# Tuning seldom gains more than this, so a slower candidate is not worth the trials.
+_WITHIN_REACH = 1.5
+_MOST_REPEATS = 8
+
+
+class Tuner:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+    def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None:
+        """The candidate to tune and how many configs it has left. One that has had no trial comes first."""
+        best = best_of(rounds)
+        if best is None or best.verdict.time_us is None:
+            return None
+        reach = best.verdict.time_us * _WITHIN_REACH
+        options = []
+        for each in rounds:
+            own = [trial for trial in trials if trial.round == each.id]
+            if each.verdict.time_us and each.proposal.kind != "tuned":
+                fastest = min([each.verdict.time_us, *filter(None, (trial.time_us for trial in own))])
+                space, _ = search_space(each.proposal.source, each.verdict.choices)
+                left = math.prod(map(len, space.values())) - 1 - len(own)
+                if left > 0 and fastest <= reach:
+                    options.append((bool(own), fastest, each.number, each, left))
+        return min(options)[3:] if options else None
+
+    def trials(self, parent: Round, earlier: Sequence[Trial]) -> Iterator[Trial]:
+        """Each untried config at most once, the promising ones first."""
+        space, present = search_space(parent.proposal.source, parent.verdict.choices)
+        distributions: dict[str, BaseDistribution] = {
+            name: CategoricalDistribution(each) for name, each in space.items()
+        }
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=5))
+        known: dict[tuple[Setting, ...], float | None] = {}
+        for values, time_us in [
+            (present, parent.verdict.time_us),
+            *((each.values, each.time_us) for each in earlier),
+        ]:
+            known[tuple(values[name] for name in space)] = time_us
+            study.add_trial(
+                optuna.trial.create_trial(
+                    params=values, distributions=distributions, value=time_us, state=_state(time_us)
+                )
+            )
+        repeats = 0
+        while len(known) < math.prod(map(len, space.values())):
+            if repeats >= _MOST_REPEATS:
+                study.enqueue_trial(dict(zip(space, _untried(space, known), strict=True)))
+            asked = study.ask(distributions)
+            key = tuple(asked.params[name] for name in space)
+            repeats = repeats + 1 if key in known else 0
+            if key not in known:
+                verdict = self._gate.trial(freeze(parent.proposal.source, asked.params))
+                known[key] = verdict.time_us
+                yield Trial(parent.id, dict(asked.params), verdict.time_us, verdict.message)
+            study.tell(asked, known[key], state=_state(known[key]))
+
+    def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]:
+        """The best few, in case the full gate finds fault with the first."""
+        bar = (parent.verdict.time_us or 0) * _WORTHWHILE_GAIN
+        faster = sorted(
+            (each for each in trials if each.time_us and each.time_us < bar),
+            key=lambda each: each.time_us or 0,
+        )
+        return [
+            Proposal("tuned", each.config, freeze(parent.proposal.source, each.values), parent.id)
+            for each in faster[:_WINNERS]
+        ]
+
+
+def _state(time_us: float | None) -> TrialState:
+    return TrialState.PRUNED if time_us is None else TrialState.COMPLETE
+
+
+def _untried(
+    space: dict[str, list[Setting]], known: dict[tuple[Setting, ...], float | None]
+) -> tuple[Setting, ...]:
+    shuffled = [random.Random(len(known)).sample(options, len(options)) for options in space.values()]
+    return next(key for key in itertools.product(*shuffled) if key not in known)
