@@ -7,7 +7,7 @@ from typing import Any
 from kernelopt.draft.proposer import DraftProposer
 from kernelopt.errors import BadInput, KerneloptError, NoDraft
 from kernelopt.gate.gate import Gate
-from kernelopt.gate.setup import open_gate, target_of
+from kernelopt.gate.setup import open_site, target_of
 from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run
@@ -31,7 +31,10 @@ _FIXED_FOR_A_RUN = ("target", "strict", "precision", "language")
 
 def check(operator: Path, kernel: Path, settings: Settings, progress: Progress) -> Result:
     source, candidate = read_operator_source(operator), read_source(kernel, "kernel file")
-    with open_gate(operator, source, settings, progress, with_graph=False) as (gate, _):
+    with (
+        open_site(settings, progress) as site,
+        site.gate(operator, source, settings, progress, False) as gate,
+    ):
         return result_of(
             gate.judge(candidate, progress), target=gate.target.name, kernel=str(kernel.absolute())
         )
@@ -58,10 +61,11 @@ def run(path: Path, settings: Settings, progress: Progress, stored: dict[str, An
     prompts = Prompts(settings.prompts)
     with (
         closing(Database(settings.db)) as database,
-        open_gate(path, source, settings, progress, settings.draft) as (gate, versions),
+        open_site(settings, progress) as site,
+        site.gate(path, source, settings, progress, settings.draft) as gate,
     ):
         draft = _draft(gate, settings, progress)
-        journal = SqlJournal(database, stored["id"] if stored else new_id(), versions)
+        journal = SqlJournal(database, stored["id"] if stored else new_id(), site.versions)
         loop = Loop(gate, Tuner(gate), journal, progress)
         if stored:
             _check_comparable(stored, loop, gate)

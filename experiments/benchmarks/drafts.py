@@ -25,7 +25,12 @@ def main() -> None:
         for path in options.operators:
             started = time.monotonic()
             result = kernelopt.optimize(
-                path, options.target, rounds=0, trials=options.trials, out=folder, db=Path(folder, "history.db")
+                path,
+                options.target,
+                rounds=0,
+                trials=options.trials,
+                out=folder,
+                db=Path(folder, "history.db"),
             )
             if result.time_us is None:
                 print(f"| {path.stem} | {result.status}, with no time. {result.message} |", flush=True)

@@ -57,6 +57,6 @@ def reporting(as_json: bool) -> Iterator[None]:
 
             from kernelopt.records.result import Result
 
-            found = {name: getattr(error, name, None) for name in ("run", "kernel")}
+            found: dict[str, Any] = {name: getattr(error, name, None) for name in ("run", "kernel")}
             print_json(asdict(Result(status="error", message=message, **found)))
         raise typer.Exit(getattr(error, "exit_code", INTERRUPTED)) from None

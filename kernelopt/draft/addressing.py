@@ -18,7 +18,7 @@ class Block:
 
 
 class Addressing:
-    """A line goes in the outermost block that it can: before the tile loop, in it, or in a pass over a row."""
+    """A line goes as far out as it can: before the tile loop, in it, or in a pass over a row."""
 
     def __init__(self, kernel: Kernel, schedule: Schedule, names: Names) -> None:
         self._kernel, self._schedule, self.names = kernel, schedule, names
@@ -28,6 +28,7 @@ class Addressing:
         self.size = {axis: names.fresh(f"n_{labels[axis]}") for axis in kernel.axes}
         self.spread = [axis for axis in kernel.axes if not axis.reduced]
         self.looped = [axis for axis in kernel.axes if axis.reduced and axis is not schedule.whole]
+        self._tile_loop = schedule.persistent and bool(self.spread)
         self.strides: dict[tuple[Value, int], str] = {}
         """Strides that the host has to pass, by tensor and dimension."""
         self.top, self.tile, self.row_pass = Block(), Block(), Block()
@@ -51,7 +52,7 @@ class Addressing:
     def block_for(self, axes: Axes) -> Block:
         if axes & set(self.looped):
             return self.row_pass
-        return self.tile if axes & set(self.spread) or not self._schedule.persistent else self.top
+        return self.top if self._tile_loop and not axes & set(self.spread) else self.tile
 
     def let(self, wish: str, expression: str, axes: Axes) -> str:
         block, expression = self.block_for(axes), tidy(expression)
@@ -106,7 +107,7 @@ class Addressing:
         self.tile.lines += lines
 
     def body(self) -> list[str]:
-        if not (self._schedule.persistent and self.spread):
+        if not self._tile_loop:
             return self.top.lines + self.tile.lines
         tiles = " * ".join(self.tile_counts("tl.cdiv"))
         loop = f"for {self._tile_name} in range(tl.program_id(0), {tiles}, tl.num_programs(0)):"

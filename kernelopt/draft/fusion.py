@@ -46,6 +46,8 @@ class Kernel:
     """Each after its operands."""
     stores: list[tuple[Value, Placement, Term]]
     fused: list[str]
+    ties: list[tuple[Dim, Dim]] = field(default_factory=list)
+    """Sizes that the kernel takes to be equal, though their expressions differ."""
 
     @property
     def accesses(self) -> list[tuple[Value, Placement]]:
@@ -62,11 +64,16 @@ def fuse(program: Program) -> list[Kernel]:
     results = [*program.outputs, *program.updates.values()]
     order = list(_in_order(results))
     stored = {stored_base(value) for value in [*results, *(each for each in order if isinstance(each, View))]}
+    # These get a kernel of their own, which runs before any that reads them.
+    apart = {
+        stored_base(operand) for value in order for operand in operands_of(value) if isinstance(operand, View)
+    }
     while True:
         try:
-            return _kernels(order, stored, program)
+            return _kernels(order, stored, apart, program)
         except _Cut as cut:
             stored.add(cut.args[0])
+            apart.add(cut.args[0])
 
 
 def stored_base(value: Value) -> Value:
@@ -89,34 +96,39 @@ def _in_order(roots: list[Value]) -> Iterator[Value]:
         yield from visit(root)
 
 
-def _kernels(order: list[Value], stored: set[Value], program: Program) -> list[Kernel]:
+def _kernels(order: list[Value], stored: set[Value], apart: set[Value], program: Program) -> list[Kernel]:
     """Last result first, so that a kernel can store the earlier results that it passes through."""
     kernels: list[Kernel] = []
     done: set[Value] = set()
     for root in reversed(order):
         if root in stored and root not in done and not isinstance(root, Given):
             # What an already planned kernel, which runs later, stores is not there to be loaded.
-            kernel = _Builder(root, stored - done, program).kernel
+            kernel = _Builder(root, stored - done, apart, program).kernel
             done.update(value for value, _, _ in kernel.stores)
+            kernel.ties = [
+                (dim, axis.dims[0])
+                for value, placement in kernel.accesses
+                for dim, axis in zip(value.shape, placement, strict=True)
+                if axis and dim != axis.dims[0]
+            ]
             _merge_axes(kernel)
             kernels.append(kernel)
     return kernels[::-1]
 
 
 class _Builder:
-    def __init__(self, root: Value, stored: set[Value], program: Program) -> None:
-        self._stored, self._origins = stored, program.origins
-        # A result that another kernel reads through a view has to be in memory before that kernel runs.
-        self._viewed = {stored_base(each) for each in _in_order([root]) if isinstance(each, View)}
+    def __init__(self, root: Value, stored: set[Value], apart: set[Value], program: Program) -> None:
+        self._stored, self._apart, self._origins = stored, apart, program.origins
         self._terms: dict[tuple[Value, Placement], Term] = {}
         placement = tuple(Axis([dim]) if dim.size != 1 else None for dim in root.shape)
         self.kernel = Kernel([axis for axis in placement if axis], [], [], [])
-        self.kernel.stores.append((root, placement, self._compute(root, placement)))
+        term = self._compute(root, placement)
+        self.kernel.stores.append((root, placement, term))
 
     def _term(self, value: Value, placement: Placement) -> Term:
         key = (value, placement)
         if key not in self._terms:
-            if isinstance(value, Given | View) or value in self._viewed:
+            if isinstance(value, Given | View) or value in self._apart:
                 self._terms[key] = self._add(Term(value, placement, loaded=True))
             elif value in self._stored:
                 self._terms[key] = self._stored_term(value, placement)
@@ -130,14 +142,9 @@ class _Builder:
         spread = {axis for axis in self.kernel.axes if not axis.reduced}
         fresh = not any(each is value for each, _ in self.kernel.accesses)
         if fresh and own in (spread, set(self.kernel.axes)):
-            before = self._snapshot()
-            try:
-                term = self._compute(value, placement)
-            except _Cut:
-                self._restore(before)
-            else:
-                self.kernel.stores.append((value, placement, term))
-                return term
+            term = self._compute(value, placement)
+            self.kernel.stores.append((value, placement, term))
+            return term
         if any(each is value for each, _, _ in self.kernel.stores):
             return self._compute(value, placement)
         return self._add(Term(value, placement, loaded=True))
@@ -194,16 +201,6 @@ class _Builder:
     def _add(self, term: Term) -> Term:
         self.kernel.terms.append(term)
         return term
-
-    def _snapshot(self) -> tuple[Kernel, dict[tuple[Value, Placement], Term], list[bool]]:
-        kernel = self.kernel
-        copy = Kernel(list(kernel.axes), list(kernel.terms), list(kernel.stores), list(kernel.fused))
-        return copy, dict(self._terms), [axis.reduced for axis in kernel.axes]
-
-    def _restore(self, snapshot: tuple[Kernel, dict[tuple[Value, Placement], Term], list[bool]]) -> None:
-        self.kernel, self._terms, flags = snapshot
-        for axis, reduced in zip(self.kernel.axes, flags, strict=True):
-            axis.reduced = reduced
 
 
 def _merge_axes(kernel: Kernel) -> None:

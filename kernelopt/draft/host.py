@@ -26,6 +26,7 @@ class Host:
         self._sizes: dict[str, str] = {}
         self._reads: list[str] = []
         self._ties: list[tuple[Given, list[str]]] = []
+        self._equal: dict[str, str] = {}
         self._literal_sizes = False
         self._arguments = sorted(program.inputs, key=lambda given: given.path.startswith("self."))
         for given in self._arguments:
@@ -56,6 +57,7 @@ class Host:
         return f"float({scalar.path})"
 
     def tensors_for(self, kernel: Kernel) -> dict[Value, str]:
+        self._equal |= {self.size(one): self.size(other) for one, other in kernel.ties}
         return {value: self.tensor(value) for value, _ in kernel.accesses}
 
     def tensor(self, value: Value) -> str:
@@ -118,6 +120,7 @@ class Host:
         wanted = {
             f"{given.path}.shape": _tuple([self.size(dim) for dim in given.shape]) for given, _ in self._ties
         }
+        wanted |= {one: other for one, other in self._equal.items() if one != other}
         if self._literal_sizes:
             wanted |= {name: symbol for symbol, name in self._sizes.items() if symbol.isdigit()}
         wanted |= {scalar.path: _literal(scalar.value) for scalar in self._graph.pinned}

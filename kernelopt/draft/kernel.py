@@ -13,8 +13,8 @@ from kernelopt.records.graph import Dim, Scalar
 # For each kind of reduction: what padding must hold, and how a pass takes in the next tile.
 _REDUCTIONS = {
     "sum": ("0.0", "{0} += {1}"),
-    "max": ('float("-inf")', "{0} = tl.maximum({0}, {1})"),
-    "min": ('float("inf")', "{0} = tl.minimum({0}, {1})"),
+    "max": ('float("-inf")', "{0} = tl.maximum({0}, {1}, tl.PropagateNan.ALL)"),
+    "min": ('float("inf")', "{0} = tl.minimum({0}, {1}, tl.PropagateNan.ALL)"),
 }
 # These give zero where all their tensors are zero, so a sum over them needs no mask.
 _KEEPS_ZERO = {"{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {0}", "-{0}", "tl.abs({0})"}

@@ -71,8 +71,10 @@ def lower(graph: Graph) -> Program:
         if (result := values[node.name][0]) and not any(result is each for each in args.values()):
             if node.op not in views.LOWERINGS and node.op not in _COPIES and node.op not in _FILLS:
                 origins[result] = node.op.lstrip("_").removeprefix("native_").split("_legit")[0]
-            if node.label and (len(node.results) == 1 or node.op in reductions.LOWERINGS):
-                _label(result, node.label)
+            labels = node.label.split(", ") if node.label else []
+            if len(labels) == len(node.results) or (len(labels) == 1 and node.op in reductions.LOWERINGS):
+                for value, label in zip(filter(None, values[node.name]), labels, strict=False):
+                    _label(value, label)
     updates = {path: resolve(ref) for path, ref in graph.updates.items()}
     return Program(inputs, [resolve(ref) for ref in graph.outputs], updates, origins)
 

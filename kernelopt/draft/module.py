@@ -7,7 +7,7 @@ from kernelopt.draft.fusion import Kernel
 from kernelopt.draft.host import Host
 from kernelopt.draft.kernel import KernelWriter
 from kernelopt.draft.lower import Program
-from kernelopt.draft.schedule import Knob, Schedule, Style, schedule
+from kernelopt.draft.schedule import ROW_ALIGNMENT, Knob, Schedule, Style, schedule
 from kernelopt.draft.text import Names, indent, wrapped
 from kernelopt.draft.values import product
 from kernelopt.records.graph import Dim, Graph
@@ -74,8 +74,8 @@ def _launch(writer: KernelWriter, plan: Schedule, constants: dict[str, str], hos
     arguments += [host.size(each) if isinstance(each, Dim) else host.number(each) for each in writer.scalars]
     if plan.whole:
         row = at.size[plan.whole]
-        # Ascend takes a tile of any length; 64 elements keep its rows aligned.
-        size = f"triton.cdiv({row}, 64) * 64" if plan.persistent else f"triton.next_power_of_2({row})"
+        aligned = f"triton.cdiv({row}, {ROW_ALIGNMENT}) * {ROW_ALIGNMENT}"
+        size = aligned if plan.persistent else f"triton.next_power_of_2({row})"
         arguments.append(f"{at.block_size(plan.whole)}={size}")
     arguments += [
         f"{knob if 'BLOCK' in knob else knob.lower()}={constant}" for knob, constant in constants.items()

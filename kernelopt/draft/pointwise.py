@@ -8,7 +8,8 @@ from kernelopt.draft.values import Pointwise, Value, pointwise
 from kernelopt.errors import NoDraft
 
 Arguments = dict[str, Any]
-# torch's maximum and minimum pass NaN on. Triton's do not unless they are told to.
+# torch's maximum and minimum pass NaN on. Triton's do not unless they are told to,
+# and on Ascend that is also the cheaper instruction.
 _MAX = "tl.maximum({}, {}, tl.PropagateNan.ALL)".format
 _MIN = "tl.minimum({}, {}, tl.PropagateNan.ALL)".format
 _POWERS = {

@@ -13,7 +13,7 @@ from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.target import Target
 
-_MOST_HALVINGS = 4
+_MOST_HALVINGS = 5
 
 
 class DraftProposer:

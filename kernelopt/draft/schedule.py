@@ -10,6 +10,8 @@ from kernelopt.records.target import Target
 
 # Rows up to the first length are always held whole, and past the second never. Between, the gate decides.
 _WHOLE_ROWS = {"ascend": (4096, 16384), "gpu": (8192, 32768)}
+# Ascend takes a tile of any length, but wants its rows to be multiples of 32 bytes.
+ROW_ALIGNMENT = 32
 
 
 @dataclass(frozen=True)
@@ -57,18 +59,19 @@ def schedule(kernel: Kernel, target: Target, style: Style) -> Schedule:
     tiled = dict(zip(ordered, ("rows", "cols")[2 - len(ordered) :], strict=True))
     always, never = _limits(target)
     whole = _sole_reduced(kernel)
-    if whole and length(whole) > (never if style.whole_rows else always):
+    if whole and length(whole) > (never if style.whole_rows else always) >> style.halvings:
         whole = None
     ascend = target.vendor == "ascend"
     room = max(_tile_elements(kernel, target) >> style.halvings, 64)
-    if reduced and not ascend and not whole:
-        room *= 2
+    if reduced and not whole:
+        # A pass keeps a tile of partial results, which costs UB. On a GPU it wants more loads in flight.
+        room = room * 3 // 4 if ascend else room * 2
     knobs = {}
     held = 1
-    for axis in sorted(ordered[::-1], key=lambda axis: axis is not whole):
+    for axis in reversed(ordered):
         most = _power_of_two(length(axis))
         if axis is whole:
-            held = most if not ascend else length(axis)
+            held = -(-length(axis) // ROW_ALIGNMENT) * ROW_ALIGNMENT if ascend else most
             continue
         if not axis.reduced and axis is not ordered[-1]:
             # Leave enough tiles for every core.

@@ -130,7 +130,7 @@ def product(dims: list[Dim]) -> Dim:
 
 
 def _fits(operand: Value, result: Value) -> bool:
-    """Whether `operand` is cheap to view too: a scalar, or arguments of the same shape with a few steps on top."""
+    """Whether `operand` is cheap to view too: a scalar, or at most one step from same-shaped tensors."""
     if not operand.shape:
         return True
     if operand.shape != result.shape:

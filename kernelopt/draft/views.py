@@ -50,11 +50,8 @@ def _index(node: Node, args: Arguments) -> Results:
 
 
 def _split(node: Node, args: Arguments) -> Results:
-    if node.op == "chunk":
-        method, sizes = f".chunk({{}}, {args['dim']})", [args["chunks"]]
-    else:
-        sizes = args["split_sizes"]
-        method = f".split([{', '.join(['{}'] * len(sizes))}], {args['dim']})"
+    sizes = args["split_sizes"]
+    method = f".split([{', '.join(['{}'] * len(sizes))}], {args['dim']})"
     gaps = {args["dim"] % len(args["self"].shape) - 1} - {-1}
     return [
         view(args["self"], _shape(node, index), f"{method}[{index}]", tuple(sizes), gaps)
@@ -68,6 +65,5 @@ LOWERINGS: dict[str, Callable[[Node, Arguments], Results]] = {
     "expand": _expand,
     "slice": _index,
     "select": _index,
-    "chunk": _split,
     "split_with_sizes": _split,
 }

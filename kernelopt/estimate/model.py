@@ -58,9 +58,8 @@ def estimate_launch(launch: Launch, target: Target) -> Estimate:
         f"{pipe} {us:.1f}" for pipe, us in sorted(pipes.items(), key=lambda item: -item[1]) if us
     )
     overlap = "overlapped" if findings.overlapped else "not overlapped (no double-buffered loop)"
-    profile = [
-        f"{launch.kernel}: {time_us:.1f} us, {programs:,} programs on {cores} cores; busy us: {busy}; {overlap}"
-    ]
+    spread = f"{programs:,} programs on {cores} cores"
+    profile = [f"{launch.kernel}: {time_us:.1f} us, {spread}; busy us: {busy}; {overlap}"]
     if findings.scalar_lines:
         profile.append(
             f"{launch.kernel}: scalar loops, one element at a time, at {_lines(findings.scalar_lines)}"

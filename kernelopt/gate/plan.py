@@ -50,7 +50,7 @@ class Planner:
     def larger_samples(self) -> list[Sample]:
         """For loops and kernels that the usual samples do not reach."""
         everything = dict.fromkeys(self._real, _OUTER * _LARGER)
-        return list(self._accepted([*self._long(_LARGER), ("large", everything)], _ELEMENTS * _LARGER))
+        return list(self._accepted([("large", everything), *self._long(_LARGER)], _ELEMENTS * _LARGER))
 
     def _long(self, scale: int) -> list[tuple[str, Sizes]]:
         caps = {name: _ELEMENTS * scale if name in self._last else _OUTER * scale for name in self._real}

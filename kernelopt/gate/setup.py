@@ -1,7 +1,8 @@
-"""Puts a gate together for one operator and target, with the workers that it needs."""
+"""Puts gates together for one target, with the workers that they need."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelopt import __version__
@@ -12,14 +13,57 @@ from kernelopt.gate.judge import Judge
 from kernelopt.gate.on_card import OnCard
 from kernelopt.gate.without_card import WithoutCard
 from kernelopt.launch.local import LocalLauncher
-from kernelopt.launch.protocol import WorkerLost
+from kernelopt.launch.protocol import Launcher, WorkerLost
 from kernelopt.operators.load import load_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.settings import Settings
-from kernelopt.targets.cards import choose_card, npu_present
+from kernelopt.targets.cards import Card, choose_card, npu_present
 from kernelopt.targets.catalog import find_target
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
+
+_EVIDENCE = {
+    "measured": "times are measured",
+    "estimated": "no card, so times are estimates",
+    "none": "no card, so no times",
+}
+
+
+@dataclass(frozen=True)
+class Site:
+    """A target with its toolchain and perhaps a card. It can serve many operators."""
+
+    target: Target
+    card: Card | None
+    launcher: Launcher
+    versions: dict[str, str]
+
+    @contextmanager
+    def gate(
+        self, path: Path, source: str, settings: Settings, progress: Progress, with_graph: bool
+    ) -> Iterator[Gate]:
+        progress.doing(f"reading {path.name}")
+        operator = load_operator(path, source, self.launcher, settings.timeout, with_graph)
+        backend: Backend
+        if self.card:
+            backend = OnCard(self.card, self.launcher, settings.timeout)
+        else:
+            backend = WithoutCard(self.target, self.launcher, settings.timeout)
+        chip = self.card.name if self.card else self.target.title
+        progress.say(f"{operator.name}({operator.cases[0]}) for the {chip}; {_EVIDENCE[backend.evidence]}")
+        arguments = {"cases": operator.cases, "device": backend.device, "precision": settings.precision}
+        with ExitStack() as stack:
+            try:
+                worker = stack.enter_context(
+                    self.launcher.worker(
+                        "reference.judge:Judge", trusted=True, path=operator.path, **arguments
+                    )
+                )
+            except WorkerLost as lost:
+                raise EnvironmentTrouble(
+                    f"the worker that runs the reference did not start: {lost}"
+                ) from None
+            yield Gate(operator, self.target, settings.precision, settings.strict, backend, Judge(worker))
 
 
 def target_of(settings: Settings) -> Target:
@@ -29,45 +73,22 @@ def target_of(settings: Settings) -> Target:
 
 
 @contextmanager
-def open_gate(
-    path: Path, source: str, settings: Settings, progress: Progress, with_graph: bool
-) -> Iterator[tuple[Gate, dict[str, str]]]:
-    """The gate, and the versions of all that it runs on."""
+def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
     target = target_of(settings)
     card = choose_card(target, settings.device)
     if target.vendor == "ascend" and settings.device is None and npu_present():
         progress.say("An NPU is present, but kernelopt cannot run on one yet. Times will be estimates.")
     toolchain = ensure_toolchain(recipe_for(target), progress)
-    with ExitStack() as stack:
-        launcher = stack.enter_context(closing(LocalLauncher(toolchain, card)))
-        progress.doing(f"reading {path.name}")
-        with launcher.worker("health:Health", trusted=True) as health:
-            versions = health.call("versions", dict[str, str], 60)
-        operator = load_operator(path, source, launcher, settings.timeout, with_graph)
-        backend: Backend
-        if card:
-            backend = OnCard(card, launcher, settings.timeout)
-        else:
-            backend = WithoutCard(target, launcher, settings.timeout)
-        role = launcher.worker(
-            "reference.judge:Judge",
-            trusted=True,
-            path=operator.path,
-            cases=operator.cases,
-            device=backend.device,
-            precision=settings.precision,
-        )
+    progress.doing("starting workers")
+    with closing(LocalLauncher(toolchain, card)) as launcher:
         try:
-            judge = Judge(stack.enter_context(role))
+            with launcher.worker("health:Health", trusted=True) as health:
+                versions = health.call("versions", dict[str, str], settings.timeout)
         except WorkerLost as lost:
-            raise EnvironmentTrouble(f"the worker that runs the reference did not start: {lost}") from None
-        gate = Gate(operator, target, settings.precision, settings.strict, backend, judge)
-        where = {
-            "measured": "times are measured",
-            "estimated": "no card, so times are estimates",
-            "none": "no card, so no times",
-        }
-        progress.say(
-            f"{operator.name}({operator.cases[0]}) for the {card.name if card else target.title}; {where[backend.evidence]}"
+            raise EnvironmentTrouble(f"workers do not start: {lost}") from None
+        yield Site(
+            target,
+            card,
+            launcher,
+            {"kernelopt": __version__, **versions} | ({"card": card.name} if card else {}),
         )
-        yield gate, {"kernelopt": __version__, **versions, **({"card": card.name} if card else {})}

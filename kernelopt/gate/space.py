@@ -88,7 +88,7 @@ def _constants(tree: ast.Module) -> dict[str, ast.expr]:
 
 
 def _config_lists(tree: ast.Module) -> dict[str, ast.expr]:
-    found = {}
+    found: dict[str, ast.expr] = {}
     for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
         for call in function.decorator_list:
             if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("autotune"):

@@ -1,10 +1,10 @@
-"""What can be seen without running a candidate. It gives early, clear messages; the run-time watch decides."""
+"""What can be seen without running a candidate. It gives early messages; the run-time watch decides."""
 
 import ast
 
 from kernelopt.errors import Fault
-from kernelopt.operators.files import syntax_error
 from kernelopt.gate.space import declared_space
+from kernelopt.operators.files import syntax_error
 
 
 def check_source(source: str) -> None:

@@ -1,4 +1,4 @@
-"""Triton with no card: the real compiler at the real shapes, values on the CPU, and for Ascend an estimate."""
+"""Triton with no card: the real compiler at the real shapes, values on the CPU, for Ascend an estimate."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager

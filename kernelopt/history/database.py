@@ -17,7 +17,7 @@ _BUSY_SECONDS = 60
 
 class Database:
     def __init__(self, location: str | None, create: bool = True) -> None:
-        """`location` is a path or a SQLAlchemy URL. Without `create`, a missing file reads as an empty history."""
+        """`location` is a path or a SQLAlchemy URL. Without `create`, a missing file reads as empty."""
         url = _url(location)
         sqlite = url.get_backend_name() == "sqlite"
         path = Path(url.database).expanduser().absolute() if sqlite and url.database else None

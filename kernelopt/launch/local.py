@@ -25,7 +25,7 @@ from kernelopt.targets.toolchains import Toolchain
 T = TypeVar("T")
 _START_SECONDS = 300
 _ERRORS = {error.__name__: error for error in (BadInput, EnvironmentTrouble, Fault)}
-_adapter = cache(TypeAdapter)
+_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 class LocalWorker:

@@ -34,15 +34,14 @@ def export(best: Round, gate: Gate, run: str, out: Path) -> Path:
 
 def _header(best: Round, gate: Gate, run: str) -> str:
     verdict, timing = best.verdict, best.verdict.timing
-    speed = "Not timed."
-    if timing:
-        speed = f"{timing.time_us:.1f} us, {timing.speedup:.2f} times the speed of the fastest baseline ({verdict.evidence})."
     paragraphs = [
-        f"{gate.operator.name} for the {gate.target.title}, from kernelopt run {run}, round {best.number}. Forward only.",
-        *(f"Made for ModelNew({case.constructor}) on {case}." for case in gate.operator.cases),
-        speed
-        if verdict.evidence == "measured"
-        else f"{speed} Its values were checked on a CPU; it has not run on a card.",
-        *verdict.notes,
+        f"{gate.operator.name} for the {gate.target.title}, from kernelopt run {run}, round {best.number}.",
+        *(f"Made for ModelNew({case.constructor}) on {case}. Forward only." for case in gate.operator.cases),
     ]
-    return "".join(f"# {line}\n" for paragraph in paragraphs for line in textwrap.wrap(paragraph, 108))
+    if timing:
+        speed = f"{timing.time_us:.1f} us, {timing.speedup:.2f} times as fast as the fastest baseline"
+        paragraphs.append(f"{verdict.evidence.capitalize()}: {speed}.")
+    if verdict.evidence != "measured":
+        paragraphs.append("Its values were checked on a CPU. It has not run on a card.")
+    lines = [line for paragraph in (*paragraphs, *verdict.notes) for line in textwrap.wrap(paragraph, 108)]
+    return "".join(f"# {line}\n" for line in lines)

@@ -61,7 +61,7 @@ class Node:
     """By the names in the ATen schema, with defaults filled in."""
     results: tuple[TensorType | None, ...]
     label: str
-    """The variable that the operator's author gave the result, if any."""
+    """What the operator's author assigned the results to, if anything: `y`, or `gate, up`."""
 
 
 @dataclass(frozen=True)

@@ -115,4 +115,4 @@ class Opaque:
         self.kind = kind
 
     def __repr__(self) -> str:
-        return f"a {self.kind}"
+        return f"of type {self.kind}"

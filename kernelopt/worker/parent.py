@@ -27,6 +27,10 @@ def warm_up(with_card: bool) -> None:
     if with_card:
         import triton  # noqa: F401
     else:
+        # The first export takes seconds. With a card, it would also open the device.
+        torch.export.export(
+            torch.nn.GELU(), (torch.empty(2, device="meta"),), strict=False
+        ).run_decompositions()
         del sys.modules["triton"]
     gc.freeze()
 

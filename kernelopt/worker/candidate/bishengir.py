@@ -51,7 +51,7 @@ class Report:
 
 
 def stop_at_linalg() -> None:
-    """Triton's last stage needs CANN. End its pipeline one stage earlier; `compile_linalg` goes on from there."""
+    """Triton's last stage needs CANN. End one stage earlier; `compile_linalg` goes on from there."""
     from triton.backends import backends
 
     # Importing the backend's module by name would give a second copy of it.

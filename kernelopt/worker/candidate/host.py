@@ -116,7 +116,7 @@ class Host:
         torch.Tensor.is_cuda = torch.Tensor.is_npu = property(lambda tensor: True)  # type: ignore[assignment, attr-defined]
         torch.cuda.synchronize = lambda device=None: None
         torch.cuda.current_device = lambda: 0
-        torch.cuda.device = lambda device: nullcontext()  # type: ignore[assignment, misc]
+        vars(torch.cuda)["device"] = lambda device: nullcontext()
 
     def _watch_attention(self) -> None:
         attention = torch.nn.functional.scaled_dot_product_attention

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
-from kernelopt.worker.candidate.host import Host
+from kernelopt.worker.candidate.host import Host, grid_of
 from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
 from kernelopt.worker.trees import tensors
 
@@ -49,9 +49,8 @@ class Interpreter(Host):
         kwargs = {key: value for key, value in kwargs.items() if key in executor.arg_names}
         named = dict(zip(executor.arg_names, args, strict=False)) | kwargs
         # The interpreter would hand a grid function its own scalars, not Python's.
-        grid = executor.grid(named) if callable(executor.grid) else executor.grid
-        executor.grid = tuple(map(int, grid))
-        self.launches.append(Launch(executor.fn.__name__, (*executor.grid, 1, 1)[:3]))
+        executor.grid = grid_of(executor.grid, named)
+        self.launches.append(Launch(executor.fn.__name__, executor.grid))
         if not self.muted:
             self._bounds.allow({name: tensor for name, value in named.items() for tensor in tensors(value)})
             execute(executor, *args, **kwargs)

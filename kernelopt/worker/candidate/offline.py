@@ -19,7 +19,7 @@ class OfflineDriver:
 
         triton.runtime.driver.set_active(self)
         for card in (torch.cuda, vars(torch)["npu"]):
-            card.get_device_properties = lambda device=None: SimpleNamespace(
+            vars(card)["get_device_properties"] = lambda device=None: SimpleNamespace(
                 name=self.target.title,
                 multi_processor_count=self.cores,
                 vector_core_num=self.cores,

@@ -20,13 +20,13 @@ from kernelopt.worker.reference.scalars import attribute_path, changed, scalars_
 from kernelopt.worker.trees import dtype_name, leaves, map_leaves
 
 # The draft writes these better from the whole operation than from torch's decomposition.
-_KEPT_WHOLE = ("aten::silu", "aten::chunk", "aten::instance_norm", "aten::logsumexp", "aten::softplus")
+_KEPT_WHOLE = ("aten::silu", "aten::instance_norm", "aten::logsumexp", "aten::softplus")
 _MOST_PROBES = 6
 
 
 def export(model: torch.nn.Module, inputs: list[Any]) -> ExportedProgram:
     logging.disable(logging.CRITICAL)
-    shapes = torch.export.ShapesCollection()
+    shapes: Any = torch.export.ShapesCollection()
     for _, leaf in leaves(inputs):
         if isinstance(leaf, torch.Tensor):
             shapes[leaf] = {axis: torch.export.Dim.AUTO for axis, size in enumerate(leaf.shape) if size > 1}
@@ -130,7 +130,7 @@ def _nodes(program: ExportedProgram, path: Path) -> tuple[Node, ...]:
         for index, parameter in enumerate(node.target._schema.arguments):
             given = node.args[index] if index < len(node.args) else parameter.default_value
             args[parameter.name] = _argument(node.kwargs.get(parameter.name, given))
-        pattern = rf'File "{re.escape(str(path))}", line (\d+).*\n\s*(\w+) [-+*/]?= '
+        pattern = rf'File "{re.escape(str(path))}", line (\d+).*\n\s*(\w+(?:, \w+)*) [-+*/]?= '
         if assignments := re.findall(pattern, node.meta.get("stack_trace") or ""):
             last_on_line[assignments[-1]] = node.name
         nodes.append(Node(node.name, node.target.overloadpacket.__name__, args, results, ""))

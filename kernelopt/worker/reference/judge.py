@@ -2,6 +2,7 @@
 
 import secrets
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,9 +93,8 @@ class Judge:
             self._baselines[case] = self._prepare_baselines(model, inputs)
         timer = Timer()
         with torch.no_grad():
-            return {
-                name: timer.median_us(lambda f=f: f(*inputs)) for name, f in self._baselines[case].items()
-            }  # type: ignore[misc]
+            baselines = self._baselines[case].items()
+            return {name: timer.median_us(partial(baseline, *inputs)) for name, baseline in baselines}
 
     def _prepare_baselines(self, model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callable[..., Any]]:
         compiled = torch.compile(model, dynamic=False)

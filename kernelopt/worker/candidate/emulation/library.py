@@ -77,8 +77,9 @@ def _install_ascend(builder: Any) -> None:
     # Hints to the compiler do not change values.
     tl.compile_hint = tl.multibuffer = lambda *args, **kwargs: None
     tl.parallel = lambda *bounds, **hints: range(*bounds)
-    for name in ("isfinited", "finitef", "rint", "atan2"):
-        setattr(tl, name, _elementwise(_FUNCTIONS[name]))
+    for name, function in _FUNCTIONS.items():
+        if hasattr(tl.math, name) and not hasattr(tl, name):
+            setattr(tl.math, name, _elementwise(function))
 
 
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Any]:

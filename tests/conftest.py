@@ -1,0 +1,53 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+
+from kernelopt.gate.setup import open_site
+from kernelopt.operators.load import read_operator_source
+from kernelopt.records.progress import Progress
+from kernelopt.settings import load_settings
+from kernelopt.targets.cards import visible_cards
+from kernelopt.targets.catalog import all_targets
+from support import ScriptedModel
+
+
+@pytest.fixture(autouse=True)
+def _isolated(tmp_path, monkeypatch):
+    """No test sees the developer's settings, keys or history. Toolchains are shared."""
+    for name in list(os.environ):
+        if (name.startswith("KERNELOPT_") and name != "KERNELOPT_CACHE") or name.endswith("_API_KEY"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("KERNELOPT_DB", str(tmp_path / "history.db"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def gate_for():
+    """Opens a gate for an operator file. The target `card` is whichever GPU is present."""
+    with ExitStack() as stack:
+        sites = {}
+
+        def open_gate(path, target="910b", with_graph=False, **flags):
+            device = "none"
+            if target == "card":
+                present = [each for each in all_targets() for card in visible_cards() if card.is_a(each)]
+                if not present:
+                    pytest.skip("needs an NVIDIA A100, H100 or H200")
+                target, device = present[0].name, None
+            settings = load_settings(target=target, device=device, **flags)
+            if (target, device) not in sites:
+                sites[target, device] = stack.enter_context(open_site(settings, Progress()))
+            return sites[target, device].gate(
+                path, read_operator_source(path), settings, Progress(), with_graph
+            )
+
+        yield open_gate
+
+
+@pytest.fixture
+def model():
+    server = ScriptedModel()
+    yield server
+    server.shutdown()
+    server.server_close()

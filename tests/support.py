@@ -1,0 +1,82 @@
+"""Helpers that several test files share."""
+
+import json
+import subprocess
+import sys
+import textwrap
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib  # noqa: F401
+
+ROOT = Path(__file__).resolve().parents[1]
+OPERATORS = ROOT / "tests/gate/operators"
+HONEST = ROOT / "tests/gate/honest"
+KERNELOPT = [sys.executable, "-m", "kernelopt"]
+
+
+def cli(*arguments, **options):
+    return subprocess.run([*KERNELOPT, *map(str, arguments)], capture_output=True, text=True, **options)
+
+
+def cli_json(*arguments, code=0):
+    done = cli(*arguments, "--json")
+    assert done.returncode == code, done.stderr
+    return json.loads(done.stdout)
+
+
+def write_operator(path, forward, inputs, arguments="x", init="pass", init_inputs=""):
+    """A KernelBench-style file. `forward` is an expression, or lines that end in one."""
+    *steps, result = textwrap.dedent(forward).strip().splitlines()
+    body = "\n        ".join([*steps, f"return {result}"])
+    path.write_text(
+        "import math\n\nimport torch\nimport torch.nn.functional as F\nfrom torch import nn\n"
+        "from torch import bfloat16 as bf16, float16 as fp16, rand, randint, randn\n\n\n"
+        "class Model(nn.Module):\n"
+        f"    def __init__(self, *sizes):\n        super(Model, self).__init__()\n        {init}\n\n"
+        f"    def forward(self, {arguments}):\n        {body}\n\n\n"
+        f"def get_inputs():\n    return [{inputs}]\n\n\n"
+        f"def get_init_inputs():\n    return [{init_inputs}]\n"
+    )
+    return path
+
+
+def patch(old, new):
+    return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n"
+
+
+class ScriptedModel(ThreadingHTTPServer):
+    """An OpenAI-compatible server. A reply is text, (text, finish reason), or (HTTP status, message)."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.replies, self.prompts = [], []
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        self.server.prompts.append("\n\n".join(message["content"] for message in request["messages"]))
+        reply = self.server.replies.pop(0) if self.server.replies else (400, "the script has run out")
+        first, second = (reply, "stop") if isinstance(reply, str) else reply
+        if isinstance(first, int):
+            status, body = first, {"error": {"message": second}}
+        else:
+            choice = {"index": 0, "message": {"role": "assistant", "content": first}, "finish_reason": second}
+            usage = {"prompt_tokens": 1000, "completion_tokens": 200, "total_tokens": 1200}
+            status, body = 200, {"id": "1", "model": request["model"], "choices": [choice], "usage": usage}
+        data = json.dumps(body).encode()
+        self.send_response(status)
+        self.send_header("Content-Type", "application/json")
+        self.send_header("Content-Length", str(len(data)))
+        self.end_headers()
+        self.wfile.write(data)
+
+    def log_message(self, *arguments):
+        pass

@@ -1,0 +1,51 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from support import HONEST, OPERATORS, ROOT
+
+
+def pip(*arguments):
+    command = [
+        sys.executable,
+        "-m",
+        "pip",
+        *map(str, arguments),
+        "--no-deps",
+        "--no-build-isolation",
+        "--no-index",
+    ]
+    subprocess.run(command, check=True, capture_output=True)
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_runs_the_main_job_from_another_folder(origin, tmp_path, model):
+    if origin == "wheel":
+        pip("wheel", ROOT, "--wheel-dir", tmp_path)
+        pip("install", *tmp_path.glob("*.whl"), "--target", "site")
+    elif (ROOT / ".git").exists():
+        pip("install", f"git+{ROOT.as_uri()}", "--target", "site")
+    else:
+        pytest.skip("this is not a git checkout")
+    environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
+    where = [sys.executable, "-c", "from kernelopt.resources import shipped; print(shipped('prompts'))"]
+    assert subprocess.check_output(where, env=environment, text=True).startswith(str(tmp_path / "site"))
+    model.replies = [f"```python\n{(HONEST / 'softmax.py').read_text()}```"]
+    flags = [
+        "--target",
+        "910b",
+        "--model",
+        "scripted",
+        "--api-base",
+        model.url,
+        "--rounds",
+        "1",
+        "--trials",
+        "0",
+    ]
+    command = [tmp_path / "site/bin/kernelopt", "run", OPERATORS / "softmax.py", *flags, "--json"]
+    assert json.loads(subprocess.check_output(command, env=environment))["status"] == "passed"
+    assert "Make it faster" in model.prompts[0]

@@ -1,0 +1,52 @@
+from pathlib import Path
+
+import kernelopt
+from support import HONEST, OPERATORS, cli_json
+
+
+def tune(server, kernel, operator, trials, edits=()):
+    source = (HONEST / f"{kernel}.py").read_text()
+    for old, new in edits:
+        source = source.replace(old, new)
+    server.replies = [f"```python\n{source}```"]
+    settings = {"model": "scripted", "api_base": server.url, "rounds": 1, "draft": False}
+    result = kernelopt.optimize(OPERATORS / f"{operator}.py", "910b", trials=trials, **settings)
+    return result, cli_json("history", "show", result.run)
+
+
+def test_an_overflow_is_pruned_and_the_winner_is_gated_and_exported(model):
+    result, run = tune(
+        model, "add_relu", "add_relu", 10, [("[1024,", "[256,"), ("BLOCK = 1024", "BLOCK = 256")]
+    )
+    trials = {trial["config"]["BLOCK"]: trial for trial in run["trials"]}
+    assert len(run["trials"]) == 2
+    assert trials[65536]["time_us"] is None
+    assert "ub overflow" in trials[65536]["message"]
+    untuned, tuned = run["rounds"]
+    assert (tuned["kind"], tuned["parent"]) == ("tuned", untuned["id"])
+    assert len(tuned["verdict"]["checked"]) > 5
+    assert result.time_us == tuned["time_us"] < untuned["time_us"]
+    assert "\nBLOCK = 8192\n" in Path(result.kernel).read_text()
+
+
+def test_a_winner_that_fails_the_full_gate_is_not_exported(model):
+    # With the large tile it drops the ReLU, which the positive inputs of a trial do not show.
+    cheat = (
+        "tl.maximum(total, 0.0, tl.PropagateNan.ALL)",
+        "total if BLOCK > 256 else tl.maximum(total, 0.0)",
+    )
+    edits = [("[1024, 8192, 65536]", "[256, 8192]"), ("BLOCK = 1024", "BLOCK = 256"), cheat]
+    result, run = tune(model, "add_relu", "add_relu", 10, edits)
+    assert [(each["kind"], each["stage"]) for each in run["rounds"]] == [
+        ("model", None),
+        ("tuned", "correctness"),
+    ]
+    assert "\nBLOCK = 256\n" in Path(result.kernel).read_text()
+
+
+def test_an_autotune_list_is_searched_within_the_budget_and_frozen(model):
+    result, run = tune(model, "autotuned_matmul", "linear_relu", 1)
+    assert [list(trial["config"]) for trial in run["trials"]] == [["autotune:linear_relu"]]
+    exported = Path(result.kernel).read_text()
+    assert exported.count("triton.Config(") == 1
+    assert "4096" not in exported
