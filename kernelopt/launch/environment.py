@@ -34,5 +34,8 @@ def worker_environment(toolchain: Toolchain, card: Card | None, scratch: Path) -
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        # Checks make many short-lived tensors. Keeping their pages saves a fault on each.
+        "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+        "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
         "TMPDIR": str(scratch),
     }

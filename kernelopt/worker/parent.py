@@ -27,6 +27,8 @@ def warm_up(with_card: bool) -> None:
     if with_card:
         import triton  # noqa: F401
     else:
+        # Samples are small, and threads that spin slow down every other worker.
+        torch.set_num_threads(1)
         # The first export takes seconds. With a card, it would also open the device.
         torch.export.export(
             torch.nn.GELU(), (torch.empty(2, device="meta"),), strict=False

@@ -17,7 +17,8 @@ def test_patches_apply_in_turn_to_whole_lines():
 
 def test_the_last_whole_file_after_any_thinking_is_taken():
     thinking = f"<think>Change: no\n{patch('x', 'y')}</think>"
-    reply = f"{thinking}**Change:** fuse it\n```python\nclass ModelNew: 1\n```\n```\nclass ModelNew: 2\n```\n```sh\nls\n```"
+    reply = f"{thinking}**Change:** fuse it\n```python\nclass ModelNew: 1\n```\n"
+    reply += "```\nclass ModelNew: 2\n```\n```sh\nls\n```"
     assert source_of(reply, PARENT) == "class ModelNew: 2\n"
     assert summary_of(reply) == "fuse it"
 
