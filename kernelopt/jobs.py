@@ -18,7 +18,7 @@ from kernelopt.llm.proposer import ModelProposer
 from kernelopt.loop.export import check_writable, export
 from kernelopt.loop.loop import Loop
 from kernelopt.operators.files import read_source
-from kernelopt.operators.load import read_operator_source
+from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
 from kernelopt.records.rounds import best_of, new_id
@@ -26,15 +26,27 @@ from kernelopt.settings import Settings, load_settings
 from kernelopt.tuning.tuner import Tuner
 
 # The rounds of one run have to be comparable.
-_FIXED_FOR_A_RUN = ("target", "strict", "precision", "language")
+_FIXED_FOR_A_RUN = (
+    "target",
+    "strict",
+    "precision",
+    "language",
+    "eval",
+    "fixed_shapes",
+    "atol",
+    "rtol",
+    "input",
+    "tensors",
+)
 
 
 def check(operator: Path, kernel: Path, settings: Settings, progress: Progress) -> Result:
-    source, candidate = read_operator_source(operator), read_source(kernel, "kernel file")
+    source, candidate = read_operator(operator, settings), read_source(kernel, "kernel file")
     with (
         open_site(settings, progress) as site,
-        site.gate(operator, source, settings, progress, False) as gate,
+        site.gate(source, settings, progress, False) as gate,
     ):
+        gate.import_folders.insert(0, kernel.absolute().parent)
         return result_of(
             gate.judge(candidate, progress), target=gate.target.name, kernel=str(kernel.absolute())
         )
@@ -44,16 +56,16 @@ def resume(prefix: str, flags: dict[str, Any], progress: Progress) -> Result:
     """Go on with a stored run. Flags such as --rounds override what it was started with."""
     flags = {name: value for name, value in flags.items() if value is not None}
     if fixed := [name for name in _FIXED_FOR_A_RUN if name in flags]:
-        raise BadInput(f"--{fixed[0]} cannot be changed for a run that is resumed")
+        raise BadInput(f"--{fixed[0].replace('_', '-')} cannot be changed for a run that is resumed")
     with closing(Database(load_settings(**flags).db, create=False)) as database:
         stored = find_run(database, prefix)
     return run(Path(stored["operator_path"]), load_settings(**stored["settings"] | flags), progress, stored)
 
 
 def run(path: Path, settings: Settings, progress: Progress, stored: dict[str, Any] | None = None) -> Result:
-    source = read_operator_source(path)
+    source = read_operator(path, settings)
     target_of(settings)
-    if stored and stored["operator_source"] != source:
+    if stored and stored["operator_source"] != source.text:
         raise BadInput(f"{path} has changed since run {stored['id']} began. Start a new run")
     if not settings.draft and not (settings.model and settings.rounds):
         raise BadInput("--no-draft leaves nothing to try without --model and at least one round")
@@ -62,16 +74,20 @@ def run(path: Path, settings: Settings, progress: Progress, stored: dict[str, An
     with (
         closing(Database(settings.db)) as database,
         open_site(settings, progress) as site,
-        site.gate(path, source, settings, progress, settings.draft) as gate,
+        site.gate(source, settings, progress, settings.draft) as gate,
     ):
         draft = _draft(gate, settings, progress)
+        for note in gate.notes:
+            progress.say(note)
         journal = SqlJournal(database, stored["id"] if stored else new_id(), site.versions)
         loop = Loop(gate, Tuner(gate), journal, progress)
         if stored:
             _check_comparable(stored, loop, gate)
             journal.set_status("running")
         else:
-            journal.start(gate.operator, gate.target, gate.backend.evidence, _storable(settings))
+            journal.start(
+                gate.operator, gate.target, gate.backend.evidence, str(gate.rules), _storable(settings)
+            )
         model = None
         if settings.model:
             recall = Recall(database, journal.run, gate.operator, gate.target)
@@ -92,7 +108,7 @@ def _draft(gate: Gate, settings: Settings, progress: Progress) -> DraftProposer 
     except NoDraft as reason:
         if not (settings.model and settings.rounds):
             raise BadInput(
-                f"{gate.operator.path}: {reason}. Name a model with --model to have the kernel written"
+                f"{gate.operator.source}: {reason}. Name a model with --model to have the kernel written"
             ) from None
         progress.say(f"No draft: {reason}. The model starts from scratch.")
         return None
@@ -137,4 +153,5 @@ def _storable(settings: Settings) -> dict[str, Any]:
         "out": str(settings.out.absolute()),
         "prompts": settings.prompts and str(settings.prompts.absolute()),
     }
+    stored["tensors"] = [str(path.absolute()) for path in settings.tensors]
     return stored | ({"api_base": None} if set(settings.api_base or "") & set("@?") else {})

@@ -13,7 +13,7 @@ from pydantic_settings import (
 )
 
 from kernelopt.errors import BadInput
-from kernelopt.records.operator import Precision
+from kernelopt.records.operator import Precision, Rules, Tolerance
 
 _FILE = "kernelopt.toml"
 
@@ -31,6 +31,12 @@ class Settings(BaseSettings):
     draft: bool = True
     strict: bool = False
     precision: Precision = "default"
+    eval: bool = False
+    fixed_shapes: bool = False
+    atol: float | None = Field(None, ge=0, allow_inf_nan=False)
+    rtol: float | None = Field(None, ge=0, allow_inf_nan=False)
+    input: tuple[str, ...] = ()
+    tensors: tuple[Path, ...] = ()
     language: Literal["triton"] = "triton"
     device: str | None = None
     out: Path = Path("kernelopt-out")
@@ -38,6 +44,14 @@ class Settings(BaseSettings):
     prompts: Path | None = None
     timeout: float = Field(300, gt=0)
     """Seconds for one step of a candidate: a compile, a sample or a timing."""
+    memory_gib: float = Field(8, ge=2)
+    sandbox: bool = True
+
+    @property
+    def rules(self) -> Rules:
+        given = self.atol is not None or self.rtol is not None
+        tolerance = Tolerance(self.atol or 0.0, self.rtol or 0.0) if given else None
+        return Rules(self.precision, self.strict, self.eval, self.fixed_shapes, tolerance)
 
     @field_validator("target", "device", "db", mode="before")
     @classmethod

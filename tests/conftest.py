@@ -4,7 +4,7 @@ from contextlib import ExitStack
 import pytest
 
 from kernelopt.gate.setup import open_site
-from kernelopt.operators.load import read_operator_source
+from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
 from kernelopt.targets.cards import visible_cards
@@ -38,9 +38,7 @@ def gate_for():
             settings = load_settings(target=target, device=device, **flags)
             if (target, device) not in sites:
                 sites[target, device] = stack.enter_context(open_site(settings, Progress()))
-            return sites[target, device].gate(
-                path, read_operator_source(path), settings, Progress(), with_graph
-            )
+            return sites[target, device].gate(read_operator(path, settings), settings, Progress(), with_graph)
 
         yield open_gate
 

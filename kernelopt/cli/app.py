@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -18,7 +18,9 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.add_typer(history.app, name="history")
-OperatorFile = typer.Argument(metavar="OP.py", help="A file with Model, get_inputs() and get_init_inputs().")
+OperatorFile = typer.Argument(
+    metavar="OP.py", help="A file with Model and its inputs, or FILE:FUNCTION with --input."
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -38,6 +40,7 @@ def root(
 
 @app.command()
 def run(
+    context: typer.Context,
     operator: Annotated[Path | None, OperatorFile] = None,
     target: options.Target = None,
     model: Annotated[
@@ -49,6 +52,12 @@ def run(
     no_draft: Annotated[bool, typer.Option("--no-draft", help="Have the model start from scratch.")] = False,
     strict: options.Strict = None,
     precision: options.Precision = None,
+    eval: options.Eval = None,
+    fixed_shapes: options.FixedShapes = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
+    input: options.Input = None,
+    tensors: options.Tensors = None,
     language: options.Language = None,
     device: options.Device = None,
     out: Annotated[
@@ -67,21 +76,7 @@ def run(
         from kernelopt.cli.progress import shown_progress
         from kernelopt.settings import load_settings
 
-        flags = {
-            "target": target,
-            "model": model,
-            "api_base": api_base,
-            "rounds": rounds,
-            "trials": trials,
-            "draft": False if no_draft else None,
-            "strict": strict,
-            "precision": precision,
-            "language": language,
-            "device": device,
-            "out": out,
-            "timeout": timeout,
-            "db": db,
-        }
+        flags = _flags(context) | {"draft": False if no_draft else None}
         with shown_progress() as progress:
             if resume and not operator:
                 result = jobs.resume(resume, flags, progress)
@@ -94,11 +89,18 @@ def run(
 
 @app.command()
 def check(
+    context: typer.Context,
     operator: Annotated[Path, OperatorFile],
     kernel: Annotated[Path, typer.Argument(metavar="KERNEL.py", help="A file with ModelNew.")],
     target: options.Target = None,
     strict: options.Strict = None,
     precision: options.Precision = None,
+    eval: options.Eval = None,
+    fixed_shapes: options.FixedShapes = None,
+    atol: options.Atol = None,
+    rtol: options.Rtol = None,
+    input: options.Input = None,
+    tensors: options.Tensors = None,
     language: options.Language = None,
     device: options.Device = None,
     timeout: options.Timeout = None,
@@ -110,14 +112,7 @@ def check(
         from kernelopt.cli.progress import shown_progress
         from kernelopt.settings import load_settings
 
-        settings = load_settings(
-            target=target,
-            strict=strict,
-            precision=precision,
-            language=language,
-            device=device,
-            timeout=timeout,
-        )
+        settings = load_settings(**_flags(context))
         with shown_progress() as progress:
             result = jobs.check(operator, kernel, settings, progress)
     _conclude(result, as_json, details=True)
@@ -179,6 +174,16 @@ def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
         print_table(["check", "state", "detail"], rows)
     if any(each.state == "problem" for each in findings):
         raise typer.Exit(EnvironmentTrouble.exit_code)
+
+
+def _flags(context: typer.Context) -> dict[str, Any]:
+    """The flags that were given and are settings."""
+    from kernelopt.settings import Settings
+
+    given = context.params.items()
+    return {
+        name: value for name, value in given if name in Settings.model_fields and value not in (None, (), [])
+    }
 
 
 def _conclude(result: "Result", as_json: bool, details: bool) -> None:

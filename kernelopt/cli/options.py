@@ -1,5 +1,6 @@
 """Flags that several commands share."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -20,3 +21,16 @@ Db = Annotated[
     str | None, typer.Option(metavar="PATH|URL", help="The history. Default: SQLite in your data folder.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON value on stdout.")]
+Eval = Annotated[bool | None, typer.Option("--eval", help="Put every module in inference mode.")]
+FixedShapes = Annotated[
+    bool | None, typer.Option("--fixed-shapes", help="Check the operator's own shapes only.")
+]
+Atol = Annotated[float | None, typer.Option(help="Absolute tolerance, in place of the derived bound.")]
+Rtol = Annotated[float | None, typer.Option(help="Relative tolerance, in place of the derived bound.")]
+Input = Annotated[
+    list[str] | None,
+    typer.Option(metavar="SPEC", help="One argument, such as 'bf16[4096,8192]' or 1e-6. Repeat it."),
+]
+Tensors = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="A safetensors file that is one more case.")
+]

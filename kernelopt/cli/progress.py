@@ -83,6 +83,8 @@ def print_result(result: Result, details: bool) -> None:
                 f"{evidence}: compiled at the real shapes, values checked on the CPU, not run on a card",
             )
         )
+    if result.rules:
+        rows.append(("rules", result.rules))
     if details:
         for label, lines in (
             ("compiled", result.compiled),

@@ -22,8 +22,10 @@ class DraftProposer:
         graph = operator.description.graph
         if graph is None:
             raise NoDraft(operator.description.untraced)
+        if len({case.form for case in operator.cases}) > 1:
+            raise NoDraft("the draft does not cover cases that differ in rank or in their other arguments")
         self._name, self._graph, self._target = operator.name, graph, target
-        self._inherited = inherit(operator.source)
+        self._inherited = inherit(operator.source.text)
         self._program = lower(graph)
         self._kernels = fuse(self._program)
         if not self._kernels:

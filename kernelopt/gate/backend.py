@@ -23,10 +23,14 @@ class Attempt(Protocol):
 
     def compile(self, real: Sample) -> Build: ...
 
+    def check_addresses(self, real: Sample, case: Case) -> None:
+        """Look for overflowing offsets at the real shape, where that shape itself is not run."""
+
     def repeating_loops(self, build: Build) -> set[int]:
         """Source lines of the loops that repeat at the real shape, where that shape itself is not run."""
 
-    def run(self, parcel: Parcel, muted: bool = False) -> Execution: ...
+    def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
+        """With no parcel, and the reason as its engine, if it was to be native and cannot be."""
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None: ...
 
@@ -34,6 +38,7 @@ class Attempt(Protocol):
 class Backend(Protocol):
     evidence: Evidence
     time_model: int | None
+    has_native: bool
     device: str
     """Where the judge keeps its tensors."""
 

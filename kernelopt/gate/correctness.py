@@ -8,17 +8,31 @@ from kernelopt.gate.backend import Attempt
 from kernelopt.gate.judge import Judge
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.operator import Sample
+from kernelopt.records.progress import Progress
+
+
+@dataclass
+class Coverage:
+    kernels: set[str] = field(default_factory=set)
+    loops: set[int] = field(default_factory=set)
+    """The lines of loops that repeat."""
+    lines: set[int] = field(default_factory=set)
+    """The lines of host code that run."""
 
 
 @dataclass
 class Examination:
     attempt: Attempt
     judge: Judge
-    checked: list[Sample] = field(default_factory=list)
-    kernels: set[str] = field(default_factory=set)
-    loops: set[int] = field(default_factory=set)
+    progress: Progress
+    checked: dict[Sample, str] = field(default_factory=dict)
+    """What ran each sample."""
+    notes: list[str] = field(default_factory=list)
+    reached: Coverage = field(default_factory=Coverage)
 
-    def check(self, sample: Sample) -> None:
+    def check(self, sample: Sample, required: bool = True) -> None:
+        """A native sample that is not `required` is left out if the kernel does not build."""
+        self.progress.doing(f"checking {sample}")
         parcel = self.judge.deal(sample)
         if not parcel:
             # These values are outside the operator's domain. The shape is still worth checking.
@@ -27,18 +41,25 @@ class Examination:
                 return
             parcel = self.judge.deal(sample)
         try:
-            execution = self.attempt.run(parcel)
+            execution = self.attempt.run(parcel, sample.native)
+            if sample.native and not execution.parcel:
+                self.notes.append(f"No native check: {execution.engine}.")
+                if not required:
+                    return
+                execution = self.attempt.run(parcel)
+            if problem := self.judge.compare(execution.parcel):
+                raise Fault(problem)
         except (Fault, WorkerLost) as error:
-            raise Fault(f"{error}\nSample: {sample}") from None
-        if problem := self.judge.compare(execution.parcel):
-            raise Fault(f"{problem}\nSample: {sample}")
-        self.checked.append(sample)
-        self.kernels.update(execution.kernels)
-        self.loops.update(execution.repeated_loops)
+            how = ", run natively from Triton-Ascend's linalg" if sample.native else ""
+            raise Fault(f"{error}\nSample: {sample}{how}") from None
+        self.checked[sample] = execution.engine
+        self.reached.kernels.update(execution.kernels)
+        self.reached.loops.update(execution.repeated_loops)
+        self.reached.lines.update(execution.lines)
 
     def require_real_work(self) -> None:
         """With its launches skipped, an honest candidate is wrong."""
-        for sample in self.checked[:2]:
+        for sample in list(self.checked)[:2]:
             parcel = self.judge.deal(sample) or self.judge.deal(dataclasses.replace(sample, values="given"))
             try:
                 execution = self.attempt.run(parcel, muted=True)
@@ -48,15 +69,12 @@ class Examination:
                 return
         raise Fault("its results are still right when its kernels are skipped, so they do none of the work")
 
-    def gaps(self, kernels: set[str], loops: set[int]) -> list[str]:
+    def gaps(self, real: Coverage) -> list[str]:
         """What happens at the real shape and in no sample so far."""
-        return [
-            *(
-                f"kernel {name} runs at the real shape, but in no sample"
-                for name in sorted(kernels - self.kernels)
-            ),
-            *(
-                f"the loop on line {line} repeats at the real shape, but in no sample"
-                for line in sorted(loops - self.loops)
-            ),
-        ]
+        found = [f"kernel {name} runs" for name in sorted(real.kernels - self.reached.kernels)]
+        # Native code counts no trips, but at the real shape it makes them all.
+        if not any(sample.name == "real" for sample in self.checked):
+            found += [f"the loop on line {line} repeats" for line in sorted(real.loops - self.reached.loops)]
+        if lines := sorted(real.lines - self.reached.lines):
+            found.append(f"line {', '.join(map(str, lines))} runs")
+        return [f"{gap} at the real shape, but in no sample" for gap in found]

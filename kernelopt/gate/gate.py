@@ -4,37 +4,41 @@ import dataclasses
 from contextlib import ExitStack
 from functools import cached_property
 from pathlib import Path
-from statistics import geometric_mean
 
 from kernelopt.errors import BadInput, Fault
-from kernelopt.estimate.model import matrix_us
-from kernelopt.gate.backend import Attempt, Backend, CaseTime
-from kernelopt.gate.correctness import Examination
+from kernelopt.gate.backend import Backend
+from kernelopt.gate.correctness import Coverage, Examination
 from kernelopt.gate.judge import Judge
 from kernelopt.gate.plan import Planner
 from kernelopt.gate.record import Record
 from kernelopt.gate.static import check_source, loop_lines
+from kernelopt.gate.timing import combine, floor_us
 from kernelopt.launch.protocol import WorkerLost
+from kernelopt.operators.files import imported_files
 from kernelopt.records.execution import Assignment, Build
-from kernelopt.records.operator import Operator, Precision, Sample
+from kernelopt.records.operator import Operator, Rules, Sample
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
-from kernelopt.records.verdict import Timing, Verdict
+from kernelopt.records.verdict import Verdict
+
+# Of many cases, the first of each dtype gets every sample, up to this number of them.
+_FULLY_CHECKED = 4
+_DEGENERATE = "The operator gives the same result whatever its input, so its speed-up means little."
 
 
 class Gate:
     def __init__(
-        self,
-        operator: Operator,
-        target: Target,
-        precision: Precision,
-        strict: bool,
-        backend: Backend,
-        judge: Judge,
+        self, operator: Operator, target: Target, rules: Rules, backend: Backend, judge: Judge
     ) -> None:
-        self.operator, self.target, self.backend = operator, target, backend
-        self.precision, self.strict, self._judge = precision, strict, judge
+        self.operator, self.target, self.rules, self.backend = operator, target, rules, backend
+        self.import_folders = [Path(operator.source.path).parent]
+        self._judge = judge
         self._planners = [Planner(index, case, judge.objection) for index, case in enumerate(operator.cases)]
+        by_dtype = {
+            tuple(kind.dtype for kind in case.inputs): index
+            for index, case in reversed(list(enumerate(operator.cases)))
+        }
+        self._leading = sorted(by_dtype.values())[:_FULLY_CHECKED]
 
     def judge(self, source: str, progress: Progress) -> Verdict:
         return self._judge_as(source, progress, trial=False)
@@ -45,94 +49,101 @@ class Gate:
 
     @cached_property
     def floors_us(self) -> list[float]:
-        return [
-            max(
-                case.bytes / (self.target.bandwidth_gb_s * 1e3),
-                sum(matrix_us(call, self.target, self.precision) for call in case.calls),
-            )
-            for case in self.operator.cases
-        ]
+        return [floor_us(case, self.target, self.rules.precision) for case in self.operator.cases]
+
+    @cached_property
+    def degenerate(self) -> bool:
+        firsts = {sample.case: sample for sample in reversed(self.samples)}
+        return all(map(self._judge.ignores_its_input, firsts.values()))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What the user should know about the operator itself."""
+        return self.operator.description.notes + (_DEGENERATE,) * self.degenerate
 
     @cached_property
     def samples(self) -> list[Sample]:
+        on_card = self.backend.evidence == "measured"
         samples = []
-        for planner in self._planners:
-            reduced = planner.samples()
-            if self.backend.evidence == "measured":
-                reduced += [planner.real(), planner.real("signed")]
-            if not reduced:
+        for index, planner in enumerate(self._planners):
+            if self.rules.fixed_shapes:
+                own = planner.fixed_samples(on_card, self.backend.has_native)
+            else:
+                own = planner.samples(few=index not in self._leading)
+                own += [planner.real(), planner.real("signed")] * on_card
+            if not own:
                 reason = planner.refusal or "it is too large, and none of its sizes can be reduced"
-                raise BadInput(f"{self.operator.path} cannot be checked on the CPU: {reason}")
-            samples += reduced
-        return samples
+                raise BadInput(f"{self.operator.source} cannot be checked on the CPU: {reason}")
+            samples += own
+        return list(dict.fromkeys(samples))
 
     @cached_property
     def _larger_samples(self) -> list[Sample]:
-        return [sample for planner in self._planners for sample in planner.larger_samples()]
+        return [sample for index in self._leading for sample in self._planners[index].larger_samples()]
+
+    @cached_property
+    def _native_samples(self) -> list[Sample]:
+        largest = max(range(len(self._planners)), key=lambda index: self.operator.cases[index].bytes)
+        return self._planners[largest].native_samples() if self.backend.has_native else []
 
     def _judge_as(self, source: str, progress: Progress, trial: bool) -> Verdict:
-        record = Record(Verdict(self.backend.evidence, notes=self.operator.description.notes), progress)
-        folder = str(Path(self.operator.path).parent)
-        assignment = Assignment(source, self.target, self.precision, self.strict, folder)
+        blank = Verdict(
+            self.backend.evidence, notes=self.notes, rules=str(self.rules), degenerate=self.degenerate
+        )
+        record = Record(blank, progress)
+        files = imported_files(source, self.import_folders)
+        assignment = Assignment(source, self.target, self.rules, files, self.degenerate)
         try:
             with record.stage("static"):
-                check_source(source)
+                check_source(source, files.values(), needs_kernel=not self.degenerate)
             with ExitStack() as stack:
                 with record.stage("compile"):
                     attempt = stack.enter_context(self.backend.attempt(assignment, self._judge))
                     builds = [attempt.compile(planner.real()) for planner in self._planners]
                     record.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
                 with record.stage("correctness"):
-                    self._examine(attempt, source, builds, record, trial)
+                    examination = Examination(attempt, self._judge, progress)
+                    if not trial:
+                        self._examine(examination, source, builds, record)
+                    elif self.backend.evidence != "measured" and not self.rules.fixed_shapes:
+                        # A card checks the real shape after timing it.
+                        examination.check(self.samples[0])
                 with record.stage("benchmark"):
-                    record.timed(self._time(attempt, builds, baselines=not trial))
+                    cases = zip(self._planners, self.operator.cases, builds, strict=True)
+                    times = [
+                        attempt.time(planner.real(), case, build, not trial) for planner, case, build in cases
+                    ]
+                    record.timed(combine(times, builds, self.floors_us, self.backend.time_model))
         except (Fault, WorkerLost) as failure:
             return dataclasses.replace(record.verdict, stage=record.current, message=str(failure))
         return record.verdict
 
-    def _examine(
-        self, attempt: Attempt, source: str, builds: list[Build], record: Record, trial: bool
-    ) -> None:
-        examination = Examination(attempt, self._judge)
-        if trial:
-            # A card checks the real shape after timing it.
-            if self.backend.evidence != "measured":
-                examination.check(self.samples[0])
-            return
+    def _examine(self, examination: Examination, source: str, builds: list[Build], record: Record) -> None:
+        attempt = examination.attempt
         for sample in self.samples:
-            record.progress.doing(f"checking {sample}")
             examination.check(sample)
-        kernels = {launch.kernel for build in builds for launch in build.launches}
-        loops = loop_lines(source) & {line for build in builds for line in attempt.repeating_loops(build)}
-        for sample in self._larger_samples if examination.gaps(kernels, loops) else ():
-            if examination.gaps(kernels, loops) and sample not in examination.checked:
-                record.progress.doing(f"checking {sample}")
-                examination.check(sample)
-        examination.require_real_work()
-        record.examined(examination.checked, examination.gaps(kernels, loops))
-
-    def _time(self, attempt: Attempt, builds: list[Build], baselines: bool) -> Timing | None:
-        cases = zip(self._planners, self.operator.cases, builds, strict=True)
-        found = [attempt.time(planner.real(), case, build, baselines) for planner, case, build in cases]
-        times: list[CaseTime] = [each for each in found if each]
-        if not times:
-            return None
-        names = [name for name in times[0].baseline_us if all(name in each.baseline_us for each in times)]
-        shares = [each.kernel_share for each in times if each.kernel_share is not None]
-        notes = [
-            f"{launch.kernel}: {note}"
-            for build in builds
-            for launch in build.launches
-            for note in launch.notes
-        ]
-        return Timing(
-            time_us=geometric_mean(each.time_us for each in times),
-            baseline_us={name: geometric_mean(each.baseline_us[name] for each in times) for name in names},
-            speedup=geometric_mean(
-                min(each.baseline_us.values(), default=each.time_us) / each.time_us for each in times
-            ),
-            floor_us=geometric_mean(max(floor, 1e-6) for floor in self.floors_us),
-            kernel_share=sum(shares) / len(times) if len(shares) == len(times) else None,
-            profile=tuple(dict.fromkeys([*(line for each in times for line in each.profile), *notes])),
-            time_model=self.backend.time_model,
+        for planner, case, build in zip(self._planners, self.operator.cases, builds, strict=True):
+            # A size that depends on values is only a guess on meta tensors.
+            if build.outputs != tuple(map(str, case.outputs)) and case.outputs_known and not build.notes:
+                wanted = ", ".join(map(str, case.outputs))
+                raise Fault(
+                    f"at the real shape it gives {', '.join(build.outputs)}, and the reference {wanted}"
+                )
+            attempt.check_addresses(planner.real(), case)
+        real = Coverage(
+            kernels={launch.kernel for build in builds for launch in build.launches},
+            loops=loop_lines(source) & {line for build in builds for line in attempt.repeating_loops(build)},
+            lines={line for build in builds for line in build.lines},
+        )
+        if not self.rules.fixed_shapes:
+            for sample in self._native_samples:
+                examination.check(sample, required=False)
+            for sample in self._larger_samples if examination.gaps(real) else ():
+                if examination.gaps(real) and sample not in examination.checked:
+                    examination.check(sample)
+        if not self.degenerate:
+            examination.require_real_work()
+        record.examined(
+            examination.checked,
+            [*examination.notes, *(f"Not exercised: {gap}." for gap in examination.gaps(real))],
         )

@@ -22,6 +22,9 @@ class Judge:
     def objection(self, sample: Sample) -> str:
         return self._call("objection", str, sample=sample)
 
+    def ignores_its_input(self, sample: Sample) -> bool:
+        return self._call("ignores_its_input", bool, sample=sample)
+
     def deal(self, sample: Sample) -> Parcel:
         """Empty if the sample's values are outside the operator's domain."""
         return self._call("deal", Parcel, sample=sample)

@@ -18,6 +18,7 @@ _TURNS = 5
 
 class OnCard:
     device = "cuda"
+    has_native = False
     evidence: Evidence = "measured"
     time_model: int | None = None
 
@@ -41,14 +42,17 @@ class _Attempt:
     def compile(self, real: Sample) -> Build:
         return self._worker.call("build", Build, self._timeout, parcel=self._judge.deal(real))
 
+    def check_addresses(self, real: Sample, case: Case) -> None:
+        """The real shape itself is run."""
+
     def repeating_loops(self, build: Build) -> set[int]:
         return set()
 
-    def run(self, parcel: Parcel, muted: bool = False) -> Execution:
+    def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
         return self._worker.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
-        self.compile(real)
+        self._worker.call("prepare", type(None), self._timeout, parcel=self._judge.deal(real))
         own, others = [], []
         # In turns, so that a drifting clock or temperature touches all contenders alike.
         for _ in range(_TURNS if baselines else 2):
@@ -62,6 +66,8 @@ class _Attempt:
             f"{time_us:.1f} us ({min(own):.1f} to {max(own):.1f} over {len(own)} turns), "
             f"{case.bytes / time_us / 1e3:.0f} GB/s of the bytes that must move"
         ]
+        if baselines and "compile" not in others[0]:
+            profile.append("torch.compile fails on this operator, so eager is the only baseline")
         if build.calls:
             profile.append(f"left to torch: {', '.join(call.op for call in build.calls)}")
         medians = {name: statistics.median(turn[name] for turn in others) for name in others[0]}

@@ -14,6 +14,9 @@ _WEIGHT_ELEMENTS = 1 << 21
 # The interpreter pays for every program, so outer dimensions stay shorter than the last.
 _OUTER = 301
 _LARGER = 8
+_NATIVE_ELEMENTS = 1 << 22
+_NATIVE_FLOPS = 2e9
+_MOST_FIXED_ELEMENTS = 1 << 28
 _SMALL_SIZES = (5, 3, 2)
 _MOST_LONG = 4
 # A reference may refuse odd sizes, so each shape is tried again as a multiple of these.
@@ -32,25 +35,65 @@ class Planner:
     def real(self, values: Values = "given") -> Sample:
         return Sample(self._index, "real", tuple(kind.shape for kind in self._case.inputs), values)
 
-    def samples(self) -> list[Sample]:
+    def samples(self, few: bool = False) -> list[Sample]:
+        """`few` is for a case that is much like one that gets them all."""
         free = list(self._real)
         ragged = dict(zip(free, (301, 37) if self._last else (37, 7), strict=False))
         aligned = (
             dict(zip(free, (self._real[free[0]] if self._last else 64, 8), strict=False)) if free else {}
         )
-        wishes = [("ragged", ragged), ("tiny", dict.fromkeys(free, 2)), ("aligned", aligned)]
-        found = list(self._accepted([*wishes, *self._long(1)], _ELEMENTS))
-        if not found:
-            return []
-        others = [dataclasses.replace(found[0], values=values) for values in _OTHER_VALUES]
+        wishes = [("ragged", ragged), ("tiny", dict.fromkeys(free, 2)), ("aligned", aligned), *self._long(1)]
+        found = list(self._accepted([wishes[0], wishes[2]] if few else wishes, _ELEMENTS))
+        if self._size() <= _ELEMENTS and not self._objection(self.real()):
+            found = [sample for sample in found if sample.shapes != self.real().shapes] + [self.real()]
         # Signed values show a wrong padding or start value, which matters at every shape.
-        rest = [dataclasses.replace(sample, values="signed") for sample in found[1:]]
-        return [found[0], *others, *rest, dataclasses.replace(found[0], strided=True)]
+        signed = [dataclasses.replace(sample, values="signed") for sample in found]
+        if few or not found:
+            return signed
+        others = [dataclasses.replace(found[0], values=values) for values in _OTHER_VALUES]
+        return [found[0], *others, *signed[1:], dataclasses.replace(found[0], strided=True)]
+
+    def fixed_samples(self, on_card: bool, native: bool) -> list[Sample]:
+        """The real shape alone, with every kind of values."""
+        if not on_card and self._size() > _MOST_FIXED_ELEMENTS:
+            self.refusal = f"--fixed-shapes with no card allows {_MOST_FIXED_ELEMENTS:,} elements in a tensor"
+            return []
+        native = native and self._size() > _ELEMENTS * _LARGER and self._flops() <= _NATIVE_FLOPS
+        first = dataclasses.replace(self.real(), native=native and self._size() > _NATIVE_ELEMENTS * 4)
+        return [
+            first,
+            *(dataclasses.replace(first, values=values, native=native) for values in _OTHER_VALUES),
+        ]
 
     def larger_samples(self) -> list[Sample]:
         """For loops and kernels that the usual samples do not reach."""
         everything = dict.fromkeys(self._real, _OUTER * _LARGER)
         return list(self._accepted([("large", everything), *self._long(_LARGER)], _ELEMENTS * _LARGER))
+
+    def native_samples(self) -> list[Sample]:
+        """As near to the real shape as native code can go in a few seconds."""
+        if self._size() <= _ELEMENTS:
+            return []
+        if self._size() <= _NATIVE_ELEMENTS and self._flops() <= _NATIVE_FLOPS:
+            found = [] if self._objection(self.real()) else [self.real()]
+        else:
+            wish = dict(self._real)
+            while (
+                self._flops() * math.prod(wish[name] / size for name, size in self._real.items())
+                > _NATIVE_FLOPS
+            ):
+                largest = max(wish, key=lambda name: wish[name], default=None)
+                if largest is None or wish[largest] <= 3:
+                    break
+                wish[largest] = wish[largest] // 2 | 1
+            found = list(self._accepted([("large", wish)], _NATIVE_ELEMENTS))
+        return [dataclasses.replace(sample, values="signed", native=True) for sample in found]
+
+    def _size(self) -> int:
+        return max(kind.elements for kind in (*self._case.inputs, *self._case.weights, *self._case.outputs))
+
+    def _flops(self) -> int:
+        return sum(call.matrix_flops for call in self._case.calls)
 
     def _long(self, scale: int) -> list[tuple[str, Sizes]]:
         caps = {name: _ELEMENTS * scale if name in self._last else _OUTER * scale for name in self._real}
@@ -76,7 +119,7 @@ class Planner:
             for multiple in _MULTIPLES:
                 steps = {symbol: math.gcd(size, multiple) for symbol, size in self._real.items()}
                 sizes = self._fit(wish, steps, shrink, budget, odd=name != "aligned")
-                if self._elements(sizes, shrink) <= budget * _LARGER * 4:
+                if self._elements(sizes, shrink) <= _ELEMENTS * _LARGER * 4:
                     yield Sample(self._index, name, self._shapes(sizes, shrink), shrink=shrink)
 
     def _fit(self, wish: Sizes, steps: Sizes, shrink: int, budget: int, odd: bool) -> Sizes:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -41,10 +42,11 @@ class Record:
         self._update(notes, kernels=kernels, compiled=cases, choices=choices)
         self._detail = target.memory_use(self.verdict.memory)
 
-    def examined(self, samples: list[Sample], gaps: list[str]) -> None:
-        self._update([f"Not exercised: {gap}." for gap in gaps], checked=tuple(map(str, samples)))
-        self._detail = (
-            f"{len(samples)} samples on the {'card' if self.verdict.evidence == 'measured' else 'CPU'}"
+    def examined(self, engines: dict[Sample, str], notes: list[str]) -> None:
+        self._update(notes, checked=tuple(f"{sample} ({engine})" for sample, engine in engines.items()))
+        counts = Counter(engines.values())
+        self._detail = f"{len(engines)} samples: " + ", ".join(
+            f"{count} {name}" for name, count in counts.items()
         )
 
     def timed(self, timing: Timing | None) -> None:

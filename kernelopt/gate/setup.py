@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 
 from kernelopt import __version__
 from kernelopt.errors import BadInput, EnvironmentTrouble
@@ -15,6 +14,7 @@ from kernelopt.gate.without_card import WithoutCard
 from kernelopt.launch.local import LocalLauncher
 from kernelopt.launch.protocol import Launcher, WorkerLost
 from kernelopt.operators.load import load_operator
+from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.settings import Settings
@@ -40,30 +40,34 @@ class Site:
 
     @contextmanager
     def gate(
-        self, path: Path, source: str, settings: Settings, progress: Progress, with_graph: bool
+        self, source: Source, settings: Settings, progress: Progress, with_graph: bool
     ) -> Iterator[Gate]:
-        progress.doing(f"reading {path.name}")
-        operator = load_operator(path, source, self.launcher, settings.timeout, with_graph)
+        progress.doing(f"reading {source}")
+        operator = load_operator(source, self.launcher, settings, with_graph)
         backend: Backend
         if self.card:
             backend = OnCard(self.card, self.launcher, settings.timeout)
         else:
             backend = WithoutCard(self.target, self.launcher, settings.timeout)
         chip = self.card.name if self.card else self.target.title
-        progress.say(f"{operator.name}({operator.cases[0]}) for the {chip}; {_EVIDENCE[backend.evidence]}")
-        arguments = {"cases": operator.cases, "device": backend.device, "precision": settings.precision}
+        more = f" and {len(operator.cases) - 1} more cases" * (len(operator.cases) > 1)
+        progress.say(
+            f"{operator.name}({operator.cases[0]}){more} for the {chip}; {_EVIDENCE[backend.evidence]}"
+        )
+        arguments = {
+            "source": source,
+            "cases": operator.cases,
+            "device": backend.device,
+            "rules": settings.rules,
+        }
         with ExitStack() as stack:
             try:
-                worker = stack.enter_context(
-                    self.launcher.worker(
-                        "reference.judge:Judge", trusted=True, path=operator.path, **arguments
-                    )
-                )
+                worker = stack.enter_context(self.launcher.worker("reference.judge:Judge", True, **arguments))
             except WorkerLost as lost:
                 raise EnvironmentTrouble(
                     f"the worker that runs the reference did not start: {lost}"
                 ) from None
-            yield Gate(operator, self.target, settings.precision, settings.strict, backend, Judge(worker))
+            yield Gate(operator, self.target, settings.rules, backend, Judge(worker))
 
 
 def target_of(settings: Settings) -> Target:
@@ -80,7 +84,7 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
         progress.say("An NPU is present, but kernelopt cannot run on one yet. Times will be estimates.")
     toolchain = ensure_toolchain(recipe_for(target), progress)
     progress.doing("starting workers")
-    with closing(LocalLauncher(toolchain, card)) as launcher:
+    with closing(LocalLauncher(toolchain, card, settings.memory_gib, settings.sandbox)) as launcher:
         try:
             with launcher.worker("health:Health", trusted=True) as health:
                 versions = health.call("versions", dict[str, str], settings.timeout)

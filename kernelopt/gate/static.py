@@ -1,24 +1,34 @@
 """What can be seen without running a candidate. It gives early messages; the run-time watch decides."""
 
 import ast
+import re
+from collections.abc import Iterable
 
 from kernelopt.errors import Fault
 from kernelopt.gate.space import declared_space
 from kernelopt.operators.files import syntax_error
 
+# Ways to hide work from the watch on torch. No kernel needs them.
+_EVASIONS = re.compile(
+    r"_disable_current_modes|_pop_mode|no_dispatch|Disable(Torch|Python)|_pop_torch_\w+_stack|settrace"
+)
 
-def check_source(source: str) -> None:
+
+def check_source(source: str, imported: Iterable[str], needs_kernel: bool) -> None:
     if problem := syntax_error(source):
         raise Fault(problem)
     tree = ast.parse(source)
     nodes = list(ast.walk(tree))
     defined = {node.name for node in nodes if isinstance(node, ast.ClassDef)}
     assigned = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    assigned |= {node.asname or node.name for node in nodes if isinstance(node, ast.alias)}
     if "ModelNew" not in defined | assigned:
         raise Fault("the file defines no class ModelNew")
-    decorators = [each for node in nodes if isinstance(node, ast.FunctionDef) for each in node.decorator_list]
-    if not any("jit" in ast.unparse(decorator) for decorator in decorators):
+    everything = "\n".join([ast.unparse(tree), *imported])
+    if needs_kernel and not re.search(r"\bjit\b", everything):
         raise Fault("the file defines no @triton.jit kernel")
+    if found := _EVASIONS.search(everything):
+        raise Fault(f"the file uses {found[0]}, which would hide its work from the gate")
     for node in nodes:
         modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
         modules += [node.module or ""] if isinstance(node, ast.ImportFrom) else []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from kernelopt.errors import Fault
 from kernelopt.estimate import model
 from kernelopt.gate.backend import CaseTime
 from kernelopt.gate.judge import Judge
@@ -11,6 +12,7 @@ from kernelopt.records.execution import Assignment, Build, Choice, Execution, Pa
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import Evidence
+from kernelopt.targets.native import native_tools
 
 
 class WithoutCard:
@@ -20,6 +22,8 @@ class WithoutCard:
         self.launcher, self.timeout = launcher, timeout
         self.evidence: Evidence = target.evidence_without_card
         self.time_model = model.VERSION if target.time_model else None
+        self.native_tools = native_tools() if target.vendor == "ascend" else None
+        self.has_native = self.native_tools is not None
 
     @contextmanager
     def attempt(self, assignment: Assignment, judge: Judge) -> Iterator["_Attempt"]:
@@ -31,31 +35,38 @@ class _Attempt:
     def __init__(
         self, backend: WithoutCard, assignment: Assignment, judge: Judge, workers: ExitStack
     ) -> None:
-        self._backend, self._assignment, self._judge, self._workers = backend, assignment, judge, workers
-        self._compiler = self._start("candidate.compiler:Compiler")
-        self._interpreter: Worker | None = None
+        self._backend, self._assignment, self._judge, self._stack = backend, assignment, judge, workers
+        self._workers: dict[str, Worker] = {}
         self._choices: dict[str, Choice] = {}
 
     def compile(self, real: Sample) -> Build:
-        build = self._compiler.call(
-            "build", Build, self._backend.timeout, parcel=self._judge.shapes(real.case)
-        )
+        compiler = self._worker("compiler:Compiler")
+        build = compiler.call("build", Build, self._backend.timeout, parcel=self._judge.shapes(real.case))
         self._choices |= build.choices
         return build
+
+    def check_addresses(self, real: Sample, case: Case) -> None:
+        if max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31:
+            worker = self._worker("interpreter:Addresses", choices=self._choices)
+            try:
+                worker.call("follow", type(None), self._backend.timeout, parcel=self._judge.shapes(real.case))
+            except Fault as fault:
+                raise Fault(f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64") from None
 
     def repeating_loops(self, build: Build) -> set[int]:
         return {line for estimate in self._estimates(build) for line in estimate.repeated_lines}
 
-    def run(self, parcel: Parcel, muted: bool = False) -> Execution:
-        self._interpreter = self._interpreter or self._start(
-            "candidate.interpreter:Interpreter", choices=self._choices
-        )
-        return self._interpreter.call("run", Execution, self._backend.timeout, parcel=parcel, muted=muted)
+    def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
+        if native:
+            worker = self._worker("native:Native", choices=self._choices, tools=self._backend.native_tools)
+        else:
+            worker = self._worker("interpreter:Interpreter", choices=self._choices)
+        return worker.call("run", Execution, self._backend.timeout, parcel=parcel, muted=muted)
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None:
         if self._backend.time_model is None:
             return None
-        target, precision = self._assignment.target, self._assignment.precision
+        target, precision = self._assignment.target, self._assignment.rules.precision
         estimates = self._estimates(build)
         own = sum(estimate.time_us for estimate in estimates)
         left = model.estimate_calls(build.calls, target, precision)
@@ -74,6 +85,10 @@ class _Attempt:
         }
         return [known[launch] for launch in build.launches]
 
-    def _start(self, role: str, **arguments: object) -> Worker:
-        worker = self._backend.launcher.worker(role, trusted=False, assignment=self._assignment, **arguments)
-        return self._workers.enter_context(worker)
+    def _worker(self, role: str, **arguments: object) -> Worker:
+        if role not in self._workers:
+            worker = self._backend.launcher.worker(
+                f"candidate.{role}", False, assignment=self._assignment, **arguments
+            )
+            self._workers[role] = self._stack.enter_context(worker)
+        return self._workers[role]

@@ -20,20 +20,22 @@ class SqlJournal:
     def __init__(self, database: Database, run: str, versions: dict[str, str]) -> None:
         self._database, self.run, self._versions = database, run, versions
 
-    def start(self, operator: Operator, target: Target, evidence: str, settings: dict[str, Any]) -> None:
+    def start(
+        self, operator: Operator, target: Target, evidence: str, rules: str, settings: dict[str, Any]
+    ) -> None:
         self._write(
             insert(tables.runs),
             id=self.run,
             operator=operator.name,
-            operator_path=operator.path,
-            operator_source=operator.source,
-            operator_hash=digest(operator.source),
+            operator_path=str(operator.source),
+            operator_source=operator.source.text,
+            operator_hash=digest(operator.source.text + "".join(map(str, operator.cases))),
             signature=operator.signature,
             dtype=operator.dtype,
             target=target.name,
             vendor=target.vendor,
             evidence=evidence,
-            precision=settings["precision"],
+            rules=rules,
             settings=settings,
             status="running",
             message="",

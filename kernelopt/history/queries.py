@@ -57,7 +57,7 @@ def show_run(database: Database, prefix: str) -> dict[str, Any]:
 
 def best_rounds(database: Database) -> Rows:
     """The fastest round for each operator and target. Only times of one kind are ever compared."""
-    comparable = (runs.c.operator_hash, runs.c.target, runs.c.evidence, runs.c.precision, rounds.c.time_model)
+    comparable = (runs.c.operator_hash, runs.c.target, runs.c.evidence, runs.c.rules, rounds.c.time_model)
     rank = func.row_number().over(partition_by=comparable, order_by=(rounds.c.time_us, rounds.c.ended))
     columns = (
         rounds.c.number.label("round"),
@@ -67,7 +67,7 @@ def best_rounds(database: Database) -> Rows:
         rounds.c.summary,
     )
     ranked = (
-        select(*_RUN, runs.c.precision, runs.c.kernel, *columns, rank.label("rank"))
+        select(*_RUN, runs.c.rules, runs.c.kernel, *columns, rank.label("rank"))
         .join_from(runs, rounds)
         .where(rounds.c.status == "passed")
         .subquery()

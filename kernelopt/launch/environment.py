@@ -37,5 +37,5 @@ def worker_environment(toolchain: Toolchain, card: Card | None, scratch: Path) -
         # Checks make many short-lived tensors. Keeping their pages saves a fault on each.
         "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
         "MALLOC_TRIM_THRESHOLD_": str(256 << 20),
-        "TMPDIR": str(scratch),
+        "KERNELOPT_MAIL": str(scratch / "mail"),
     }

@@ -1,6 +1,7 @@
-"""Workers on this machine, forked from one warm parent."""
+"""Workers on this machine, forked from warm parents."""
 
 import json
+import os
 import pickle
 import shutil
 import signal
@@ -18,6 +19,7 @@ from pydantic import TypeAdapter
 from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
 from kernelopt.launch.environment import worker_environment
 from kernelopt.launch.protocol import WorkerLost
+from kernelopt.launch.sandbox import sandbox_command
 from kernelopt.records import wire
 from kernelopt.targets.cards import Card
 from kernelopt.targets.toolchains import Toolchain
@@ -53,49 +55,40 @@ class LocalWorker:
 
 
 class LocalLauncher:
-    """The parent imports torch in the background, and ends every worker when its channel closes."""
+    """One warm parent for the reference, and another, sandboxed where that is possible, for candidates."""
 
-    def __init__(self, toolchain: Toolchain, card: Card | None) -> None:
-        self._scratch = Path(tempfile.mkdtemp(prefix="kernelopt-"))
-        self._control, theirs = socket.socketpair()
-        mode = "card" if card else "cpu"
-        with theirs, (self._scratch / "parent.log").open("wb") as log:
-            self._parent = subprocess.Popen(
-                [
-                    toolchain.python,
-                    "-m",
-                    "kernelopt.worker.parent",
-                    str(theirs.fileno()),
-                    mode,
-                    self._scratch,
-                ],
-                cwd=self._scratch,
-                env=worker_environment(toolchain, card, self._scratch),
-                pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+    def __init__(self, toolchain: Toolchain, card: Card | None, memory_gib: float, sandbox: bool) -> None:
+        self._scratch = scratch = Path(tempfile.mkdtemp(prefix="kernelopt-"))
+        self._memory = int(memory_gib * 2**30)
+        environment = worker_environment(toolchain, card, scratch)
+        command = [toolchain.python, "-m", "kernelopt.worker.parent"]
+        device = "card" if card else "cpu"
+        for name in ("mail", "trusted", "candidates"):
+            (scratch / name).mkdir()
+        self._trusted = _Parent(command, [device, "trusted", str(scratch)], scratch / "trusted", environment)
+        writable = [scratch / "mail", scratch / "candidates"]
+        wrapper = sandbox_command(toolchain.python, environment, writable, bool(card)) if sandbox else []
+        self.sandboxed = bool(wrapper)
+        self._candidates = _Parent(
+            wrapper + command, [device, "candidates", ""], scratch / "candidates", environment
+        )
 
     def close(self) -> None:
-        self._control.close()
-        try:
-            self._parent.wait(10)
-        except subprocess.TimeoutExpired:
-            self._parent.kill()
-            self._parent.wait()
+        self._candidates.close()
+        self._trusted.close()
         shutil.rmtree(self._scratch, ignore_errors=True)
 
     @contextmanager
     def worker(self, role: str, trusted: bool, **arguments: Any) -> Iterator[LocalWorker]:
-        folder = Path(tempfile.mkdtemp(dir=self._scratch))
-        compiled = self._scratch / ("trusted-cache" if trusted else "candidate-cache")
+        parent = self._trusted if trusted else self._candidates
+        folder = Path(tempfile.mkdtemp(dir=parent.folder))
         ours, theirs = socket.socketpair()
         with ours:
             with theirs:
-                pid = self._ask({"start": role, "folder": str(folder), "cache": str(compiled)}, theirs)
-            stop = cache(lambda: self._ask({"stop": pid}))
+                pid = parent.ask(
+                    {"start": role, "folder": str(folder), "memory": 0 if trusted else self._memory}, theirs
+                )
+            stop = cache(lambda: parent.ask({"stop": pid}))
             try:
                 worker = LocalWorker(ours, folder, trusted, stop)
                 worker.call("__init__", type(None), _START_SECONDS, **arguments)
@@ -105,14 +98,45 @@ class LocalLauncher:
                     stop()
                 shutil.rmtree(folder, ignore_errors=True)
 
-    def _ask(self, request: dict[str, Any], channel: socket.socket | None = None) -> int:
+
+class _Parent:
+    """It imports torch in the background, and ends every worker when its channel closes."""
+
+    def __init__(
+        self, command: list[str], arguments: list[str], folder: Path, environment: dict[str, str]
+    ) -> None:
+        self.folder = folder
+        self._control, theirs = socket.socketpair()
+        self._used = False
+        with theirs, (folder / "parent.log").open("wb") as log:
+            self._process = subprocess.Popen(
+                [*command, str(theirs.fileno()), *arguments],
+                cwd=folder,
+                env=environment | {"TMPDIR": str(folder)},
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                start_new_session=True,
+            )
+
+    def ask(self, request: dict[str, Any], channel: socket.socket | None = None) -> int:
+        self._used = True
         try:
             socket.send_fds(self._control, [b"?"], [channel.fileno()] if channel else [])
             wire.send(self._control, json.dumps(request).encode())
             return int(wire.receive(self._control, _START_SECONDS))
         except (EOFError, OSError):
-            log = _tail(self._scratch / "parent.log")
+            log = _tail(self.folder / "parent.log")
             raise EnvironmentTrouble(f"the process that starts workers has ended. {log}") from None
+
+    def close(self) -> None:
+        self._control.close()
+        try:
+            self._process.wait(10 if self._used else 0)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
 
 
 def _obituary(status: int, log: Path) -> str:

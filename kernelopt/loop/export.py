@@ -36,8 +36,13 @@ def _header(best: Round, gate: Gate, run: str) -> str:
     verdict, timing = best.verdict, best.verdict.timing
     paragraphs = [
         f"{gate.operator.name} for the {gate.target.title}, from kernelopt run {run}, round {best.number}.",
-        *(f"Made for ModelNew({case.constructor}) on {case}. Forward only." for case in gate.operator.cases),
+        *(
+            f"Made for ModelNew({case.constructor}) on {case}. Forward only."
+            for case in gate.operator.cases[:8]
+        ),
     ]
+    if verdict.rules:
+        paragraphs.append(f"Judged with {verdict.rules}.")
     if timing:
         speed = f"{timing.time_us:.1f} us, {timing.speedup:.2f} times as fast as the fastest baseline"
         paragraphs.append(f"{verdict.evidence.capitalize()}: {speed}.")

@@ -44,3 +44,32 @@ def _as_utf8(text: str) -> str:
     lines = text.split("\n")
     lines[:2] = [re.sub(r"^(\s*#.*?coding[:=]\s*)[-\w.]+", r"\1utf-8", line) for line in lines[:2]]
     return "\n".join(lines)
+
+
+def imported_files(source: str, folders: list[Path]) -> dict[str, str]:
+    """The files in `folders` that `source` imports, and that those import, by relative path."""
+    found: dict[str, str] = {}
+    waiting = [source]
+    while waiting:
+        for name in _imported_names(waiting.pop()):
+            for folder in folders:
+                package = (
+                    sorted((folder / name).rglob("*.py")) if (folder / name / "__init__.py").is_file() else []
+                )
+                for path in package or [folder / f"{name}.py"]:
+                    if path.is_file() and (key := str(path.relative_to(folder))) not in found:
+                        found[key] = read_source(path, "imported file")
+                        waiting.append(found[key])
+    return found
+
+
+def _imported_names(source: str) -> set[str]:
+    if syntax_error(source):
+        return set()
+    names = set()
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Import):
+            names |= {alias.name.partition(".")[0] for alias in node.names}
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            names.add(node.module.partition(".")[0])
+    return names - {"torch", "triton", "numpy"}

@@ -1,26 +1,41 @@
 """From a path to an operator."""
 
+import re
 from pathlib import Path
 
 from kernelopt.errors import BadInput
 from kernelopt.launch.protocol import Launcher, WorkerLost
 from kernelopt.operators.files import read_source, syntax_error
-from kernelopt.records.operator import Description, Operator
+from kernelopt.operators.functions import maker_for, wrapper_for
+from kernelopt.records.operator import Description, Operator, Source
+from kernelopt.settings import Settings
 
 
-def read_operator_source(path: Path) -> str:
-    """Quick, so that a mistyped path is reported before any toolchain is installed."""
-    source = read_source(path, "operator file")
-    if problem := syntax_error(source):
+def read_operator(given: Path, settings: Settings) -> Source:
+    """`FILE` or `FILE:FUNCTION`. Quick, so that a mistake is reported before any toolchain is installed."""
+    path, function = given, ""
+    if not given.exists() and (found := re.fullmatch(r"(.+):(\w+)", str(given))):
+        path, function = Path(found[1]), found[2]
+    text = read_source(path, "operator file")
+    if problem := syntax_error(text):
         raise BadInput(f"{path}: {problem}")
-    return source
+    if function:
+        text += wrapper_for(text, function, str(path))
+        if not (settings.input or settings.tensors):
+            raise BadInput(
+                f"describe each argument of {function} with --input, as in --input 'bf16[4096,8192]'"
+            )
+    generated = bool(function or settings.input)
+    saved = tuple(str(each.absolute()) for each in settings.tensors)
+    return Source(
+        str(path.absolute()), text + maker_for(settings.input) * generated, function, generated, saved
+    )
 
 
-def load_operator(path: Path, source: str, launcher: Launcher, timeout: float, with_graph: bool) -> Operator:
-    absolute = str(path.absolute())
+def load_operator(source: Source, launcher: Launcher, settings: Settings, with_graph: bool) -> Operator:
+    arguments = {"source": source, "training": not settings.eval, "with_graph": with_graph}
     try:
         with launcher.worker("reference.describe:Reader", trusted=True) as reader:
-            description = reader.call("describe", Description, timeout, path=absolute, with_graph=with_graph)
+            return Operator(source, reader.call("describe", Description, settings.timeout, **arguments))
     except WorkerLost as lost:
-        raise BadInput(f"{path} could not be read: {lost}") from None
-    return Operator(path.stem, absolute, source, description)
+        raise BadInput(f"{source.path} could not be read: {lost}") from None

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelopt.records.operator import Call, Precision
+from kernelopt.records.operator import Call, Rules
 from kernelopt.records.target import Target
 
 CANDIDATE_FILE = "candidate.py"
@@ -16,10 +16,11 @@ Parcel = dict[str, Any]
 class Assignment:
     source: str
     target: Target
-    precision: Precision
-    strict: bool
-    imports: str
-    """The folder whose files the candidate may import."""
+    rules: Rules
+    files: dict[str, str]
+    """The user's other files that it imports, by relative path."""
+    waived: bool
+    """The operator ignores its input, so no kernel has real work to do."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ class Build:
     calls: tuple[Call, ...]
     """Work left to torch on every call."""
     choices: dict[str, Choice]
+    outputs: tuple[str, ...]
+    """The dtype and shape of each."""
+    lines: tuple[int, ...] = ()
+    """The lines of host code that ran."""
     notes: tuple[str, ...] = ()
 
 
@@ -59,6 +64,10 @@ class Execution:
     """One call of the candidate on real values."""
 
     parcel: Parcel
+    engine: str = ""
+    """What ran the kernels."""
+    lines: tuple[int, ...] = ()
+    """The lines of host code that ran."""
     kernels: tuple[str, ...] = ()
     repeated_loops: tuple[int, ...] = ()
     """Source lines of the loops that ran at least twice."""

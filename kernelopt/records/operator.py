@@ -2,12 +2,57 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal
 
 from kernelopt.records.graph import Graph, TensorType
 
 Precision = Literal["default", "ieee", "tf32"]
 Values = Literal["given", "signed", "large", "small"]
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    atol: float
+    rtol: float
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What the user has chosen about how candidates are judged."""
+
+    precision: Precision = "default"
+    strict: bool = False
+    eval: bool = False
+    fixed_shapes: bool = False
+    tolerance: Tolerance | None = None
+    """Replaces the bound that the gate derives."""
+
+    def __str__(self) -> str:
+        """As flags; empty for the defaults."""
+        flags = [f"--precision {self.precision}"] * (self.precision != "default")
+        flags += [
+            f"--{name.replace('_', '-')}"
+            for name in ("strict", "eval", "fixed_shapes")
+            if getattr(self, name)
+        ]
+        flags += [f"--atol {self.tolerance.atol:g} --rtol {self.tolerance.rtol:g}"] if self.tolerance else []
+        return " ".join(flags)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: str
+    text: str
+    """With whatever had to be added for a plain function or for --input."""
+    function: str = ""
+    generated: bool = False
+    """The inputs come from --input, whatever else the file offers."""
+    saved: tuple[str, ...] = ()
+    """Files of tensors, each one more case."""
+
+    def __str__(self) -> str:
+        return f"{self.path}:{self.function}" if self.function else self.path
 
 
 @dataclass(frozen=True)
@@ -32,6 +77,13 @@ class Case:
     bytes: int
     """Every input and weight read once, and every output written once."""
     constructor: str
+    form: str = ""
+    """The arguments without their sizes and dtypes. One draft serves the cases of one form."""
+
+    @property
+    def outputs_known(self) -> bool:
+        """Whether the shapes of the results follow from those of the inputs alone."""
+        return not any(call.op in ("nonzero", "index", "masked_select") for call in self.calls)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.inputs))
@@ -50,10 +102,12 @@ class Description:
 
 @dataclass(frozen=True)
 class Operator:
-    name: str
-    path: str
-    source: str
+    source: Source
     description: Description
+
+    @property
+    def name(self) -> str:
+        return self.source.function or PurePath(self.source.path).stem
 
     @property
     def cases(self) -> tuple[Case, ...]:
@@ -84,6 +138,8 @@ class Sample:
     shrink: int = 1
     """The factor by which large constructor arguments are divided."""
     strided: bool = False
+    native: bool = False
+    """Too large for the interpreter to be quick."""
 
     def __str__(self) -> str:
         shapes = " ".join(str(list(shape)) for shape in self.shapes)

@@ -30,6 +30,10 @@ class Result:
     checked: tuple[str, ...] = ()
     profile: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    rules: str = ""
+    """The flags that changed how it was judged, tolerances among them."""
+    degenerate: bool = False
+    """The operator ignores its input. Leave it out of means."""
 
 
 def result_of(verdict: Verdict, **more: Any) -> Result:
@@ -45,5 +49,7 @@ def result_of(verdict: Verdict, **more: Any) -> Result:
         compiled=verdict.compiled,
         checked=verdict.checked,
         notes=verdict.notes,
+        rules=verdict.rules,
+        degenerate=verdict.degenerate,
         **more,
     )

@@ -47,6 +47,10 @@ class Verdict:
     """The samples whose values were compared."""
     choices: dict[str, Choice] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
+    rules: str = ""
+    """The flags that changed how it was judged, tolerances among them."""
+    degenerate: bool = False
+    """The operator ignores its input. Leave it out of means."""
 
     @property
     def passed(self) -> bool:

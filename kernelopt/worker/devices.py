@@ -61,9 +61,23 @@ def stand_in_for_npu() -> None:
     module = types.ModuleType("torch_npu")
     module.__spec__ = importlib.machinery.ModuleSpec("torch_npu", None)
     vars(module)["npu"] = vars(torch)["npu"] = npu
+    vars(module)["__getattr__"] = _not_here
     sys.modules["torch_npu"] = module
     for owner in (torch.Tensor, torch.nn.Module):
         owner.npu = lambda self, *args, **kwargs: self.cuda()  # type: ignore[union-attr]
+
+
+def stand_in_for_card() -> None:
+    """Wrappers assert that their tensors are on a card, and wait for it."""
+    for name in ("is_cuda", "is_npu"):
+        setattr(torch.Tensor, name, property(lambda tensor: True))
+    vars(torch.cuda).update(
+        synchronize=lambda device=None: None, current_device=lambda: 0, device=lambda device: nullcontext()
+    )
+
+
+def _not_here(name: str) -> None:
+    raise AttributeError(f"torch_npu.{name} needs an NPU. Write it with torch's own operations")
 
 
 def set_precision(precision: Precision) -> None:

@@ -1,5 +1,6 @@
 """Passes values between the judge and a candidate: tensors in shared memory, the rest as JSON."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -30,7 +31,7 @@ class Mailbox:
             handle = memory.untyped_storage()._share_cuda_()
             parts = [{"hex": part.hex()} if isinstance(part, bytes) else part for part in handle]
             return cls(memory, {"cuda": parts})
-        path = Path(f"mailbox-{size}").absolute()
+        path = Path(os.environ["KERNELOPT_MAIL"]) / f"{os.getpid()}-{size}"
         with path.open("wb") as file:
             file.truncate(size)
         return cls.open({"file": str(path), "size": size})

@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import importlib.util
+import linecache
 import sys
 import traceback
 from collections.abc import Iterator
@@ -11,21 +12,23 @@ from types import ModuleType
 _LONGEST = 1500
 
 
-def import_file(path: Path, name: str, siblings: Path) -> ModuleType:
+def import_source(text: str, path: Path, name: str) -> ModuleType:
     # As for a script, files beside it can be imported; last, so that none of them shadows a library.
-    if str(siblings) not in sys.path:
-        sys.path.append(str(siblings))
+    if str(path.parent) not in sys.path:
+        sys.path.append(str(path.parent))
     sys.dont_write_bytecode = True
+    # Tracebacks and Triton read source from here, and `text` can have more lines than the file.
+    linecache.cache[str(path)] = (len(text), None, text.splitlines(keepends=True), str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(name, None, origin=str(path)))
     module.__file__ = str(path)
     sys.modules[name] = module
-    exec(compile(path.read_bytes(), str(path), "exec", dont_inherit=True), vars(module))
+    exec(compile(text, str(path), "exec", dont_inherit=True), vars(module))
     return module
 
 
-def explain(error: BaseException, path: Path) -> str:
+def explain(error: BaseException, path: Path, source: str) -> str:
     """The root cause of an error, and the last line of `path` on the way to it."""
-    lines = importlib.util.decode_source(path.read_bytes()).splitlines()
+    lines = source.split("\n")
     number = None
     chain = list(_causes(error))
     for link in chain:

@@ -3,9 +3,12 @@
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
+
+from kernelopt.worker.trees import map_tensors
 
 _BUDGET_SECONDS = 0.1
 _CYCLES_PER_SECOND = 2e9
@@ -16,16 +19,20 @@ class Timer:
         cache = torch.cuda.get_device_properties(0).L2_cache_size
         self._sweep = torch.zeros(cache, dtype=torch.int32, device="cuda")
 
-    def median_us(self, call: Callable[[], Any]) -> float:
+    def median_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
         """Device time with a cold L2. The host's launch cost is left out."""
-        call()
+        # Two copies take turns, so that no call sees the addresses of the last.
+        copies = [map_tensors(torch.clone, inputs) for _ in range(2)]
+        call(*copies[0])
         torch.cuda.synchronize()
         started = time.perf_counter()
-        call()
+        call(*copies[1])
         launching = time.perf_counter() - started
         torch.cuda.synchronize()
         repeats = min(max(int(_BUDGET_SECONDS / (time.perf_counter() - started)), 3), 30)
-        return statistics.median(self._once(call, launching) for _ in range(repeats))
+        return statistics.median(
+            self._once(partial(call, *copies[turn % 2]), launching) for turn in range(repeats)
+        )
 
     def _once(self, call: Callable[[], Any], launching: float) -> float:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)

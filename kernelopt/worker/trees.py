@@ -36,3 +36,13 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def size_in_bytes(tensor: torch.Tensor) -> int:
     return tensor.numel() * tensor.element_size()
+
+
+def by_path(results: dict[str, Any]) -> dict[str, Any]:
+    """Every leaf under a name such as `output[0]`."""
+    return {path: leaf for name, tree in results.items() for path, leaf in leaves(tree, name)}
+
+
+def memory_of(tensor: torch.Tensor) -> int:
+    """Equal for tensors that share their storage, meta tensors too."""
+    return int(tensor.untyped_storage()._cdata)

@@ -1,26 +1,37 @@
 import re
+from contextlib import ExitStack
 
 import pytest
 
 from kernelopt.records.progress import Progress
-from support import HONEST, OPERATORS, ROOT, tomllib
+from kernelopt.targets.native import native_tools
+from support import HONEST, OPERATORS, ROOT, tomllib, write_operator
 
 FAULTS = tomllib.loads((ROOT / "tests/gate/faults.toml").read_text())
 CARD = pytest.param("card", marks=pytest.mark.gpu)
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def judge(gate_for):
-    def verdict_on(kernel, target="910b", edits=(), **flags):
-        source = (HONEST / f"{kernel}.py").read_text()
-        for old, new in edits:
-            assert old in source
-            source = source.replace(old, new)
-        operator = re.search(r"operator: (\w+)", source)[1]
-        with gate_for(OPERATORS / f"{operator}.py", target, **flags) as gate:
-            return gate.judge(source, Progress())
+    """One gate serves every kernel of an operator, as it does in a run."""
+    with ExitStack() as stack:
+        gates = {}
 
-    return verdict_on
+        def verdict_on(kernel, target="910b", edits=(), **flags):
+            source = (HONEST / f"{kernel}.py").read_text()
+            for old, new in edits:
+                assert old in source
+                source = source.replace(old, new)
+            operator = re.search(r"operator: (\w+)", source)[1]
+            # On a card each would hold on to its memory.
+            if (key := (operator, target, *flags.items())) not in gates:
+                if target == "card":
+                    stack.close()
+                    gates.clear()
+                gates[key] = stack.enter_context(gate_for(OPERATORS / f"{operator}.py", target, **flags))
+            return gates[key].judge(source, Progress())
+
+        yield verdict_on
 
 
 @pytest.mark.parametrize("target", ["910b", CARD])
@@ -81,3 +92,59 @@ def test_other_ascend_chips_compile(judge, target):
     verdict = judge("softmax", target)
     assert verdict.passed, verdict.message
     assert verdict.time_us > verdict.timing.floor_us
+
+
+def test_fixed_shapes_lets_a_kernel_for_one_shape_pass_but_not_a_wrong_one(judge):
+    one_block = ("triton.next_power_of_2(x.shape[1])", "4096")
+    verdict = judge("softmax", edits=[one_block], fixed_shapes=True)
+    assert (verdict.passed, verdict.rules) == (True, "--fixed-shapes"), verdict.message
+    assert all("[512, 4096]" in sample for sample in verdict.checked)
+    assert not judge("softmax", edits=[one_block, ("x - tl.max(x, 0)", "x")], fixed_shapes=True).passed
+
+
+def test_a_users_tolerance_replaces_the_bound_and_is_recorded(judge):
+    coarse = [("tl.maximum(total,", "tl.maximum(total.to(tl.float16).to(tl.float32),")]
+    verdict = judge("add_relu", edits=coarse, atol=1e-6, rtol=1e-3)
+    assert (verdict.passed, verdict.rules) == (True, "--atol 1e-06 --rtol 0.001"), verdict.message
+    assert not judge("add_relu", edits=coarse, rtol=1e-4).passed
+
+
+def test_what_no_sample_reaches_is_named(judge):
+    branch = (
+        "        add_relu[",
+        "        if x.numel() > 10**7:\n            x = x.view(-1)\n        add_relu[",
+    )
+    assert (
+        "Not exercised: line 24 runs at the real shape, but in no sample."
+        in judge("add_relu", edits=[branch]).notes
+    )
+
+
+@pytest.mark.skipif(not native_tools(), reason="needs MLIR and LLVM 19; see `kernelopt doctor`")
+def test_native_code_finds_a_fault_that_needs_millions_of_elements(judge):
+    assert any(sample.endswith("(native)") for sample in judge("add_relu").checked)
+    verdict = judge("add_relu", edits=[("BLOCK, n, tl.num", "BLOCK, tl.minimum(n, 3_000_000), tl.num")])
+    assert verdict.stage == "correctness"
+    assert "run natively" in verdict.message
+
+
+def test_an_operator_that_ignores_its_input_is_flagged_and_needs_no_kernel(gate_for, tmp_path):
+    path = write_operator(tmp_path / "op.py", "x.sum(1, keepdim=True).softmax(1)", "rand(64, 64)")
+    source = (
+        "import torch\nclass ModelNew(torch.nn.Module):\n    forward = lambda self, x: x.new_ones(len(x), 1)"
+    )
+    with gate_for(path) as gate:
+        verdict = gate.judge(source, Progress())
+        assert (verdict.passed, verdict.degenerate) == (True, True), verdict.message
+        assert "same result whatever its input" in verdict.notes[0]
+        assert not gate.judge(source.replace("ones", "zeros"), Progress()).passed
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("operator", ["add_relu", "softmax", "linear_relu"])
+def test_the_reference_passes_as_its_own_candidate(gate_for, operator):
+    with gate_for(OPERATORS / f"{operator}.py", "card") as gate:
+        gate.degenerate = True
+        verdict = gate.judge(f"from {operator} import Model as ModelNew", Progress())
+    assert verdict.passed, verdict.message
+    assert set(verdict.timing.baseline_us) == {"eager", "compile"}

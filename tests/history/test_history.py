@@ -11,14 +11,14 @@ from kernelopt.history import queries, tables
 from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
 from kernelopt.records.graph import Dim, TensorType
-from kernelopt.records.operator import Case, Description, Operator
+from kernelopt.records.operator import Case, Description, Operator, Source
 from kernelopt.records.rounds import Exchange, Proposal, Round, Trial, new_id
 from kernelopt.records.verdict import Timing, Verdict
 from kernelopt.targets.catalog import find_target
 from support import cli
 
 CASE = Case((TensorType("float32", (Dim.fixed(8),)),), (), (), (), 32, "")
-OPERATOR = Operator("[red]op\x1b[2J", "op.py", "source", Description((CASE,), None, "", ()))
+OPERATOR = Operator(Source("[red]op\x1b[2J.py", "source"), Description((CASE,), None, "", ()))
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def database(tmp_path):
 
 def record(database, evidence="estimated", times=(), time_model=1):
     journal = SqlJournal(database, new_id(), {})
-    journal.start(OPERATOR, find_target("910b"), evidence, {"precision": "default"})
+    journal.start(OPERATOR, find_target("910b"), evidence, "", {})
     for number, us in enumerate(times, 1):
         timing = Timing(us, {"eager": 100.0}, 100 / us, 1.0, 1.0, (), time_model)
         journal.add_round(Round(number, Proposal("draft", "", "code"), Verdict(evidence, timing=timing), 0))

@@ -21,7 +21,7 @@ def test_labels_stay_inside_their_reduced_dimension(gate_for, tmp_path):
     ("forward", "inputs", "edit", "says"),
     [
         ("x", "rand(4)", ("class Model", "class Net"), "defines no class Model"),
-        ("x", "rand(4)", ("def get_inputs", "def inputs"), "defines no get_inputs"),
+        ("x", "rand(4)", ("def get_inputs", "def inputs"), "has no cases"),
         ("x", "rand(4)", ("import math", "import nonesuch"), "importing it raised ModuleNotFoundError"),
         ("x", "rand(4)", ("import math", "raise SystemExit(0)"), "importing it raised SystemExit"),
         ("x", "rand(4)", ("[rand(4)]", "rand(4)"), "must return a list of arguments, not Tensor"),

@@ -7,44 +7,47 @@ import torch
 from triton.runtime import Autotuner, JITFunction
 
 from kernelopt.errors import Fault
-from kernelopt.records.execution import Assignment, Build, Choice, Execution, Launch, Parcel
+from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 from kernelopt.worker.candidate.host import Host, grid_of
 from kernelopt.worker.timer import Timer
 from kernelopt.worker.trees import map_tensors, tensors
 
 
 class Card(Host):
+    engine = "card"
+
     def __init__(self, assignment: Assignment) -> None:
         super().__init__(assignment, "cuda")
         self.intercept(JITFunction, "run", self._launch)
         self.intercept(Autotuner, "run", self._autotune)
 
-    def build(self, parcel: Parcel) -> Build:
-        """Compile by calling it, and keep the inputs for `time_us`."""
+    def prepare(self, parcel: Parcel) -> None:
+        """Keep these inputs for `time_us`, and note what one call launches."""
         self._model, self._inputs = self.receive(parcel)
-        # The first call may pack weights and autotune; the second shows what every call costs.
         for _ in range(2):
             self.call(self._model, map_tensors(torch.clone, self._inputs))
         self._kernels = [launch.kernel for launch in self.launches]
-        return Build(tuple(self.launches), tuple(self.last_watch.calls), dict(self.choices))
 
     def time_us(self) -> float:
         with self.blame(), torch.no_grad():
-            return Timer().median_us(self._timed_call)
+            time_us = Timer().median_us(self._timed_call, self._inputs)
+            self.conduct.check()
+        return time_us
 
     def run_as_timed(self, parcel: Parcel) -> Execution:
-        """New values in the tensors that were timed, through the code path that was timed."""
-        _, fresh = self.receive(parcel)
+        """New values at an address that it has seen, through the code path that was timed."""
         with self.blame(), torch.no_grad():
-            sources = iter(tensors(fresh))
-            map_tensors(lambda tensor: tensor.copy_(next(sources)), self._inputs)
-            output = self._timed_call()
+            self._timed_call(*self._inputs)
+            _, fresh = self.receive(parcel)
+            for kept, new in zip(tensors(self._inputs), tensors(fresh), strict=True):
+                kept.data.copy_(new)
+            output = self._timed_call(*self._inputs, repacking=True)
         return self.answer(self._model, self._inputs, output)
 
-    def _timed_call(self) -> Any:
+    def _timed_call(self, *inputs: Any, repacking: bool = False) -> Any:
         self.launches = []
-        output = self._model(*self._inputs)
-        if [launch.kernel for launch in self.launches] != self._kernels:
+        output = self._model(*inputs)
+        if not repacking and [launch.kernel for launch in self.launches] != self._kernels:
             raise Fault(
                 "while it is timed, it does not launch the kernels that it launched when it was checked"
             )

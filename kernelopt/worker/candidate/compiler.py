@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelopt.errors import Fault
-from kernelopt.records.execution import Assignment, Build, Choice, Launch, Parcel
+from kernelopt.records.execution import Assignment, Choice, Launch
 from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.candidate import bishengir
 from kernelopt.worker.candidate.host import Host, grid_of
@@ -19,8 +19,8 @@ _MOST_ASCEND_PROGRAMS = 65535
 
 
 class Compiler(Host):
-    def __init__(self, assignment: Assignment) -> None:
-        super().__init__(assignment, "meta")
+    def __init__(self, assignment: Assignment, device: str = "meta") -> None:
+        super().__init__(assignment, device)
         # Source lines then reach the vendor compiler's messages and IR.
         os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
         from triton.runtime import Autotuner, JITFunction
@@ -31,15 +31,6 @@ class Compiler(Host):
         self._reports: dict[str, bishengir.Report] = {}
         self.intercept(JITFunction, "run", self._compile)
         self.intercept(Autotuner, "run", self._first_that_compiles)
-
-    def build(self, parcel: Parcel) -> Build:
-        model, inputs = self.receive(parcel)
-        # The first call may pack weights once; the second shows what every call costs.
-        for _ in range(2):
-            self.call(model, inputs)
-        guessed = "It reads tensor values on the host; the compile at the real shape took them to be 1."
-        notes = (guessed,) if self.last_watch.read_values else ()
-        return Build(tuple(self.launches), tuple(self.last_watch.calls), self.choices, notes)
 
     def _first_that_compiles(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
         name = tuner.base_fn.__name__
@@ -69,17 +60,17 @@ class Compiler(Host):
         bound = inspect.signature(kernel.fn).bind(*args, **named)
         bound.apply_defaults()
         launch = Launch(kernel.fn.__name__, grid_of(grid, dict(bound.arguments)))
-        if self.assignment.target.vendor == "ascend":
-            launch = self._on_ascend(launch, compiled, bound.arguments)
-        else:
-            shared, room = compiled.metadata.shared, self.assignment.target.on_chip_kib["shared"] * 1024
-            if shared > room:
-                raise Fault(
-                    f"{launch.kernel} needs {shared} bytes of shared memory, and {room} are available"
-                )
-            launch = dataclasses.replace(launch, memory={"shared": shared})
-        self.launches.append(launch)
+        self.launches.append(self.finish(launch, compiled, bound.arguments))
         return compiled
+
+    def finish(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
+        """Whatever follows Triton's own compile."""
+        if self.assignment.target.vendor == "ascend":
+            return self._on_ascend(launch, compiled, arguments)
+        shared, room = compiled.metadata.shared, self.assignment.target.on_chip_kib["shared"] * 1024
+        if shared > room:
+            raise Fault(f"{launch.kernel} needs {shared} bytes of shared memory, and {room} are available")
+        return dataclasses.replace(launch, memory={"shared": shared})
 
     def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
         if math.prod(launch.grid) > _MOST_ASCEND_PROGRAMS:
@@ -92,7 +83,7 @@ class Compiler(Host):
         report = self._reports[compiled.hash]
         if report.error:
             raise Fault(f"bishengir-compile rejects {launch.kernel}: {report.error}")
-        passed = [arguments[name] for name in compiled.src.signature if name not in compiled.src.constants]
+        passed = passed_arguments(compiled, arguments)
         return dataclasses.replace(
             launch,
             memory=report.memory,
@@ -101,3 +92,8 @@ class Compiler(Host):
             arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
             tensor_bytes=sum(map(touched_bytes, tensors(passed))),
         )
+
+
+def passed_arguments(compiled: Any, arguments: dict[str, Any]) -> list[Any]:
+    """Those that Triton-Ascend did not fold into the kernel."""
+    return [arguments[name] for name in compiled.src.signature if name not in compiled.src.constants]

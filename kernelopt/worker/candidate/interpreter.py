@@ -6,19 +6,22 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import torch
 
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 from kernelopt.worker.candidate.host import Host, grid_of
 from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
-from kernelopt.worker.trees import tensors
+from kernelopt.worker.trees import memory_of, tensors
 
 # Few enough that a loop over the cores' share of a small input repeats.
 _CORES = 3
 
 
 class Interpreter(Host):
-    def __init__(self, assignment: Assignment, choices: dict[str, Choice]) -> None:
-        super().__init__(assignment, "cpu")
+    engine = "interpreter"
+
+    def __init__(self, assignment: Assignment, choices: dict[str, Choice], device: str = "cpu") -> None:
+        super().__init__(assignment, device, bands=False)
         os.environ["TRITON_INTERPRET"] = "1"
         from triton.runtime import Autotuner, interpreter
 
@@ -26,31 +29,79 @@ class Interpreter(Host):
 
         np.seterr(all="ignore")
         bfloat16.install()
-        self._repeated = language.install(assignment.target.vendor == "ascend")
-        self._bounds = memory.Bounds()
-        driver = OfflineDriver(assignment.target)
-        driver.cores = driver.cube_cores = _CORES
-        driver.activate()
+        self.loops = language.install(assignment.target.vendor == "ascend")
+        self.memory = memory.Memory()
+        self._driver = OfflineDriver(assignment.target)
+        self._driver.activate()
+        if device == "cpu" and not assignment.rules.fixed_shapes:
+            self._driver.cores = self._driver.cube_cores = _CORES
         self.choices = choices
         self.intercept(interpreter.GridExecutor, "__call__", self._interpret)
         self.intercept(Autotuner, "run", self._as_compiled)
 
     def run(self, parcel: Parcel, muted: bool = False) -> Execution:
-        self._repeated.clear()
+        self.loops.repeated.clear()
         execution = super().run(parcel, muted)
-        return dataclasses.replace(execution, repeated_loops=tuple(self._repeated))
+        return dataclasses.replace(execution, repeated_loops=tuple(self.loops.repeated))
+
+    def start_of(self, tensor: torch.Tensor) -> int:
+        return tensor.untyped_storage().data_ptr()
+
+    def execute(self, original: Callable[..., Any], executor: Any, arguments: dict[str, Any]) -> None:
+        original(executor, **arguments)
 
     def _as_compiled(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
         choice = self.choices.get(tuner.base_fn.__name__)
         return launch_config(tuner, choice.index if choice else 0, args, kwargs)
 
-    def _interpret(self, execute: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any) -> None:
+    def _interpret(self, original: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any) -> None:
         # Options such as `multibuffer` are for the compiler.
-        kwargs = {key: value for key, value in kwargs.items() if key in executor.arg_names}
-        named = dict(zip(executor.arg_names, args, strict=False)) | kwargs
+        named = dict(zip(executor.arg_names, args, strict=False))
+        named |= {key: value for key, value in kwargs.items() if key in executor.arg_names}
         # The interpreter would hand a grid function its own scalars, not Python's.
         executor.grid = grid_of(executor.grid, named)
         self.launches.append(Launch(executor.fn.__name__, executor.grid))
         if not self.muted:
-            self._bounds.allow({name: tensor for name, value in named.items() for tensor in tensors(value)})
-            execute(executor, *args, **kwargs)
+            self.memory.begin(
+                {name: each for name, value in named.items() for each in tensors(value)}, self.start_of
+            )
+            self.execute(original, executor, named)
+            self.memory.end()
+
+
+class Addresses(Interpreter):
+    """Follows the last program of each launch at the real shape, with no memory behind its pointers.
+
+    That is where a 32-bit offset overflows, which no reduced shape can show.
+    """
+
+    def __init__(self, assignment: Assignment, choices: dict[str, Choice]) -> None:
+        super().__init__(assignment, choices, "meta")
+        self.memory.absent = self.loops.ends_only = True
+        self._starts: dict[int, int] = {}
+
+    def follow(self, parcel: Parcel) -> None:
+        self.call(*self.receive(parcel))
+
+    def start_of(self, tensor: torch.Tensor) -> int:
+        # Far enough apart that no overflow lands in a neighbour.
+        return self._starts.setdefault(memory_of(tensor), (len(self._starts) + 1) << 48)
+
+    def execute(self, original: Callable[..., Any], executor: Any, arguments: dict[str, Any]) -> None:
+        from triton.runtime import interpreter
+
+        def converted(value: Any) -> Any:
+            scalar = interpreter._implicit_cvt(value)
+            if isinstance(value, torch.Tensor):
+                scalar.handle.data[0] = self.start_of(value) + value.storage_offset() * value.element_size()
+            return scalar
+
+        if all(executor.grid):
+            interpreter.interpreter_builder.set_grid_dim(*executor.grid)
+            interpreter.interpreter_builder.set_grid_idx(*(size - 1 for size in executor.grid))
+            executor.fn(
+                **{
+                    key: each if key in executor.constexprs else converted(each)
+                    for key, each in arguments.items()
+                }
+            )

@@ -1,21 +1,25 @@
 """Watches what a candidate asks of torch while it runs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelopt.errors import Fault
+from kernelopt.records.execution import Assignment
 from kernelopt.records.operator import Call
 from kernelopt.worker.calls import ALLOCATIONS, cost_of, is_free, op_name
-from kernelopt.worker.trees import tensors
+from kernelopt.worker.candidate.guards import Guards
+from kernelopt.worker.trees import memory_of, tensors
 
 _MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
-_ATTENTION = "scaled_dot_product_attention"
+_WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
+# A wrapper may read a few values, such as lengths, but not its data.
+_MOST_VALUES_READ = 64
 
 
 class Watch(TorchDispatchMode):
@@ -24,15 +28,21 @@ class Watch(TorchDispatchMode):
     Work on weights alone is packing, which is allowed.
     """
 
-    def __init__(self, inputs: Any, weights: Any, strict: bool) -> None:
+    def __init__(
+        self,
+        inputs: Any,
+        weights: Any,
+        assignment: Assignment,
+        guards: Guards,
+        refuse: Callable[[str], NoReturn],
+    ) -> None:
         super().__init__()
         self.calls: list[Call] = []
-        self.violation = ""
-        self.read_values = False
-        self._strict = strict
-        self._paused = False
-        self._in_library = False
-        self._weights = {_identity(tensor) for tensor in tensors(weights)}
+        self.values_read = 0
+        self.functions = _Functions(self)
+        self._assignment, self._guards, self._refuse = assignment, guards, refuse
+        self._paused = self._in_library = False
+        self._weights = {memory_of(tensor) for tensor in tensors(weights)}
         # Holding the storages keeps their identities from being reused.
         self._live: dict[int, torch.UntypedStorage] = {}
         self._taint(inputs)
@@ -47,14 +57,19 @@ class Watch(TorchDispatchMode):
         finally:
             self._paused = before
 
-    @contextmanager
-    def attention(self) -> Iterator[None]:
-        """torch may run attention as its parts, softmax included."""
-        if self._strict:
-            self._refuse(f"--strict allows no library call, and it calls {_ATTENTION}")
+    def call_function(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in _WAYS_OUT and not self._paused and self._is_live(args):
+            self._read(args[0].numel())
+            if args[0].is_meta:
+                args = (torch.ones(args[0].shape, dtype=args[0].dtype, device="cpu"), *args[1:])
+        if name != "scaled_dot_product_attention":
+            return func(*args, **kwargs)
+        # torch may run attention as its parts, softmax included.
+        self._use_library(name)
         self._in_library = True
         try:
-            yield
+            return func(*args, **kwargs)
         finally:
             self._in_library = False
 
@@ -62,43 +77,55 @@ class Watch(TorchDispatchMode):
         kwargs, name = kwargs or {}, op_name(func)
         if self._paused:
             return func(*args, **kwargs)
-        if name == "_local_scalar_dense" and args[0].is_meta:
-            self.read_values = True
-            return torch.ones((), dtype=args[0].dtype, device="cpu").item()
-        live = name not in _CONSTANTS and any(_identity(t) in self._live for t in tensors((args, kwargs)))
-        if live and not (is_free(func) or name in _MOVES or self._in_library):
-            if name not in _LIBRARY:
-                self._refuse(
-                    f"torch computes `{name}` for it. Apart from matmul, convolution and attention, "
-                    "all arithmetic belongs in the candidate's kernels"
-                )
-            if self._strict:
-                self._refuse(f"--strict allows no library call, and it calls `{name}`")
+        live = name not in _CONSTANTS and self._is_live((args, kwargs))
+        if name == "_local_scalar_dense":
+            self._read(live)
+            if args[0].is_meta:
+                return torch.ones((), dtype=args[0].dtype, device="cpu").item()
+        if name in _LIBRARY and live:
+            self._use_library(name)
+        elif live and not (is_free(func) or name in _MOVES or self._in_library or self._assignment.waived):
+            self._refuse(
+                f"torch computes `{name}` for it. Apart from matmul, convolution and attention, "
+                "all arithmetic belongs in the candidate's kernels"
+            )
         result = func(*args, **kwargs)
         if name in ALLOCATIONS:
-            poison(result)
+            result = self._guards.poisoned(result)
         elif live:
             self._taint(result)
         if call := cost_of(func, args, kwargs, result):
             self.calls.append(call)
         return result
 
-    def _refuse(self, message: str) -> None:
-        # Remembered, because the candidate may catch the exception.
-        self.violation = self.violation or message
-        raise Fault(message)
+    def _use_library(self, name: str) -> None:
+        if self._assignment.rules.strict:
+            self._refuse(f"--strict allows no library call, and it calls `{name}`")
+
+    def _read(self, count: int) -> None:
+        self.values_read += count
+        if self.values_read > _MOST_VALUES_READ:
+            self._refuse(
+                "it takes its data out of torch, to Python or NumPy. The kernels have to do the work"
+            )
+
+    def _is_live(self, tree: Any) -> bool:
+        return any(memory_of(tensor) in self._live for tensor in tensors(tree))
 
     def _taint(self, tree: Any) -> None:
         for tensor in tensors(tree):
-            if _identity(tensor) not in self._weights:
-                self._live[_identity(tensor)] = tensor.untyped_storage()
+            if memory_of(tensor) not in self._weights:
+                self._live[memory_of(tensor)] = tensor.untyped_storage()
 
 
-def poison(tensor: torch.Tensor) -> torch.Tensor:
-    if tensor.is_meta:
-        return tensor
-    return tensor.fill_(float("nan") if tensor.is_floating_point() or tensor.is_complex() else 0x5B)
+class _Functions(TorchFunctionMode):
+    """Sees the calls that never reach the dispatcher as themselves."""
 
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()
+        self._watch = watch
 
-def _identity(tensor: torch.Tensor) -> int:
-    return int(tensor.untyped_storage()._cdata)
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return self._watch.call_function(func, args, kwargs or {})

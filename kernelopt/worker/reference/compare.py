@@ -5,27 +5,28 @@ from typing import Any
 
 import torch
 
+from kernelopt.records.operator import Tolerance
 from kernelopt.worker.reference.expected import NUDGE, Expected, identical
 from kernelopt.worker.trees import dtype_name
 
-_CHUNK = 1 << 22
+_CHUNK = 1 << 20
 _SHORTEST_ROW = 16
 _FEWEST_FOR_BIAS = 256
 
 
-def difference(expected: dict[str, Any], got: dict[str, Any]) -> str:
+def difference(expected: dict[str, Any], got: dict[str, Any], tolerance: Tolerance | None = None) -> str:
     """The first thing that is wrong, or an empty string."""
     if missing := sorted(set(expected) ^ set(got)):
         kind = missing[0].split("[")[0]
         ours, theirs = ([path for path in side if path.startswith(kind)] for side in (got, expected))
         return f"it gives {', '.join(ours) or 'nothing'}, and the reference gives {', '.join(theirs)}"
     for path, wanted in expected.items():
-        if problem := _leaf(wanted, got[path]):
+        if problem := _leaf(wanted, got[path], tolerance):
             return f"{path} {problem}"
     return ""
 
 
-def _leaf(wanted: Any, got: Any) -> str:
+def _leaf(wanted: Any, got: Any, tolerance: Tolerance | None) -> str:
     if not isinstance(wanted, Expected):
         return "" if type(got) is type(wanted) and got == wanted else f"is {got!r:.80}, not {wanted!r}"
     if not isinstance(got, torch.Tensor):
@@ -38,30 +39,39 @@ def _leaf(wanted: Any, got: Any) -> str:
         return "holds no values"
     if wanted.spread is None:
         return "" if identical(got, wanted.eager) else "was changed, and the reference leaves it alone"
-    return _values(wanted, wanted.spread, got) if got.numel() else ""
+    return _values(wanted, wanted.spread, got, tolerance) if got.numel() else ""
 
 
-def _values(wanted: Expected, spreads: torch.Tensor, values: torch.Tensor) -> str:
+def _values(
+    wanted: Expected, spreads: torch.Tensor, values: torch.Tensor, tolerance: Tolerance | None
+) -> str:
     wrong = torch.empty(values.numel(), dtype=torch.bool, device=values.device)
     squares = torch.zeros(4, dtype=torch.float64, device=values.device)
     rounding, tiny = _resolution(values.dtype)
     done = 0
     for got, eager, exact, spread in _chunks(values, wanted.eager, wanted.exact, spreads):
-        if values.is_floating_point():
+        if values.is_floating_point() or values.is_complex():
             finite = exact.isfinite() & eager.isfinite()
             error, own, size = (part.abs().where(finite, 0.0) for part in (got - exact, eager - exact, exact))
-            # An element's own figures can be small by chance, so its row's means count too.
-            level = rounding * size + own + spread
-            allowed = 4 * (level + (level + own).mean(-1, keepdim=True)) + tiny
+            if tolerance:
+                allowed = tolerance.atol + tolerance.rtol * size
+                error = torch.minimum(error, (got - eager).abs())
+            else:
+                # An element's own figures can be small by chance, so its row's means count too.
+                level = rounding * size + own + spread
+                allowed = 4 * (level + (level + own).mean(-1, keepdim=True)) + tiny
+                squares += torch.stack(
+                    [each.square().sum() for each in (error, rounding * size + tiny, own, spread)]
+                )
             right = torch.where(
                 finite, error <= allowed, _same(got, eager) | _same(got, exact.to(values.dtype))
             )
-            squares += torch.stack(
-                [part.square().sum() for part in (error, rounding * size + tiny, own, spread)]
-            )
         else:
             # A nudge changes an index, a comparison or a rounding only where it is a near tie.
-            right = (got == eager) | (got == exact) | (spread > 0)
+            near = (
+                (spread > 0) & (got >= 0) if wanted.indices else (got.long() - exact.long()).abs() <= spread
+            )
+            right = (got == eager) | (got == exact) | near
         wrong[done : done + right.numel()] = ~right.view(-1)
         done += right.numel()
     if wrong.any():
@@ -77,7 +87,7 @@ def _values(wanted: Expected, spreads: torch.Tensor, values: torch.Tensor) -> st
 
 def _resolution(dtype: torch.dtype) -> tuple[float, float]:
     """The relative rounding error, and the smallest magnitude that counts."""
-    if not dtype.is_floating_point:
+    if not (dtype.is_floating_point or dtype.is_complex):
         return 0.0, 0.0
     info = torch.finfo(dtype)
     # Hardware may flush float32 and bfloat16 subnormals to zero; those of float16 are everyday values.

@@ -1,20 +1,20 @@
 """Reads an operator on meta tensors, so that its size costs no memory."""
 
-from pathlib import Path
 from typing import Any
 
 import torch
+import torch.fx.experimental._config
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records.graph import Dim, Graph, TensorType
-from kernelopt.records.operator import Call, Case, Description
+from kernelopt.records.operator import Call, Case, Description, Source
 from kernelopt.worker.calls import cost_of, op_name, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
 from kernelopt.worker.reference.export import export, graph_of, input_types
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.trees import dtype_name, leaves, map_tensors, tensors
+from kernelopt.worker.trees import dtype_name, leaves, map_leaves, map_tensors, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 
@@ -36,16 +36,20 @@ class _Recorder(TorchDispatchMode):
 
 
 class Reader:
-    def describe(self, path: str, with_graph: bool) -> Description:
+    def describe(self, source: Source, training: bool, with_graph: bool) -> Description:
         stand_in_for_npu()
-        file = OperatorFile(Path(path), torch.device("meta"))
+        # The most that nonzero() and indexing by a mask can give stands for what they would give.
+        torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
+        file = OperatorFile(source, torch.device("meta"), training)
         arguments = file.constructor_arguments()
+        every = [map_tensors(_blank, inputs) for inputs in file.read_cases()]
+        # The largest case has the fewest sizes of 1, which export would take for constants.
+        largest = max(every, key=lambda inputs: sum(each.numel() for each in tensors(inputs)))
         graph: Graph | None = None
         untraced = ""
         cases = []
-        for index in range(len(file.makers)):
-            model, inputs = file.build(arguments), file.inputs(index)
-            inputs = map_tensors(lambda tensor: tensor.to("meta"), inputs)
+        for inputs in every:
+            model = file.build(arguments)
             _check_arguments(file, arguments, inputs)
             with file.running("Model.forward()"), _Recorder() as recorder:
                 outputs = model(*inputs)
@@ -54,10 +58,10 @@ class Reader:
             try:
                 program = export(model, inputs)
                 types = input_types(program)
-                if with_graph and index == 0:
+                if with_graph and inputs is largest:
                     graph = graph_of(program, model, inputs, file.path)
             except NoDraft as error:
-                untraced = untraced or str(error)
+                untraced = str(error) if inputs is largest else untraced
             weights = tensors(model.state_dict())
             cases.append(
                 Case(
@@ -67,15 +71,27 @@ class Reader:
                     calls=tuple(recorder.calls),
                     bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
                     constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), arguments))),
+                    form=repr(map_leaves(_form, inputs)),
                 )
             )
         notes = ("Dropout is switched off.",) if file.dropped_out else ()
         return Description(tuple(cases), graph, untraced, notes)
 
 
+def _blank(tensor: torch.Tensor) -> torch.Tensor:
+    """A tensor of its own for each argument, as the judge will give."""
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+
+
+def _form(leaf: Any) -> Any:
+    if isinstance(leaf, torch.Tensor):
+        return f"{leaf.dim()} dimensions of {'floats' if leaf.is_floating_point() else leaf.dtype}"
+    return "a float" if isinstance(leaf, float) else leaf
+
+
 def _check_arguments(file: OperatorFile, arguments: list[Any], inputs: list[Any]) -> None:
     if not tensors(inputs):
-        raise BadInput(f"{file.path}: get_inputs() returns no tensor")
+        raise BadInput(f"{file.path}: a case has no tensor among its arguments")
     mailbox = Mailbox()
     for _, leaf in leaves(mailbox.unpack(mailbox.pack(arguments=arguments, inputs=inputs))):
         if isinstance(leaf, Opaque):

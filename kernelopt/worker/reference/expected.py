@@ -5,6 +5,8 @@ than float32 rounding. The spread of those runs follows cancellation, long sums 
 """
 
 import copy
+import functools
+import random
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +15,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.operator import Precision
 from kernelopt.worker.calls import is_free, op_name
-from kernelopt.worker.trees import leaves, map_tensors, tensors
+from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
 NUDGE = 2.0**-19
 _TF32_NUDGE = 2.0**-10
 _MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
 # Honest kernels compute these through exp(), which leaves an absolute error near zero.
 _THROUGH_EXP = {"tanh", "erf", "expm1", "log1p", "log", "sinh", "softplus", "elu", "celu", "sin", "cos"}
+_PICKS = {"argmax", "argmin", "max", "min", "sort", "topk", "median", "kthvalue", "mode", "cummax", "cummin"}
+_PICKS |= {"max_pool2d_with_indices", "max_pool3d_with_indices"}
 # (seed, sign): a mirrored pair is sure to cross any threshold that lies within reach.
 _NUDGED_RUNS = ((1, 1), (1, -1), (2, 1), (3, 1))
 
@@ -30,17 +34,20 @@ class Expected:
     exact: torch.Tensor
     spread: torch.Tensor | None
     """None where the value must stay exactly as it is."""
+    aliased: bool = False
+    """The reference's own result shares memory with an input or a weight."""
+    indices: bool = False
+    """It may hold the positions of maxima and the like, where a tie can go any way."""
 
 
 class _Widened(TorchDispatchMode):
     """Keeps every float in `dtype`, whatever casts the reference asks for. With a `sign`, nudges it too."""
 
-    def __init__(
-        self, dtype: torch.dtype, tf32: set[str], device: torch.device, seed: int, sign: int
-    ) -> None:
+    def __init__(self, dtype: torch.dtype, tf32: set[str], seed: int, sign: int) -> None:
         super().__init__()
         self._dtype, self._tf32, self._sign = dtype, tf32, sign
-        self._generator = torch.Generator(device).manual_seed(seed)
+        self._random = random.Random(seed)
+        self.picks_indices = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), op_name(func)
@@ -51,6 +58,7 @@ class _Widened(TorchDispatchMode):
         if self._sign and name in self._tf32:
             args = map_tensors(lambda tensor: self.nudge(tensor.clone(), _TF32_NUDGE), args)
         result = func(*args, **kwargs)
+        self.picks_indices |= name in _PICKS
         if self._sign and not is_free(func):
             for tensor in tensors(result):
                 self.nudge(tensor, NUDGE, absolute=name.rstrip("_") in _THROUGH_EXP)
@@ -60,15 +68,26 @@ class _Widened(TorchDispatchMode):
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
 
     def nudge(self, tensor: torch.Tensor, size: float, absolute: bool = False) -> torch.Tensor:
-        if self._sign and tensor.is_floating_point() and tensor.device.type == self._generator.device.type:
-            noise = torch.rand(
-                tensor.shape, generator=self._generator, device=tensor.device, dtype=torch.float32
-            )
-            noise.sub_(0.5).add_(noise.sign(), alpha=0.5).mul_(size * self._sign)
-            tensor.addcmul_(tensor, noise)
+        if not (self._sign and tensor.is_floating_point() and tensor.numel()):
+            return tensor
+        dense = tensor.contiguous()
+        pool = _noise(tensor.dtype, tensor.device)
+        for piece in dense.view(-1).split(len(pool) // 2):
+            start = self._random.randrange(len(pool) // 2)
+            noise = pool[start : start + len(piece)]
+            piece.addcmul_(piece, noise, value=size * self._sign)
             if absolute:
-                tensor.add_(noise, alpha=0.25)
-        return tensor
+                piece.add_(noise, alpha=size * self._sign / 4)
+        return tensor if dense is tensor else tensor.copy_(dense)
+
+
+@functools.cache
+def _noise(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """Between a half and one in size, of either sign. Drawing anew for every nudge would cost far more."""
+    generator = torch.Generator(device).manual_seed(0)
+    count = 1 << (25 if device.type == "cuda" else 19)
+    noise = torch.rand(count, generator=generator, device=device, dtype=torch.float32).sub_(0.5)
+    return noise.add_(noise.sign(), alpha=0.5).to(dtype)
 
 
 def results_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
@@ -83,6 +102,7 @@ def expect(
     before = by_path({"input": inputs, "state": dict(model.state_dict())})
     eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     expected: dict[str, Any] = {}
+    held = {memory_of(value) for path, value in eager.items() if path in before and torch.is_tensor(value)}
     moving = []
     for path, value in eager.items():
         if not isinstance(value, torch.Tensor):
@@ -91,29 +111,35 @@ def expect(
             expected[path] = eager[path] = Expected(before[path], before[path], None)
         else:
             moving.append(path)
-    device = tensors(inputs)[0].device
     single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
     tf32 = {"default": {"convolution"}, "ieee": set(), "tf32": {"convolution", *_MATMULS}}[precision]
 
     def widened(seed: int, sign: int) -> list[torch.Tensor]:
-        mode = _Widened(wide, tf32 if single else set(), device, seed, sign)
+        mode = _Widened(wide, tf32 if single else set(), seed, sign)
         twin = copy.deepcopy(model).to(wide)
         arguments = map_tensors(lambda t: t.to(wide if t.is_floating_point() else t.dtype, copy=True), inputs)
         for tensor in tensors((arguments, twin.state_dict())):
             mode.nudge(tensor, NUDGE)
         with mode:
             found = by_path(results_of(twin, arguments))
+        picks.append(mode.picks_indices)
         return [found[path] for path in moving]
 
+    picks: list[bool] = []
     exact = widened(0, 0)
     spreads = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in exact]
     for seed, sign in _NUDGED_RUNS:
         for spread, centre, nudged in zip(spreads, exact, widened(seed, sign), strict=True):
             if nudged.shape == centre.shape:
-                gap = (nudged.to(wide) - centre.to(wide)).abs_().float()
+                apart = (
+                    nudged - centre
+                    if centre.is_floating_point() or centre.is_complex()
+                    else nudged.long() - centre.long()
+                )
+                gap = apart.abs().float()
                 torch.maximum(spread, gap.nan_to_num_(0.0, 0.0, 0.0), out=spread)
     for path, centre, spread in zip(moving, exact, spreads, strict=True):
-        expected[path] = Expected(eager[path], centre, spread)
+        expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, any(picks))
     return {path: expected[path] for path in eager}
 
 
@@ -122,7 +148,3 @@ def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
     return torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in (one, other)))
-
-
-def by_path(results: dict[str, Any]) -> dict[str, Any]:
-    return {path: leaf for name, tree in results.items() for path, leaf in leaves(tree, name)}

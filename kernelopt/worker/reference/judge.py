@@ -1,38 +1,44 @@
 """Holds the reference, hands out inputs, compares results and times the baselines."""
 
+import dataclasses
+import math
 import secrets
 from collections.abc import Callable
-from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.execution import Parcel
-from kernelopt.records.operator import Case, Precision, Sample
+from kernelopt.records.operator import Case, Rules, Sample, Source
 from kernelopt.worker.devices import set_precision, stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import Expected, by_path, expect
+from kernelopt.worker.reference.expected import Expected, expect, identical
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.timer import Timer
-from kernelopt.worker.trees import map_tensors
+from kernelopt.worker.trees import by_path, map_tensors, tensors
+
+# Past this many elements, float64 on the CPU would take several GB.
+_MOST_WIDE_ELEMENTS = 1 << 26
 
 
 class Judge:
-    def __init__(self, path: str, cases: tuple[Case, ...], device: str, precision: Precision) -> None:
+    def __init__(self, source: Source, cases: tuple[Case, ...], device: str, rules: Rules) -> None:
         if device == "cuda" and not torch.cuda.is_available():
             raise EnvironmentTrouble(
                 f"a card is present, but torch {torch.__version__} cannot use it. "
                 "Install a CUDA build of torch, or pass --device none"
             )
         stand_in_for_npu()
-        set_precision(precision)
-        self._cases, self._precision = cases, precision
-        self._meta = OperatorFile(Path(path), torch.device("meta"))
-        self._file = OperatorFile(Path(path), torch.device(device))
+        set_precision(rules.precision)
+        # Past its limit torch.compile quietly runs eager, which would make a weak baseline.
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1 << 20
+        self._cases, self._rules = cases, rules
+        self._meta = OperatorFile(source, torch.device("meta"), not rules.eval)
+        self._blanks = self._meta.read_cases()
+        self._file = OperatorFile(source, torch.device(device), not rules.eval)
         self._mailbox = Mailbox()
         # Tensors outside the state_dict match only if both constructors start from one seed.
         self._constructor_seed = secrets.randbits(31)
@@ -43,7 +49,7 @@ class Judge:
         """A case at its real size, with no values."""
         arguments = self._meta.constructor_arguments()
         state = self._meta.build(arguments).state_dict()
-        return Mailbox().pack(arguments=arguments, state=state, inputs=self._meta.inputs(case), seed=0)
+        return Mailbox().pack(arguments=arguments, state=state, inputs=self._blanks[case], seed=0)
 
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
@@ -55,14 +61,32 @@ class Judge:
             return str(error)
         return ""
 
+    def ignores_its_input(self, sample: Sample) -> bool:
+        """Whether one set of weights gives the same output, to within rounding, for very different inputs."""
+        _, model, first = self._draw(sample)
+        outputs = []
+        varied = False
+        for values in ("given", "given", "signed", "large"):
+            try:
+                inputs = self._inputs(dataclasses.replace(sample, values=values))
+                varied |= not all(map(identical, tensors(first), tensors(inputs)))
+                with self._file.running("Model.forward()"):
+                    outputs.append([each.double() for each in tensors(model(*inputs))])
+            except BadInput:
+                return False
+        return varied and all(
+            one.shape == other.shape and torch.allclose(one, other, rtol=1e-5, atol=0.0)
+            for others in outputs[1:]
+            for one, other in zip(outputs[0], others, strict=False)
+        )
+
     def deal(self, sample: Sample) -> Parcel:
         """Fresh inputs and weights; empty if the sample's values are outside the operator's domain."""
         self._expected = {}
-        arguments, model, inputs = self._draw(sample)
-        case = self._cases[sample.case]
         try:
+            arguments, model, inputs = self._held = self._draw(sample)
             with self._file.running("Model.forward()"):
-                self._expected = expect(model, inputs, self._precision, self._widest(case))
+                self._expected = expect(model, inputs, self._rules.precision, self._widest(sample))
         except BadInput:
             if sample.values == "given":
                 raise
@@ -71,7 +95,6 @@ class Judge:
         moving = [each for each in results if each.spread is not None]
         if sample.values != "given" and not all(map(_in_domain, moving)):
             return {}
-        self._held = model, inputs
         contents = {"arguments": arguments, "state": model.state_dict(), "inputs": inputs}
         needed = room_for([contents, [each.eager for each in moving]])
         if needed > self._mailbox.size:
@@ -83,18 +106,28 @@ class Judge:
 
     def compare(self, parcel: Parcel) -> str:
         """What is wrong with the results of the last deal, or an empty string."""
-        return difference(self._expected, by_path(self._mailbox.unpack(parcel)))
+        got = self._mailbox.unpack(parcel)
+        shared = got.pop("shared", {})
+        if problem := difference(self._expected, by_path(got), self._rules.tolerance):
+            return problem
+        for path, wanted in self._expected.items():
+            if (
+                isinstance(wanted, Expected)
+                and not wanted.aliased
+                and isinstance(shared, dict)
+                and path in shared
+            ):
+                return f"{path} shares memory with {shared[path]}, and the reference's has memory of its own"
+        return ""
 
     def time_baselines(self, case: int) -> dict[str, float]:
         """Each baseline on the inputs of the last deal."""
-        model, inputs = self._held
-        inputs = map_tensors(torch.clone, inputs)
+        _, model, inputs = self._held
         if case not in self._baselines:
-            self._baselines[case] = self._prepare_baselines(model, inputs)
+            self._baselines[case] = self._prepare_baselines(model, map_tensors(torch.clone, inputs))
         timer = Timer()
         with torch.no_grad():
-            baselines = self._baselines[case].items()
-            return {name: timer.median_us(partial(baseline, *inputs)) for name, baseline in baselines}
+            return {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
 
     def _prepare_baselines(self, model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callable[..., Any]]:
         compiled = torch.compile(model, dynamic=False)
@@ -110,23 +143,32 @@ class Judge:
         arguments = self._file.constructor_arguments(sample.shrink)
         torch.manual_seed(self._constructor_seed)
         model = self._file.build(arguments)
-        inputs = make_inputs(self._file, self._cases[sample.case], sample, secrets.randbits(31))
+        torch.manual_seed(secrets.randbits(31))
         randomise_state(model)
-        return arguments, model, inputs
+        return arguments, model, self._inputs(sample)
 
-    def _widest(self, case: Case) -> torch.dtype:
-        """float64, unless the card cannot hold the case several times over in it."""
-        if self._file.device.type != "cuda":
-            return torch.float64
-        elements = sum(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs))
-        roomy = elements * 8 * 6 < torch.cuda.get_device_properties(0).total_memory
-        return torch.float64 if roomy else torch.float32
+    def _inputs(self, sample: Sample) -> list[Any]:
+        blanks, case, seed = self._blanks[sample.case], self._cases[sample.case], secrets.randbits(31)
+        with self._file.running("making its inputs"):
+            return make_inputs(self._meta.recipes, blanks, case, sample, self._file.device, seed)
+
+    def _widest(self, sample: Sample) -> torch.dtype:
+        """float64, unless memory cannot hold the sample several times over in it."""
+        case = self._cases[sample.case]
+        elements = sum(map(math.prod, sample.shapes))
+        if sample.name == "real":
+            elements += sum(kind.elements for kind in (*case.weights, *case.outputs))
+        if self._file.device.type == "cuda":
+            roomy = elements * 8 * 6 < torch.cuda.get_device_properties(0).total_memory
+        else:
+            roomy = elements <= _MOST_WIDE_ELEMENTS
+        double = any(kind.dtype == "float64" for kind in (*case.inputs, *case.outputs))
+        return torch.float64 if roomy or double else torch.float32
 
 
 def _in_domain(expected: Expected) -> bool:
     """Infinities that both precisions agree on are results. NaN and overflow are not."""
     if not expected.eager.is_floating_point():
         return True
-    return not expected.exact.isnan().any() and torch.equal(
-        expected.eager.isfinite(), expected.exact.isfinite()
-    )
+    agreed = torch.equal(expected.eager.isfinite(), expected.exact.isfinite())
+    return agreed and not expected.exact.isnan().any()

@@ -1,35 +1,44 @@
 """An operator file, loaded for one device."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from kernelopt.errors import BadInput
-from kernelopt.records.operator import shrunk
+from kernelopt.records.operator import Source, shrunk
 from kernelopt.worker.devices import on_device
-from kernelopt.worker.source import explain, import_file
+from kernelopt.worker.reference.case_files import json_cases, saved_case
+from kernelopt.worker.reference.recipes import Recipes
+from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import map_leaves
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+_MOST_CASES = 1000
 
 
 class OperatorFile:
-    def __init__(self, path: Path, device: torch.device) -> None:
-        self.path, self.device = path, device
+    def __init__(self, source: Source, device: torch.device, training: bool) -> None:
+        self.source, self.path, self.device, self._training = source, Path(source.path), device, training
         self.dropped_out = False
+        self.recipes = Recipes()
         for name in _DROPOUTS:
             setattr(torch.nn.functional, name, self._no_dropout)
-        with self.running("importing it"):
-            self._module = import_file(path, "kernelopt_operator", path.parent)
-        self._model = getattr(self._module, "Model", None)
-        if not (isinstance(self._model, type) and issubclass(self._model, torch.nn.Module)):
-            raise BadInput(f"{path} defines no class Model(torch.nn.Module)")
-        if not callable(getattr(self._module, "get_inputs", None)):
-            raise BadInput(f"{path} defines no get_inputs()")
-        self.makers: list[Callable[[], Any]] = [self._module.get_inputs]
+        # A file may draw its sizes at random, and every worker has to see the same ones.
+        random.seed(0)
+        np.random.seed(0)
+        with self.running("importing it"), self.recipes if device.type == "meta" else nullcontext():
+            self._module = import_source(source.text, self.path, "kernelopt_operator")
+        model = getattr(self._module, "Model", None)
+        if not (isinstance(model, type) and issubclass(model, torch.nn.Module)):
+            raise BadInput(
+                f"{self.path} defines no class Model(torch.nn.Module). "
+                f"For a plain function, give {self.path.name}:FUNCTION and --input"
+            )
 
     @contextmanager
     def running(self, what: str) -> Iterator[None]:
@@ -39,21 +48,50 @@ class OperatorFile:
         except BadInput:
             raise
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the user's file raises
-            raise BadInput(f"{self.path}: {what} raised {explain(error, self.path)}") from None
+            raise BadInput(
+                f"{self.path}: {what} raised {explain(error, self.path, self.source.text)}"
+            ) from None
 
     def constructor_arguments(self, shrink: int = 1) -> list[Any]:
         with self.running("get_init_inputs()"):
-            arguments = self._as_list(getattr(self._module, "get_init_inputs", list)(), "get_init_inputs()")
+            arguments = self._as_list(
+                getattr(self._module, "get_init_inputs", list)() or [], "get_init_inputs()"
+            )
         return list(map_leaves(lambda leaf: shrunk(leaf, shrink) if type(leaf) is int else leaf, arguments))
 
     def build(self, arguments: list[Any]) -> torch.nn.Module:
         with self.running("Model(*get_init_inputs())"):
             model: torch.nn.Module = self._module.Model(*arguments).to(self.device)
-        return model.requires_grad_(False)
+        return model.requires_grad_(False) if self._training else model.requires_grad_(False).eval()
 
-    def inputs(self, case: int) -> list[Any]:
-        with self.running("get_inputs()"):
-            return self._as_list(self.makers[case](), "get_inputs()")
+    def read_cases(self) -> list[list[Any]]:
+        """The arguments of each case. `recipes` can then make their meta tensors for real."""
+        forward, beside = self._module.Model.forward, self.path.with_suffix(".json")
+        makers = (
+            ("get_inputs",)
+            if self.source.generated
+            else ("get_input_groups", "get_inputs_dyn_list", "get_inputs")
+        )
+        maker = next((name for name in makers if hasattr(self._module, name)), "")
+        cases: list[list[Any]] = []
+        with self.running(f"{maker}()" if maker else "reading its cases"), self.recipes:
+            if maker:
+                made = getattr(self._module, maker)()
+                groups = [made] if maker == "get_inputs" else self._as_list(made, f"{maker}()")
+                cases = [self._as_list(group, f"{maker}()") for group in groups]
+            elif beside.is_file():
+                cases = json_cases(beside, forward)
+        template = cases[0] if cases else []
+        cases = [case for case in cases if case or not self.source.saved]
+        cases += [saved_case(Path(path), forward, template) for path in self.source.saved]
+        if not cases:
+            raise BadInput(
+                f"{self.path} has no cases. It needs get_inputs(), get_input_groups() or "
+                f"get_inputs_dyn_list(), or {beside.name} beside it, or --input"
+            )
+        if len(cases) > _MOST_CASES:
+            raise BadInput(f"{self.path} has {len(cases):,} cases, and the limit is {_MOST_CASES:,}")
+        return cases
 
     def _as_list(self, value: Any, what: str) -> list[Any]:
         if not isinstance(value, list | tuple):

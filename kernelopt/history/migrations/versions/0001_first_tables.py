@@ -20,7 +20,7 @@ def upgrade() -> None:
         sa.Column("target", sa.String(32), nullable=False),
         sa.Column("vendor", sa.String(32), nullable=False),
         sa.Column("evidence", sa.String(16), nullable=False),
-        sa.Column("precision", sa.String(16), nullable=False),
+        sa.Column("rules", sa.Text, nullable=False),
         sa.Column("settings", sa.JSON, nullable=False),
         sa.Column("status", sa.String(16), nullable=False),
         sa.Column("message", sa.Text, nullable=False),

@@ -16,8 +16,15 @@ from kernelopt.worker.candidate.emulation import library
 Handle = interpreter.TensorHandle
 
 
-def install(ascend: bool) -> set[int]:
-    """Returns the set that collects the lines of loops that repeat."""
+@dataclasses.dataclass
+class Loops:
+    repeated: set[int] = dataclasses.field(default_factory=set)
+    """The lines of those that ran at least twice."""
+    ends_only: bool = False
+    """Skip all trips but the first and the last."""
+
+
+def install(ascend: bool) -> Loops:
     builder = interpreter.interpreter_builder
     options = {"sanitize_overflow": False}
     if ascend:
@@ -98,15 +105,17 @@ def _check_block_starts() -> None:
     interpreter.BlockPointerHandle.materialize_pointers = checked
 
 
-def _count_trips() -> set[int]:
-    repeated: set[int] = set()
+def _count_trips() -> Loops:
+    loops = Loops()
 
     def counted(indices: Iterable[Any], static: bool) -> Iterator[Any]:
         frame = sys._getframe(1)
         line = frame.f_lineno if frame.f_code.co_filename.endswith(CANDIDATE_FILE) else 0
+        if loops.ends_only and not static and isinstance(indices, range) and len(indices) > 2:
+            indices = indices[:: len(indices) - 1]
         for trip, index in enumerate(indices):
             if trip == 1:
-                repeated.add(line)
+                loops.repeated.add(line)
             if static or not isinstance(index, int):
                 yield index
             else:
@@ -124,7 +133,7 @@ def _count_trips() -> set[int]:
     # The interpreter copies its own globals into each kernel's.
     interpreter._counted = counted
     interpreter.ASTTransformer.visit_For = visit_for
-    return repeated
+    return loops
 
 
 def _scalar(value: Any, numpy_type: Any, dtype: Any) -> Any:

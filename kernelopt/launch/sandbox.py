@@ -1,0 +1,59 @@
+"""Wraps the candidates' parent in bubblewrap, where that works."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+from kernelopt.resources import PACKAGE
+from kernelopt.targets.native import native_tools
+
+_SYSTEM = (
+    "/usr",
+    "/bin",
+    "/sbin",
+    "/lib",
+    "/lib32",
+    "/lib64",
+    "/etc",
+    "/sys",
+    "/nix/store",
+    "/run/opengl-driver",
+)
+_WHAT_PYTHON_NEEDS = "import sys; print(sys.prefix, sys.base_prefix, *sys.path[1:], sep='\\n')"
+_FINDS_TORCH = "import importlib.util as u; assert u.find_spec('torch') and u.find_spec('kernelopt')"
+
+
+def sandbox_command(
+    python: str, environment: dict[str, str], writable: list[Path], with_card: bool
+) -> list[str]:
+    """What goes before the parent's command. Empty if bubblewrap is missing or is not allowed to work."""
+    bwrap = shutil.which("bwrap")
+    if not bwrap:
+        return []
+    asked = subprocess.run(
+        [python, "-c", _WHAT_PYTHON_NEEDS], env=environment, capture_output=True, text=True, check=False
+    )
+    needed = [
+        *_SYSTEM,
+        str(PACKAGE),
+        *asked.stdout.splitlines(),
+        *environment.get("LD_LIBRARY_PATH", "").split(":"),
+    ]
+    needed += [str(Path(tool).parents[1]) for tool in (native_tools() or {}).values()]
+    command = [bwrap, "--cap-drop", "ALL", "--unshare-net", "--tmpfs", "/tmp"]
+    if with_card:
+        # CUDA shares memory with the judge through these.
+        command += ["--dev-bind", "/dev", "/dev", "--ro-bind", "/proc", "/proc"]
+    else:
+        command += ["--unshare-pid", "--unshare-ipc", "--dev", "/dev", "--proc", "/proc"]
+    for folder in dict.fromkeys(needed):
+        # Never the whole home folder, even if it is on Python's path.
+        if Path(folder).is_absolute() and not Path.home().is_relative_to(folder):
+            command += ["--ro-bind-try", folder, folder]
+    for path in writable:
+        command += ["--bind", str(path), str(path)]
+    command += ["--remount-ro", "/", "--"]
+    works = subprocess.run(
+        [*command, python, "-c", _FINDS_TORCH], env=environment, capture_output=True, check=False
+    )
+    return command if works.returncode == 0 else []

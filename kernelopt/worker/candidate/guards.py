@@ -1,0 +1,40 @@
+"""Poisoned memory, with bands around it that show a stray write."""
+
+import torch
+
+from kernelopt.errors import Fault
+
+_BAND_BYTES = 4096
+# As a float of any width this is NaN, and as an integer it is no plausible result.
+_POISON = {1: 0x5B, 2: 0x7FFF, 4: 0x7FFF_FFFF, 8: 0x7FFF_FFFF_FFFF_FFFF}
+_INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+
+class Guards:
+    def __init__(self, bands: bool) -> None:
+        """The interpreter needs no bands: it checks every access against the storage itself."""
+        self._bands = bands
+        self._guarded: list[tuple[str, torch.Tensor, int]] = []
+
+    def poisoned(self, like: torch.Tensor, name: str = "a tensor that it allocated") -> torch.Tensor:
+        width = like.element_size()
+        if like.is_meta or width not in _POISON or not like.numel():
+            return like
+        band = _BAND_BYTES // width * self._bands
+        span = like.untyped_storage().nbytes() // width
+        raw = torch.full((span + 2 * band,), _POISON[width], dtype=_INTEGERS[width], device=like.device)
+        if band:
+            self._guarded.append((name, raw, band))
+        return like.new_empty(0).set_(raw.untyped_storage(), band, like.shape, like.stride())
+
+    def copy_of(self, tensor: torch.Tensor, strided: bool) -> torch.Tensor:
+        """With `strided`, there is a poisoned gap after each element."""
+        room = self.poisoned(tensor.new_empty((*tensor.shape, 2) if strided else tensor.shape), "an input")
+        return (room[..., 0] if strided else room).copy_(tensor)
+
+    def check(self) -> None:
+        guarded, self._guarded = self._guarded, []
+        for name, raw, band in guarded:
+            for side, part in (("before the start", raw[:band]), ("past the end", raw[-band:])):
+                if (part != _POISON[raw.element_size()]).any():
+                    raise Fault(f"out-of-bounds store: it wrote {side} of {name}")
