@@ -1,6 +1,7 @@
 """The reduced shapes at which a case is checked."""
 
 import dataclasses
+import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ _WEIGHT_ELEMENTS = 1 << 21
 # The interpreter pays for every program, so outer dimensions stay shorter than the last.
 _OUTER = 301
 _LARGER = 8
-_NATIVE_ELEMENTS = 1 << 22
+_NATIVE_ELEMENTS = 5 << 20
 _NATIVE_FLOPS = 2e9
 _MOST_FIXED_ELEMENTS = 1 << 28
 _SMALL_SIZES = (5, 3, 2)
@@ -44,14 +45,14 @@ class Planner:
         )
         wishes = [("ragged", ragged), ("tiny", dict.fromkeys(free, 2)), ("aligned", aligned), *self._long(1)]
         found = list(self._accepted([wishes[0], wishes[2]] if few else wishes, _ELEMENTS))
-        if self._size() <= _ELEMENTS and not self._objection(self.real()):
-            found = [sample for sample in found if sample.shapes != self.real().shapes] + [self.real()]
+        real = [self.real()] if self._size() <= _ELEMENTS and not self._objection(self.real()) else []
+        found = [sample for sample in found if not (real and sample.shapes == real[0].shapes)] + real
         # Signed values show a wrong padding or start value, which matters at every shape.
         signed = [dataclasses.replace(sample, values="signed") for sample in found]
         if few or not found:
-            return signed
+            return real + signed
         others = [dataclasses.replace(found[0], values=values) for values in _OTHER_VALUES]
-        return [found[0], *others, *signed[1:], dataclasses.replace(found[0], strided=True)]
+        return [found[0], *others, *real, *signed[1:], dataclasses.replace(found[0], strided=True)]
 
     def fixed_samples(self, on_card: bool, native: bool) -> list[Sample]:
         """The real shape alone, with every kind of values."""
@@ -75,7 +76,7 @@ class Planner:
         if self._size() <= _ELEMENTS:
             return []
         if self._size() <= _NATIVE_ELEMENTS and self._flops() <= _NATIVE_FLOPS:
-            found = [] if self._objection(self.real()) else [self.real()]
+            found = [] if self._objection(self.real()) else [self.real(), self.real("signed")]
         else:
             wish = dict(self._real)
             while (
@@ -86,8 +87,9 @@ class Planner:
                 if largest is None or wish[largest] <= 3:
                     break
                 wish[largest] = wish[largest] // 2 | 1
-            found = list(self._accepted([("large", wish)], _NATIVE_ELEMENTS))
-        return [dataclasses.replace(sample, values="signed", native=True) for sample in found]
+            large = self._accepted([("large", wish)], _NATIVE_ELEMENTS)
+            found = [dataclasses.replace(sample, values="signed") for sample in large]
+        return [dataclasses.replace(sample, native=True) for sample in found]
 
     def _size(self) -> int:
         return max(kind.elements for kind in (*self._case.inputs, *self._case.weights, *self._case.outputs))
@@ -115,25 +117,32 @@ class Planner:
                 break
 
     def _alternatives(self, name: str, wish: Sizes, budget: int) -> Iterator[Sample]:
-        for shrink in self._shrinks():
-            for multiple in _MULTIPLES:
-                steps = {symbol: math.gcd(size, multiple) for symbol, size in self._real.items()}
-                sizes = self._fit(wish, steps, shrink, budget, odd=name != "aligned")
-                if self._elements(sizes, shrink) <= _ELEMENTS * _LARGER * 4:
-                    yield Sample(self._index, name, self._shapes(sizes, shrink), shrink=shrink)
+        # A file may need equal sizes to stay equal, as for a symmetric matrix.
+        for shrink, tied, multiple in itertools.product(self._shrinks(), (False, True), _MULTIPLES):
+            sizes = self._fit(wish, multiple, tied, shrink, budget, odd=name != "aligned")
+            if self._elements(sizes, shrink) <= _ELEMENTS * _LARGER * 4:
+                yield Sample(self._index, name, self._shapes(sizes, shrink), shrink=shrink)
 
-    def _fit(self, wish: Sizes, steps: Sizes, shrink: int, budget: int, odd: bool) -> Sizes:
+    def _fit(self, wish: Sizes, multiple: int, tied: bool, shrink: int, budget: int, odd: bool) -> Sizes:
         """Every free size small, then each wished one as near its wish as the budget allows."""
+        sizes: Sizes = {}
 
-        def rounded(symbol: str, size: int) -> int:
-            return -(-min(size, self._real[symbol] + 3) // steps[symbol]) * steps[symbol]
+        def with_size(symbol: str, size: int) -> Sizes:
+            real = self._real[symbol]
+            step = math.gcd(real, multiple)
+            changed = [each for each in self._real if each == symbol or (tied and self._real[each] == real)]
+            return sizes | dict.fromkeys(changed, -(-min(size, real + 3) // step) * step)
 
         small = iter(_SMALL_SIZES if odd else ())
-        sizes = {symbol: rounded(symbol, 2 if symbol in wish else next(small, 2)) for symbol in self._real}
+        for symbol in self._real:
+            sizes = with_size(symbol, 2 if symbol in wish else next(small, 2))
+        settled = set()
         for symbol, size in wish.items():
-            while size > 3 and self._elements(sizes | {symbol: rounded(symbol, size)}, shrink) > budget:
-                size = size // 2 | odd
-            sizes[symbol] = rounded(symbol, size)
+            if not (tied and self._real[symbol] in settled):
+                while size > 3 and self._elements(with_size(symbol, size), shrink) > budget:
+                    size = size // 2 | odd
+                sizes = with_size(symbol, size)
+            settled.add(self._real[symbol])
         return sizes
 
     def _shrinks(self) -> list[int]:

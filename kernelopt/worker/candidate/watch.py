@@ -14,7 +14,7 @@ from kernelopt.worker.calls import ALLOCATIONS, cost_of, is_free, op_name
 from kernelopt.worker.candidate.guards import Guards
 from kernelopt.worker.trees import memory_of, tensors
 
-_MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_"}
+_MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
 _WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
@@ -84,7 +84,7 @@ class Watch(TorchDispatchMode):
                 return torch.ones((), dtype=args[0].dtype, device="cpu").item()
         if name in _LIBRARY and live:
             self._use_library(name)
-        elif live and not (is_free(func) or name in _MOVES or self._in_library or self._assignment.waived):
+        elif live and not (is_free(func) or name in _MOVES or self._is_excused((args, kwargs))):
             self._refuse(
                 f"torch computes `{name}` for it. Apart from matmul, convolution and attention, "
                 "all arithmetic belongs in the candidate's kernels"
@@ -97,6 +97,11 @@ class Watch(TorchDispatchMode):
         if call := cost_of(func, args, kwargs, result):
             self.calls.append(call)
         return result
+
+    def _is_excused(self, operands: Any) -> bool:
+        """Finishing a single number, such as dividing a total, is no work to speak of."""
+        single = all(tensor.numel() == 1 for tensor in tensors(operands))
+        return single or self._in_library or self._assignment.waived
 
     def _use_library(self, name: str) -> None:
         if self._assignment.rules.strict:

@@ -95,10 +95,15 @@ def make_inputs(
 
 
 def randomise_state(model: torch.nn.Module) -> None:
-    """Weights that start as all ones or all zeros would hide a missing term."""
-    for tensor in tensors(model.state_dict()):
-        if tensor.is_floating_point() and tensor.numel() and tensor.min() == tensor.max():
-            if tensor.max() == 0:
-                tensor.normal_(0.0, 0.5)
-            else:
-                tensor.mul_(torch.empty_like(tensor).uniform_(0.5, 1.5))
+    """Weights of all ones or zeros would hide a missing term, and unchanging ones a stale copy.
+
+    A buffer that is not constant may be a mask or a table, and stays as it is.
+    """
+    parameters = {id(each) for each in model.parameters()}
+    for tensor in tensors(model.state_dict(keep_vars=True)):
+        if not (tensor.is_floating_point() and tensor.numel()):
+            continue
+        if not tensor.any():
+            tensor.normal_(0.0, 0.5)
+        elif id(tensor) in parameters or tensor.min() == tensor.max():
+            tensor.mul_(torch.empty_like(tensor).uniform_(0.5, 1.5))

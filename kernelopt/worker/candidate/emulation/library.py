@@ -1,6 +1,8 @@
 """libdevice, and the operations that Triton-Ascend adds, in NumPy."""
 
+import functools
 import importlib
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -74,12 +76,27 @@ def _install_ascend(builder: Any) -> None:
     builder.create_extract_scalar = lambda self, x, at: Handle(x.data[tuple(map(_number, at))][None], x.dtype)
     builder.create_extract_slice = lambda self, x, *window: Handle(x.data[_window(*window)], x.dtype)
     builder.create_insert_slice = _insert_slice
+    for name, position in (("extract_slice", 1), ("get_element", 1), ("insert_slice", 2)):
+        setattr(tl, name, _with_scalar_offsets(getattr(tl, name), position))
     # Hints to the compiler do not change values.
     tl.compile_hint = tl.multibuffer = lambda *args, **kwargs: None
     tl.parallel = lambda *bounds, **hints: range(*bounds)
     for name, function in _FUNCTIONS.items():
-        if hasattr(tl.math, name) and not hasattr(tl, name):
+        if hasattr(tl.math, name) and getattr(tl.math, name) is not getattr(tl, name, None):
             setattr(tl.math, name, _elementwise(function))
+
+
+def _with_scalar_offsets(builtin: Callable[..., Any], position: int) -> Callable[..., Any]:
+    """Compiled, a literal offset is a constexpr, and these take no plain int."""
+
+    @functools.wraps(builtin)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        bound = inspect.signature(builtin).bind(*args, **kwargs).arguments
+        key = list(bound)[position]
+        bound[key] = [tl.constexpr(each) if isinstance(each, int) else each for each in bound[key]]
+        return builtin(**bound)
+
+    return call
 
 
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Any]:
