@@ -36,8 +36,12 @@ def print_table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
         table.add_row(
             *(cell if isinstance(cell, Text) else plain("-" if cell is None else cell) for cell in row)
         )
+    if out.is_terminal:
+        out.print(table, soft_wrap=False)
+        return
     # A log or a pipe has no width to respect.
-    (out if out.is_terminal else Console(width=250, highlight=False)).print(table, soft_wrap=False)
+    for line in Console(width=1000).render_lines(table, pad=False):
+        print("".join(segment.text for segment in line).rstrip())
 
 
 def speed(time_us: float | None, speedup: float | None, evidence: str) -> str:

@@ -59,12 +59,13 @@ class Planner:
         if not on_card and self._size() > _MOST_FIXED_ELEMENTS:
             self.refusal = f"--fixed-shapes with no card allows {_MOST_FIXED_ELEMENTS:,} elements in a tensor"
             return []
-        native = native and self._size() > _ELEMENTS * _LARGER and self._flops() <= _NATIVE_FLOPS
+        if not on_card and self._flops() > _NATIVE_FLOPS:
+            # Here the interpreter, which hands tl.dot to BLAS, beats native loops, and still takes minutes.
+            return [self.real(), self.real("signed")]
+        native = native and self._size() > _ELEMENTS * _LARGER
+        # The interpreter gets one sample for its bounds checks, unless even that is too slow.
         first = dataclasses.replace(self.real(), native=native and self._size() > _NATIVE_ELEMENTS * 4)
-        return [
-            first,
-            *(dataclasses.replace(first, values=values, native=native) for values in _OTHER_VALUES),
-        ]
+        return [first, *(dataclasses.replace(first, values=each, native=native) for each in _OTHER_VALUES)]
 
     def larger_samples(self) -> list[Sample]:
         """For loops and kernels that the usual samples do not reach."""

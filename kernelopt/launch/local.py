@@ -46,7 +46,7 @@ class LocalWorker:
             raise kind(str(answer["message"]))
         except TimeoutError:
             self._stop()
-            raise WorkerLost(f"it did not finish within {timeout:g} s") from None
+            raise WorkerLost(f"it did not finish within {timeout:g} s (--timeout)") from None
         except (EOFError, OSError):
             raise WorkerLost(_obituary(self._stop(), self._folder / "output.log")) from None
         except (ValueError, KeyError, TypeError) as error:
