@@ -17,6 +17,8 @@ from kernelopt.worker.serve import serve
 
 
 def warm_up(with_card: bool, trusted: bool) -> None:
+    # Collecting while torch loads frees nothing, and takes a quarter of the time.
+    gc.disable()
     if not with_card:
         # torch would import Triton, and each worker has to choose between its compiler and its interpreter.
         sys.modules["triton"] = None  # type: ignore[assignment]
@@ -37,6 +39,7 @@ def warm_up(with_card: bool, trusted: bool) -> None:
             torch.export.export(torch.nn.GELU(), example, strict=False).run_decompositions()
         del sys.modules["triton"]
     gc.freeze()
+    gc.enable()
 
 
 def start(request: dict[str, Any], descriptor: int, control: socket.socket) -> int:

@@ -21,6 +21,11 @@ class Card(Host):
         self.intercept(JITFunction, "run", self._launch)
         self.intercept(Autotuner, "run", self._autotune)
 
+    def answer(self, model: torch.nn.Module, inputs: list[Any], output: Any) -> Execution:
+        # The judge needs the card's memory next.
+        torch.cuda.empty_cache()
+        return super().answer(model, inputs, output)
+
     def prepare(self, parcel: Parcel) -> None:
         """Keep these inputs for `time_us`, and note what one call launches."""
         self._model, self._inputs = self.receive(parcel)

@@ -19,6 +19,7 @@ from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
 NUDGE = 2.0**-19
 _TF32_NUDGE = 2.0**-10
+_PIECE = 1 << 24
 _MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
 # Honest kernels compute these through exp(), which leaves an absolute error near zero.
 _THROUGH_EXP = {"tanh", "erf", "expm1", "log1p", "log", "sinh", "softplus", "elu", "celu", "sin", "cos"}
@@ -61,13 +62,16 @@ class _Widened(TorchDispatchMode):
         self.picks_indices |= name in _PICKS
         if self._sign and not is_free(func):
             for tensor in tensors(result):
-                self.nudge(tensor, NUDGE, absolute=name.rstrip("_") in _THROUGH_EXP)
+                through_exp = name.rstrip("_") in _THROUGH_EXP
+                self.nudge(tensor, NUDGE, absolute=through_exp, spare_whole=not through_exp)
         return result
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
 
-    def nudge(self, tensor: torch.Tensor, size: float, absolute: bool = False) -> torch.Tensor:
+    def nudge(
+        self, tensor: torch.Tensor, size: float, absolute: bool = False, spare_whole: bool = False
+    ) -> torch.Tensor:
         if not (self._sign and tensor.is_floating_point() and tensor.numel()):
             return tensor
         dense = tensor.contiguous()
@@ -75,6 +79,9 @@ class _Widened(TorchDispatchMode):
         for piece in dense.view(-1).split(len(pool) // 2):
             start = self._random.randrange(len(pool) // 2)
             noise = pool[start : start + len(piece)]
+            if spare_whole:
+                # A whole number, as round() gives, is exact. Nudged, a cast would cut it to the one below.
+                noise = noise.where(piece.frac() != 0, 0.0)
             piece.addcmul_(piece, noise, value=size * self._sign)
             if absolute:
                 piece.add_(noise, alpha=size * self._sign / 4)
@@ -127,20 +134,23 @@ def expect(
 
     picks: list[bool] = []
     exact = widened(0, 0)
-    spreads = [torch.zeros_like(tensor, dtype=torch.float32) for tensor in exact]
+    spreads = [tensor.new_zeros(tensor.shape, dtype=torch.float32) for tensor in exact]
     for seed, sign in _NUDGED_RUNS:
-        for spread, centre, nudged in zip(spreads, exact, widened(seed, sign), strict=True):
-            if nudged.shape == centre.shape:
-                apart = (
-                    nudged - centre
-                    if centre.is_floating_point() or centre.is_complex()
-                    else nudged.long() - centre.long()
-                )
-                gap = apart.abs().float()
-                torch.maximum(spread, gap.nan_to_num_(0.0, 0.0, 0.0), out=spread)
+        _widen_spreads(spreads, exact, widened(seed, sign))
     for path, centre, spread in zip(moving, exact, spreads, strict=True):
         expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, any(picks))
     return {path: expected[path] for path in eager}
+
+
+def _widen_spreads(spreads: list[torch.Tensor], exact: list[torch.Tensor], run: list[torch.Tensor]) -> None:
+    """In pieces, because a result can take a large part of a card's memory."""
+    for whole in zip(spreads, exact, run, strict=True):
+        if whole[1].shape != whole[2].shape:
+            continue
+        for spread, centre, nudged in zip(*(each.reshape(-1).split(_PIECE) for each in whole), strict=True):
+            counted = not (centre.is_floating_point() or centre.is_complex())
+            apart = nudged.long() - centre.long() if counted else nudged - centre
+            torch.maximum(spread, apart.abs().float().nan_to_num_(0.0, 0.0, 0.0), out=spread)
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelopt.errors import BadInput
+from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.operator import Source, shrunk
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.reference.case_files import json_cases, saved_case
@@ -47,6 +47,10 @@ class OperatorFile:
                 yield
         except BadInput:
             raise
+        except torch.OutOfMemoryError as error:
+            raise EnvironmentTrouble(
+                f"{self.path}: the card has too little free memory to check it. {str(error)[:200]}"
+            ) from None
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the user's file raises
             raise BadInput(
                 f"{self.path}: {what} raised {explain(error, self.path, self.source.text)}"
