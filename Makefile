@@ -1,8 +1,10 @@
 # Python 3.11 and 3.10 come first because Huawei's compiler has wheels for them.
 PYTHON ?= $(shell for p in python3.11 python3.10 python3; do $$p -c 'import ensurepip' 2>/dev/null && echo $$p && break; done)
 TORCH ?= 2.13.0
+# With dev,ray,postgres, the tests of Ray and PostgreSQL run too.
+EXTRAS ?= dev
 BIN := .venv/bin
-READY := .venv/ready-torch-$(TORCH)
+READY := .venv/ready-torch-$(TORCH)-$(EXTRAS)
 
 .PHONY: setup demo test lint clean
 
@@ -11,7 +13,7 @@ setup: $(READY)
 $(READY): pyproject.toml
 	@test -x $(BIN)/python || test -n "$(PYTHON)" || { echo "kernelopt needs Python 3.10 or later, with its venv module"; exit 1; }
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --disable-pip-version-check torch==$(TORCH) --editable '.[dev]'
+	$(BIN)/python -m pip install --disable-pip-version-check torch==$(TORCH) --editable '.[$(EXTRAS)]'
 	rm -f .venv/ready-* && touch $@
 
 demo: $(READY)

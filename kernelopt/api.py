@@ -4,7 +4,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from kernelopt import jobs
+from kernelopt import runner
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.settings import load_settings
@@ -14,9 +14,9 @@ StrPath = str | PathLike[str]
 
 def optimize(operator: StrPath, target: str | None = None, **settings: Any) -> Result:
     """Do what `kernelopt run` does. Raises BadInput or EnvironmentTrouble where that exits with 2 or 3."""
-    return jobs.run(Path(operator), load_settings(target=target, **settings), Progress())
+    return runner.run(Path(operator), load_settings(target=target, **settings), Progress())
 
 
 def check(operator: StrPath, kernel: StrPath, target: str | None = None, **settings: Any) -> Result:
     """Do what `kernelopt check` does. A rejection is a result, not an exception."""
-    return jobs.check(Path(operator), Path(kernel), load_settings(target=target, **settings), Progress())
+    return runner.check(Path(operator), Path(kernel), load_settings(target=target, **settings), Progress())

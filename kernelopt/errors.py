@@ -1,5 +1,7 @@
 """Errors whose message is written for the user."""
 
+INTERRUPTED = 130
+
 
 class KerneloptError(Exception):
     """Base of the errors that kernelopt raises on purpose."""
@@ -19,6 +21,28 @@ class BadInput(KerneloptError):
 
 class EnvironmentTrouble(KerneloptError):
     """A toolchain, card, database or model provider is not usable."""
+
+
+class HistoryTrouble(EnvironmentTrouble):
+    """The history cannot be read or written, so no work can be kept."""
+
+
+class ReferenceLost(EnvironmentTrouble):
+    """The worker that runs the operator crashed or hung."""
+
+
+class CannotResume(BadInput):
+    """A stored run's rounds cannot be compared with those that would follow."""
+
+
+class ClaimLost(KerneloptError):
+    """Another worker has taken the job over."""
+
+
+class OutOfBudget(KerneloptError):
+    """No more model calls may be made."""
+
+    exit_code = 1
 
 
 class Fault(KerneloptError):

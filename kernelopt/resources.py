@@ -1,6 +1,8 @@
-"""Where the shipped prompts and configs are."""
+"""Where the shipped prompts and configs are, and how TOML is read."""
 
+import sys
 from pathlib import Path
+from typing import Any
 
 PACKAGE = Path(__file__).resolve().parent
 
@@ -9,3 +11,11 @@ def shipped(name: str) -> Path:
     """A top-level data folder: inside the package in a wheel, beside it in a checkout."""
     packaged = PACKAGE / "_data" / name
     return packaged if packaged.is_dir() else PACKAGE.parent / name
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    if sys.version_info >= (3, 11):
+        import tomllib
+    else:
+        import tomli as tomllib
+    return tomllib.loads(path.read_text(encoding="utf-8-sig"))

@@ -1,14 +1,16 @@
 import os
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 
 import pytest
 
 from kernelopt.gate.setup import open_site
+from kernelopt.history.database import Database
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
 from kernelopt.targets.cards import visible_cards
 from kernelopt.targets.catalog import all_targets
+from services import Postgres
 from support import ScriptedModel
 
 
@@ -41,6 +43,26 @@ def gate_for():
             return sites[target, device].gate(read_operator(path, settings), settings, Progress(), with_graph)
 
         yield open_gate
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with closing(Postgres()) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgresql"])
+def location(request, tmp_path):
+    """Where a new history can be made, in each kind of database."""
+    if request.param == "sqlite":
+        return str(tmp_path / "history.db")
+    return request.getfixturevalue("postgres").new_database()
+
+
+@pytest.fixture
+def database(location):
+    with closing(Database(location)) as opened:
+        yield opened
 
 
 @pytest.fixture

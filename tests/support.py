@@ -5,8 +5,12 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
+from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+from kernelopt.history.database import Database
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -27,6 +31,26 @@ def cli_json(*arguments, code=0):
     done = cli(*arguments, "--json")
     assert done.returncode == code, done.stderr
     return json.loads(done.stdout)
+
+
+def sql(statement, location="history.db"):
+    """Rows, as tuples. With the history that the tests' commands use, unless another is named."""
+
+    def run(connection):
+        result = connection.exec_driver_sql(statement)
+        return list(map(tuple, result)) if result.returns_rows else []
+
+    with closing(Database(location)) as database:
+        return database.write(run)
+
+
+def until(condition, seconds=180):
+    """The first true value of `condition`. The limit only keeps a broken test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.05)
+    return value
 
 
 def write_operator(path, forward, inputs, arguments="x", init="pass", init_inputs=""):

@@ -2,12 +2,12 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import history, options
+from kernelopt.cli import batch, history, options
 from kernelopt.cli.output import plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
@@ -43,13 +43,13 @@ def run(
     context: typer.Context,
     operator: Annotated[Path | None, OperatorFile] = None,
     target: options.Target = None,
-    model: Annotated[
-        str | None, typer.Option(help="A LiteLLM model name. With none, no model is called.")
-    ] = None,
-    api_base: Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")] = None,
-    rounds: Annotated[int | None, typer.Option(help="Model rounds. Default: 6.")] = None,
-    trials: Annotated[int | None, typer.Option(help="Tuning trials for the whole run. Default: 16.")] = None,
-    no_draft: Annotated[bool, typer.Option("--no-draft", help="Have the model start from scratch.")] = False,
+    model: options.Model = None,
+    api_base: options.ApiBase = None,
+    rounds: options.Rounds = None,
+    trials: options.Trials = None,
+    run_minutes: options.RunMinutes = None,
+    run_dollars: options.RunDollars = None,
+    no_draft: options.NoDraft = False,
     strict: options.Strict = None,
     precision: options.Precision = None,
     eval: options.Eval = None,
@@ -72,16 +72,16 @@ def run(
 ) -> None:
     """Draft, check, improve and tune a kernel, and export the best."""
     with reporting(as_json):
-        from kernelopt import jobs
+        from kernelopt import runner
         from kernelopt.cli.progress import shown_progress
         from kernelopt.settings import load_settings
 
-        flags = _flags(context) | {"draft": False if no_draft else None}
+        flags = options.given(context)
         with shown_progress() as progress:
             if resume and not operator:
-                result = jobs.resume(resume, flags, progress)
+                result = runner.resume(resume, flags, progress)
             elif operator and not resume:
-                result = jobs.run(operator, load_settings(**flags), progress)
+                result = runner.run(operator, load_settings(**flags), progress)
             else:
                 raise BadInput("give either an operator file or --resume RUN")
     _conclude(result, as_json, details=False)
@@ -108,14 +108,17 @@ def check(
 ) -> None:
     """Put one kernel through the gate."""
     with reporting(as_json):
-        from kernelopt import jobs
+        from kernelopt import runner
         from kernelopt.cli.progress import shown_progress
         from kernelopt.settings import load_settings
 
-        settings = load_settings(**_flags(context))
+        settings = load_settings(**options.given(context))
         with shown_progress() as progress:
-            result = jobs.check(operator, kernel, settings, progress)
+            result = runner.check(operator, kernel, settings, progress)
     _conclude(result, as_json, details=True)
+
+
+app.command()(batch.batch)
 
 
 @app.command()
@@ -174,16 +177,6 @@ def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
         print_table(["check", "state", "detail"], rows)
     if any(each.state == "problem" for each in findings):
         raise typer.Exit(EnvironmentTrouble.exit_code)
-
-
-def _flags(context: typer.Context) -> dict[str, Any]:
-    """The flags that were given and are settings."""
-    from kernelopt.settings import Settings
-
-    given = context.params.items()
-    return {
-        name: value for name, value in given if name in Settings.model_fields and value not in (None, (), [])
-    }
 
 
 def _conclude(result: "Result", as_json: bool, details: bool) -> None:

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kernelopt.cli import options
-from kernelopt.cli.output import out, plain, print_json, print_table, reporting, speed
+from kernelopt.cli.output import out, plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput
+from kernelopt.records.text import speed
 
 if TYPE_CHECKING:
     from kernelopt.history.database import Database

@@ -1,7 +1,7 @@
 """Flags that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -34,3 +34,22 @@ Input = Annotated[
 Tensors = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A safetensors file that is one more case.")
 ]
+Model = Annotated[str | None, typer.Option(help="A LiteLLM model name. With none, no model is called.")]
+ApiBase = Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")]
+Rounds = Annotated[int | None, typer.Option(help="Model rounds. Default: 6.")]
+Trials = Annotated[int | None, typer.Option(help="Tuning trials for the whole run. Default: 16.")]
+RunMinutes = Annotated[float | None, typer.Option(help="After this, a run starts no model round or trial.")]
+RunDollars = Annotated[float | None, typer.Option(help="What a run's model calls may cost.")]
+NoDraft = Annotated[bool, typer.Option("--no-draft", help="Have the model start from scratch.")]
+
+
+def given(context: typer.Context) -> dict[str, Any]:
+    """The flags that were given, as settings."""
+    from kernelopt.settings import Settings
+
+    flags = context.params | {"draft": False if context.params.get("no_draft") else None}
+    return {
+        name: value
+        for name, value in flags.items()
+        if name in Settings.model_fields and value not in (None, (), [])
+    }

@@ -1,7 +1,6 @@
 """What every command shares: consoles, JSON, and errors as one message and an exit code."""
 
 import json
-import re
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -12,16 +11,16 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelopt.errors import KerneloptError
+from kernelopt.errors import INTERRUPTED, KerneloptError
+from kernelopt.records.text import printable
 
-INTERRUPTED = 130
 # Text from operators and models must not reach the terminal as markup or escapes.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 
 def plain(text: object, style: str = "") -> Text:
-    return Text(re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text)), style)
+    return Text(printable(text), style)
 
 
 def print_json(value: Any) -> None:
@@ -42,10 +41,6 @@ def print_table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
     # A log or a pipe has no width to respect.
     for line in Console(width=1000).render_lines(table, pad=False):
         print("".join(segment.text for segment in line).rstrip())
-
-
-def speed(time_us: float | None, speedup: float | None, evidence: str) -> str:
-    return "no time" if time_us is None else f"{time_us:,.1f} us, {speedup:.2f}x ({evidence})"
 
 
 @contextmanager

@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from rich.status import Status
 from rich.text import Text
 
-from kernelopt.cli.output import err, out, plain, speed
+from kernelopt.cli.output import err, out, plain
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.records.rounds import Round, Trial
+from kernelopt.records.text import speed
 
 
 class ShownProgress(Progress):

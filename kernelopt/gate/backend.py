@@ -42,4 +42,7 @@ class Backend(Protocol):
     device: str
     """Where the judge keeps its tensors."""
 
+    def exclusive(self) -> AbstractContextManager[object]:
+        """Held for any work on the card, so that it disturbs no other run's timing."""
+
     def attempt(self, assignment: Assignment, judge: Judge) -> AbstractContextManager[Attempt]: ...

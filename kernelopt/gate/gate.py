@@ -53,8 +53,9 @@ class Gate:
 
     @cached_property
     def degenerate(self) -> bool:
-        firsts = {sample.case: sample for sample in reversed(self.samples)}
-        return all(map(self._judge.ignores_its_input, firsts.values()))
+        with self.backend.exclusive():
+            firsts = {sample.case: sample for sample in reversed(self.samples)}
+            return all(map(self._judge.ignores_its_input, firsts.values()))
 
     @property
     def notes(self) -> tuple[str, ...]:

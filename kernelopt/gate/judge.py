@@ -2,7 +2,7 @@
 
 from typing import Any, TypeVar
 
-from kernelopt.errors import EnvironmentTrouble
+from kernelopt.errors import ReferenceLost
 from kernelopt.launch.protocol import Worker, WorkerLost
 from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Sample
@@ -39,4 +39,4 @@ class Judge:
         try:
             return self._worker.call(method, returns, _PATIENCE_SECONDS, **arguments)
         except WorkerLost as lost:
-            raise EnvironmentTrouble(f"the worker that runs the reference failed: {lost}") from None
+            raise ReferenceLost(f"the worker that runs the reference failed: {lost}") from None

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from kernelopt.errors import Fault
 from kernelopt.gate.backend import CaseTime
@@ -25,11 +25,13 @@ class OnCard:
     def __init__(self, card: Card, launcher: Launcher, timeout: float) -> None:
         self._card, self._launcher, self._timeout = card, launcher, timeout
 
+    def exclusive(self) -> AbstractContextManager[object]:
+        return self._card.lock()
+
     @contextmanager
     def attempt(self, assignment: Assignment, judge: Judge) -> Iterator["_Attempt"]:
-        # Any work on the card would disturb another run's timing, so the lock covers the whole attempt.
         with (
-            self._card.lock(),
+            self.exclusive(),
             self._launcher.worker("candidate.card:Card", trusted=False, assignment=assignment) as worker,
         ):
             yield _Attempt(worker, judge, self._timeout)

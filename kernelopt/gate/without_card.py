@@ -1,7 +1,7 @@
 """Triton with no card: the real compiler at the real shapes, values on the CPU, for Ascend an estimate."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 
 from kernelopt.errors import Fault
 from kernelopt.estimate import model
@@ -24,6 +24,9 @@ class WithoutCard:
         self.time_model = model.VERSION if target.time_model else None
         self.native_tools = native_tools() if target.vendor == "ascend" else None
         self.has_native = self.native_tools is not None
+
+    def exclusive(self) -> AbstractContextManager[object]:
+        return nullcontext()
 
     @contextmanager
     def attempt(self, assignment: Assignment, judge: Judge) -> Iterator["_Attempt"]:

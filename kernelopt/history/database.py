@@ -1,38 +1,55 @@
 """Opening a history, and bringing its format up to date."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import time
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
-from sqlalchemy.exc import ArgumentError, SQLAlchemyError
+from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
-from kernelopt.errors import BadInput, EnvironmentTrouble
+from kernelopt.errors import BadInput, HistoryTrouble
 from kernelopt.history.tables import REVISION
 
+T = TypeVar("T")
 _BUSY_SECONDS = 60
+_RESTART_SECONDS = 180
+# One writer at a time, as in SQLite. The timeout frees the lock of a client that froze or vanished.
+_POSTGRES_WRITE_LOCK = (
+    "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
+    "pg_advisory_xact_lock(hashtext('kernelopt'))"
+)
+_CONNECT_ARGUMENTS = {
+    "sqlite": {"timeout": _BUSY_SECONDS},
+    "postgresql": {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000},
+}
 
 
 class Database:
-    def __init__(self, location: str | None, create: bool = True) -> None:
-        """`location` is a path or a SQLAlchemy URL. Without `create`, a missing file reads as empty."""
+    def __init__(self, location: str | None, create: bool = True, known: bool = False) -> None:
+        """`location` is a path or a SQLAlchemy URL. Without `create`, a missing file reads as empty.
+
+        A server that is `known` to exist, or has answered once, is waited for while it restarts.
+        """
         url = _url(location)
-        sqlite = url.get_backend_name() == "sqlite"
+        self.kind, self._known = url.get_backend_name(), known
+        sqlite = self.kind == "sqlite"
         path = Path(url.database).expanduser().absolute() if sqlite and url.database else None
-        self.name = str(path or url.render_as_string(hide_password=True))
+        self.name = str(path or url.difference_update_query(["password"]))
         self.exists = create or path is None or path.exists()
         if path:
             url = url.set(database=str(path))
+        self.location = str(path or location)
         try:
-            self._engine = create_engine(url, connect_args={"timeout": _BUSY_SECONDS} if sqlite else {})
+            self._engine = create_engine(url, connect_args=_CONNECT_ARGUMENTS.get(self.kind, {}))
             if path and create:
                 path.parent.mkdir(parents=True, exist_ok=True)
         except ArgumentError as error:
             raise BadInput(f"--db {self.name}: {error}") from None
         except (ImportError, OSError) as error:
-            raise EnvironmentTrouble(f"cannot open the history {self.name}: {error}") from None
+            hint = ". Install kernelopt's [postgres] extra" * (self.kind == "postgresql")
+            raise HistoryTrouble(f"cannot open the history {self.name}: {error}{hint}") from None
         if sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
         if self.exists:
@@ -41,34 +58,45 @@ class Database:
     def close(self) -> None:
         self._engine.dispose()
 
-    @contextmanager
-    def transaction(self, write: bool = False) -> Iterator[Connection]:
-        try:
-            with self._engine.begin() as connection:
-                if write and connection.dialect.name == "sqlite":
-                    # Waits for other writers now, where taking the lock later could fail at once.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE")
-                yield connection
-        except SQLAlchemyError as error:
-            cause = str(getattr(error, "orig", None) or error).strip().splitlines()[0]
-            raise EnvironmentTrouble(f"cannot use the history {self.name}: {cause}") from None
+    def read(self, work: Callable[[Connection], T]) -> T:
+        return self._transact(work, write=False)
+
+    def write(self, work: Callable[[Connection], T]) -> T:
+        """One transaction, alone among writers. If its commit goes unanswered, `work` runs again."""
+        return self._transact(work, write=True)
+
+    def _transact(self, work: Callable[[Connection], T], write: bool) -> T:
+        deadline = time.monotonic() + _RESTART_SECONDS
+        while True:
+            try:
+                with self._engine.begin() as connection:
+                    self._known = True
+                    if write and self.kind == "sqlite":
+                        # Waits for other writers now, where taking the lock later could fail at once.
+                        connection.exec_driver_sql("BEGIN IMMEDIATE")
+                    elif write and self.kind == "postgresql":
+                        connection.exec_driver_sql(_POSTGRES_WRITE_LOCK)
+                    return work(connection)
+            except SQLAlchemyError as error:
+                if not (self._known and self._is_away(error) and time.monotonic() < deadline):
+                    cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+                    raise HistoryTrouble(f"cannot use the history {self.name}: {cause}") from None
+            time.sleep(0.5)
+
+    def _is_away(self, error: SQLAlchemyError) -> bool:
+        if self.kind != "postgresql" or not isinstance(error, DBAPIError):
+            return False
+        unanswered = isinstance(error, OperationalError) and getattr(error.orig, "sqlstate", None) is None
+        return unanswered or error.connection_invalidated
 
     def _upgrade(self) -> None:
-        with self.transaction() as connection:
-            tables = inspect(connection).get_table_names()
-            stamp = (
-                connection.scalar(text("SELECT version_num FROM alembic_version"))
-                if "alembic_version" in tables
-                else None
-            )
+        tables, stamp = self.read(_format)
         if stamp == REVISION:
             return
         if tables and not (stamp and {"runs", "rounds"} <= set(tables)):
             raise BadInput(f"{self.name} holds other tables, and is not a kernelopt history")
         if stamp and stamp > REVISION:
-            raise EnvironmentTrouble(
-                f"{self.name} has format {stamp}, from a newer kernelopt. Upgrade kernelopt"
-            )
+            raise HistoryTrouble(f"{self.name} has format {stamp}, from a newer kernelopt. Upgrade kernelopt")
         # Alembic is slow to import, and seldom needed.
         from alembic import command
         from alembic.config import Config
@@ -77,17 +105,30 @@ class Database:
         config.set_main_option(
             "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
         )
-        with self.transaction(write=True) as connection:
+
+        def migrate(connection: Connection) -> None:
             config.attributes["connection"] = connection
             command.upgrade(config, "head")
+
+        self.write(migrate)
+
+
+def _format(connection: Connection) -> tuple[list[str], str | None]:
+    tables = inspect(connection).get_table_names()
+    stamped = "alembic_version" in tables
+    return tables, connection.scalar(text("SELECT version_num FROM alembic_version")) if stamped else None
 
 
 def _url(location: str | None) -> URL:
     if location and "://" in location:
         try:
-            return make_url(location)
+            url = make_url(location)
         except (ArgumentError, ValueError):
             raise BadInput("--db is neither a path nor a SQLAlchemy URL") from None
+        # SQLAlchemy's default driver depends on its version.
+        return (
+            url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
+        )
     return URL.create("sqlite", database=location or str(user_data_path("kernelopt") / "history.db"))
 
 

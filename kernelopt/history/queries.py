@@ -44,6 +44,10 @@ def find_run(database: Database, prefix: str) -> dict[str, Any]:
     return found[0]
 
 
+def stored_run(database: Database, run: str) -> dict[str, Any] | None:
+    return next(iter(_rows(database, select(runs).where(runs.c.id == run))), None)
+
+
 def show_run(database: Database, prefix: str) -> dict[str, Any]:
     run = find_run(database, prefix)
     own = rounds.c.run == run["id"]
@@ -79,11 +83,8 @@ def best_rounds(database: Database) -> Rows:
 def _rows(database: Database, statement: Executable) -> Rows:
     if not database.exists:
         return []
-    with database.transaction() as connection:
-        return [
-            {key: _plain(value) for key, value in row.items()}
-            for row in connection.execute(statement).mappings()
-        ]
+    rows = database.read(lambda connection: connection.execute(statement).mappings().all())
+    return [{key: _plain(value) for key, value in row.items()} for row in rows]
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Row, select
 
 from kernelopt.history.database import Database
-from kernelopt.history.journal import error_signature
+from kernelopt.history.rows import error_signature
 from kernelopt.history.tables import rounds, runs
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Precedent
@@ -41,17 +41,15 @@ class Recall:
             )
             .select_from(rounds.join(runs).join(before, rounds.c.parent == before.c.id))
             .where(rounds.c.status == "passed", runs.c.vendor == self._target.vendor, runs.c.id != self._run)
+            .where(rounds.c.kind != "carried")
             .order_by((runs.c.dtype == self._operator.dtype).desc(), rounds.c.ended.desc())
             .limit(_OF_EACH_KIND)
         )
-        with self._database.transaction() as connection:
-            found = [
-                _precedent(row)
-                for condition in wanted
-                for row in connection.execute(statement.where(condition))
-            ]
+        rows = self._database.read(
+            lambda connection: [row for each in wanted for row in connection.execute(statement.where(each))]
+        )
         distinct: dict[str, Precedent] = {}
-        for precedent in found:
+        for precedent in map(_precedent, rows):
             distinct.setdefault(precedent.diff, precedent)
         return list(distinct.values())
 

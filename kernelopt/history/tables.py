@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     JSON,
+    Boolean,
     Column,
     DateTime,
     Float,
@@ -32,6 +33,7 @@ runs = Table(
     Column("operator_path", Text, nullable=False),
     Column("operator_source", Text, nullable=False),
     Column("operator_hash", String(16), nullable=False),
+    Column("cases", JSON, nullable=False),
     Column("signature", String(16), nullable=False),
     Column("dtype", String(32), nullable=False),
     Column("target", String(32), nullable=False),
@@ -45,6 +47,7 @@ runs = Table(
     Column("started", DateTime, nullable=False, index=True),
     Column("ended", DateTime),
     Index(None, "signature", "vendor"),
+    Index(None, "operator_hash", "target"),
 )
 
 rounds = Table(
@@ -88,4 +91,44 @@ trials = Table(
     Column("time_us", Float),
     Column("message", Text, nullable=False),
     Column("ended", DateTime, nullable=False),
+)
+
+batches = Table(
+    "batches",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("name", Text, nullable=False),
+    Column("next_request", Float, nullable=False),
+    Column("started", DateTime, nullable=False),
+    Index(None, "name", unique=True),
+)
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("batch", ForeignKey("batches.id"), nullable=False, index=True),
+    Column("path", Text, nullable=False),
+    Column("target", String(32), nullable=False),
+    Column("fingerprint", String(16), nullable=False, index=True),
+    # No foreign key: the id is chosen before the run begins, and a bad operator never gets that far.
+    Column("run", String(16), nullable=False, index=True),
+    Column("state", String(16), nullable=False),
+    Column("message", Text, nullable=False),
+    Column("recheck", Boolean, nullable=False),
+    Column("headroom_us", Float),
+    Column("owner", String(16)),
+    Column("process", Text),
+    Column("beats", Integer, nullable=False),
+    Column("ended", DateTime),
+)
+
+charges = Table(
+    "charges",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("job", ForeignKey("jobs.id"), nullable=False, index=True),
+    Column("owner", String(16), nullable=False),
+    Column("cost_usd", Float),
+    Column("answered", Boolean, nullable=False),
 )

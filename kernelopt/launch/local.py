@@ -16,7 +16,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
+from kernelopt.errors import BadInput, EnvironmentTrouble, Fault, ReferenceLost
 from kernelopt.launch.environment import worker_environment
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.launch.sandbox import sandbox_command
@@ -26,6 +26,7 @@ from kernelopt.targets.toolchains import Toolchain
 
 T = TypeVar("T")
 _START_SECONDS = 300
+_LEAST_FREE_BYTES = 16 << 20
 _ERRORS = {error.__name__: error for error in (BadInput, EnvironmentTrouble, Fault)}
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
@@ -58,6 +59,7 @@ class LocalLauncher:
     """One warm parent for the reference, and another, sandboxed where that is possible, for candidates."""
 
     def __init__(self, toolchain: Toolchain, card: Card | None, memory_gib: float, sandbox: bool) -> None:
+        _require_room(Path(tempfile.gettempdir()))
         self._scratch = scratch = Path(tempfile.mkdtemp(prefix="kernelopt-"))
         self._memory = int(memory_gib * 2**30)
         environment = worker_environment(toolchain, card, scratch)
@@ -80,6 +82,16 @@ class LocalLauncher:
 
     @contextmanager
     def worker(self, role: str, trusted: bool, **arguments: Any) -> Iterator[LocalWorker]:
+        # A step that fails for want of room must not be blamed on a candidate or an operator.
+        try:
+            with self._started(role, trusted, arguments) as worker:
+                yield worker
+        except (BadInput, Fault, WorkerLost, ReferenceLost, OSError):
+            _require_room(self._scratch.parent)
+            raise
+
+    @contextmanager
+    def _started(self, role: str, trusted: bool, arguments: dict[str, Any]) -> Iterator[LocalWorker]:
         parent = self._trusted if trusted else self._candidates
         folder = Path(tempfile.mkdtemp(dir=parent.folder))
         ours, theirs = socket.socketpair()
@@ -139,9 +151,19 @@ class _Parent:
             self._process.wait()
 
 
+def _require_room(folder: Path) -> None:
+    if shutil.disk_usage(folder).free < _LEAST_FREE_BYTES:
+        raise EnvironmentTrouble(
+            f"the disk that holds {folder} is full. TMPDIR names another folder"
+        ) from None
+
+
+def how_it_ended(status: int) -> str:
+    return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
+
+
 def _obituary(status: int, log: Path) -> str:
-    how = f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-    return f"its process {how}. {_tail(log)}".strip()
+    return f"its process {how_it_ended(status)}. {_tail(log)}".strip()
 
 
 def _tail(log: Path) -> str:

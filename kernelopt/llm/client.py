@@ -2,31 +2,31 @@
 
 import os
 import re
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.records.rounds import Completion
 
 _RETRIES = 4
 _TIMEOUT_SECONDS = 900
 
 
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    cut_off: bool
-    prompt_tokens: int
-    reply_tokens: int
-    cost_usd: float | None
+Meter = Callable[[Callable[[], Completion]], Completion]
+"""Makes a call when the budget and the rate that it keeps allow one."""
 
 
 class Client:
-    def __init__(self, model: str, api_base: str | None) -> None:
-        self.model, self._api_base = model, api_base
+    def __init__(self, model: str, api_base: str | None, meter: Meter | None = None) -> None:
+        self.model, self._api_base, self._meter = model, api_base, meter
 
     def complete(self, system: str, user: str) -> Completion:
-        litellm = self._litellm
+        # LiteLLM is loaded first, so that the call goes out at the moment that the meter allows.
+        call = partial(self._call, self._litellm, system, user)
+        return self._meter(call) if self._meter else call()
+
+    def _call(self, litellm: Any, system: str, user: str) -> Completion:
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         try:
             # No temperature and no token limit: reasoning models refuse them.

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 
 from kernelopt.errors import Fault
 from kernelopt.gate.gate import Gate
-from kernelopt.llm.client import Client, Completion
+from kernelopt.llm.client import Client
 from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.replies import source_of, summary_of
-from kernelopt.records.rounds import Exchange, Precedent, Proposal, Round, best_of
+from kernelopt.records.rounds import Completion, Exchange, Precedent, Proposal, Round, best_of
 from kernelopt.records.verdict import Verdict
 
 _MOST_REPAIRS = 3

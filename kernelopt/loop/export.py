@@ -2,12 +2,24 @@
 
 import os
 import textwrap
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
-from kernelopt.gate.gate import Gate
 from kernelopt.gate.space import freeze_choices
-from kernelopt.records.rounds import Round
+from kernelopt.records.rounds import Round, new_id
+from kernelopt.records.target import Target
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What a run was about."""
+
+    run: str
+    operator: str
+    target: Target
+    uses: list[str]
 
 
 def check_writable(out: Path) -> None:
@@ -19,27 +31,34 @@ def check_writable(out: Path) -> None:
         raise BadInput(f"--out {out}: {nearest} is not writable")
 
 
-def export(best: Round, gate: Gate, run: str, out: Path) -> Path:
-    path = out.absolute() / f"{gate.operator.name}-{gate.target.name}-{run[:8]}" / "kernel.py"
+def export(best: Round, subject: Subject, out: Path) -> Path:
+    path = out.absolute() / f"{subject.operator}-{subject.target.name}-{subject.run[:8]}" / "kernel.py"
     source = freeze_choices(best.proposal.source, best.verdict.choices)
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"{_header(best, gate, run)}\n{source}", encoding="utf-8")
-    except OSError as error:
-        raise EnvironmentTrouble(
-            f"cannot write {path}: {error.strerror}. The kernel is in the history"
-        ) from None
+    write_whole(path, f"{_header(best, subject)}\n{source}")
     return path
 
 
-def _header(best: Round, gate: Gate, run: str) -> str:
+def write_whole(path: Path, text: str) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    partial = path.with_name(f".{new_id()}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial.write_text(text, encoding="utf-8", errors="replace")
+        partial.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            partial.unlink()
+        raise EnvironmentTrouble(
+            f"cannot write {path}: {error.strerror}. The results are in the history"
+        ) from None
+
+
+def _header(best: Round, subject: Subject) -> str:
     verdict, timing = best.verdict, best.verdict.timing
     paragraphs = [
-        f"{gate.operator.name} for the {gate.target.title}, from kernelopt run {run}, round {best.number}.",
-        *(
-            f"Made for ModelNew({case.constructor}) on {case}. Forward only."
-            for case in gate.operator.cases[:8]
-        ),
+        f"{subject.operator} for the {subject.target.title}, "
+        f"from kernelopt run {subject.run}, round {best.number}.",
+        *(f"Made for {use}. Forward only." for use in subject.uses),
     ]
     if verdict.rules:
         paragraphs.append(f"Judged with {verdict.rules}.")

@@ -1,32 +1,48 @@
 """Draft, tune, ask the model, tune again. All state is in the journal, so a run can go on from anywhere."""
 
 import time
+from collections.abc import Sequence
 from itertools import islice
 
+from kernelopt.errors import OutOfBudget
 from kernelopt.gate.gate import Gate
 from kernelopt.loop.protocols import Journal, Proposer, Tuner
+from kernelopt.loop.spending import Spending
 from kernelopt.records.progress import Progress
-from kernelopt.records.rounds import Proposal, Round, Trial
+from kernelopt.records.rounds import Budget, Proposal, Round, Trial
 from kernelopt.records.verdict import Verdict
 
 
 class Loop:
-    def __init__(self, gate: Gate, tuner: Tuner, journal: Journal, progress: Progress) -> None:
+    def __init__(
+        self, gate: Gate, tuner: Tuner, journal: Journal, budget: Budget, progress: Progress
+    ) -> None:
         self._gate, self._tuner, self._journal, self._progress = gate, tuner, journal, progress
         self.rounds, self._trials = journal.past()
+        self._budget, self.spending = budget, Spending(budget, self.rounds)
 
-    def run(self, draft: Proposer | None, model: Proposer | None, rounds: int, trials: int) -> None:
-        while draft and (proposal := draft.propose(self.rounds)):
-            self._play(proposal, time.monotonic())
-        if model and rounds and not self._model_rounds():
-            self._tune(until=trials // 2)
-        while model and self._model_rounds() < rounds:
+    def run(self, starters: Sequence[Proposer], model: Proposer | None) -> None:
+        for starter in starters:
+            while proposal := starter.propose(self.rounds):
+                self._play(proposal, time.monotonic())
+        if model and self._budget.rounds and not self._model_rounds():
+            self._tune(until=self._budget.trials // 2)
+        if model:
+            self._ask(model)
+        self._tune(until=self._budget.trials)
+
+    def _ask(self, model: Proposer) -> None:
+        while self._model_rounds() < self._budget.rounds and self.spending.allows_a_call():
             self._progress.doing("waiting for the model")
             started = time.monotonic()
-            if not (proposal := model.propose(self.rounds)):
-                break
+            try:
+                proposal = model.propose(self.rounds)
+            except OutOfBudget as refusal:
+                self.spending.cut_short = str(refusal)
+                return
+            if not proposal:
+                return
             self._play(proposal, started)
-        self._tune(until=trials)
 
     def _play(self, proposal: Proposal, started: float) -> Round:
         number = len(self.rounds) + 1
@@ -43,6 +59,8 @@ class Loop:
 
     def _tune(self, until: int) -> None:
         while len(self._trials) < until and (chosen := self._tuner.choose(self.rounds, self._trials)):
+            if not self.spending.has_time():
+                break
             parent, configs = chosen
             count = min(configs, until - len(self._trials))
             self._progress.say(f"Tuning round {parent.number}")
@@ -52,6 +70,8 @@ class Loop:
                 self._journal.add_trial(trial)
                 self._trials.append(trial)
                 self._progress.trial_ended(number, count, trial, parent.verdict.evidence)
+                if number < count and not self.spending.has_time():
+                    break
             self._gate_winner(parent)
         # A run that was stopped between a trial and its winner's round.
         for parent in list(self.rounds):

@@ -51,7 +51,7 @@ def imported_files(source: str, folders: list[Path]) -> dict[str, str]:
     found: dict[str, str] = {}
     waiting = [source]
     while waiting:
-        for name in _imported_names(waiting.pop()):
+        for name in imported_names(waiting.pop()):
             for folder in folders:
                 package = (
                     sorted((folder / name).rglob("*.py")) if (folder / name / "__init__.py").is_file() else []
@@ -63,7 +63,7 @@ def imported_files(source: str, folders: list[Path]) -> dict[str, str]:
     return found
 
 
-def _imported_names(source: str) -> set[str]:
+def imported_names(source: str) -> set[str]:
     if syntax_error(source):
         return set()
     names = set()

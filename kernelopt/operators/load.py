@@ -1,5 +1,6 @@
 """From a path to an operator."""
 
+import os
 import re
 from pathlib import Path
 
@@ -11,11 +12,14 @@ from kernelopt.records.operator import Description, Operator, Source
 from kernelopt.settings import Settings
 
 
+def file_and_function(given: Path) -> tuple[Path, str]:
+    found = None if os.path.lexists(given) else re.fullmatch(r"(.+):(\w+)", str(given))
+    return (Path(found[1]), found[2]) if found else (given, "")
+
+
 def read_operator(given: Path, settings: Settings) -> Source:
     """`FILE` or `FILE:FUNCTION`. Quick, so that a mistake is reported before any toolchain is installed."""
-    path, function = given, ""
-    if not given.exists() and (found := re.fullmatch(r"(.+):(\w+)", str(given))):
-        path, function = Path(found[1]), found[2]
+    path, function = file_and_function(given)
     text = read_source(path, "operator file")
     if problem := syntax_error(text):
         raise BadInput(f"{path}: {problem}")

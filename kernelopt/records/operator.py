@@ -123,6 +123,16 @@ class Operator:
         return digest(" ".join(op for op in self.operations if op != "_to_copy"))
 
     @property
+    def uses(self) -> list[str]:
+        """How a kernel for it is built and called, for the first few cases."""
+        return [f"ModelNew({case.constructor}) on {case}" for case in self.cases[:8]]
+
+    @property
+    def identity(self) -> str:
+        """Equal for one source at the same shapes."""
+        return digest(self.source.text + "".join(map(str, self.cases)))
+
+    @property
     def dtype(self) -> str:
         return self.cases[0].inputs[0].dtype
 
@@ -156,4 +166,4 @@ def shrunk(size: int, factor: int) -> int:
 
 
 def digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:16]

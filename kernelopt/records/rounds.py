@@ -7,13 +7,23 @@ from typing import Literal
 
 from kernelopt.records.verdict import Verdict
 
-Kind = Literal["draft", "model", "tuned"]
+Kind = Literal["draft", "model", "tuned", "carried"]
+"""A carried round is the best kernel of earlier runs, gated again."""
 Setting = bool | int | float | str | None
 
 
 def new_id() -> str:
     # Random, so that histories from different machines can be merged.
     return secrets.token_hex(8)
+
+
+@dataclass(frozen=True)
+class Completion:
+    text: str
+    cut_off: bool
+    prompt_tokens: int
+    reply_tokens: int
+    cost_usd: float | None
 
 
 @dataclass(frozen=True)
@@ -78,6 +88,25 @@ class Precedent:
     speedup: float | None
     parent_speedup: float | None
     evidence: str
+
+
+@dataclass(frozen=True)
+class Budget:
+    """What one run may spend."""
+
+    rounds: int
+    trials: int
+    minutes: float | None = None
+    dollars: float | None = None
+
+
+def refusal_to_spend(limit: float, spent: float, dearest: float, priced: bool) -> str:
+    """Why one more model call may not be made. It is taken to cost as much as the dearest so far."""
+    if not priced:
+        return "the model has no known price, so the dollar budget cannot be kept"
+    if spent >= limit or spent + dearest > limit * (1 + 1e-9):
+        return f"the budget of ${limit:g} is spent"
+    return ""
 
 
 def best_of(rounds: Sequence[Round]) -> Round | None:

@@ -1,25 +1,19 @@
 """The targets in `configs/targets`."""
 
-import sys
 from functools import cache
 
 from pydantic import TypeAdapter
 
 from kernelopt.errors import BadInput
 from kernelopt.records.target import Target
-from kernelopt.resources import shipped
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from kernelopt.resources import read_toml, shipped
 
 
 @cache
 def all_targets() -> tuple[Target, ...]:
     rows = []
     for path in (shipped("configs") / "targets").glob("*.toml"):
-        family = tomllib.loads(path.read_text(encoding="utf-8"))
+        family = read_toml(path)
         rows += [{"name": name, **family["defaults"], **chip} for name, chip in family["chips"].items()]
     return TypeAdapter(tuple[Target, ...]).validate_python(sorted(rows, key=lambda row: row["name"]))
 

@@ -3,14 +3,13 @@ import os
 import signal
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 import kernelopt
 from kernelopt.history.database import Database
-from support import HONEST, KERNELOPT, OPERATORS, ROOT, cli, cli_json
+from support import HONEST, KERNELOPT, OPERATORS, ROOT, cli, cli_json, until
 
 DEMO = ROOT / "experiments/operators/add_rmsnorm.py"
 
@@ -74,10 +73,7 @@ def test_a_stopped_run_keeps_its_rounds_and_leaves_nothing_behind(sent, code, st
     (row,) = cli_json("history", "list")
     assert (row["status"], row["rounds"]) == (status, 1)
     # The warm parent removes its folder after it has ended its workers.
-    deadline = time.monotonic() + 60
-    while list(scratch.glob("kernelopt-*")) and time.monotonic() < deadline:
-        time.sleep(0.1)
-    assert not list(scratch.glob("kernelopt-*"))
+    assert until(lambda: not list(scratch.glob("kernelopt-*")))
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["history", "list"]])

@@ -1,3 +1,4 @@
+import socket
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -9,7 +10,9 @@ from alembic.migration import MigrationContext
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.history import queries, tables
 from kernelopt.history.database import Database
+from kernelopt.history.earlier import previous_best
 from kernelopt.history.journal import SqlJournal
+from kernelopt.history.recall import Recall
 from kernelopt.records.graph import Dim, TensorType
 from kernelopt.records.operator import Case, Description, Operator, Source
 from kernelopt.records.rounds import Exchange, Proposal, Round, Trial, new_id
@@ -21,26 +24,22 @@ CASE = Case((TensorType("float32", (Dim.fixed(8),)),), (), (), (), 32, "")
 OPERATOR = Operator(Source("[red]op\x1b[2J.py", "source"), Description((CASE,), None, "", ()))
 
 
-@pytest.fixture
-def database(tmp_path):
-    with closing(Database(str(tmp_path / "history.db"))) as opened:
-        yield opened
-
-
-def record(database, evidence="estimated", times=(), time_model=1):
+def record(database, evidence="estimated", times=(), time_model=1, first="draft"):
     journal = SqlJournal(database, new_id(), {})
-    journal.start(OPERATOR, find_target("910b"), evidence, "", {})
+    journal.start(OPERATOR, "op.py", find_target("910b"), evidence, "", {})
     for number, us in enumerate(times, 1):
         timing = Timing(us, {"eager": 100.0}, 100 / us, 1.0, 1.0, (), time_model)
-        journal.add_round(Round(number, Proposal("draft", "", "code"), Verdict(evidence, timing=timing), 0))
+        proposal = Proposal(first if number == 1 else "tuned", "", "code")
+        journal.add_round(Round(number, proposal, Verdict(evidence, timing=timing), 0))
     return journal
 
 
 def test_the_migrations_build_exactly_the_tables(database):
-    with database.transaction() as connection:
+    def examine(connection):
         context = MigrationContext.configure(connection)
-        assert context.get_current_revision() == tables.REVISION
-        assert compare_metadata(context, tables.metadata) == []
+        return context.get_current_revision(), compare_metadata(context, tables.metadata)
+
+    assert database.read(examine) == (tables.REVISION, [])
 
 
 def test_rounds_and_trials_come_back_as_they_went_in(database):
@@ -55,6 +54,58 @@ def test_rounds_and_trials_come_back_as_they_went_in(database):
     assert journal.past() == ([ended], [trial])
 
 
+def test_text_that_a_database_would_refuse_is_stored(database):
+    journal = record(database)
+    awkward = "nul \0 half \ud800"
+    journal.add_round(Round(1, Proposal("model", awkward, awkward), Verdict("none", "compile", awkward), 0))
+    (stored,) = queries.show_run(database, journal.run)["rounds"]
+    assert (stored["message"], stored["verdict"]["message"]) == ("nul \\0 half ?", awkward)
+
+
+def test_a_write_that_is_repeated_counts_once(database):
+    journal = record(database, times=(50,))
+    journal.add_round(*journal.past()[0])
+    assert len(journal.past()[0]) == 1
+
+
+def test_the_previous_best_is_never_older_than_the_last_time_that_one_was_carried(database):
+    def best_us(evidence="estimated"):
+        found = previous_best(database, OPERATOR, "910b3", "", evidence)
+        return found and found.round.verdict.time_us
+
+    record(database, times=(50, 20))
+    record(database, times=(40,))
+    assert (best_us(), best_us("measured")) == (20, None)
+    record(database, times=(60, 55), first="carried")
+    assert best_us() == 55
+    record(database, times=(90,), time_model=2)
+    assert best_us() == 90
+
+
+def test_a_repair_is_recalled(database):
+    journal = record(database)
+    failed = Round(
+        1, Proposal("model", "", "BLOCK = 9"), Verdict("estimated", "compile", "overflow by 12"), 0
+    )
+    journal.add_round(failed)
+    journal.add_round(Round(2, Proposal("model", "", "BLOCK = 1", failed.id), Verdict("estimated"), 0))
+    (found,) = Recall(database, "other", OPERATOR, find_target("910b"))(
+        Verdict("none", "compile", "overflow by 7")
+    )
+    assert "+BLOCK = 1" in found.diff
+
+
+def test_a_server_that_is_not_there_is_an_error_without_the_password():
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        done = cli(
+            "history", "list", "--db", f"postgresql://me:hunter2@127.0.0.1:{unheard.getsockname()[1]}/db"
+        )
+    assert done.returncode == 3
+    assert "me:***@127.0.0.1" in done.stderr
+    assert "hunter2" not in done.stderr
+
+
 def test_best_never_ranks_across_kinds_of_evidence(database):
     record(database, times=(50, 20))
     record(database, times=(30,))
@@ -66,12 +117,14 @@ def test_best_never_ranks_across_kinds_of_evidence(database):
 
 def test_stored_text_is_shown_as_text(database):
     record(database, times=(50,))
-    assert "[red]op?[2J" in cli("history", "list").stdout
+    assert "[red]op?[2J" in cli("history", "list", "--db", database.location).stdout
 
 
-def test_a_foreign_damaged_or_newer_file_is_refused_and_left_alone(database, tmp_path):
-    with database.transaction(write=True) as connection:
-        connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+def test_a_foreign_damaged_or_newer_file_is_refused_and_left_alone(tmp_path):
+    with closing(Database("history.db")) as newer:
+        newer.write(
+            lambda connection: connection.exec_driver_sql("UPDATE alembic_version SET version_num = '9999'")
+        )
     with closing(sqlite3.connect(tmp_path / "other.db")) as other:
         other.execute("CREATE TABLE shopping (item)")
     (tmp_path / "text.db").write_text("not a database " * 100)
@@ -86,9 +139,9 @@ def test_a_foreign_damaged_or_newer_file_is_refused_and_left_alone(database, tmp
         assert (tmp_path / name).read_bytes() == before
 
 
-def test_threads_that_create_one_history_together_lose_nothing(tmp_path):
+def test_threads_that_create_one_history_together_lose_nothing(location):
     def write(_):
-        with closing(Database(str(tmp_path / "new.db"))) as own:
+        with closing(Database(location)) as own:
             record(own, times=(1, 2, 3))
             return len(queries.list_runs(own, None))
 

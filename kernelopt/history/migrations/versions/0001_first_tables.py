@@ -1,4 +1,4 @@
-"""Runs, rounds and trials."""
+"""Runs, rounds and trials; batches, jobs and charges."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -15,6 +15,7 @@ def upgrade() -> None:
         sa.Column("operator_path", sa.Text, nullable=False),
         sa.Column("operator_source", sa.Text, nullable=False),
         sa.Column("operator_hash", sa.String(16), nullable=False),
+        sa.Column("cases", sa.JSON, nullable=False),
         sa.Column("signature", sa.String(16), nullable=False),
         sa.Column("dtype", sa.String(32), nullable=False),
         sa.Column("target", sa.String(32), nullable=False),
@@ -30,6 +31,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_runs_started", "runs", ["started"])
     op.create_index("ix_runs_signature_vendor", "runs", ["signature", "vendor"])
+    op.create_index("ix_runs_operator_hash_target", "runs", ["operator_hash", "target"])
     op.create_table(
         "rounds",
         sa.Column("id", sa.String(16), primary_key=True),
@@ -72,3 +74,39 @@ def upgrade() -> None:
         sa.Column("ended", sa.DateTime, nullable=False),
     )
     op.create_index("ix_trials_round", "trials", ["round"])
+    op.create_table(
+        "batches",
+        sa.Column("id", sa.String(16), primary_key=True),
+        sa.Column("name", sa.Text, nullable=False),
+        sa.Column("next_request", sa.Float, nullable=False),
+        sa.Column("started", sa.DateTime, nullable=False),
+    )
+    op.create_index("ix_batches_name", "batches", ["name"], unique=True)
+    op.create_table(
+        "jobs",
+        sa.Column("id", sa.String(16), primary_key=True),
+        sa.Column("batch", sa.String(16), sa.ForeignKey("batches.id"), nullable=False),
+        sa.Column("path", sa.Text, nullable=False),
+        sa.Column("target", sa.String(32), nullable=False),
+        sa.Column("fingerprint", sa.String(16), nullable=False),
+        sa.Column("run", sa.String(16), nullable=False),
+        sa.Column("state", sa.String(16), nullable=False),
+        sa.Column("message", sa.Text, nullable=False),
+        sa.Column("recheck", sa.Boolean, nullable=False),
+        sa.Column("headroom_us", sa.Float),
+        sa.Column("owner", sa.String(16)),
+        sa.Column("process", sa.Text),
+        sa.Column("beats", sa.Integer, nullable=False),
+        sa.Column("ended", sa.DateTime),
+    )
+    for column in ("batch", "fingerprint", "run"):
+        op.create_index(f"ix_jobs_{column}", "jobs", [column])
+    op.create_table(
+        "charges",
+        sa.Column("id", sa.String(16), primary_key=True),
+        sa.Column("job", sa.String(16), sa.ForeignKey("jobs.id"), nullable=False),
+        sa.Column("owner", sa.String(16), nullable=False),
+        sa.Column("cost_usd", sa.Float),
+        sa.Column("answered", sa.Boolean, nullable=False),
+    )
+    op.create_index("ix_charges_job", "charges", ["job"])

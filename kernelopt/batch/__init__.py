@@ -1,0 +1,1 @@
+"""Many operators in one go, on this machine or on Ray."""

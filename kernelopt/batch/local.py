@@ -1,0 +1,146 @@
+"""Jobs in processes on this machine."""
+
+import dataclasses
+import os
+import pickle
+import select
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+from kernelopt.batch.manifest import Manifest
+from kernelopt.batch.pool import Order, Return
+from kernelopt.errors import EnvironmentTrouble
+from kernelopt.gate.setup import target_of
+from kernelopt.launch.local import how_it_ended
+from kernelopt.records import wire
+from kernelopt.records.progress import Progress
+from kernelopt.resources import PACKAGE
+from kernelopt.settings import Settings, card_numbers
+from kernelopt.targets.cards import choose_card, visible_cards
+from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
+
+_TIDYING_SECONDS = 20
+
+
+class LocalPool:
+    def __init__(self, manifest: Manifest, progress: Progress) -> None:
+        numbers = card_numbers(manifest.settings.devices) if manifest.settings.devices else []
+        self._size = manifest.settings.jobs or len(numbers) or 1
+        self._idle: list[_Worker] = []
+        self._busy: dict[str, _Worker] = {}
+        wanted = {(target_of(job.settings).name, job.settings.device): job.settings for job in manifest.jobs}
+        self._cards = _cards_by_target(numbers, list(wanted.values()))
+        for settings in wanted.values():
+            if not self._cards_for(settings):
+                choose_card(target_of(settings), settings.device)
+            ensure_toolchain(recipe_for(target_of(settings)), progress)
+
+    def has_room(self, settings: Settings) -> bool:
+        return len(self._busy) < self._size
+
+    def submit(self, order: Order, files: dict[str, Path]) -> None:
+        load = Counter(worker.card for worker in self._busy.values())
+        warm = {worker.card for worker in self._idle}
+        card = min(
+            self._cards_for(order.settings), key=lambda each: (load[each], each not in warm), default=None
+        )
+        if self._cards:
+            settings = order.settings.model_copy(update={"device": card or "none"})
+            order = dataclasses.replace(order, settings=settings)
+        self._idle.sort(key=lambda worker: worker.card == card)
+        worker = self._busy[order.owner] = self._idle.pop() if self._idle else _Worker()
+        worker.card = card
+        # If it has died, `wait` will say so.
+        with suppress(OSError):
+            wire.send(worker.channel, pickle.dumps(order))
+
+    def wait(self, seconds: float) -> list[Return]:
+        owners = {worker.channel: owner for owner, worker in self._busy.items()}
+        returns = []
+        for channel in select.select(list(owners), [], [], seconds)[0]:
+            worker = self._busy.pop(owners[channel])
+            try:
+                returns.append(Return(owners[channel], trouble=wire.receive(channel).decode()))
+                self._idle.append(worker)
+            except (EOFError, OSError):
+                returns.append(Return(owners[channel], death=worker.end(1)))
+        return returns
+
+    def kill(self, owner: str) -> None:
+        self._busy.pop(owner).end(0)
+
+    def close(self) -> None:
+        for owner in list(self._busy):
+            self.kill(owner)
+        for worker in self._idle:
+            worker.channel.close()
+        while self._idle:
+            self._idle.pop().end(_TIDYING_SECONDS)
+
+    def _cards_for(self, settings: Settings) -> list[str]:
+        return [] if settings.device == "none" else self._cards.get(target_of(settings).name, [])
+
+
+def _cards_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, list[str]]:
+    """Each card of --devices must be there, and be of one of the targets."""
+    found: dict[str, list[str]] = {}
+    targets, cards = [target_of(each) for each in wanted], visible_cards() if numbers else []
+    for number in numbers:
+        target = next(
+            (each for each in targets if number < len(cards) and cards[number].is_a(each)), targets[0]
+        )
+        try:
+            choose_card(target, str(number))
+        except EnvironmentTrouble as error:
+            raise EnvironmentTrouble(str(error).replace("--device", "--devices")) from None
+        found.setdefault(target.name, []).append(str(number))
+    return found
+
+
+class _Worker:
+    def __init__(self) -> None:
+        self.card: str | None = None
+        self.channel, theirs = socket.socketpair()
+        # Not `-m`, which would let a file in the working folder shadow a library.
+        start = f"import sys; del sys.path[0]; sys.path.append({str(PACKAGE.parent)!r})"
+        with theirs:
+            self._process = subprocess.Popen(
+                [
+                    sys.executable,
+                    "-c",
+                    f"{start}; from kernelopt.batch.local import serve; serve({theirs.fileno()})",
+                ],
+                pass_fds=[theirs.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                start_new_session=True,
+            )
+
+    def end(self, grace: float) -> str:
+        self.channel.close()
+        try:
+            self._process.wait(grace)
+        except subprocess.TimeoutExpired:
+            os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.communicate()
+        return how_it_ended(self._process.returncode)
+
+
+def serve(descriptor: int) -> None:
+    from kernelopt.batch.shift import SITES, work
+
+    def die_with_the_coordinator() -> None:
+        os.read(0, 1)
+        os.killpg(0, signal.SIGKILL)
+
+    threading.Thread(target=die_with_the_coordinator, daemon=True).start()
+    with socket.socket(fileno=descriptor) as channel, suppress(EOFError, ConnectionError):
+        while True:
+            wire.send(channel, work(pickle.loads(wire.receive(channel))).encode(errors="replace"))
+    SITES.close()

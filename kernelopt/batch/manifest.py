@@ -1,0 +1,165 @@
+"""From a folder or a TOML manifest to jobs."""
+
+import ast
+import glob
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from kernelopt.errors import BadInput
+from kernelopt.gate.setup import target_of
+from kernelopt.operators.files import imported_names, read_source, syntax_error
+from kernelopt.operators.load import file_and_function
+from kernelopt.resources import read_toml
+from kernelopt.runner import check_settings
+from kernelopt.settings import FOR_A_WHOLE_BATCH, Settings, load_settings
+
+_NOT_FOR_ONE_OPERATOR = (*FOR_A_WHOLE_BATCH, "db", "out")
+_NEVER_OPERATORS = ("__init__.py", "conftest.py")
+
+
+@dataclass(frozen=True)
+class Job:
+    """One operator for one target."""
+
+    label: str
+    """Its path from the manifest's folder, with any `:FUNCTION`."""
+    path: Path
+    settings: Settings
+
+    @property
+    def target(self) -> str:
+        return target_of(self.settings).name
+
+    @property
+    def operator(self) -> str:
+        file, function = file_and_function(self.path)
+        return function or file.stem
+
+
+@dataclass(frozen=True)
+class Manifest:
+    settings: Settings
+    jobs: list[Job]
+
+
+def read_manifest(given: Path, flags: dict[str, Any]) -> Manifest:
+    """A flag beats an operator's own setting, which beats the manifest's, which beats all others."""
+    root = Path(os.path.abspath(given))  # noqa: PTH100 - unlike resolve(), it leaves links alone
+    common: dict[str, Any] = {"operators": ["**/*.py"]}
+    if not root.is_dir():
+        root, common = root.parent, _read(given)
+    entries = common.pop("operators", None)
+    if not (isinstance(entries, list) and entries):
+        raise BadInput(f'{given} lists no operators. Add [[operators]] with path = "ops/*.py"')
+    common, flags = _table(common, root), _table(flags, Path())
+    chosen: dict[tuple[str, str], dict[str, Any]] = {}
+    for entry in entries:
+        own = {"path": entry} if isinstance(entry, str) else entry
+        if not (isinstance(own, dict) and isinstance(pattern := own.pop("path", None), str)):
+            raise BadInput(f"{given}: each of the operators needs a path")
+        if shared := [name for name in _NOT_FOR_ONE_OPERATOR if name in own]:
+            raise BadInput(f"{given}: {shared[0]} holds for the whole batch, so it goes above [[operators]]")
+        excluded = {name for each in _texts(own.pop("exclude", []), "exclude") for name in _glob(each, root)}
+        for label in _operators(pattern, root):
+            if label not in excluded:
+                chosen.setdefault((label, repr(own.get("input"))), {}).update(_table(own, root))
+    if not any(file_and_function(root / label)[0].is_file() for label, _ in chosen):
+        raise BadInput(f"found no operator file in {given}")
+    jobs: dict[tuple[str, str, str], Job] = {}
+    known: dict[str, list[Settings]] = {}
+    for (label, inputs), own in chosen.items():
+        if repr(own) not in known:
+            known[repr(own)] = _for_each_target(common | own | flags)
+        for job in (Job(label, root / label, settings) for settings in known[repr(own)]):
+            jobs[label, inputs, job.target] = job
+    return Manifest(load_settings(**_without_targets(common | flags)), list(jobs.values()))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    if path.suffix == ".py":
+        raise BadInput(f"{path} is not a folder or a TOML manifest. For one operator, use `kernelopt run`")
+    try:
+        return read_toml(path)
+    except OSError as error:
+        raise BadInput(f"cannot read the manifest {path}: {error.strerror}") from None
+    except ValueError as error:
+        raise BadInput(f"{path} is not valid TOML: {error}") from None
+
+
+def _table(given: dict[str, Any], root: Path) -> dict[str, Any]:
+    """With the targets as one list, and paths taken from `root`."""
+    table = dict(given)
+    if named := [name for key in ("target", "targets") for name in _texts(table.pop(key, []), key)]:
+        table["targets"] = [name for each in named for name in each.split(",")]
+    for key in ("out", "prompts", "db"):
+        if isinstance(table.get(key), str) and "://" not in table[key]:
+            table[key] = str(root / Path(table[key]).expanduser())
+    if "tensors" in table:
+        table["tensors"] = [root / each for each in _texts(table["tensors"], "tensors")]
+    return table
+
+
+def _texts(value: Any, key: str) -> list[str]:
+    values = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(each, str | int | Path) for each in values):
+        raise BadInput(f"{key} = {value!r}: should be a string or a list of strings")
+    return list(map(str, values))
+
+
+def _for_each_target(table: dict[str, Any]) -> list[Settings]:
+    found = [load_settings(**_without_targets(table), target=each) for each in table.get("targets", [None])]
+    for settings in found:
+        check_settings(settings)
+    return found
+
+
+def _without_targets(table: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in table.items() if key != "targets"}
+
+
+def _glob(pattern: str, root: Path) -> list[str]:
+    found = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 - it skips hidden folders
+    return sorted(map(os.path.normpath, found))
+
+
+def _operators(pattern: str, root: Path) -> list[str]:
+    """A path that matches nothing stays, so that the report shows it as an error."""
+    if (root / pattern).is_dir():
+        pattern = f"{glob.escape(pattern)}/**/*.py"
+    elif (root / pattern).exists() or not glob.has_magic(pattern):
+        return [os.path.normpath(pattern)]
+    found = [name for name in _glob(pattern, root) if name.endswith(".py")]
+    imported: set[str] = set()
+    defined = {}
+    for name in found:
+        try:
+            text = read_source(root / name, "operator file")
+        except BadInput:
+            continue
+        if not syntax_error(text):
+            imported |= imported_names(text)
+            defined[name] = _defined_names(text)
+
+    def is_operator(name: str) -> bool:
+        if "ModelNew" in defined.get(name, ()) and not any(
+            each.startswith("get_input") for each in defined[name]
+        ):
+            return False
+        is_helper = Path(name).name in _NEVER_OPERATORS or imported & set(Path(name).with_suffix("").parts)
+        return "Model" in defined.get(name, ()) or not is_helper
+
+    return [name for name in found if is_operator(name)] if found else [pattern]
+
+
+def _defined_names(text: str) -> set[str]:
+    names = set()
+    for node in ast.walk(ast.parse(text)):
+        if isinstance(node, ast.ClassDef | ast.FunctionDef):
+            names.add(node.name)
+        elif isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+            names.add(node.id)
+    return names

@@ -1,0 +1,43 @@
+"""The seam between the coordinator and wherever jobs run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+from kernelopt.settings import Settings
+
+
+@dataclass(frozen=True)
+class Order:
+    batch: str
+    job: str
+    owner: str
+    """Names this try at the job."""
+    db: str
+    path: Path
+    settings: Settings
+    files: dict[str, bytes] | None = None
+    """A copy of the job's files, for a worker that cannot see them."""
+
+
+@dataclass(frozen=True)
+class Return:
+    owner: str
+    death: str = ""
+    """How the worker died."""
+    trouble: str = ""
+    """Why no job can be done, such as a history that cannot be written."""
+
+
+class Pool(Protocol):
+    def has_room(self, settings: Settings) -> bool: ...
+
+    def submit(self, order: Order, files: dict[str, Path]) -> None: ...
+
+    def wait(self, seconds: float) -> list[Return]: ...
+
+    def kill(self, owner: str) -> None:
+        """It gives no Return."""
+
+    def close(self) -> None:
+        """Ends every worker at once. All that matters is in the history."""

@@ -1,0 +1,160 @@
+"""One job, from its claim to its end. The same code runs in a local process and on Ray."""
+
+import dataclasses
+import tempfile
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
+
+from kernelopt.batch.files import unpack
+from kernelopt.batch.pool import Order
+from kernelopt.batch.processes import this_process
+from kernelopt.errors import (
+    CannotResume,
+    ClaimLost,
+    EnvironmentTrouble,
+    HistoryTrouble,
+    KerneloptError,
+    OutOfBudget,
+    ReferenceLost,
+)
+from kernelopt.gate.setup import Site, open_site, target_of
+from kernelopt.history.database import Database
+from kernelopt.history.journal import SqlJournal
+from kernelopt.history.ledger import Ledger
+from kernelopt.history.queue import Claim, Entry
+from kernelopt.operators.load import read_operator
+from kernelopt.records.progress import Progress
+from kernelopt.records.rounds import Round, Trial, best_of, new_id
+from kernelopt.runner import Sitting
+from kernelopt.settings import Settings
+from kernelopt.targets.cards import choose_card
+from kernelopt.targets.toolchains import recipe_for
+
+_BEATS_IN_A_LEASE = 12
+_MOST_SITES = 2
+
+
+class Sites:
+    """Keeps warm parents from one job to the next, so that a job does not pay for importing torch."""
+
+    def __init__(self) -> None:
+        self._open: dict[object, tuple[Site, ExitStack]] = {}
+
+    def get(self, settings: Settings, progress: Progress) -> Site:
+        target = target_of(settings)
+        key = (
+            recipe_for(target),
+            choose_card(target, settings.device),
+            settings.memory_gib,
+            settings.sandbox,
+        )
+        if key not in self._open:
+            self.close(keep=_MOST_SITES - 1)
+            stack = ExitStack()
+            self._open[key] = stack.enter_context(open_site(settings, progress)), stack
+        return dataclasses.replace(self._open[key][0], target=target)
+
+    def close(self, keep: int = 0) -> None:
+        while len(self._open) > keep:
+            self._open.pop(next(iter(self._open)))[1].close()
+
+
+SITES = Sites()
+
+
+class _Activity(Progress):
+    """What the next heartbeat will say."""
+
+    text = "starting"
+
+    def round_started(self, number: int, kind: str, summary: str) -> None:
+        self.text = f"round {number} ({kind})"
+
+    def trial_ended(self, number: int, total: int, trial: Trial, evidence: str) -> None:
+        self.text = f"trial {number}/{total}"
+
+
+def work(order: Order) -> str:
+    """The outcome goes into the history. What is returned is why the history could not be used, if so."""
+    try:
+        with closing(Database(order.db, known=True)) as database, suppress(ClaimLost):
+            claim = Claim(database, order.job, order.owner)
+            if entry := claim.take(this_process()):
+                with _heartbeat(claim, order.settings.lease / _BEATS_IN_A_LEASE) as activity:
+                    _carry_out(order, claim, entry, activity)
+    except HistoryTrouble as trouble:
+        return str(trouble)
+    return ""
+
+
+def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> None:
+    settings, copy = order.settings, None
+    ledger = Ledger(claim, order.batch, settings.batch_dollars, settings.requests_per_minute)
+    try:
+        with ExitStack() as stack:
+            path = order.path
+            if order.files is not None:
+                folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelopt-job-")))
+                path, settings = unpack(order.files, path, settings, folder)
+                copy = path.parent
+            source, site = read_operator(path, settings), SITES.get(settings, progress)
+            journal = SqlJournal(claim.database, entry.run, site.versions, claim.write)
+            origin = (str(order.path), order.settings)
+            sitting = Sitting(source, settings, site, journal, progress, origin, ledger.pay_for, carry=True)
+            sitting.play(only_carry=entry.recheck)
+    except (HistoryTrouble, ClaimLost):
+        raise
+    except CannotResume:
+        claim.end("pending", run=new_id())
+    except Exception as error:  # noqa: BLE001 - whatever one operator brings out, the others go on
+        message = str(error) if isinstance(error, KerneloptError) else _unexpected(error)
+        message = message.replace(str(copy), str(order.path.parent)) if copy else message
+        if isinstance(error, EnvironmentTrouble | OSError) and not isinstance(error, ReferenceLost):
+            # A warm parent may be what broke.
+            SITES.close()
+            claim.end("trouble", message)
+        elif isinstance(error, OutOfBudget):
+            claim.end("unfunded", message)
+        else:
+            claim.end("failed", message, headroom_us=0.0)
+    else:
+        headroom = _headroom_us(sitting.rounds)
+        if entry.recheck:
+            # A previous best that fails now leaves the operator with no kernel, so it comes first.
+            broken = sitting.rounds and not best_of(sitting.rounds)
+            claim.end("pending", recheck=False, headroom_us=None if broken else headroom)
+        else:
+            claim.end("unfunded" if ledger.refusal else "done", headroom_us=headroom)
+
+
+def _headroom_us(rounds: list[Round]) -> float:
+    best = best_of(rounds)
+    timing = best.verdict.timing if best else None
+    return max(min(timing.time_us, *timing.baseline_us.values()) - timing.floor_us, 0.0) if timing else 0.0
+
+
+def _unexpected(error: Exception) -> str:
+    where = traceback.extract_tb(error.__traceback__)[-1]
+    return f"unexpected {type(error).__name__}: {error} ({Path(where.filename).name}, line {where.lineno})"
+
+
+@contextmanager
+def _heartbeat(claim: Claim, seconds: float) -> Iterator[Progress]:
+    activity, over = _Activity(), threading.Event()
+
+    def beat() -> None:
+        while not over.wait(seconds):
+            # The job meets either at its next write.
+            with suppress(ClaimLost, HistoryTrouble):
+                claim.change(message=activity.text)
+
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield activity
+    finally:
+        over.set()
+        thread.join()

@@ -1,0 +1,93 @@
+"""The dollars and the request rate that all workers of a batch share."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+from sqlalchemy import Connection, Float, Select, cast, delete, extract, func, select, update
+
+from kernelopt.errors import EnvironmentTrouble, OutOfBudget
+from kernelopt.history.database import Database
+from kernelopt.history.queue import Claim
+from kernelopt.history.rows import insert_once
+from kernelopt.history.tables import batches, charges, jobs
+from kernelopt.records.rounds import Completion, new_id, refusal_to_spend
+
+_WAIT_SECONDS = 0.5
+
+
+class Ledger:
+    def __init__(self, claim: Claim, batch: str, dollars: float | None, per_minute: float | None) -> None:
+        self._claim, self._batch, self._dollars, self._per_minute = claim, batch, dollars, per_minute
+        self.refusal = ""
+
+    def pay_for(self, call: Callable[[], Completion]) -> Completion:
+        """Sets money aside, waits for its turn, calls, and books the true cost. Raises OutOfBudget."""
+        charge = new_id()
+        while wait := self._claim.write(partial(self._reserve, charge)):
+            time.sleep(wait)
+        own = charges.c.id == charge
+        try:
+            completion = call()
+        except EnvironmentTrouble:
+            self._claim.database.write(lambda connection: connection.execute(delete(charges).where(own)))
+            raise
+        # Whoever holds the job by now, the money is spent.
+        booking = update(charges).where(own).values(cost_usd=completion.cost_usd, answered=True)
+        self._claim.database.write(lambda connection: connection.execute(booking))
+        return completion
+
+    def _reserve(self, charge: str, connection: Connection) -> float:
+        """The seconds to wait before asking again, or 0 if the call may be made now."""
+        others = _charges(self._batch).where(charges.c.id != charge)
+        answered = others.where(charges.c.answered)
+        count, priced, dearest = connection.execute(
+            answered.with_only_columns(
+                func.count(), func.count(charges.c.cost_usd), func.max(charges.c.cost_usd)
+            )
+        ).one()
+        if self._dollars is not None:
+            spent = connection.scalar(others.with_only_columns(func.sum(charges.c.cost_usd))) or 0.0
+            refusal = refusal_to_spend(self._dollars, spent, dearest or 0.0, priced == count)
+            in_flight = others.where(~charges.c.answered, charges.c.owner == jobs.c.owner)
+            # Its answer will show what a call costs, or may leave more than was set aside.
+            if (refusal or not count) and connection.execute(in_flight.limit(1)).first():
+                return _WAIT_SECONDS
+            if refusal:
+                self.refusal = f"Model rounds were cut short: in this batch, {refusal}."
+                raise OutOfBudget(self.refusal)
+        if self._per_minute:
+            batch, clock = batches.c.id == self._batch, _clock(connection)
+            turn: float = connection.execute(select(batches.c.next_request).where(batch)).scalar_one()
+            if turn > clock:
+                return turn - clock
+            connection.execute(
+                update(batches).where(batch).values(next_request=clock + 60 / self._per_minute)
+            )
+        claim = self._claim
+        insert_once(
+            connection, charges, id=charge, job=claim.job, owner=claim.owner, cost_usd=dearest, answered=False
+        )
+        return 0.0
+
+
+def spending(database: Database, batch: str) -> tuple[int, int, float]:
+    """The model calls, those of them with no known cost, and the dollars."""
+    totals = _charges(batch).with_only_columns(
+        func.count(), func.count(charges.c.cost_usd), func.sum(charges.c.cost_usd)
+    )
+    count, priced, dollars = database.read(lambda connection: connection.execute(totals).one())
+    return count, count - priced, dollars or 0.0
+
+
+def _charges(batch: str) -> Select[str]:
+    return select(charges.c.id).select_from(charges.join(jobs)).where(jobs.c.batch == batch)
+
+
+def _clock(connection: Connection) -> float:
+    """The server's, because the clocks of several machines can differ."""
+    if connection.dialect.name != "postgresql":
+        return time.time()
+    return float(
+        connection.execute(select(cast(extract("epoch", func.clock_timestamp()), Float))).scalar_one()
+    )

@@ -1,0 +1,62 @@
+"""Between records and rows."""
+
+import re
+from datetime import datetime, timezone
+from typing import Any
+
+from pydantic import TypeAdapter
+from sqlalchemy import Connection, Row, Table, insert, select
+
+from kernelopt.records.operator import digest
+from kernelopt.records.rounds import Exchange, Proposal, Round
+from kernelopt.records.verdict import Verdict
+
+_VERDICT = TypeAdapter(Verdict)
+
+
+def round_of(row: Row[Any]) -> Round:
+    exchange = None
+    if row.model:
+        exchange = Exchange(
+            row.model,
+            row.prompt,
+            row.reply,
+            row.prompt_tokens,
+            row.reply_tokens,
+            row.cost_usd,
+            tuple(row.shown),
+        )
+    problem = row.message if row.stage == "reply" else ""
+    proposal = Proposal(row.kind, row.summary, row.source, row.parent, problem, exchange)
+    return Round(row.number, proposal, _VERDICT.validate_python(row.verdict), row.seconds, row.id)
+
+
+def insert_once(connection: Connection, table: Table, **values: Any) -> None:
+    """A transaction that is repeated may have been committed the first time."""
+    if not connection.scalar(select(table.c.id).where(table.c.id == values["id"])):
+        connection.execute(insert(table).values(**storable(values)))
+
+
+def storable(values: dict[str, Any]) -> dict[str, Any]:
+    """Databases refuse lone surrogates, and some refuse NUL."""
+    return {
+        name: value.encode(errors="replace").decode().replace("\0", "\\0")
+        if isinstance(value, str)
+        else value
+        for name, value in values.items()
+    }
+
+
+def error_signature(verdict: Verdict) -> str | None:
+    return None if verdict.passed else digest(f"{verdict.stage} {kind_of_failure(verdict.message)}")
+
+
+def kind_of_failure(message: str) -> str:
+    """Equal for failures of one kind, whatever their names and numbers."""
+    text = re.sub(r"^bishengir-compile rejects \w+", "", message.partition("\n")[0])
+    text = re.split(r", all within|\. At \[", text)[0]
+    return re.sub(r"`[^`]*`|\d[\d,.]*", "#", text)[:80]
+
+
+def now() -> datetime:
+    return datetime.now(timezone.utc).replace(tzinfo=None)

@@ -1,0 +1,206 @@
+"""Wires the parts together for `run`, `run --resume`, `check` and a job of a batch."""
+
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from kernelopt.draft.proposer import DraftProposer
+from kernelopt.errors import (
+    BadInput,
+    CannotResume,
+    ClaimLost,
+    HistoryTrouble,
+    KerneloptError,
+    NoDraft,
+    OutOfBudget,
+)
+from kernelopt.gate.gate import Gate
+from kernelopt.gate.setup import Site, open_site, target_of
+from kernelopt.history.database import Database
+from kernelopt.history.earlier import previous_best
+from kernelopt.history.journal import SqlJournal
+from kernelopt.history.queries import find_run, stored_run
+from kernelopt.history.recall import Recall
+from kernelopt.llm.client import Client, Meter
+from kernelopt.llm.prompts import Prompts
+from kernelopt.llm.proposer import ModelProposer
+from kernelopt.loop.carry import Carrier
+from kernelopt.loop.export import Subject, check_writable, export
+from kernelopt.loop.loop import Loop
+from kernelopt.loop.protocols import Proposer
+from kernelopt.operators.files import read_source
+from kernelopt.operators.load import read_operator
+from kernelopt.records.operator import Source
+from kernelopt.records.progress import Progress
+from kernelopt.records.result import Result, result_of
+from kernelopt.records.rounds import Budget, Round, best_of, new_id
+from kernelopt.settings import FIXED_FOR_A_RUN, Settings, load_settings
+from kernelopt.tuning.tuner import Tuner
+
+
+def check(operator: Path, kernel: Path, settings: Settings, progress: Progress) -> Result:
+    source, candidate = read_operator(operator, settings), read_source(kernel, "kernel file")
+    with (
+        open_site(settings, progress) as site,
+        site.gate(source, settings, progress, False) as gate,
+    ):
+        gate.import_folders.insert(0, kernel.absolute().parent)
+        return result_of(
+            gate.judge(candidate, progress), target=gate.target.name, kernel=str(kernel.absolute())
+        )
+
+
+def resume(prefix: str, flags: dict[str, Any], progress: Progress) -> Result:
+    """Go on with a stored run. Flags such as --rounds override what it was started with."""
+    flags = {name: value for name, value in flags.items() if value is not None}
+    if fixed := [name for name in FIXED_FOR_A_RUN if name in flags]:
+        raise BadInput(f"--{fixed[0].replace('_', '-')} cannot be changed for a run that is resumed")
+    with closing(Database(load_settings(**flags).db, create=False)) as database:
+        stored = find_run(database, prefix)
+    settings = load_settings(**stored["settings"] | flags)
+    return run(Path(stored["operator_path"]), settings, progress, stored["id"])
+
+
+def run(path: Path, settings: Settings, progress: Progress, run_id: str | None = None) -> Result:
+    source = read_operator(path, settings)
+    check_settings(settings)
+    with closing(Database(settings.db)) as database, open_site(settings, progress) as site:
+        journal = SqlJournal(database, run_id or new_id(), site.versions)
+        sitting = Sitting(source, settings, site, journal, progress)
+        try:
+            sitting.play()
+        except BaseException as error:
+            if sitting.subject:
+                _keep_what_was_found(error, sitting)
+            raise
+        kernel = sitting.export()
+        verdict = (best_of(sitting.rounds) or sitting.rounds[-1]).verdict
+        verdict = replace(verdict, notes=(*verdict.notes, *filter(None, [sitting.cut_short])))
+        return result_of(
+            verdict, target=site.target.name, run=journal.run, kernel=kernel, history=database.name
+        )
+
+
+def check_settings(settings: Settings) -> None:
+    """Before any work, so that a mistake costs none."""
+    target_of(settings)
+    if not settings.draft and not (settings.model and settings.rounds):
+        raise BadInput("--no-draft leaves nothing to try without --model and at least one round")
+    check_writable(settings.out)
+    Prompts(settings.prompts)
+
+
+@dataclass
+class Sitting:
+    """One stretch of work on a run, which may be new or stored."""
+
+    source: Source
+    settings: Settings
+    site: Site
+    journal: SqlJournal
+    progress: Progress
+    origin: tuple[str, Settings] | None = None
+    """The operator's path and the settings to store, where the work is done on a copy of the files."""
+    meter: Meter | None = None
+    carry: bool = False
+    rounds: list[Round] = field(default_factory=list)
+    subject: Subject | None = None
+    """Set once the run is in the history."""
+    cut_short: str = ""
+
+    def play(self, only_carry: bool = False) -> None:
+        settings, journal = self.settings, self.journal
+        stored = stored_run(journal.database, journal.run)
+        if stored and stored["operator_source"] != self.source.text:
+            raise CannotResume(f"{self.source} has changed since run {journal.run} began. Start a new run")
+        with self.site.gate(self.source, settings, self.progress, settings.draft and not only_carry) as gate:
+            starters = self._carrier(gate)
+            if not only_carry:
+                starters += self._draft(gate, needed=not starters)
+            elif not starters:
+                return
+            for note in gate.notes:
+                self.progress.say(note)
+            budget = Budget(0, 0) if only_carry else settings.budget
+            loop = Loop(gate, Tuner(gate), journal, budget, self.progress)
+            self.rounds = loop.rounds
+            self._begin(gate, stored)
+            try:
+                loop.run(starters, self._model(gate))
+                if not loop.rounds:
+                    raise OutOfBudget(f"No kernel was tried. {loop.spending.cut_short}")
+            except BaseException as error:
+                with suppress(HistoryTrouble, ClaimLost):
+                    journal.set_status("error" if isinstance(error, Exception) else "interrupted", str(error))
+                raise
+        if only_carry:
+            journal.set_status("interrupted")
+            return
+        self.cut_short = loop.spending.cut_short
+        if best_of(loop.rounds):
+            journal.set_status("passed", self.cut_short)
+        else:
+            journal.set_status("rejected", loop.rounds[-1].verdict.message)
+
+    def export(self) -> str | None:
+        if not (self.subject and (best := best_of(self.rounds))):
+            return None
+        path = str(export(best, self.subject, self.settings.out))
+        # The file is what matters, and the history may be why the run has stopped.
+        with suppress(HistoryTrouble):
+            self.journal.set_kernel(path)
+        return path
+
+    def _begin(self, gate: Gate, stored: dict[str, Any] | None) -> None:
+        backend, journal = gate.backend, self.journal
+        if stored:
+            models = {each.verdict.timing.time_model for each in self.rounds if each.verdict.timing}
+            if stored["evidence"] != backend.evidence or models - {backend.time_model}:
+                raise CannotResume(
+                    f"the times of run {journal.run} ({stored['evidence']}) cannot be compared with "
+                    f"those made here ({backend.evidence}, or another time model). Start a new run"
+                )
+            journal.set_status("running")
+        else:
+            path, settings = self.origin or (str(self.source), self.settings)
+            journal.start(
+                gate.operator, path, gate.target, backend.evidence, str(gate.rules), settings.storable()
+            )
+        self.subject = Subject(journal.run, gate.operator.name, gate.target, gate.operator.uses)
+
+    def _carrier(self, gate: Gate) -> list[Proposer]:
+        alike = (gate.operator, gate.target.name, str(gate.rules), gate.backend.evidence)
+        best = previous_best(self.journal.database, *alike) if self.carry else None
+        return [Carrier(best.run, best.round)] if best else []
+
+    def _draft(self, gate: Gate, needed: bool) -> list[Proposer]:
+        if not self.settings.draft:
+            return []
+        try:
+            return [DraftProposer(gate.operator, gate.target)]
+        except NoDraft as reason:
+            if needed and not (self.settings.model and self.settings.rounds):
+                raise BadInput(
+                    f"{self.source}: {reason}. Name a model with --model to have the kernel written"
+                ) from None
+            self.progress.say(f"No draft: {reason}." + " The model starts from scratch." * needed)
+            return []
+
+    def _model(self, gate: Gate) -> Proposer | None:
+        if not self.settings.model:
+            return None
+        client = Client(self.settings.model, self.settings.api_base, self.meter)
+        recall = Recall(self.journal.database, self.journal.run, gate.operator, gate.target)
+        return ModelProposer(client, Prompts(self.settings.prompts), gate, recall)
+
+
+def _keep_what_was_found(error: BaseException, sitting: Sitting) -> None:
+    run, kernel = sitting.journal.run, None
+    # On a full disk this fails too, and the first error is the one to tell.
+    with suppress(KerneloptError):
+        if kernel := sitting.export():
+            sitting.progress.say(f"The best kernel so far is in {kernel}")
+    sitting.progress.say(f"To go on: kernelopt run --resume {run[:8]}")
+    if isinstance(error, KerneloptError):
+        error.run, error.kernel = run, kernel
