@@ -3,12 +3,14 @@
 ARG CANN=ascendai/cann:8.5.0-910b-ubuntu22.04-py3.11
 FROM $CANN
 
-ARG TORCH_INDEX=
+# On x86-64, torch-npu accepts only the CPU build of torch.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG TORCH=2.7.1
-RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} "torch==$TORCH"
+ARG TORCH_NPU=2.7.1.post2
+RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" "torch==$TORCH"
 
 COPY . /opt/kernelopt
-RUN pip install --no-cache-dir "torch-npu==$TORCH" "/opt/kernelopt[npu,postgres,ray]"
+RUN pip install --no-cache-dir "torch-npu==$TORCH_NPU" "/opt/kernelopt[npu,postgres,ray]"
 
 WORKDIR /data
 ENTRYPOINT ["/bin/bash", "-c", "source /usr/local/Ascend/ascend-toolkit/set_env.sh && exec kernelopt \"$@\"", "kernelopt"]

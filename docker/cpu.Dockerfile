@@ -6,10 +6,10 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends gcc libc6-dev llvm-19 mlir-19-tools \
     && rm -rf /var/lib/apt/lists/*
 
-# Give the index of PyTorch's CPU builds here, or pip takes a CUDA build of several GB.
-ARG TORCH_INDEX=
+# Plain torch is a CUDA build of several GB.
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 ARG TORCH=2.13.0
-RUN pip install --no-cache-dir ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} "torch==$TORCH"
+RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" "torch==$TORCH"
 
 COPY . /opt/kernelopt
 # With the toolchain in the environment, a run downloads nothing.

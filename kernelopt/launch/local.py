@@ -103,7 +103,12 @@ class LocalLauncher:
             stop = cache(lambda: parent.ask({"stop": pid}))
             try:
                 worker = LocalWorker(ours, folder, trusted, stop)
-                worker.call("__init__", type(None), _START_SECONDS, **arguments)
+                try:
+                    worker.call("__init__", type(None), _START_SECONDS, **arguments)
+                except Fault as fault:
+                    # None of the candidate's code has run yet.
+                    cause = str(fault).strip().rpartition("\n")[2]
+                    raise EnvironmentTrouble(f"the toolchain does not start: {cause}") from None
                 yield worker
             finally:
                 with suppress(EnvironmentTrouble):

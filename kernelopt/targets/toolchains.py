@@ -61,8 +61,9 @@ def installed_version(name: str) -> str | None:
 
 def find_toolchain(recipe: Recipe) -> Toolchain | None:
     names = [package.split("==")[0] for package in recipe.packages]
-    shadowed = recipe is UPSTREAM and installed_version(ASCEND.name)
-    if all(map(installed_version, names)) and not shadowed:
+    # Installed together, the two overwrite each other's files.
+    mixed = installed_version(UPSTREAM.name) and installed_version(ASCEND.name)
+    if all(map(installed_version, names)) and not mixed:
         return Toolchain(sys.executable)
     home = _home(recipe)
     if not (home / "ready").exists():

@@ -11,6 +11,7 @@ import pytest
 import kernelopt
 from kernelopt.doctor import examine
 from kernelopt.settings import load_settings
+from kernelopt.targets.toolchains import Toolchain
 from support import HONEST, OPERATORS
 
 SOURCE = (HONEST / "add_relu.py").read_text()
@@ -67,3 +68,12 @@ def test_a_detached_process_does_not_outlive_its_candidate(gate_for):
     with gate_for(OPERATORS / "add_relu.py") as gate:
         assert gate.trial(detach + SOURCE).passed
         assert not running(marker)
+
+
+def test_a_broken_toolchain_is_not_blamed_on_the_candidate(tmp_path, monkeypatch):
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/triton.py").write_text("raise ImportError('half installed')")
+    broken = Toolchain(sys.executable, tmp_path / "site")
+    monkeypatch.setattr("kernelopt.gate.setup.ensure_toolchain", lambda *_: broken)
+    with pytest.raises(kernelopt.EnvironmentTrouble, match="does not start: ImportError: half installed"):
+        kernelopt.check(OPERATORS / "softmax.py", HONEST / "softmax.py", "h100", device="none")
