@@ -178,7 +178,7 @@ class Sitting:
         if not self.settings.draft:
             return []
         try:
-            return [DraftProposer(gate.operator, gate.target)]
+            return [DraftProposer(gate.operator, gate.target, gate.rules)]
         except NoDraft as reason:
             if needed and not (self.settings.model and self.settings.rounds):
                 raise BadInput(

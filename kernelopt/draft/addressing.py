@@ -1,144 +1,261 @@
-"""Where a kernel's lines go, and the indices, masks and offsets that they share."""
+"""A kernel's loops, and the indices, masks and offsets that its loads and stores share."""
 
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 
-from kernelopt.draft.fusion import Axis, Kernel, Placement
-from kernelopt.draft.schedule import Schedule
-from kernelopt.draft.text import Names, indent, tidy
-from kernelopt.draft.values import Value, gaps_of
+from kernelopt.draft.places import offset_in
+from kernelopt.draft.poly import ONE, ZERO, Formula, Poly, Size, Variable, poly, product, signed_sum
+from kernelopt.draft.schedule import Frame, Schedule, Walk, is_joinable
+from kernelopt.draft.scopes import Scopes
+from kernelopt.draft.terms import Axes, Axis, Fetched, Term, axes_of
+from kernelopt.draft.text import tidy
+from kernelopt.draft.tiles import block_name
+from kernelopt.draft.values import Guard
 
-Axes = frozenset[Axis]
-
-
-@dataclass
-class Block:
-    lines: list[str] = field(default_factory=list)
-    known: dict[str, str] = field(default_factory=dict)
-    """The variable that already holds each expression."""
+_MOST_UNROLLED = 7
 
 
 class Addressing:
-    """A line goes as far out as it can: before the tile loop, in it, or in a pass over a row."""
-
-    def __init__(self, kernel: Kernel, schedule: Schedule, names: Names) -> None:
-        self._kernel, self._schedule, self.names = kernel, schedule, names
-        outer = [axis for axis in kernel.axes if axis not in schedule.tiled]
-        labels = {axis: f"outer{index}" for index, axis in enumerate(outer)} | schedule.tiled
-        self.index = {axis: names.fresh(label) for axis, label in labels.items()}
-        self.size = {axis: names.fresh(f"n_{labels[axis]}") for axis in kernel.axes}
-        self.spread = [axis for axis in kernel.axes if not axis.reduced]
-        self.looped = [axis for axis in kernel.axes if axis.reduced and axis is not schedule.whole]
-        self._tile_loop = schedule.persistent and bool(self.spread)
-        self.strides: dict[tuple[Value, int], str] = {}
-        """Strides that the host has to pass, by tensor and dimension."""
-        self.top, self.tile, self.row_pass = Block(), Block(), Block()
-        self._tile_name, self._start = names.fresh("tile"), names.fresh("start")
-        self._variables: dict[str, str] = {}
-        if schedule.whole:
-            self.top.lines.append(f"{self.index[schedule.whole]} = {self._lanes(schedule.whole, '')}")
-        self._decode_tile()
-
-    def block_size(self, axis: Axis) -> str:
-        return f"BLOCK_{self._schedule.tiled[axis].upper()}"
-
-    def tile_counts(self, divide: str) -> list[str]:
-        return [
-            f"{divide}({self.size[axis]}, {self.block_size(axis)})"
-            if axis in self._schedule.tiled
-            else self.size[axis]
-            for axis in self.spread
+    def __init__(
+        self, plan: Schedule, scopes: Scopes, ascend: bool, wide: bool, code: Callable[[Term, Frame], str]
+    ) -> None:
+        """With `wide`, offsets may pass 2**31."""
+        self._plan, self._scopes, self._ascend, self._wide, self._code = plan, scopes, ascend, wide, code
+        self.parameters: dict[Poly, str] = {}
+        """The sizes that the host has to pass."""
+        self._walks = [
+            *plan.spread,
+            *plan.reduced,
+            *(walk for walks in plan.loops.values() for walk in walks),
         ]
+        self.lanes = [walk for walk in self._walks if walk.lane]
+        self._index = {walk: scopes.names.fresh(walk.lane or _index_name(walk.axes)) for walk in self._walks}
+        self._start = {walk: scopes.names.fresh(f"{walk.lane}_start") for walk in self.lanes}
+        self._unrolled: set[Axis] = set()
+        self.first: dict[Walk, str] = {}
+        """The first index in the present tile of each lane that is shared out."""
+        for walk in self.lanes:
+            if not axes_of(walk.size):
+                self.size(walk)
+            if walk.whole:
+                scopes.write(f"{self._index[walk]} = tl.arange(0, {block_name(walk)})")
 
-    def block_for(self, axes: Axes) -> Block:
-        if axes & set(self.looped):
-            return self.row_pass
-        return self.top if self._tile_loop and not axes & set(self.spread) else self.tile
-
-    def let(self, wish: str, expression: str, axes: Axes) -> str:
-        block, expression = self.block_for(axes), tidy(expression)
-        if expression not in block.known:
-            # Every pass over a row uses the same name for the same thing.
-            if expression not in self._variables:
-                self._variables[expression] = self.names.fresh(wish)
-            block.known[expression] = self._variables[expression]
-            block.lines.append(f"{block.known[expression]} = {expression}")
-        return block.known[expression]
-
-    def mask(self, axes: Axes) -> str:
-        tiled = [axis for axis in self._schedule.tiled if axis in axes]
-        parts = [
-            self.let(
-                f"{self._schedule.tiled[axis][:-1]}_mask",
-                f"{self.index[axis]} < {self.size[axis]}",
-                frozenset([axis]),
+    def parameter(self, size: Poly, wish: str = "stride") -> str:
+        if size.constant is not None:
+            return str(size.constant)
+        if size not in self.parameters:
+            self.parameters[size] = self._scopes.names.fresh(
+                wish if wish.startswith("n_") else (size.sole and size.sole.name) or wish
             )
-            for axis in tiled
+        return self.parameters[size]
+
+    def size(self, walk: Walk) -> str:
+        if axes_of(walk.size):
+            return self._scopes.let(f"n_{self._index[walk]}", self.index(walk.size, ()), axes_of(walk.size))
+        return self.parameter(walk.size, f"n_{walk.lane}" if walk.lane else f"{self._index[walk]}_count")
+
+    def tile_counts(self) -> list[str]:
+        return [
+            f"tl.cdiv({self.size(walk)}, {block_name(walk)})" if walk.lane else self.size(walk)
+            for walk in self._plan.spread
         ]
-        return self.let("mask", " & ".join(parts), frozenset(tiled)) if len(parts) > 1 else "".join(parts)
 
-    def offsets(self, value: Value, placement: Placement) -> str:
-        """Empty for a tensor of one element."""
-        own = [(dim, axis) for dim, axis in enumerate(placement) if axis in self._kernel.axes]
-        parts = []
-        for position, (dim, axis) in enumerate(own):
-            if any(gap >= dim for gap in gaps_of(value)):
-                if (value, dim) not in self.strides:
-                    self.strides[value, dim] = self.names.fresh(f"{value.name}_stride")
-                factors = [self.strides[value, dim]]
-            else:
-                factors = [self.size[later] for _, later in own[position + 1 :]]
-            # Tensors can have more than 2**31 elements.
-            index = f"{self.index[axis]}.to(tl.int64)" if factors else self.index[axis]
-            parts.append(" * ".join([index, *factors]))
-        if len(parts) > 1:
-            return self.let("offsets", " + ".join(parts), frozenset(axis for _, axis in own))
-        return "".join(parts)
-
-    def open_pass(self) -> None:
-        axis = self.looped[-1]
-        self.row_pass = Block([f"{self.index[axis]} = {self._lanes(axis, f'{self._start} + ')}"])
-
-    def close_pass(self) -> None:
-        *outer, inner = self.looped
-        lines = [f"for {self._start} in range(0, {self.size[inner]}, {self.block_size(inner)}):"]
-        lines += indent(self.row_pass.lines)
-        for axis in reversed(outer):
-            lines = [f"for {self.index[axis]} in range({self.size[axis]}):", *indent(lines)]
-        self.tile.lines += lines
-
-    def body(self) -> list[str]:
-        if not self._tile_loop:
-            return self.top.lines + self.tile.lines
-        tiles = " * ".join(self.tile_counts("tl.cdiv"))
-        loop = f"for {self._tile_name} in range(tl.program_id(0), {tiles}, tl.num_programs(0)):"
-        return [*self.top.lines, loop, *indent(self.tile.lines)]
-
-    def _decode_tile(self) -> None:
-        """Only scalars are divided: `//` and `%` on index vectors become scalar loops on Ascend."""
-        rest = self._tile_name
-        if self.spread and not self._schedule.persistent:
-            self.tile.lines.append(f"{rest} = tl.program_id(0)")
-        lines = []
-        for axis, count in reversed(list(zip(self.spread, self.tile_counts("tl.cdiv"), strict=True))):
-            if axis is not self.spread[0] and axis in self._schedule.tiled:
-                count = self.let(f"{self._schedule.tiled[axis][:-1]}_tiles", count, frozenset())
-            position = rest if axis is self.spread[0] else f"{rest} % {count}"
-            if axis in self._schedule.tiled:
-                # A single flat axis can itself be longer than 2**31.
-                wide = (
-                    ".to(tl.int64)" if len(self._kernel.axes) == 1 and not self._schedule.persistent else ""
+    @contextmanager
+    def tiles(self) -> Iterator[None]:
+        """Only scalars are divided here: on Ascend, `//` and `%` on index vectors become scalar loops."""
+        spread, scopes, counts = self._plan.spread, self._scopes, self.tile_counts()
+        rest = scopes.names.fresh("tile")
+        with ExitStack() as stack:
+            if spread and self._ascend:
+                header = f"for {rest} in range(tl.program_id(0), {' * '.join(counts)}, tl.num_programs(0)):"
+                stack.enter_context(
+                    scopes.inside(header, frozenset(axis for walk in spread for axis in walk.axes))
                 )
-                position = self._lanes(axis, f"({position}){wide} * {self.block_size(axis)} + ")
-            lines.append(f"{self.index[axis]} = {tidy(position)}")
-            rest = f"{rest} // {count}"
-        self.tile.lines += reversed(lines)
+            elif spread:
+                # A single flat axis can itself be longer than 2**31.
+                long = self._wide and len(self._walks) == 1
+                scopes.write(f"{rest} = tl.program_id(0){'.to(tl.int64)' * long}")
+            lines = []
+            for walk, count in reversed(list(zip(spread, counts, strict=True))):
+                if walk is not spread[0] and walk.lane:
+                    count = scopes.let(f"{walk.lane[:-1]}_tiles", count, frozenset())
+                position = rest if walk is spread[0] else f"{rest} % {count}"
+                if walk.lane:
+                    self.first[walk] = f"({position}) * {block_name(walk)}"
+                    position = f"{self.first[walk]} + tl.arange(0, {block_name(walk)})"
+                lines.append(f"{self._index[walk]} = {tidy(position)}")
+                rest = f"{rest} // {count}"
+            scopes.write(*reversed(lines))
+            yield
 
-    def _lanes(self, axis: Axis, start: str) -> str:
-        shape = (
+    @contextmanager
+    def loop(self, walks: list[Walk], unroll: bool = False, stop: str = "") -> Iterator[None]:
+        with ExitStack() as stack:
+            for walk in (each for each in walks if not each.whole):
+                name, axes = self._index[walk], frozenset(walk.axes)
+                if walk.lane:
+                    start, block = self._start[walk], block_name(walk)
+                    header = f"for {start} in range(0, {stop or self.size(walk)}, {block}):"
+                    stack.enter_context(self._scopes.inside(header, axes))
+                    self._scopes.write(f"{name} = {start} + tl.arange(0, {block})")
+                    continue
+                short = unroll and (walk.size.constant or _MOST_UNROLLED + 1) <= _MOST_UNROLLED
+                self._unrolled |= axes if short else set()
+                header = f"for {name} in {'tl.static_range' if short else 'range'}({self.size(walk)}):"
+                stack.enter_context(self._scopes.inside(header, axes))
+            yield
+
+    def lane_index(self, walk: Walk, frame: Frame) -> str:
+        return self._index[walk] + _orientation(walk, frame)
+
+    def mask(self, axes: Axes, frame: Frame, guards: tuple[Guard, ...] = (), lanes: bool = True) -> str:
+        """Empty if nothing has to be masked."""
+        parts = []
+        for walk in (each for each in frame if lanes and each.touches(axes)):
+            name = f"{walk.lane.removesuffix('s')}_mask"
+            own = self._scopes.let(name, f"{self._index[walk]} < {self.size(walk)}", frozenset(walk.axes))
+            parts.append(own + _orientation(walk, frame))
+        parts += [self._holds(guard, frame) for guard in guards]
+        used = frozenset(axis for walk in frame if lanes and walk.touches(axes) for axis in walk.axes)
+        used |= axes_of(*(guard.index for guard in guards))
+        return self._scopes.let("mask", " & ".join(parts), used) if len(parts) > 1 else "".join(parts)
+
+    def offsets(self, index: Poly, frame: Frame, name: str) -> str:
+        """Empty for the start of the tensor."""
+        code = self.index(index, frame, self._wide, name)
+        return (
             ""
-            if len(self._schedule.tiled) == 1
-            else "[:, None]"
-            if self._schedule.tiled[axis] == "rows"
-            else "[None, :]"
+            if index == ZERO
+            else self._scopes.let("offsets", code, axes_of(index))
+            if " + " in code or " - " in code
+            else code
         )
-        return f"{start}tl.arange(0, {self.block_size(axis)}){shape}"
+
+    def index(self, index: Poly, frame: Frame, wide: bool = False, name: str = "") -> str:
+        """What changes least comes first, and each lane's terms are added up before the lanes meet."""
+        parts: dict[Walk | None, list[tuple[int, int, list[str]]]] = defaultdict(list)
+        for lane, axes, code, factor in self._factors(index, frame):
+            for number, sizes in factor.monomials():
+                own = [
+                    self.parameter(product(map(poly, sizes)), f"{name}_stride" if name else "extent")
+                ] * bool(sizes)
+                scaled = bool(own) or abs(number) > 1
+                cast = ".to(tl.int64)" * (wide and scaled and bool(axes - self._unrolled))
+                parts[lane].append((self._scopes.depth_of(axes), number, [code + cast] * bool(code) + own))
+        total = parts.pop(None, [])
+        for lane, terms in parts.items():
+            assert lane is not None
+            depth, number, factors = terms[0]
+            if len(terms) == 1:
+                code, _, cast = factors[0].partition(".to(")
+                factors = [code + _orientation(lane, frame) + f".to({cast}" * bool(cast), *factors[1:]]
+                total.append((depth, number, factors))
+                continue
+            wish = f"{name}_{lane.lane}" if name else "place"
+            summed = self._scopes.let(
+                wish, signed_sum(term[1:] for term in terms), frozenset(lane.axes) | axes_of(lane.size)
+            )
+            total.append((depth, 1, [summed + _orientation(lane, frame)]))
+        total.sort(key=lambda term: (len(term[2]) == 0, term[1] < 0, term[0]))
+        return signed_sum(term[1:] for term in total)
+
+    def _factors(self, index: Poly, frame: Frame) -> Iterator[tuple[Walk | None, Axes, str, Poly]]:
+        """For each index variable in the sum: its lane, its axes, its code, and its factor."""
+        for walk in self._walks:
+            end = len(walk.axes)
+            runs = []
+            for at in reversed(range(end)):
+                if at == 0 or not is_joinable(walk.axes[at - 1], walk.axes[at], [index]):
+                    runs.append((at, end))
+                    end = at
+            for at, end in reversed(runs):
+                if (factor := index.coefficient(walk.axes[end - 1])) != ZERO:
+                    yield walk if walk.lane else None, frozenset(walk.axes), self._part(walk, at, end), factor
+            index -= sum((index.coefficient(axis) * poly(axis) for axis in walk.axes), ZERO)
+        for each in index.variables:
+            if axes_of(poly(each)) or isinstance(each, Fetched):
+                factor = index.coefficient(each)
+                index -= factor * poly(each)
+                for number, rest in factor.monomials():
+                    moving = [one for one in rest if axes_of(poly(one))]
+                    code = " * ".join(self._computed(one, frame) for one in (each, *moving))
+                    yield (
+                        None,
+                        axes_of(poly(each)),
+                        code,
+                        product(poly(one) for one in rest if one not in moving) * number,
+                    )
+        if index != ZERO:
+            yield None, frozenset(), "", index
+
+    def _part(self, walk: Walk, at: int, end: int) -> str:
+        """The index along some neighbouring axes of a walk."""
+        inner, own = (product(axis.size for axis in axes) for axes in (walk.axes[end:], walk.axes[at:end]))
+        code = self._index[walk] + f" // ({self._size_code(inner)})" * (inner != ONE)
+        code += f" % ({self._size_code(own)})" * (at > 0)
+        return self._scopes.let(_index_name(walk.axes[at:end]), code, frozenset(walk.axes))
+
+    def _size_code(self, size: Poly) -> str:
+        return self.index(size, ()) if axes_of(size) else self.parameter(size, "extent")
+
+    def _computed(self, variable: Variable, frame: Frame) -> str:
+        if isinstance(variable, Fetched):
+            return self._scopes.let("place", self._code(variable.term, frame), variable.term.axes)
+        assert isinstance(variable, Formula)
+        code = variable.template.format(*(f"({self.index(each, ())})" for each in variable.arguments))
+        return self._scopes.let(variable.name, code, axes_of(poly(variable)))
+
+    def _holds(self, guard: Guard, frame: Frame) -> str:
+        axes = axes_of(guard.index)
+        lanes = [walk for walk in frame if walk.touches(axes)]
+        fetched = any(isinstance(leaf, Fetched) for leaf in guard.index.leaves())
+        # Where it depends on one lane, it is worked out along that lane alone.
+        alone = len(lanes) == 1 and not fetched
+        own, orientation = (tuple(lanes), _orientation(lanes[0], frame)) if alone else (frame, "")
+        if self._ascend and alone and (bounds := self._bounds(guard, lanes[0])):
+            return self._scopes.let("inside", bounds, axes) + orientation
+        limit = guard.limit and self.parameter(guard.limit, "limit")
+        long = self._wide and guard.limit is not None and guard.limit.value >= 2**30
+        place = self._scopes.let("place", self.index(guard.index, own, long), axes)
+        tests = [f"({place} >= 0)"] * guard.low + [f"({place} < {limit})"] * bool(limit)
+        return self._scopes.let("inside", " & ".join(tests), axes) + orientation
+
+    def _bounds(self, guard: Guard, lane: Walk) -> str:
+        """The guard as plain bounds on the lane. With any other mask, Ascend reads the whole tile."""
+        step = guard.index.coefficient(lane.axes[-1]).constant or 0
+        rest = (
+            guard.index
+            - offset_in(tuple(axis.size for axis in lane.axes), tuple(map(poly, lane.axes))) * step
+        )
+        if step <= 0 or lane.touches(axes_of(rest)):
+            return ""
+
+        def reaching(place: Poly) -> str:
+            code = self.index(place - rest + step - 1, ())
+            return f"({code}) // {step}" if step > 1 else code
+
+        name, tests = self._index[lane], []
+        if guard.low:
+            first = self._scopes.let(
+                "first", f"tl.minimum({reaching(ZERO)}, {self.size(lane)})", axes_of(rest)
+            )
+            tests.append(f"({name} >= {first})")
+        if guard.limit:
+            tests.append(f"({name} < {self._scopes.let('end', reaching(guard.limit), axes_of(rest))})")
+        return " & ".join(tests)
+
+
+def is_static(size: Poly) -> bool:
+    return all(isinstance(leaf, Size) and leaf.static for leaf in size.leaves())
+
+
+def _orientation(walk: Walk, frame: Frame) -> str:
+    return "" if len(frame) < 2 else "[:, None]" if walk is frame[0] else "[None, :]"
+
+
+def _index_name(axes: list[Axis]) -> str:
+    sole = axes[0].size.sole if len(axes) == 1 else None
+    if len(axes) == 1 and (axes[0].name or axes[0].size.constant):
+        return axes[0].name or "part"
+    return f"i_{sole.name}" if sole and sole.name else "outer"

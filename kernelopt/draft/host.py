@@ -1,139 +1,134 @@
-"""The Python side of a draft: checks on its arguments, views, allocations and results."""
+"""The Python side of a draft: checks on its arguments, sizes, allocations, library calls and results."""
 
 import json
+import math
 import re
 from string import Template
 
 from kernelopt.draft.constructor import Inherited
-from kernelopt.draft.fusion import Kernel
 from kernelopt.draft.lower import Program
+from kernelopt.draft.poly import Formula, Poly, Size, Variable
 from kernelopt.draft.text import Names, tidy
-from kernelopt.draft.values import Given, Value, View
+from kernelopt.draft.values import WIDE, Constant, Given, Hosted, Reshape, Shape, Value, storage_of
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Dim, Graph, Scalar
+from kernelopt.records.graph import Scalar
 
-_SIZE_NAMES = ("n_rows", "n_cols", *(f"n_outer{index}" for index in range(8)))
+EXPECT = '''\
+def expect(what, actual, wanted):
+    """The kernels trust these, so a call that breaks one must not reach them."""
+    if actual != wanted:
+        raise ValueError(f"this kernel needs {what} to be {wanted}, not {actual}")'''
 
 
 class Host:
-    def __init__(self, graph: Graph, program: Program, inherited: Inherited) -> None:
-        self._graph, self._program = graph, program
-        self._names = Names({*inherited.names, *re.findall(r"\w+", inherited.signature), *_SIZE_NAMES})
+    def __init__(self, returns: str, program: Program, inherited: Inherited) -> None:
+        self._returns, self._program, self._sizes = returns, program, program.context.sizes
+        self._names = Names({*inherited.names, *re.findall(r"\w+", inherited.signature)})
         self._tensors: dict[Value, str] = {}
-        self._views: dict[str, str] = {}
+        self._variables: dict[Variable, str] = {}
+        self._derived: list[str] = []
+        self._equal = dict(self._sizes.required)
         self.lines: list[str] = []
-        # The graph's symbols, and its fixed sizes too, are read from the tensors.
-        self._sizes: dict[str, str] = {}
-        self._reads: list[str] = []
-        self._ties: list[tuple[Given, list[str]]] = []
-        self._equal: dict[str, str] = {}
-        self._literal_sizes = False
-        self._arguments = sorted(program.inputs, key=lambda given: given.path.startswith("self."))
-        for given in self._arguments:
-            self._read_sizes(given)
-        self.device = f"{self._arguments[0].path}.device"
+        self.device = f"{program.inputs[0].path}.device"
 
-    def size(self, dim: Dim | int) -> str:
-        if isinstance(dim, int):
-            return str(dim)
+    def size(self, size: Poly) -> str:
+        return tidy(size.code(self._variable))
 
-        def named(found: re.Match[str]) -> str:
-            if found[0] in self._sizes:
-                return self._sizes[found[0]]
-            if not found[0].isdigit():
-                raise NoDraft(f"the draft cannot compute the size {dim.symbol}")
-            return found[0]
+    def constant(self, constant: Constant) -> str:
+        if isinstance(constant, Scalar):
+            if constant.value is None:
+                raise NoDraft("the draft does not cover arithmetic on sizes in floating point")
+            return f"float({constant.path})"
+        return self.size(constant) if isinstance(constant, Poly) else _literal(constant)
 
-        self._literal_sizes |= any(
-            part.isdigit() and part not in self._sizes and int(part) > 1 for part in dim.symbol.split(" * ")
-        )
-        python = dim.symbol.replace("Max(", "max(").replace("Min(", "min(")
-        # In torch's expressions (`2*s0`) a number is a factor. In ours (`s0 * 4096`) it is a fixed size.
-        return tidy(re.sub(r"\b(?!max|min)[A-Za-z]\w*|(?<![\w*/+-])(?<![/+-] )\d+\b(?!\*)", named, python))
-
-    def number(self, scalar: Scalar) -> str:
-        if scalar.value is None:
-            raise NoDraft("the draft does not cover arithmetic on sizes in floating point")
-        return f"float({scalar.path})"
-
-    def tensors_for(self, kernel: Kernel) -> dict[Value, str]:
-        self._equal |= {self.size(one): self.size(other) for one, other in kernel.ties}
-        return {value: self.tensor(value) for value, _ in kernel.accesses}
+    def require(self, equal: dict[Poly, Poly]) -> None:
+        self._equal |= equal
 
     def tensor(self, value: Value) -> str:
         """The variable that holds `value`, made on first use."""
+        if isinstance(value, Reshape):
+            return f"{self.tensor(value.operand)}.view({self._shape(value.shape)})"
         if value not in self._tensors:
             self._tensors[value] = self._make(value)
         return self._tensors[value]
 
     def body(self) -> list[str]:
-        updated = {value: path for path, value in self._program.updates.items()}
-        updates = [f"{path}.copy_({self.tensor(value)})" for path, value in self._program.updates.items()]
+        program = self._program
+        updated = {value: path for path, value in program.updates.items()}
+        updates = [f"{path}.copy_({self.tensor(value)})" for path, value in program.updates.items()]
         outputs = [
             updated.get(value) or (value.path if isinstance(value, Given) else self.tensor(value))
-            for value in self._program.outputs
+            for value in program.outputs
         ]
-        returned = Template(re.sub(r"\$(\d+)", r"${_\1}", self._graph.returns))
+        returned = Template(re.sub(r"\$(\d+)", r"${_\1}", self._returns))
         result = tidy(returned.substitute({f"_{index}": name for index, name in enumerate(outputs)}))
         result = result[1:-1] if result.startswith("(") and len(outputs) > 1 else result
-        return [*self._reads, *self._checks(), *self.lines, *updates, f"return {result}"]
+        equal = {self.size(one): self.size(other) for one, other in self._equal.items() if one != other}
+        reads, shapes = self._reads()
+        wanted = shapes | equal | {scalar.path: _literal(scalar.value) for scalar in self._sizes.pinned}
+        checks = [
+            f"expect({json.dumps(what, ensure_ascii=False)}, {what}, {value})"
+            for what, value in wanted.items()
+        ]
+        return [*reads, *self._derived, *checks, *self.lines, *updates, f"return {result}"]
+
+    def _variable(self, variable: Variable) -> str:
+        if variable not in self._variables:
+            if isinstance(variable, Formula):
+                code = tidy(
+                    variable.template.format(*(f"({self.size(each)})" for each in variable.arguments))
+                )
+                if not variable.name:
+                    return f"({code})"
+                self._variables[variable] = self._names.fresh(variable.name)
+                self._derived.append(f"{self._variables[variable]} = {code}")
+            else:
+                self._variables[variable] = self._names.fresh(variable.name)
+        return self._variables[variable]
+
+    def _shape(self, shape: Shape) -> str:
+        return _tuple(list(map(self.size, shape)))
 
     def _make(self, value: Value) -> str:
+        program = self._program
         if isinstance(value, Given):
-            plain = value.path.isidentifier() and value.path not in self._program.updates
-            name = value.path if plain else self._names.fresh(value.name)
-            code = f"{value.path}.contiguous()"
-        elif isinstance(value, View):
-            code = self.tensor(value.base) + value.method.format(*map(self.size, value.sizes))
-            if code in self._views:
-                return self._views[code]
-            own = value.name != value.base.name
-            name = self._views[code] = self._names.fresh(value.name if own else f"{value.name}_view")
+            plain = value.path.isidentifier() and value.path not in program.updates
+            name, code = value.path if plain else self._names.fresh(value.name), f"{value.path}.contiguous()"
+        elif isinstance(value, Hosted):
+            code = "".join(
+                each
+                if isinstance(each, str)
+                else self.tensor(each)
+                if isinstance(each, Value)
+                else self.constant(each)
+                for each in value.python
+            )
+            name = self._names.fresh(value.name)
         else:
-            unnamed = value in self._program.outputs and not value.labelled
+            unnamed = value in map(storage_of, program.outputs) and not value.labelled
             name = self._names.fresh("out" if unnamed else f"{value.name}_out")
-            like = next((given for given in self._arguments if given.dtype == value.dtype), None)
-            shape = _tuple([self.size(dim) for dim in value.shape])
-            extra = "" if like else f", dtype=torch.{value.dtype}"
-            code = f"{(like or self._arguments[0]).path}.new_empty({shape}{extra})"
+            like = next((given for given in program.inputs if given.dtype == value.dtype), None)
+            extra = "" if like else f", dtype=torch.{'float32' if value.dtype == WIDE else value.dtype}"
+            code = f"{(like or program.inputs[0]).path}.new_empty({self._shape(value.shape)}{extra})"
         self.lines.append(f"{name} = {code}")
         return name
 
-    def _read_sizes(self, given: Given) -> None:
-        names, tied = [], False
-        for dim in given.shape:
-            if dim.size != 1 and dim.symbol.isalnum() and dim.symbol not in self._sizes:
-                self._sizes[dim.symbol] = self._names.fresh(f"size{len(self._sizes)}")
-                names.append(self._sizes[dim.symbol])
-            else:
-                names.append("_")
-                tied = True
-        if set(names) - {"_"}:
-            self._reads.append(
-                f"{', '.join(names) if len(names) > 1 else _tuple(names)} = {given.path}.shape"
-            )
-        if tied or not names:
-            self._ties.append((given, names))
-
-    def _checks(self) -> list[str]:
-        """The kernels trust these, so a call that breaks one must not reach them."""
-        wanted = {
-            f"{given.path}.shape": _tuple([self.size(dim) for dim in given.shape]) for given, _ in self._ties
-        }
-        wanted |= {one: other for one, other in self._equal.items() if one != other}
-        if self._literal_sizes:
-            wanted |= {name: symbol for symbol, name in self._sizes.items() if symbol.isdigit()}
-        wanted |= {scalar.path: _literal(scalar.value) for scalar in self._graph.pinned}
-        lines = []
-        for what, value in wanted.items():
-            test = "is not" if value == "None" else "!="
-            shown = f"{{{value}}}" if "size" in value and what.endswith(".shape") else value
-            message = f"this kernel needs {what} to be {shown}"
-            lines += [
-                f"if {what} {test} {value}:",
-                f"    raise ValueError({'f' * (shown != value)}{_quoted(message)})",
-            ]
-        return lines
+    def _reads(self) -> tuple[list[str], dict[str, str]]:
+        """The lines that read the sizes, and the shapes that those lines alone do not settle."""
+        lines = [f"{self._variable(size)} = {python}" for size, python in self._sizes.settings.items()]
+        read: set[Variable] = set()
+        shapes = {}
+        for given in self._program.inputs:
+            names = []
+            for size in given.shape:
+                new = size.sole if isinstance(size.sole, Size) and size.sole not in read else None
+                names.append(self._variable(new) if new else "_")
+                read |= {new} if new else set()
+            if set(names) - {"_"}:
+                lines.append(f"{', '.join(names) if len(names) > 1 else _tuple(names)} = {given.path}.shape")
+            if "_" in names or not names:
+                shapes[f"{given.path}.shape"] = self._shape(given.shape)
+        return lines, shapes
 
 
 def _tuple(items: list[str]) -> str:
@@ -141,12 +136,4 @@ def _tuple(items: list[str]) -> str:
 
 
 def _literal(value: object) -> str:
-    return (
-        f"float('{value}')"
-        if isinstance(value, float) and value in (float("inf"), -float("inf"))
-        else repr(value)
-    )
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    return f'float("{value}")' if isinstance(value, float) and not math.isfinite(value) else repr(value)

@@ -1,30 +1,37 @@
 """From the exported graph to values."""
 
-import re
 from dataclasses import dataclass
 from typing import Any
 
-from kernelopt.draft import reductions, views
-from kernelopt.draft.pointwise import TEMPLATES, Arguments, cast, lower_pointwise, promoted
-from kernelopt.draft.reductions import Results
-from kernelopt.draft.values import Given, Pointwise, Remap, Value, View, pointwise
+from kernelopt.draft import convolution, indexing, matrices, norms, pooling, reductions, views
+from kernelopt.draft.pointwise import TEMPLATES, cast, lower_pointwise, promoted
+from kernelopt.draft.sizes import tensor_name
+from kernelopt.draft.step import Context, Results, Step
+from kernelopt.draft.values import (
+    WIDE,
+    Given,
+    Pointwise,
+    Reshape,
+    Value,
+    expanded,
+    is_copy,
+    operands_of,
+    pointwise,
+    reshape,
+    storage_of,
+)
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Graph, Node, Ref, TensorType
+from kernelopt.records.graph import Dim, Graph, Ref, TensorType
 
-BYTES = {
-    "float32": 4,
-    "float16": 2,
-    "bfloat16": 2,
-    "bool": 1,
-    "int8": 1,
-    "uint8": 1,
-    "int16": 2,
-    "int32": 4,
-    "int64": 8,
-}
-_STRUCTURED = reductions.LOWERINGS | views.LOWERINGS
+BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, WIDE: 4, "bool": 1, "uint8": 1}
+BYTES |= {f"int{bits}": bits // 8 for bits in (8, 16, 32, 64)}
+PRODUCTS = convolution.LOWERINGS | matrices.LOWERINGS
+_STRUCTURED = PRODUCTS | views.LOWERINGS | indexing.LOWERINGS
+_STRUCTURED |= reductions.LOWERINGS | norms.LOWERINGS | pooling.LOWERINGS
 _COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
 _FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
+_NOT_WORTH_NAMING = {*_COPIES, *_FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
+_MOST_NODES = 400
 
 
 @dataclass(frozen=True)
@@ -34,25 +41,25 @@ class Program:
     updates: dict[str, Value]
     origins: dict[Value, str]
     """The ATen operation that each value finishes."""
+    context: Context
 
 
-def lower(graph: Graph) -> Program:
-    known = {*TEMPLATES, *_STRUCTURED, *_COPIES, *_FILLS}
-    if missing := list(dict.fromkeys(node.op for node in graph.nodes if node.op not in known)):
-        raise NoDraft(f"the draft does not cover {', '.join(missing)}")
-    for kind in [each.type for each in graph.inputs] + [
-        kind for node in graph.nodes for kind in node.results if kind
-    ]:
-        if kind.dtype not in BYTES:
-            raise NoDraft(f"the draft does not cover {kind.dtype}")
-    inputs = [Given(_name(each.path), each.type.dtype, each.type.dims, each.path) for each in graph.inputs]
+def lower(graph: Graph, context: Context) -> Program:
+    _check_coverage(graph)
+    sizes = context.sizes
+    inputs = [
+        Given(tensor_name(each.path), each.type.dtype, sizes.shape_of(each), each.path)
+        for each in sizes.inputs
+    ]
     values: dict[str, Results] = {
-        each.name: [given] for each, given in zip(graph.inputs, inputs, strict=True)
+        each.name: [given] for each, given in zip(sizes.inputs, inputs, strict=True)
     }
     narrowest = min((BYTES[each.dtype] for each in inputs if each.is_float), default=4)
     origins: dict[Value, str] = {}
 
     def resolve(argument: Any) -> Any:
+        if isinstance(argument, Dim):
+            return sizes.of(argument)
         if not isinstance(argument, Ref):
             return list(map(resolve, argument)) if isinstance(argument, list) else argument
         results = values[argument.node]
@@ -62,67 +69,86 @@ def lower(graph: Graph) -> Program:
         return results[argument.index]
 
     for node in graph.nodes:
-        args = {key: resolve(argument) for key, argument in node.args.items()}
-        results = _lower_node(node, args, narrowest)
+        # A view's own list of sizes may hold ones that the draft has no way to compute, and never needs.
+        args = {
+            key: resolve(argument)
+            for key, argument in node.args.items()
+            if key not in ("size", "N", "C", "HxW")
+        }
+        results = _lower_node(Step(node, args, context), narrowest)
         values[node.name] = [
-            _as(value, kind) if value and kind else None
+            _as(value, kind, node.op) if value and kind else None
             for value, kind in zip(results, node.results, strict=False)
         ]
-        if (result := values[node.name][0]) and not any(result is each for each in args.values()):
-            if node.op not in views.LOWERINGS and node.op not in _COPIES and node.op not in _FILLS:
-                origins[result] = node.op.lstrip("_").removeprefix("native_").split("_legit")[0]
+        operands = {storage_of(each) for each in args.values() if isinstance(each, Value)}
+        if (result := values[node.name][0]) and storage_of(result) not in operands:
+            if node.op not in _NOT_WORTH_NAMING:
+                name = node.op.lstrip("_").removeprefix("native_").split("_legit")[0].split("_with_")[0]
+                origins[storage_of(result)] = name
             labels = node.label.split(", ") if node.label else []
-            if len(labels) == len(node.results) or (len(labels) == 1 and node.op in reductions.LOWERINGS):
+            if len(labels) == len(node.results) or (len(labels) == 1 and node.op != "split_with_sizes"):
                 for value, label in zip(filter(None, values[node.name]), labels, strict=False):
-                    _label(value, label)
+                    _label(value, label, {each.name for each in inputs})
     updates = {path: resolve(ref) for path, ref in graph.updates.items()}
-    return Program(inputs, [resolve(ref) for ref in graph.outputs], updates, origins)
+    return Program(inputs, [resolve(ref) for ref in graph.outputs], updates, origins, context)
 
 
-def _lower_node(node: Node, args: Arguments, narrowest: int) -> Results:
-    if node.op in _STRUCTURED:
-        return _STRUCTURED[node.op](node, args)
-    kind = next(kind for kind in node.results if kind)
-    if node.op in TEMPLATES:
-        return [lower_pointwise(node.op, args, kind.dtype)]
-    if node.op in _FILLS:
-        held = "float32" if "float" in kind.dtype else "int1" if kind.dtype == "bool" else kind.dtype
-        fill = promoted(args[_FILLS[node.op]], kind.dtype)
-        return [pointwise("constant", f"tl.full([], {{0}}, tl.{held})", fill, dtype=kind.dtype, named=False)]
-    source = args[_COPIES[node.op]]
-    if source.dtype == kind.dtype:
-        return [
-            pointwise(source.name, "{0}", source, named=False) if node.op in ("clone", "copy") else source
-        ]
-    # Going back to the inputs' own width only loses accuracy. Going below it is meant.
-    return [cast(source, kind.dtype, rounded=BYTES[kind.dtype] < narrowest)]
+def _check_coverage(graph: Graph) -> None:
+    known = {*TEMPLATES, *_STRUCTURED, *_COPIES, *_FILLS}
+    if missing := list(dict.fromkeys(node.op for node in graph.nodes if node.op not in known)):
+        raise NoDraft(f"the draft does not cover {', '.join(missing)}")
+    if len(graph.nodes) > _MOST_NODES:
+        raise NoDraft(f"the draft covers up to {_MOST_NODES} operations, and this has {len(graph.nodes)}")
+    for kind in [each.type for each in graph.inputs] + [
+        kind for node in graph.nodes for kind in node.results if kind
+    ]:
+        if kind.dtype not in BYTES:
+            raise NoDraft(f"the draft does not cover {kind.dtype}")
+    if any(not kind.elements for node in graph.nodes for kind in node.results[:1] if kind):
+        raise NoDraft("the draft does not cover empty tensors")
 
 
-def _as(value: Value, kind: TensorType) -> Value:
-    """With exactly the dtype and shape that the graph gives it."""
-    if value.dtype != kind.dtype:
-        value = cast(value, kind.dtype)
-    if [dim.size for dim in value.shape] == list(kind.shape):
-        value.shape = kind.dims
+def _lower_node(step: Step, narrowest: int) -> Results:
+    op, args, dtype = step.node.op, step.args, step.result.dtype
+    if op in _STRUCTURED:
+        return _STRUCTURED[op](step)
+    if op in TEMPLATES:
+        return [lower_pointwise(op, args, dtype)]
+    if op in _FILLS:
+        held = "float32" if "float" in dtype else "int1" if dtype == "bool" else dtype
+        fill = promoted(args[_FILLS[op]], dtype)
+        constant = pointwise("constant", f"tl.full([], {{0}}, tl.{held})", fill, dtype=dtype, named=False)
+        return [expanded(constant, args["self"].shape if op == "full_like" else step.shape)]
+    source = args[_COPIES[op]]
+    if source.dtype != dtype:
+        # Going back to the inputs' own width only loses accuracy. Going below it is meant.
+        source = cast(source, dtype, rounded=BYTES[dtype] < narrowest)
+    elif op in ("clone", "copy"):
+        source = pointwise(source.name, "{0}", source, dtype=dtype, named=False)
+    return [expanded(source, args["self"].shape)]
+
+
+def _as(value: Value, kind: TensorType, op: str) -> Value:
+    """With the dtype that the graph gives it."""
+    if tuple(size.value for size in value.shape) != kind.shape:
+        raise NoDraft(f"the draft does not cover this form of {op}")
+    if value.dtype == kind.dtype:
         return value
-    offset = len(kind.dims) - len(value.shape)
-    places = tuple(axis + offset if dim.size != 1 else None for axis, dim in enumerate(value.shape))
-    return Remap(value.name, value.dtype, kind.dims, value, places)
+    return reshape(cast(storage_of(value), kind.dtype), value.shape)
 
 
-def _label(value: Value, label: str) -> None:
-    """Use the author's own variable name. Of several names for one value, the first stays."""
-    while isinstance(value, Remap) or (isinstance(value, Pointwise) and value.template == "{0}"):
-        inner = value.operand if isinstance(value, Remap) else value.operands[0]
-        value.name = label
-        if not isinstance(inner, Value) or isinstance(inner, Given | View) or inner.labelled:
+def _label(value: Value, label: str, arguments: set[str]) -> None:
+    """Use the author's own variable name. `x = f(x)` says nothing, so there our own stays."""
+    if label in arguments:
+        if isinstance(value, Pointwise) and not is_copy(value):
+            value.named = True
+        return
+    while isinstance(value, Reshape) or is_copy(value):
+        value.name, inner = label, operands_of(value)[0]
+        if isinstance(inner, Given) or inner.labelled:
             return
         value = inner
     if not isinstance(value, Given):
         value.name, value.labelled = label, True
     if isinstance(value, Pointwise):
         value.named = True
-
-
-def _name(path: str) -> str:
-    return "_".join(re.findall(r"\w+", path.removeprefix("self.")))

@@ -4,10 +4,10 @@ import string
 from collections.abc import Callable
 from typing import Any
 
+from kernelopt.draft.step import Arguments
 from kernelopt.draft.values import Pointwise, Value, pointwise
 from kernelopt.errors import NoDraft
 
-Arguments = dict[str, Any]
 # torch's maximum and minimum pass NaN on. Triton's do not unless they are told to,
 # and on Ascend that is also the cheaper instruction.
 _MAX = "tl.maximum({}, {}, tl.PropagateNan.ALL)".format
@@ -113,6 +113,9 @@ def lower_pointwise(op: str, args: Arguments, dtype: str) -> Pointwise:
     template = row if isinstance(row, str) else row(args)
     if "float" not in dtype and op in _FLOAT_ONLY and ("(" in template or "/" in template):
         raise NoDraft(f"the draft does not cover {op} on integers")
+    if op == "mul" and dtype == "int64" and isinstance(args["self"], Value):
+        # Positions are held in 32 bits.
+        template = "{self}.to(tl.int64) * {other}"
     if op == "round" and "decimals" in args:
         raise NoDraft("the draft does not cover round to decimals")
     names = list(dict.fromkeys(name for _, name, _, _ in string.Formatter().parse(template) if name))

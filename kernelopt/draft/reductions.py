@@ -1,16 +1,17 @@
-"""Reductions, softmax and the norms, as sums, maxima and pointwise steps."""
+"""Reductions and softmax, as sums, maxima and pointwise steps."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
-from kernelopt.draft.pointwise import Arguments, promoted
-from kernelopt.draft.values import ONE, Constant, Value, pointwise, product, reduce, reshape
+from kernelopt.draft.pointwise import cast, promoted
+from kernelopt.draft.poly import ONE, Poly, product
+from kernelopt.draft.stages import Axes, pieces_of, staged
+from kernelopt.draft.step import Context, Lowering, Results, Step
+from kernelopt.draft.values import WIDE, Reduce, Value, expanded, pointwise, reduce, reshape
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Dim, Node
 
-Axes = tuple[int, ...]
-Results = list[Value | None]
+_FINITE = "tl.where(tl.abs({0}) == float('inf'), 0.0, {0})"
 
 
 def _axes(x: Value, dims: Any) -> Axes:
@@ -19,89 +20,115 @@ def _axes(x: Value, dims: Any) -> Axes:
     return tuple(sorted(dim % rank for dim in dims)) if dims and rank else tuple(range(rank))
 
 
-def _count(x: Value, axes: Axes) -> Dim:
-    return product([x.shape[axis] for axis in axes])
+def count_of(x: Value, axes: Axes) -> Poly:
+    return product(x.shape[axis] for axis in axes)
 
 
-def _mean(name: str, x: Value, axes: Axes) -> Value:
-    return pointwise(name, "{0} / {1}", reduce(f"{name}_sum", "sum", x, axes), _count(x, axes))
+def _square(x: Value) -> Value:
+    return pointwise("square", "{0} * {0}", x, named=False)
 
 
-def _moments(x: Value, axes: Axes, correction: Any = 0) -> tuple[Value, Value, Value]:
-    """The mean, the centred values and the variance, in two steps so that nothing cancels."""
-    mean = _mean("mean", x, axes)
-    centred = pointwise("centred", "{0} - {1}", x, mean)
-    squares = reduce("squares", "sum", pointwise("square", "{0} * {0}", centred, named=False), axes)
+def moments(x: Value, axes: Axes, context: Context, correction: Any = 0) -> tuple[Value, Value]:
+    """The mean and the variance. Squares are always taken about a mean, so that nothing cancels."""
+    count = count_of(x, axes)
+    mean: Value
+    if pieces := pieces_of(x, axes, context, 0.0, passes=2):
+        sums = reduce("partial_sum", "sum", pieces.values, pieces.inner)
+        means = pointwise("partial_mean", "{0} / {1}", sums, pieces.count)
+        centred = pieces.padded(pointwise("centred", "{0} - {1}", pieces.values, means), 0.0)
+        within = reduce("partial_squares", "sum", _square(centred), pieces.inner)
+        mean = pointwise("mean", "{0} / {1}", reduce("total", "sum", sums, pieces.outer), count)
+        apart = _square(pointwise("apart", "{0} - {1}", means, mean))
+        both = pointwise("spread", "{0} + {1} * {2}", within, apart, pieces.count, named=False)
+        mean, squares = pieces.finished(mean), pieces.finished(reduce("squares", "sum", both, pieces.outer))
+    else:
+        mean = pointwise("mean", "{0} / {1}", reduce("total", "sum", x, axes), count)
+        squares = reduce("squares", "sum", _square(pointwise("centred", "{0} - {1}", x, mean)), axes)
     template = "{0} / ({1} - {2})" if correction else "{0} / {1}"
-    return (
-        mean,
-        centred,
-        pointwise("variance", template, squares, _count(x, axes), *filter(None, [correction])),
-    )
+    return mean, pointwise("variance", template, squares, count, *filter(None, [correction]))
 
 
-def _normalised(
-    centred: Value, variance: Value, eps: Constant, weight: Value | None, bias: Value | None
-) -> Value:
-    result = pointwise(
-        "normed", "{0} * {1}", centred, pointwise("rstd", "tl.rsqrt({0} + {1})", variance, eps)
-    )
-    if weight is not None:
-        result = pointwise("scaled", "{0} * {1}", result, weight, named=False)
-    return result if bias is None else pointwise("shifted", "{0} + {1}", result, bias, named=False)
+def exponentials(x: Value, axes: Axes, context: Context, finite: bool) -> tuple[Value, Value]:
+    """A shift that keeps exp() in range, and the sum of exp(x - shift)."""
+
+    def shift_of(peak: Value, finite: bool) -> Value:
+        return pointwise("shift", _FINITE, peak) if finite else peak
+
+    if pieces := pieces_of(x, axes, context, -math.inf, passes=2):
+        peaks = reduce("partial_peak", "max", pieces.values, pieces.inner)
+        exps = pointwise("exps", "tl.exp({0} - {1})", pieces.values, shift_of(peaks, True))
+        sums = reduce("partial_total", "sum", exps, pieces.inner)
+        shift = shift_of(reduce("peak", "max", peaks, pieces.outer), finite)
+        scaled = pointwise("scaled", "{0} * tl.exp({1} - {2})", sums, peaks, shift, named=False)
+        return pieces.finished(shift), pieces.finished(reduce("total", "sum", scaled, pieces.outer))
+    shift = shift_of(reduce("peak", "max", x, axes), finite)
+    return shift, reduce("total", "sum", pointwise("exps", "tl.exp({0} - {1})", x, shift), axes)
 
 
-def _per_channel(value: Value | None, *shape: Dim) -> Value | None:
-    return None if value is None else reshape(value, shape)
+def _softmax(step: Step) -> Results:
+    x = step.args["self"]
+    axes = _axes(x, step.args["dim"])
+    peak, total = exponentials(x, axes, step.context, finite=False)
+    if step.node.op == "_log_softmax":
+        return [pointwise("log_softmax", "{0} - {1} - tl.log({2})", x, peak, total)]
+    result = pointwise("softmax", "{0} * (1.0 / {1})", pointwise("exps", "tl.exp({0} - {1})", x, peak), total)
+    if axes == (len(x.shape) - 1,):
+        step.context.softmaxes[result] = x
+    return [result]
 
 
-def _plain(kind: str) -> Callable[[Value, Axes, Arguments], list[Value]]:
-    return lambda x, axes, args: [
-        reduce({"sum": "total", "max": "peak", "min": "least"}[kind], kind, x, axes)
-    ]
+def _position_of(kind: str, x: Value, axes: Axes) -> Value:
+    """Over several dimensions, the place among all their elements."""
+    shape = tuple(ONE if axis in axes else size for axis, size in enumerate(x.shape))
+    if count_of(x, axes) == ONE:
+        return expanded(pointwise("first", "tl.full([], 0, tl.int64)", dtype="int64", named=False), shape)
+    if len(axes) > 1:
+        x, axes, shape = reshape(x, (count_of(x, axes),)), (0,), (ONE,)
+    return Reduce("place", "int64", shape, f"arg{kind}", x, axes)
 
 
-def _variance(x: Value, axes: Axes, args: Arguments) -> list[Value]:
-    correction = args.get("correction", args.get("unbiased"))
-    mean, _, variance = _moments(x, axes, 1 if correction is None else correction)
-    return [variance, mean]
+def _extreme(kind: str, step: Step, x: Value, axes: Axes) -> list[Value]:
+    value = staged({"max": "peak", "min": "least"}[kind], kind, x, axes, step.context)
+    return [value, _position_of(kind, x, axes)]
 
 
-def _vector_norm(x: Value, axes: Axes, args: Arguments) -> list[Value]:
-    order = args["ord"]
+def _variance(step: Step, x: Value, axes: Axes) -> list[Value]:
+    correction = step.args.get("correction", step.args.get("unbiased"))
+    return list(moments(x, axes, step.context, 1 if correction is None else correction))[::-1]
+
+
+def _vector_norm(step: Step, x: Value, axes: Axes) -> list[Value]:
+    order, context = step.args["ord"], step.context
     size = pointwise("size", "tl.abs({0})", x, named=False)
     if order == 1 or math.isinf(order):
-        return [reduce("norm", {1: "sum", math.inf: "max", -math.inf: "min"}[order], size, axes)]
+        return [staged("norm", {1: "sum", math.inf: "max", -math.inf: "min"}[order], size, axes, context)]
     if order == 2:
-        squares = reduce("squares", "sum", pointwise("square", "{0} * {0}", x, named=False), axes)
-        return [pointwise("norm", "tl.sqrt({0})", squares)]
+        return [pointwise("norm", "tl.sqrt({0})", staged("squares", "sum", _square(x), axes, context))]
     if order == 0:
-        raise NoDraft("the draft does not cover the 0-norm")
-    powers = reduce("powers", "sum", pointwise("power", "libdevice.pow({0}, {1})", size, float(order)), axes)
+        return [staged("norm", "sum", cast(cast(x, "bool"), WIDE), axes, context)]
+    powers = staged(
+        "powers", "sum", pointwise("power", "libdevice.pow({0}, {1})", size, float(order)), axes, context
+    )
     return [pointwise("norm", "libdevice.pow({0}, {1})", powers, 1 / order)]
 
 
-def _exponentials(x: Value, axes: Axes) -> tuple[Value, Value, Value]:
-    shifted = pointwise("shifted", "{0} - {1}", x, reduce("peak", "max", x, axes), named=False)
-    exps = pointwise("exps", "tl.exp({0})", shifted)
-    return shifted, exps, reduce("total", "sum", exps, axes)
+def _logsumexp(step: Step, x: Value, axes: Axes) -> list[Value]:
+    shift, total = exponentials(x, axes, step.context, finite=True)
+    return [pointwise("logsumexp", "tl.log({0}) + {1}", total, shift)]
 
 
-def _logsumexp(x: Value, axes: Axes, args: Arguments) -> list[Value]:
-    peak = pointwise(
-        "shift", "tl.where(tl.abs({0}) == float('inf'), 0.0, {0})", reduce("peak", "max", x, axes)
-    )
-    total = reduce("total", "sum", pointwise("exps", "tl.exp({0} - {1})", x, peak), axes)
-    return [pointwise("logsumexp", "tl.log({0}) + {1}", total, peak)]
+def _mean(step: Step, x: Value, axes: Axes) -> list[Value]:
+    return [pointwise("mean", "{0} / {1}", staged("total", "sum", x, axes, step.context), count_of(x, axes))]
 
 
-_REDUCTIONS: dict[str, Callable[[Value, Axes, Arguments], list[Value]]] = {
-    "sum": _plain("sum"),
-    "amax": _plain("max"),
-    "amin": _plain("min"),
-    "max": _plain("max"),
-    "min": _plain("min"),
-    "mean": lambda x, axes, args: [_mean("mean", x, axes)],
+_REDUCTIONS: dict[str, Callable[[Step, Value, Axes], list[Value]]] = {
+    "sum": lambda step, x, axes: [staged("total", "sum", x, axes, step.context)],
+    **dict.fromkeys(("amax", "max"), lambda step, x, axes: _extreme("max", step, x, axes)),
+    **dict.fromkeys(("amin", "min"), lambda step, x, axes: _extreme("min", step, x, axes)),
+    "argmax": lambda step, x, axes: [_position_of("max", x, axes)],
+    "argmin": lambda step, x, axes: [_position_of("min", x, axes)],
+    "any": lambda step, x, axes: [staged("found", "max", cast(cast(x, "bool"), WIDE), axes, step.context)],
+    "mean": _mean,
     "var": _variance,
     "var_mean": _variance,
     "linalg_vector_norm": _vector_norm,
@@ -109,70 +136,22 @@ _REDUCTIONS: dict[str, Callable[[Value, Axes, Arguments], list[Value]]] = {
 }
 
 
-def _reduction(node: Node, args: Arguments) -> Results:
-    kinds = [kind for kind in node.results if kind]
-    x = promoted(args["self"], kinds[0].dtype)
-    if not x.is_float and node.op != "sum":
-        raise NoDraft(f"the draft does not cover {node.op} on integers")
-    if not x.is_float:
+def _reduction(step: Step) -> Results:
+    op, x = step.node.op, promoted(step.args["self"], step.result.dtype)
+    if not x.is_float and op not in ("sum", "any"):
+        raise NoDraft(f"the draft does not cover {op} on integers")
+    if not x.is_float and op == "sum":
         x = pointwise(x.name, "{0}.to(tl.int64)", x, dtype="int64", named=False)
-    found = _REDUCTIONS[node.op](x, _axes(x, args.get("dim")), args)
-    return [reshape(value, kind.dims) for value, kind in zip(found, kinds, strict=False)]
-
-
-def _softmax(node: Node, args: Arguments) -> Results:
-    shifted, exps, total = _exponentials(args["self"], _axes(args["self"], args["dim"]))
-    if node.op == "_log_softmax":
-        return [pointwise("log_softmax", "{0} - tl.log({1})", shifted, total)]
-    return [pointwise("softmax", "{0} * (1.0 / {1})", exps, total)]
-
-
-def _layer_norm(node: Node, args: Arguments) -> Results:
-    x = args["input"]
-    _, centred, variance = _moments(x, tuple(range(len(x.shape)))[-len(args["normalized_shape"]) :])
-    return [_normalised(centred, variance, args["eps"], args["weight"], args["bias"])]
-
-
-def _group_norm(node: Node, args: Arguments) -> Results:
-    x, groups = args["input"], Dim.fixed(args["group"])
-    members = Dim(x.shape[1].size // groups.size, f"{x.shape[1].symbol} // {groups.size}")
-    _, centred, variance = _moments(
-        reshape(x, (x.shape[0], groups, members, product(list(x.shape[2:])))), (2, 3)
+    axes = _axes(x, step.args.get("dim"))
+    kept = len(step.result.dims) == len(x.shape)
+    shape = tuple(
+        ONE if axis in axes else size for axis, size in enumerate(x.shape) if kept or axis not in axes
     )
-    weight, bias = (_per_channel(args[name], groups, members, ONE) for name in ("weight", "bias"))
-    return [reshape(_normalised(centred, variance, args["eps"], weight, bias), x.shape)]
+    return [reshape(value, shape) for value in _REDUCTIONS[op](step, x, axes)]
 
 
-def _channel_norm(node: Node, args: Arguments) -> Results:
-    """Batch and instance norm. In training, batch norm also gives its new running statistics."""
-    x, instance = args["input"], node.op == "instance_norm"
-    shape = (x.shape[1], *(ONE,) * (len(x.shape) - 2))
-    weight, bias, mean, variance = (
-        _per_channel(args.get(name), *shape) for name in ("weight", "bias", "running_mean", "running_var")
-    )
-    if mean and variance and not args.get("training", args.get("use_input_stats")):
-        return [_normalised(pointwise("centred", "{0} - {1}", x, mean), variance, args["eps"], weight, bias)]
-    if instance and mean:
-        raise NoDraft("the draft does not cover instance norm that tracks running statistics")
-    axes = tuple(range(2, len(x.shape))) if instance else (0, *range(2, len(x.shape)))
-    batch_mean, centred, batch_variance = _moments(x, axes)
-    results: Results = [_normalised(centred, batch_variance, args["eps"], weight, bias), None, None]
-    if mean and variance:
-        unbiased = pointwise("unbiased", "{0} * {1} / ({1} - 1)", batch_variance, _count(x, axes))
-        for name, old, new in (("new_mean", mean, batch_mean), ("new_var", variance, unbiased)):
-            moved = pointwise(name, "{0} + {2} * ({1} - {0})", old, new, args["momentum"])
-            results.append(reshape(moved, (x.shape[1],)))
-    return results
-
-
-LOWERINGS: dict[str, Callable[[Node, Arguments], Results]] = {
+LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_REDUCTIONS, _reduction),
     "_softmax": _softmax,
     "_log_softmax": _softmax,
-    "native_layer_norm": _layer_norm,
-    "native_group_norm": _group_norm,
-    "instance_norm": _channel_norm,
-    "_native_batch_norm_legit": _channel_norm,
-    "_native_batch_norm_legit_functional": _channel_norm,
-    "_native_batch_norm_legit_no_training": _channel_norm,
 }

@@ -1,119 +1,252 @@
-"""How a kernel's axes are tiled on a target, and which tile sizes are worth trying."""
+"""How a kernel's axes are walked on a target: which are joined, and which run along a tile."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from kernelopt.draft.fusion import Axis, Kernel
-from kernelopt.draft.lower import BYTES
-from kernelopt.records.rounds import Setting
-from kernelopt.records.target import Target
+from kernelopt.draft.poly import ONE, Poly, poly, product
+from kernelopt.draft.step import Context
+from kernelopt.draft.terms import Across, Axes, Axis, Fetched, Kernel, Load, Loop, Term, axes_of, in_order
+from kernelopt.draft.values import Contract, Reduce, Value
 
-# Rows up to the first length are always held whole, and past the second never. Between, the gate decides.
-_WHOLE_ROWS = {"ascend": (4096, 16384), "gpu": (8192, 32768)}
-# Ascend takes a tile of any length, but wants its rows to be multiples of 32 bytes.
-ROW_ALIGNMENT = 32
+# The widest reduction over the results of a matrix product that stays in its tile.
+_MOST_CHANNELS = 128
+_LONG_ENOUGH = 1024
 
 
-@dataclass(frozen=True)
-class Style:
-    """One way to schedule a whole operator."""
+@dataclass(eq=False)
+class Walk:
+    """Axes that are walked as one."""
 
-    whole_rows: bool
-    """Hold a reduced row in one tile, instead of looping over it."""
-    halvings: int = 0
-    """How often the default tiles have been halved to make them fit."""
+    axes: list[Axis]
+    lane: str = ""
+    """Its name if it runs along a tile. Otherwise it is walked one index at a time."""
+    whole: bool = False
+    """One tile covers it."""
+
+    @property
+    def size(self) -> Poly:
+        return product(axis.size for axis in self.axes)
+
+    def touches(self, axes: Axes) -> bool:
+        return not axes.isdisjoint(self.axes)
 
 
-@dataclass(frozen=True)
-class Knob:
-    default: Setting
-    options: tuple[Setting, ...]
+Frame = tuple[Walk, ...]
+"""The axes of a tile: none, one, or its rows and its columns."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class Schedule:
-    tiled: dict[Axis, str]
-    """At most two axes, outer first, named `rows` and `cols`. The rest are walked one index at a time."""
-    whole: Axis | None
-    """A reduced axis that one tile covers."""
-    persistent: bool
-    """One program for each core, with a loop over tiles inside."""
-    knobs: dict[str, Knob]
+    spread: list[Walk]
+    """Shared out among the programs."""
+    reduced: list[Walk]
+    frame: Frame
+    loops: dict[Loop, list[Walk]] = field(default_factory=dict)
+
+    @property
+    def products(self) -> list[Loop]:
+        return [term for term in self.loops if isinstance(term.value, Contract)]
 
 
-def length(axis: Axis) -> int:
-    return math.prod(dim.size for dim in axis.dims)
+def schedule(kernel: Kernel, context: Context) -> Schedule:
+    products = _outer_products(kernel)
+    sides = _sides(kernel, products) if products else None
+    plan = _for_products(kernel, sides, context) if sides else _for_the_rest(kernel, context)
+    for term in kernel.terms:
+        if isinstance(term, Loop):
+            plan.loops[term] = _inner_walks(term, term in products, context)
+    lanes = [walks[-1] for term, walks in reversed(plan.loops.items()) if isinstance(term.value, Contract)]
+    for number, lane in enumerate(lanes, 1):
+        lane.lane = "k" if number == 1 else f"k{number}"
+    return plan
 
 
-def styles(kernels: list[Kernel], target: Target) -> list[Style]:
-    always, never = _limits(target)
-    rows = [length(axis) for kernel in kernels if (axis := _sole_reduced(kernel))]
-    return [Style(True), Style(False)] if any(always < row <= never for row in rows) else [Style(True)]
-
-
-def schedule(kernel: Kernel, target: Target, style: Style) -> Schedule:
-    spread = [axis for axis in kernel.axes if not axis.reduced]
-    reduced = [axis for axis in kernel.axes if axis.reduced]
-    chosen = [*spread[-1:], reduced[-1]] if reduced else spread[-2:]
-    ordered = [axis for axis in kernel.axes if axis in chosen]
-    tiled = dict(zip(ordered, ("rows", "cols")[2 - len(ordered) :], strict=True))
-    always, never = _limits(target)
-    whole = _sole_reduced(kernel)
-    if whole and length(whole) > (never if style.whole_rows else always) >> style.halvings:
-        whole = None
-    ascend = target.vendor == "ascend"
-    room = max(_tile_elements(kernel, target) >> style.halvings, 64)
-    if reduced and not whole:
-        # A pass keeps a tile of partial results, which costs UB. On a GPU it wants more loads in flight.
-        room = room * 3 // 4 if ascend else room * 2
-    knobs = {}
-    held = 1
-    for axis in reversed(ordered):
-        most = _power_of_two(length(axis))
-        if axis is whole:
-            held = -(-length(axis) // ROW_ALIGNMENT) * ROW_ALIGNMENT if ascend else most
-            continue
-        if not axis.reduced and axis is not ordered[-1]:
-            # Leave enough tiles for every core.
-            others = math.prod(length(each) for each in spread if each is not axis)
-            most = min(most, _power_of_two(length(axis) * others // target.cores))
-        # A reduction down the columns needs some height.
-        share = 16 if reduced and not axis.reduced and axis is ordered[-1] else 1
-        size = max(min(most, 1 << max((room // held // share).bit_length() - 1, 0)), 1)
-        held *= size
-        options = {size << 2, size << 1, size, size >> 1, size >> 2}
-        knobs[f"BLOCK_{tiled[axis].upper()}"] = Knob(
-            size, tuple(sorted(each for each in options if 1 <= each <= max(most, size)))
+def misfit(kernel: Kernel, context: Context) -> Value | None:
+    """A costly value that this kernel would compute more than once, or could not tile."""
+    terms, root = kernel.terms, kernel.stores[-1].value
+    products = _outer_products(kernel)
+    nested = [term for outer in products for term in in_order(outer.needs()) if isinstance(term, Loop)]
+    for term in terms:
+        partial = isinstance(term, Loop) and not set(kernel.axes) <= term.axes and term not in nested
+        if partial and any(isinstance(each, Load) for each in in_order([term])):
+            return term.value
+    if not products:
+        plan = _for_the_rest(kernel, context)
+        one_pass = not plan.reduced or (len(plan.reduced) == 1 and plan.reduced[0].whole)
+        return (
+            None
+            if one_pass
+            else next(
+                (term.value for term in terms if isinstance(term, Loop) and _passes(kernel, term) > 1), None
+            )
         )
-    if ascend:
-        knobs["MULTIBUFFER"] = Knob(True, (True, False))
-    else:
-        warps = min(max(held // 512, 2), 16)
-        most = 16 if target.vendor == "amd" else 32
-        knobs["NUM_WARPS"] = Knob(
-            warps, tuple(each for each in (warps // 4, warps // 2, warps, warps * 2) if 1 <= each <= most)
-        )
-    return Schedule(tiled, whole, ascend, knobs)
+    last = products[-1].value
+    assert isinstance(last, Contract)
+    alone = root in (last, last.whole) and len(products) == 1
+    others = any(isinstance(term, Loop | Across) and not isinstance(term.value, Contract) for term in terms)
+    mixed = others or len(products) > 1
+    if (context.style.products == "apart" and (mixed or not alone)) or (context.ascend and mixed):
+        return last
+    sides = _sides(kernel, products)
+    if len(products) > 2 or sides is None:
+        return nested[-1].value if nested else last
+    if kernel.reduced:
+        narrow = product(axis.size for axis in kernel.reduced).value <= _MOST_CHANNELS
+        if (
+            not narrow
+            or kernel.reduced not in map(frozenset, sides)
+            or any(isinstance(term, Across) and not isinstance(term.value, Reduce) for term in terms)
+        ):
+            return last
+    return None
 
 
-def _limits(target: Target) -> tuple[int, int]:
-    return _WHOLE_ROWS["ascend" if target.vendor == "ascend" else "gpu"]
+def is_joinable(outer: Axis, inner: Axis, polys: list[Poly]) -> bool:
+    return all(each.coefficient(outer) == each.coefficient(inner) * inner.size for each in polys)
 
 
-def _sole_reduced(kernel: Kernel) -> Axis | None:
-    reduced = [axis for axis in kernel.axes if axis.reduced]
-    return reduced[0] if len(reduced) == 1 and reduced[0] is kernel.axes[-1] else None
+def _joined(axes: list[Axis], kernel: Kernel, apart: Axes) -> list[Walk]:
+    """Two axes are one wherever every index treats them as one."""
+    polys = [each for term in kernel.terms for each in term.polys()]
+    walks: list[Walk] = []
+    for axis in axes:
+        last = walks[-1].axes[-1] if walks else None
+        if last and apart.isdisjoint((last, axis)) and is_joinable(last, axis, polys):
+            walks[-1].axes.append(axis)
+        else:
+            walks.append(Walk([axis]))
+    return walks
 
 
-def _tile_elements(kernel: Kernel, target: Target) -> int:
-    if target.vendor != "ascend":
-        return 2048
-    # Each tensor that streams through UB is double-buffered, and a few float32 temporaries live beside them.
-    streamed = sum(
-        BYTES[value.dtype] for value, placement in kernel.accesses if set(kernel.axes) <= set(placement)
+def _for_the_rest(kernel: Kernel, context: Context) -> Schedule:
+    scalar = kernel.scalar_axes()
+    spread = _joined([axis for axis in kernel.axes if axis not in kernel.reduced], kernel, scalar)
+    reduced = _joined([axis for axis in kernel.axes if axis in kernel.reduced], kernel, scalar)
+    ranked = _by_contiguity([walk for walk in (*spread, *reduced) if not walk.touches(scalar)], kernel)
+    if context.ascend:
+        ranked = _without_scattered_lanes(ranked, reduced, kernel)
+    if not reduced:
+        return Schedule(spread, [], _framed(ranked[:2][::-1]))
+    across = next(walk for walk in ranked if walk in reduced)
+    lanes = sorted([across, *[walk for walk in ranked if walk in spread][:1]], key=ranked.index)
+    always, never = context.row_limits
+    most = (never if context.style.whole_rows else always) if across is lanes[0] else _MOST_CHANNELS
+    across.whole = len(reduced) == 1 and across.size.value <= most >> context.style.halvings
+    return Schedule(spread, [*(walk for walk in reduced if walk is not across), across], _framed(lanes[::-1]))
+
+
+def _by_contiguity(walks: list[Walk], kernel: Kernel) -> list[Walk]:
+    """First those along which the result or a streamed input is contiguous, and then the inner ones."""
+    streamed = [term for term in reversed(kernel.accesses) if set(kernel.axes) <= term.axes]
+    contiguous = [walk for term in streamed for walk in walks if term.index.coefficient(walk.axes[-1]) == ONE]
+    return list(
+        dict.fromkeys([*contiguous, *sorted(walks, key=lambda walk: -kernel.axes.index(walk.axes[-1]))])
     )
-    return target.on_chip_kib["UB"] * 1024 // (2 * streamed + 12)
 
 
-def _power_of_two(size: int) -> int:
-    return 1 << max(size - 1, 0).bit_length()
+def _without_scattered_lanes(ranked: list[Walk], reduced: list[Walk], kernel: Kernel) -> list[Walk]:
+    """Ascend moves rectangles: a guard may cut one lane only, and a fetched index picks a whole row."""
+    leaves = [leaf for term in kernel.terms for each in term.polys() for leaf in each.leaves()]
+    fetched = axes_of(*(poly(leaf) for leaf in leaves if isinstance(leaf, Fetched)))
+    kept = [walk for walk in ranked if walk in reduced or not walk.touches(fetched)] or ranked[:1]
+    for guard in (guard for term in kernel.terms for guard in term.guards):
+        crossed = sorted(
+            (walk for walk in kept if walk.touches(axes_of(guard.index))), key=lambda walk: walk in reduced
+        )
+        keeps = crossed[-1:] if set(crossed) & set(reduced) else crossed[:1]
+        kept = [walk for walk in kept if walk not in crossed or walk in keeps or walk in reduced]
+    return kept
+
+
+def _framed(walks: list[Walk]) -> Frame:
+    for walk, name in zip(walks, ("rows", "cols")[2 - len(walks) :], strict=True):
+        walk.lane = name
+    return tuple(walks)
+
+
+def _outer_products(kernel: Kernel) -> list[Loop]:
+    """Not the scores inside an attention."""
+    found = [term for term in kernel.terms if isinstance(term, Loop) and isinstance(term.value, Contract)]
+    nested = {term for outer in found for term in in_order(outer.needs())}
+    return [term for term in found if term not in nested]
+
+
+def _sides(kernel: Kernel, products: list[Loop]) -> tuple[list[Axis], list[Axis]] | None:
+    """The axes along which only the first operands vary, and those along which only the second do."""
+    free = set(kernel.axes) - kernel.scalar_axes()
+    first, second = set(free), set(free)
+    for term in products:
+        left, right = (each.axes for each in term.needs()[:2])
+        first, second = first & (left - right), second & (right - left)
+        for inner in in_order(term.needs()):
+            if isinstance(inner, Loop):
+                ours, theirs = (each.axes for each in (inner.needs() * 2)[:2])
+                keys = set(term.inner)
+                if not (
+                    isinstance(inner.value, Contract) and not inner.value.softmax and keys <= theirs - ours
+                ):
+                    return None
+                first &= ours - theirs
+    if not (first and second and all(term.inner for term in products)):
+        return None
+    return [axis for axis in kernel.axes if axis in first], [axis for axis in kernel.axes if axis in second]
+
+
+def _for_products(kernel: Kernel, sides: tuple[list[Axis], list[Axis]], context: Context) -> Schedule:
+    first = _outer_products(kernel)[0]
+    assert isinstance(first.value, Contract)
+    lanes = []
+    for side in sides:
+        walks = _joined(side, kernel, frozenset())
+        lane = walks.pop()
+        # A GPU divides index vectors cheaply, so there a short axis is filled up with those before it.
+        while (
+            walks
+            and not context.ascend
+            and not first.value.softmax
+            and (lane.size.value < _LONG_ENOUGH or len(walks) > 1 or lane.touches(kernel.reduced))
+        ):
+            lane.axes[:0] = walks.pop().axes
+        lane.whole = lane.touches(kernel.reduced)
+        lanes.append(lane)
+    taken = frozenset(axis for lane in lanes for axis in lane.axes)
+    rest = _joined([axis for axis in kernel.axes if axis not in taken], kernel, kernel.scalar_axes())
+    walks = sorted([*lanes, *rest], key=lambda walk: kernel.axes.index(walk.axes[-1]))
+    if len(first.value.loop) > 1:
+        # In a convolution, a GPU's matrix unit wants the long side as rows.
+        lanes = lanes if context.ascend else lanes[::-1]
+    elif not first.value.softmax:
+        lanes.sort(key=walks.index)
+    return Schedule(
+        [walk for walk in walks if not walk.whole], [walk for walk in walks if walk.whole], _framed(lanes)
+    )
+
+
+def _inner_walks(term: Loop, outer: bool, context: Context) -> list[Walk]:
+    if not isinstance(term.value, Contract):
+        return [Walk([axis]) for axis in term.inner]
+    walks = [Walk([axis]) for axis in term.inner] if context.ascend else [Walk(list(term.inner))]
+    walks[-1].whole = not outer and walks[-1].size.value <= _MOST_CHANNELS * 2
+    return walks
+
+
+def _passes(kernel: Kernel, wanted: Term) -> int:
+    """How many passes over a row need this term."""
+    level = levels(kernel)
+
+    def uses(term: Term) -> bool:
+        return term is wanted or any(uses(each) for each in term.needs() if not is_reduction(each))
+
+    users = [term for term in level if (is_reduction(term) or term in kernel.stores) and uses(term)]
+    return len({level[term] if is_reduction(term) else -1 for term in users})
+
+
+def is_reduction(term: Term) -> bool:
+    return isinstance(term, Across) and isinstance(term.value, Reduce)
+
+
+def levels(kernel: Kernel) -> dict[Term, int]:
+    """Reductions of one level do not need each other, and share a pass."""
+    level: dict[Term, int] = {}
+    for term in kernel.terms:
+        level[term] = max((level[each] for each in term.needs()), default=0) + is_reduction(term)
+    return level

@@ -2,11 +2,13 @@
 
 from dataclasses import dataclass, field
 
-from kernelopt.records.graph import Dim, Scalar
+from kernelopt.draft.poly import ONE, ZERO, Poly, slot
+from kernelopt.records.graph import Scalar
 
-Shape = tuple[Dim, ...]
-Constant = bool | int | float | Scalar | Dim
-ONE = Dim.fixed(1)
+Shape = tuple[Poly, ...]
+Constant = bool | int | float | Scalar | Poly
+WIDE = "float"
+"""The dtype of the draft's own intermediate results: float32, whatever the inputs are."""
 
 
 @dataclass(eq=False)
@@ -22,6 +24,10 @@ class Value:
         return "float" in self.dtype
 
 
+Python = tuple["str | Value | Constant", ...]
+"""Host code in pieces."""
+
+
 @dataclass(eq=False)
 class Given(Value):
     """An argument, a parameter or a buffer."""
@@ -30,15 +36,10 @@ class Given(Value):
 
 
 @dataclass(eq=False)
-class View(Value):
-    """Made on the host from a tensor in memory."""
+class Hosted(Value):
+    """A contiguous tensor that torch makes: packed weights, or the result of a library call."""
 
-    base: Value
-    method: str
-    """Python that follows the base's name, with `{}` for each of `sizes`."""
-    sizes: tuple[Dim | int, ...]
-    gaps: frozenset[int]
-    """Dimensions whose step skips some of the base's elements."""
+    python: Python
 
 
 @dataclass(eq=False)
@@ -51,6 +52,41 @@ class Pointwise(Value):
 
 
 @dataclass(eq=False)
+class Position(Value):
+    """A function of the element's own indices, as from arange."""
+
+    index: Poly
+
+
+@dataclass(frozen=True)
+class Guard:
+    """Holds where `index` is below `limit`, if there is one, and with `low` not negative."""
+
+    index: Poly
+    limit: Poly | None
+    low: bool
+
+
+@dataclass(eq=False)
+class Reindex(Value):
+    """Each element comes from another place in the operand. Inside a kernel that costs nothing."""
+
+    operand: Value
+    indices: tuple[Poly | Value, ...]
+    """For each dimension of the operand: a function of the result's slots, or a tensor of indices."""
+    guards: tuple[Guard, ...] = ()
+    fill: Value | Constant = 0
+    """The element wherever a guard fails."""
+    method: Python | None = None
+    """The same as a torch view, where there is one."""
+
+
+@dataclass(eq=False)
+class Reshape(Value):
+    operand: Value
+
+
+@dataclass(eq=False)
 class Reduce(Value):
     """The reduced dimensions are kept, with size 1."""
 
@@ -60,82 +96,122 @@ class Reduce(Value):
 
 
 @dataclass(eq=False)
-class Remap(Value):
-    """A squeeze, unsqueeze, permute or expand, which costs nothing inside a kernel."""
-
+class Scan(Value):
+    kind: str
     operand: Value
-    places: tuple[int | None, ...]
-    """Where each dimension of the operand goes; None for one of size 1."""
+    axis: int
+
+
+@dataclass(eq=False)
+class Fold(Value):
+    """Each element runs a loop of its own. The operands have the loop's dimensions after the result's."""
+
+    operands: tuple[Value, ...]
+    loop: dict[str, Poly]
+    whole: Value | None = field(default=None, kw_only=True)
+    """What to store in its place if it cannot be fused."""
+
+
+@dataclass(eq=False)
+class Window(Fold):
+    """A sum or a maximum over a few taps."""
+
+    kind: str
+    overlapping: bool
+
+
+@dataclass(eq=False)
+class Contract(Fold):
+    """The sum of the products of two operands, on the matrix unit."""
+
+    tf32: bool
+    softmax: bool = False
+    """Attention: the first operand goes through a softmax along the loop."""
+    causal: bool = False
 
 
 def operands_of(value: Value) -> list[Value]:
-    if isinstance(value, Pointwise):
-        return [each for each in value.operands if isinstance(each, Value)]
-    return [value.operand] if isinstance(value, Reduce | Remap) else []
+    found: tuple[object, ...] = ()
+    if isinstance(value, Pointwise | Fold):
+        found = value.operands
+    elif isinstance(value, Hosted):
+        found = value.python
+    elif isinstance(value, Reindex):
+        found = (value.operand, *value.indices, value.fill)
+    elif isinstance(value, Reshape | Reduce | Scan):
+        found = (value.operand,)
+    return [each for each in found if isinstance(each, Value)]
 
 
-def gaps_of(value: Value) -> frozenset[int]:
-    return value.gaps if isinstance(value, View) else frozenset()
+def is_copy(value: Value) -> bool:
+    return isinstance(value, Pointwise) and value.template == "{0}" and isinstance(value.operands[0], Value)
+
+
+def storage_of(value: Value) -> Value:
+    """The value whose tensor holds this one."""
+    return storage_of(value.operand) if isinstance(value, Reshape) else value
+
+
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes), default=0)
+    aligned = [(ONE,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(next((size for size in sizes if size != ONE), ONE) for sizes in zip(*aligned, strict=True))
 
 
 def pointwise(
     name: str, template: str, *operands: Value | Constant, dtype: str = "", named: bool = True
 ) -> Pointwise:
     tensors = [each for each in operands if isinstance(each, Value)]
-    rank = max((len(each.shape) for each in tensors), default=0)
-    aligned = [(ONE,) * (rank - len(each.shape)) + each.shape for each in tensors]
-    shape = tuple(max(dims, key=lambda dim: dim.size) for dims in zip(*aligned, strict=True))
-    return Pointwise(name, dtype or tensors[0].dtype, shape, template, operands, named)
+    dtype = dtype or (WIDE if tensors[0].is_float else tensors[0].dtype)
+    return Pointwise(name, dtype, broadcast(*(each.shape for each in tensors)), template, operands, named)
 
 
 def reduce(name: str, kind: str, operand: Value, axes: tuple[int, ...]) -> Value:
-    axes = tuple(axis for axis in axes if operand.shape[axis].size > 1)
-    shape = tuple(ONE if axis in axes else dim for axis, dim in enumerate(operand.shape))
-    return Reduce(name, operand.dtype, shape, kind, operand, axes) if axes else operand
+    axes = tuple(axis for axis in axes if operand.shape[axis] != ONE)
+    shape = tuple(ONE if axis in axes else size for axis, size in enumerate(operand.shape))
+    dtype = WIDE if operand.is_float else operand.dtype
+    return Reduce(name, dtype, shape, kind, operand, axes) if axes else operand
 
 
 def reshape(value: Value, shape: Shape) -> Value:
-    before = [axis for axis, dim in enumerate(value.shape) if dim.size != 1]
-    after = [axis for axis, dim in enumerate(shape) if dim.size != 1]
-    if [value.shape[axis].size for axis in before] == [shape[axis].size for axis in after]:
-        moved = dict(zip(before, after, strict=True))
-        return Remap(value.name, value.dtype, shape, value, tuple(map(moved.get, range(len(value.shape)))))
-    return view(value, shape, f".view({', '.join(['{}'] * len(shape))})", shape, None)
+    base = storage_of(value)
+    return base if base.shape == shape else Reshape(value.name, value.dtype, shape, base)
 
 
-def view(
-    value: Value, shape: Shape, method: str, sizes: tuple[Dim | int, ...], gaps: set[int] | None
-) -> Value:
-    """`gaps` are those that a selection leaves; None for a reshape."""
-    # A view of a result is the result of views where it can be, which saves a trip through memory.
-    if isinstance(value, Pointwise) and all(_fits(each, value) for each in operands_of(value)):
-        operands = tuple(
-            view(each, shape, method, sizes, gaps) if isinstance(each, Value) and each.shape else each
-            for each in value.operands
-        )
-        return Pointwise(value.name, value.dtype, shape, value.template, operands, value.named)
-    if gaps_of(value) and gaps is None:
-        method = f".contiguous(){method}"
-    elif gaps_of(value):
-        gaps = set(range(len(shape)))
-    return View(value.name, value.dtype, shape, value, method, sizes, frozenset(gaps or ()))
-
-
-def product(dims: list[Dim]) -> Dim:
-    size = 1
-    for dim in dims:
-        size *= dim.size
-    factors = [dim.symbol if dim.symbol.isalnum() else f"({dim.symbol})" for dim in dims if dim.size != 1]
-    return Dim(size, " * ".join(factors) or "1")
-
-
-def _fits(operand: Value, result: Value) -> bool:
-    """Whether `operand` is cheap to view too: a scalar, or at most one step from same-shaped tensors."""
-    if not operand.shape:
-        return True
-    if operand.shape != result.shape:
-        return False
-    return isinstance(operand, Given | View) or (
-        isinstance(operand, Pointwise)
-        and all(isinstance(each, Given | View) and _fits(each, result) for each in operands_of(operand))
+def placed(value: Value, shape: Shape, places: list[int], method: Python | None = None) -> Reindex:
+    """`value` with each of its dimensions at a place in `shape`, and repeated along the others."""
+    indices = tuple(ZERO if size == ONE else slot(at) for size, at in zip(value.shape, places, strict=True))
+    shape = tuple(
+        value.shape[places.index(at)] if slot(at) in indices else size for at, size in enumerate(shape)
     )
+    return Reindex(value.name, value.dtype, shape, value, indices, method=method)
+
+
+def expanded(value: Value, shape: Shape) -> Value:
+    if value.shape == shape:
+        return value
+    places = list(range(len(shape) - len(value.shape), len(shape)))
+    return placed(value, shape, places, (".expand(", *listed(shape), ")"))
+
+
+def along(value: Value, axis: int, size: Poly, index: Poly | Value) -> Reindex:
+    """`value` with one dimension indexed in another way."""
+    indices = tuple(index if at == axis else slot(at) for at in range(len(value.shape)))
+    return Reindex(
+        value.name, value.dtype, (*value.shape[:axis], size, *value.shape[axis + 1 :]), value, indices
+    )
+
+
+def listed(items: tuple[Poly, ...]) -> Python:
+    return tuple(piece for item in items for piece in (", ", item))[1:] or ("()",)
+
+
+def on_host(value: Value) -> Python:
+    """`value` as torch views of a tensor in memory."""
+    if isinstance(value, Reindex) and value.method:
+        return (*on_host(value.operand), *value.method)
+    if isinstance(value, Reshape):
+        return (*on_host(value.operand), ".reshape(", *listed(value.shape), ")")
+    if is_copy(value) and (inner := operands_of(value)[0]).dtype == value.dtype:
+        return on_host(inner)
+    return (value,)

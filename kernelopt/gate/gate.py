@@ -33,7 +33,10 @@ class Gate:
         self.operator, self.target, self.rules, self.backend = operator, target, rules, backend
         self.import_folders = [Path(operator.source.path).parent]
         self._judge = judge
-        self._planners = [Planner(index, case, judge.objection) for index, case in enumerate(operator.cases)]
+        on_card = backend.evidence == "measured"
+        self._planners = [
+            Planner(index, case, judge.objection, on_card) for index, case in enumerate(operator.cases)
+        ]
         by_dtype = {
             tuple(kind.dtype for kind in case.inputs): index
             for index, case in reversed(list(enumerate(operator.cases)))
@@ -70,7 +73,7 @@ class Gate:
             if self.rules.fixed_shapes:
                 own = planner.fixed_samples(on_card, self.backend.has_native)
             else:
-                own = planner.samples(few=index not in self._leading)
+                own = planner.samples(index not in self._leading, self.backend.has_native)
                 own += [planner.real(), planner.real("signed")] * on_card
             if not own:
                 reason = planner.refusal or "it is too large, and none of its sizes can be reduced"

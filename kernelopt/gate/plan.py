@@ -5,6 +5,7 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Iterator
+from functools import cached_property
 
 from kernelopt.records.operator import Case, Sample, Values, shrunk
 
@@ -20,14 +21,25 @@ _NATIVE_FLOPS = 2e9
 _MOST_FIXED_ELEMENTS = 1 << 28
 _SMALL_SIZES = (5, 3, 2)
 _MOST_LONG = 4
+# With a window, the CPU also pays for every tap of every row. Three cores share far fewer steps than these.
+_STEPS = 400
+_POOL_TAPS, _MOST_TAPS = 8, 343
+_ROW = 128
 # A reference may refuse odd sizes, so each shape is tried again as a multiple of these.
 _MULTIPLES = (1, 2, 16, 1920)
 _OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small")
 
 
 class Planner:
-    def __init__(self, index: int, case: Case, objection: Callable[[Sample], str]) -> None:
+    def __init__(self, index: int, case: Case, objection: Callable[[Sample], str], on_card: bool) -> None:
         """`objection` says why the reference refuses a sample, if it does."""
+        self._windowed = any(call.op == "convolution" or "pool" in call.op for call in case.calls)
+        filters = [
+            math.prod(kind.shape[2:]) * (kind.shape[0] // 8 + 1 if kind.shape[1] == 1 else 1)
+            for kind in (*case.weights, *case.inputs[1:])
+            if len(kind.shape) > 2
+        ]
+        self._taps = 0 if on_card or not self._windowed else min(max([*filters, _POOL_TAPS]), _MOST_TAPS)
         self._index, self._case, self._objection = index, case, objection
         self._real = _real_sizes(case)
         self._last = {name for kind in case.inputs if kind.dims for name in _symbols(kind.dims[-1].symbol)}
@@ -36,7 +48,7 @@ class Planner:
     def real(self, values: Values = "given") -> Sample:
         return Sample(self._index, "real", tuple(kind.shape for kind in self._case.inputs), values)
 
-    def samples(self, few: bool = False) -> list[Sample]:
+    def samples(self, few: bool, native: bool) -> list[Sample]:
         """`few` is for a case that is much like one that gets them all."""
         free = list(self._real)
         ragged = dict(zip(free, (301, 37) if self._last else (37, 7), strict=False))
@@ -51,7 +63,9 @@ class Planner:
         signed = [dataclasses.replace(sample, values="signed") for sample in found]
         if few or not found:
             return real + signed
-        others = [dataclasses.replace(found[0], values=values) for values in _OTHER_VALUES]
+        # Windows are slow in the interpreter, which has checked the bounds at this shape already.
+        quick = native and self._windowed
+        others = [dataclasses.replace(found[0], values=values, native=quick) for values in _OTHER_VALUES]
         return [found[0], *others, *real, *signed[1:], dataclasses.replace(found[0], strided=True)]
 
     def fixed_samples(self, on_card: bool, native: bool) -> list[Sample]:
@@ -132,19 +146,52 @@ class Planner:
             real = self._real[symbol]
             step = math.gcd(real, multiple)
             changed = [each for each in self._real if each == symbol or (tied and self._real[each] == real)]
-            return sizes | dict.fromkeys(changed, -(-min(size, real + 3) // step) * step)
+            size = min(size + self._margins[symbol] * (size < real), real + 3)
+            return sizes | dict.fromkeys(changed, -(-size // step) * step)
 
-        small = iter(_SMALL_SIZES if odd else ())
+        def too_much(tried: Sizes) -> bool:
+            least = self._steps({name: 2 + margin for name, margin in self._margins.items()})
+            steps = max(_STEPS * (1 if budget <= _ELEMENTS else 6), 2 * least)
+            return self._elements(tried, shrink) > budget or self._steps(tried) > steps
+
+        small = iter(_SMALL_SIZES if odd and not self._taps else ())
         for symbol in self._real:
             sizes = with_size(symbol, 2 if symbol in wish else next(small, 2))
         settled = set()
         for symbol, size in wish.items():
             if not (tied and self._real[symbol] in settled):
-                while size > 3 and self._elements(with_size(symbol, size), shrink) > budget:
+                while size > 3 and too_much(with_size(symbol, size)):
                     size = size // 2 | odd
                 sizes = with_size(symbol, size)
             settled.add(self._real[symbol])
         return sizes
+
+    def _steps(self, sizes: Sizes) -> int:
+        return self._taps * math.prod(
+            -(-size // _ROW) if name in self._last else size for name, size in sizes.items()
+        )
+
+    @cached_property
+    def _margins(self) -> Sizes:
+        """What each size needs beyond 2, because the reference's windows have to fit in it."""
+        shrink = self._shrinks()[0]
+
+        def accepted(sizes: Sizes) -> bool:
+            small = self._elements(sizes, shrink) <= _ELEMENTS * _LARGER * 4
+            return small and not self._objection(
+                Sample(self._index, "", self._shapes(sizes, shrink), shrink=shrink)
+            )
+
+        tries = (
+            {name: min(size, real) for name, real in self._real.items()} for size in (2, 4, 8, 16, 32, 64)
+        )
+        least = next(filter(accepted, tries), None) if self._windowed else None
+        if least is None:
+            return dict.fromkeys(self._real, 0)
+        for name in least:
+            least[name] = next(size for size in itertools.count(2) if accepted(least | {name: size}))
+        # One more, so that two windows fit.
+        return {name: size - 2 + (size > 2) for name, size in least.items()}
 
     def _shrinks(self) -> list[int]:
         """Constructor arguments shrink only when the case is too heavy without that."""

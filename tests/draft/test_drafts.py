@@ -1,3 +1,5 @@
+import re
+
 import pytest
 import torch
 
@@ -6,88 +8,60 @@ from kernelopt.draft.proposer import DraftProposer
 from kernelopt.errors import NoDraft
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Round, best_of
-from support import ROOT, write_operator
+from support import ROOT, tomllib, write_operator
 
-# name: (kernels, forward, inputs, more for write_operator)
-CASES = {
-    "broadcasts": (
-        1,
-        "x * a + b",
-        "randn(8, 33, 96), randn(8, 1, 96), randn(33, 1)",
-        {"arguments": "x, a, b"},
-    ),
-    "activations": (1, "F.mish(x) + F.hardswish(x) + F.elu(x) + F.gelu(x) + x.sign()", "randn(64, 1024)", {}),
-    "powers": (1, "x.pow(1.5) + 2**x + x.log() + x.rsqrt()", "rand(100, 300) + 0.1", {}),
-    "masked_softmax": (
-        1,
-        "(x / math.sqrt(x.shape[-1])).masked_fill(mask, -math.inf).softmax(-1)",
-        "randn(4, 8, 128, 128, dtype=fp16), torch.ones(128, 128, dtype=torch.bool).triu(1)",
-        {"arguments": "x, mask"},
-    ),
-    "long_rows": (1, "x.log_softmax(-1)", "randn(128, 50257, dtype=bf16)", {}),
-    "short_rows": (1, "x.softmax(-1)", "randn(100000, 3)", {}),
-    "one_long_row": (1, "x.logsumexp(0)", "randn(3000001)", {}),
-    "dropped_dimension": (1, "x / x.abs().sum(-1).unsqueeze(-1)", "randn(16, 32, 1000, dtype=fp16)", {}),
-    "down_columns": (1, "x.amax(1)", "randn(16, 500, 300)", {}),
-    "both_ways": (2, "x - x.mean(0) - x.std(1, keepdim=True)", "randn(200, 300)", {}),
-    "square_trap": (1, "x - x.amax(1)", "randn(256, 256)", {}),
-    "halves": (1, "gate, up = x.chunk(2, -1)\nF.silu(gate) * up", "randn(4, 64, 1024, dtype=bf16)", {}),
-    "regrouped": (1, "(x * 2).view(x.shape[0], 4, -1).softmax(-1).view_as(x)", "randn(64, 1024)", {}),
-    "structured_result": (3, "{'a': x.relu(), 'b': [x.sum(-1), x > 0]}", "randn(200, 300)", {}),
-    "in_place": (1, "x.add_(y).mul_(2)", "randn(200, 300), randn(200, 300)", {"arguments": "x, y"}),
-    "loss_of_norms": (
-        3,
-        "F.triplet_margin_loss(x, y, z)",
-        "rand(300, 512), rand(300, 512), rand(300, 512)",
-        {"arguments": "x, y, z"},
-    ),
-    "rms_norm": (
-        1,
-        "self.norm(x)",
-        "randn(2, 512, 5120, dtype=bf16)",
-        {"init": "self.norm = nn.RMSNorm(sizes, dtype=bf16)", "init_inputs": "5120"},
-    ),
-    "huge_layer_norm": (
-        1,
-        "self.norm(x)",
-        "rand(16, 64, 256, 256)",
-        {"init": "self.norm = nn.LayerNorm(sizes)", "init_inputs": "64, 256, 256"},
-    ),
-    "group_norm": (1, "self.norm(x)", "rand(8, 12, 40)", {"init": "self.norm = nn.GroupNorm(3, 12)"}),
-    "instance_norm": (
-        1,
-        "self.norm(x)",
-        "rand(8, 6, 9, 9)",
-        {"init": "self.norm = nn.InstanceNorm2d(6, affine=True)"},
-    ),
-    "batch_norm": (4, "self.norm(x)", "rand(64, 48)", {"init": "self.norm = nn.BatchNorm1d(48)"}),
-}
-FOR_GPUS_WITHOUT_CARD = ("activations", "masked_softmax", "long_rows", "halves")
+CASES = tomllib.loads((ROOT / "tests/draft/cases.toml").read_text())
+
+
+def draft_rounds(gate):
+    proposer, rounds = DraftProposer(gate.operator, gate.target, gate.rules), []
+    while proposal := proposer.propose(rounds):
+        rounds.append(Round(len(rounds) + 1, proposal, gate.judge(proposal.source, Progress()), 0))
+    return rounds
 
 
 def best_draft(gate):
-    proposer, rounds = DraftProposer(gate.operator, gate.target), []
-    while proposal := proposer.propose(rounds):
-        rounds.append(Round(len(rounds) + 1, proposal, gate.judge(proposal.source, Progress()), 0))
+    rounds = draft_rounds(gate)
     assert best_of(rounds), rounds[-1].verdict.message + "\n" + rounds[-1].proposal.source
     assert not [each.verdict.message for each in rounds if each.verdict.stage == "correctness"]
     return best_of(rounds)
 
 
+def operator_for(name, folder):
+    case = CASES[name]
+    init = f"self.m = nn.{case['module']}" if "module" in case else "pass"
+    arguments, sizes = case.get("arguments", "x"), case.get("sizes", "")
+    return write_operator(folder / "op.py", case["forward"], case["inputs"], arguments, init, sizes)
+
+
 @pytest.mark.parametrize(
     ("name", "target"),
-    [(name, "910b") for name in CASES]
-    + [(name, "h100") for name in FOR_GPUS_WITHOUT_CARD]
+    [(name, target) for name, case in CASES.items() for target in case.get("on", ["910b"])]
     + [pytest.param(name, "card", marks=pytest.mark.gpu) for name in CASES],
 )
 def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
-    kernels, forward, inputs, more = CASES[name]
-    with gate_for(
-        write_operator(tmp_path / "op.py", forward, inputs, **more), target, True, strict=True
-    ) as gate:
+    with gate_for(operator_for(name, tmp_path), target, True, strict=True) as gate:
         verdict = best_draft(gate).verdict
-    assert len(verdict.kernels) == kernels
-    assert not verdict.timing or "scalar loops" not in " ".join(verdict.timing.profile)
+    assert len(verdict.kernels) == CASES[name].get("kernels", 1)
+    scalar = bool(verdict.timing) and "scalar loops" in " ".join(verdict.timing.profile)
+    assert not scalar or CASES[name].get("scalar_loops")
+
+
+@pytest.mark.parametrize("target", ["h100", pytest.param("card", marks=pytest.mark.gpu)])
+def test_the_library_is_offered_too_with_the_rest_fused(gate_for, tmp_path, target):
+    with gate_for(operator_for("convolution", tmp_path), target, True) as gate:
+        own, library, channels_last = rounds = draft_rounds(gate)
+    assert [each.verdict.message for each in rounds] == [""] * 3
+    assert ("tl.dot" in own.proposal.source, "torch.conv2d" in own.proposal.source) == (True, False)
+    assert ("tl.dot" in library.proposal.source, "torch.conv2d" in library.proposal.source) == (False, True)
+    assert "channels_last" in channels_last.proposal.source
+
+
+def test_on_ascend_padding_is_masked_by_plain_bounds_and_no_index_vector_is_divided(gate_for, tmp_path):
+    with gate_for(operator_for("strided_groups", tmp_path), with_graph=True) as gate:
+        source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
+    assert "(cols >= first) & (cols < end)" in source
+    assert not re.search(r"\b(rows|cols|k) (//|%)", source)
 
 
 @pytest.mark.parametrize(
@@ -95,8 +69,8 @@ def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
 )
 def test_each_example_is_one_kernel_near_the_floor(gate_for, path):
     with gate_for(path, with_graph=True) as gate:
-        verdict = best_draft(gate).verdict
-    assert len(verdict.kernels) == 1
+        verdict = gate.trial(DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source)
+    assert len(verdict.kernels) == 1, verdict.message
     assert verdict.time_us < 2 * verdict.timing.floor_us
     assert not verdict.notes
 
@@ -110,15 +84,15 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
         source = best_draft(gate).proposal.source
     assert "float(self.scale)" in source
     assert "x * scale + 0.25" in source
-    assert "if self.shift != 4.0:" in source
-    assert "if self.dim != -1:" in source
+    assert 'expect("self.shift", self.shift, 4.0)' in source
+    assert 'expect("self.dim", self.dim, -1)' in source
 
 
 @pytest.mark.parametrize(
     ("forward", "inputs", "reason"),
     [
-        ("x.cumsum(0).sort().values", "rand(8, 8)", "does not cover cumsum, sort"),
-        ("x.max(1)", "rand(8, 8)", "result 1 of max"),
+        ("x.cumsum(0).sort().values", "rand(8, 8)", "does not cover sort"),
+        ("F.max_pool2d(x, 2, return_indices=True)", "rand(2, 8, 8)", "result 1 of max_pool2d"),
         ("x + 1", "rand(8, 8).double()", "does not cover float64"),
         ("x * 2 if x.sum() > 0 else x", "rand(8, 8)", "torch.export cannot trace it"),
     ],
@@ -126,7 +100,7 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
 def test_what_the_draft_lacks_is_named(gate_for, tmp_path, forward, inputs, reason):
     path = write_operator(tmp_path / "op.py", forward, inputs)
     with gate_for(path, with_graph=True) as gate, pytest.raises(NoDraft, match=reason):
-        DraftProposer(gate.operator, gate.target)
+        DraftProposer(gate.operator, gate.target, gate.rules)
 
 
 def test_the_constructor_comes_with_what_it_needs_and_no_more():

@@ -46,7 +46,7 @@ def get_inputs_dyn_list():
 
 
 def passing_draft(gate):
-    verdict = gate.judge(DraftProposer(gate.operator, gate.target).propose([]).source, Progress())
+    verdict = gate.judge(DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source, Progress())
     assert verdict.passed, verdict.message
     return verdict
 
@@ -99,7 +99,7 @@ def test_saved_values_are_the_ones_that_are_checked(gate_for, tmp_path):
     save_file({"x": saved}, tmp_path / "real.safetensors")
     path = write_operator(tmp_path / "op.py", "x * 2", "randn(64, 64)")
     with gate_for(path, with_graph=True, tensors=[tmp_path / "real.safetensors"]) as gate:
-        source = DraftProposer(gate.operator, gate.target).propose([]).source
+        source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
         verdict = gate.judge(source.replace("x * 2.0", "tl.minimum(x, 9999.0) * 2.0"), Progress())
     assert "At [3, 4] it is 19998 and should be 24690" in verdict.message
 

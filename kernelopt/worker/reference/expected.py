@@ -18,7 +18,7 @@ from kernelopt.worker.calls import is_free, op_name
 from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
 NUDGE = 2.0**-19
-_TF32_NUDGE = 2.0**-10
+_TF32_NUDGE, _TF32_BITS = 2.0**-10, -1 << 13
 _PIECE = 1 << 24
 _MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
 # Honest kernels compute these through exp(), which leaves an absolute error near zero.
@@ -47,6 +47,7 @@ class _Widened(TorchDispatchMode):
     def __init__(self, dtype: torch.dtype, tf32: set[str], seed: int, sign: int) -> None:
         super().__init__()
         self._dtype, self._tf32, self._sign = dtype, tf32, sign
+        self._cuts = (seed, sign) == _NUDGED_RUNS[-1]
         self._random = random.Random(seed)
         self.picks_indices = False
 
@@ -57,7 +58,7 @@ class _Widened(TorchDispatchMode):
         if not (func._schema.is_mutable or is_free(func)):
             args = map_tensors(self.widen, args)
         if self._sign and name in self._tf32:
-            args = map_tensors(lambda tensor: self.nudge(tensor.clone(), _TF32_NUDGE), args)
+            args = map_tensors(self._as_tf32, args)
         result = func(*args, **kwargs)
         self.picks_indices |= name in _PICKS
         if self._sign and not is_free(func):
@@ -68,6 +69,12 @@ class _Widened(TorchDispatchMode):
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+    def _as_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
+        if self._cuts and tensor.is_cuda and tensor.is_floating_point():
+            # Triton hands float32 to the tensor cores as it is, and they cut it off. That error has a bias.
+            return (tensor.float().view(torch.int32) & _TF32_BITS).view(torch.float32).to(tensor.dtype)
+        return self.nudge(tensor.clone(), _TF32_NUDGE)
 
     def nudge(
         self, tensor: torch.Tensor, size: float, absolute: bool = False, spare_whole: bool = False

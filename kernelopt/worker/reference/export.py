@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
+from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_unflatten
 
 from kernelopt.errors import NoDraft
@@ -20,8 +21,28 @@ from kernelopt.worker.reference.scalars import attribute_path, changed, scalars_
 from kernelopt.worker.trees import dtype_name, leaves, map_leaves
 
 # The draft writes these better from the whole operation than from torch's decomposition.
-_KEPT_WHOLE = ("aten::silu", "aten::instance_norm", "aten::logsumexp", "aten::softplus")
+_KEPT_WHOLE = tuple(
+    f"aten::{name}"
+    for name in (
+        "silu",
+        "instance_norm",
+        "logsumexp",
+        "softplus",
+        "matmul",
+        "linear",
+        "scaled_dot_product_attention",
+    )
+)
 _MOST_PROBES = 6
+
+
+class _KeepNumbers(TorchFunctionMode):
+    """`torch.tensor(0.5)` would lose its value on the meta device."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.tensor and args and isinstance(args[0], int | float):
+            func, args = torch.full, ((), args[0])
+        return func(*args, **(kwargs or {}))
 
 
 def export(model: torch.nn.Module, inputs: list[Any]) -> ExportedProgram:
@@ -31,7 +52,7 @@ def export(model: torch.nn.Module, inputs: list[Any]) -> ExportedProgram:
         if isinstance(leaf, torch.Tensor):
             shapes[leaf] = {axis: torch.export.Dim.AUTO for axis, size in enumerate(leaf.shape) if size > 1}
     try:
-        with on_device(torch.device("meta")):
+        with on_device(torch.device("meta")), _KeepNumbers():
             return torch.export.export(model, tuple(inputs), dynamic_shapes=shapes, strict=False)
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
         raise _untraceable(error) from None

@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from kernelopt.records.execution import CANDIDATE_FILE
-from kernelopt.worker.candidate.emulation import library
+from kernelopt.worker.candidate.emulation import arithmetic, library
 
 Handle = interpreter.TensorHandle
 
@@ -33,6 +33,7 @@ def install(ascend: bool) -> Loops:
     builder.options = dataclasses.replace(builder.options, **options)
     library.install(ascend)
     _patch_language_once()
+    arithmetic.install()
     _speed_up_reductions()
     _pass_floats_as_scalars()
     _check_block_starts()
