@@ -22,6 +22,7 @@ from kernelopt.history.earlier import previous_best
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run, stored_run
 from kernelopt.history.recall import Recall
+from kernelopt.history.seeds import tuning_seeds
 from kernelopt.llm.client import Client, Meter
 from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.proposer import ModelProposer
@@ -123,7 +124,8 @@ class Sitting:
             for note in gate.notes:
                 self.progress.say(note)
             budget = Budget(0, 0) if only_carry else settings.budget
-            loop = Loop(gate, Tuner(gate), journal, budget, self.progress)
+            seeds = tuning_seeds(journal.database, journal.run, gate.operator, gate.target.name)
+            loop = Loop(gate, Tuner(gate, seeds), journal, budget, self.progress)
             self.rounds = loop.rounds
             self._begin(gate, stored)
             try:

@@ -197,7 +197,8 @@ class Addressing:
         return self._scopes.let(_index_name(walk.axes[at:end]), code, frozenset(walk.axes))
 
     def _size_code(self, size: Poly) -> str:
-        return self.index(size, ()) if axes_of(size) else self.parameter(size, "extent")
+        # A phase may have no taps, and the compiler would take a divisor never to be zero.
+        return f"tl.maximum({self.index(size, ())}, 1)" if axes_of(size) else self.parameter(size, "extent")
 
     def _computed(self, variable: Variable, frame: Frame) -> str:
         if isinstance(variable, Fetched):

@@ -91,11 +91,11 @@ class Builder:
         ):
             return self._compute(value, where)
         # Another result: stored from here if each of its elements comes by exactly once.
-        own, every = axes_of(*where.at), set(self.kernel.axes)
-        once = own in (every, every - self.kernel.reduced) and self._places.cover(where.at, value.shape)
-        if where.loops or where.guards or not once:
+        if where.loops or where.guards or not self._places.cover(where.at, value.shape):
             raise Cut(value)
-        term = self._compute(value, where)
+        term, every = self._compute(value, where), set(self.kernel.axes)
+        if axes_of(*where.at) not in (every, every - self.kernel.reduced):
+            raise Cut(value)
         self._store(value, where, term)
         return term
 

@@ -76,6 +76,16 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Seeds:
+    """What the history tells the tuner."""
+
+    configs: list[dict[str, Setting]]
+    """Those that were gains on similar operators, the most promising first."""
+    tried: int
+    """The number of trials that this very operator has had."""
+
+
+@dataclass(frozen=True)
 class Precedent:
     """A round of an earlier run that is worth quoting."""
 

@@ -11,18 +11,19 @@ from optuna.trial import TrialState
 
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.space import freeze, search_space
-from kernelopt.records.rounds import Proposal, Round, Setting, Trial, best_of
+from kernelopt.records.rounds import Proposal, Round, Seeds, Setting, Trial, best_of
 
 _WINNERS = 3
 _WORTHWHILE_GAIN = 0.995
 # Tuning seldom gains more than this, so a slower candidate is not worth the trials.
 _WITHIN_REACH = 1.5
 _MOST_REPEATS = 8
+_MOST_SEEDS = 3
 
 
 class Tuner:
-    def __init__(self, gate: Gate) -> None:
-        self._gate = gate
+    def __init__(self, gate: Gate, seeds: Seeds) -> None:
+        self._gate, self._seeds = gate, seeds
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
     def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None:
@@ -48,7 +49,9 @@ class Tuner:
         distributions: dict[str, BaseDistribution] = {
             name: CategoricalDistribution(each) for name, each in space.items()
         }
-        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=0, n_startup_trials=5))
+        # An operator that has been tuned before gets other trials this time.
+        sampler = optuna.samplers.TPESampler(seed=self._seeds.tried, n_startup_trials=5)
+        study = optuna.create_study(sampler=sampler)
         known: dict[tuple[Setting, ...], float | None] = {}
         for values, time_us in [
             (present, parent.verdict.time_us),
@@ -60,6 +63,13 @@ class Tuner:
                     params=values, distributions=distributions, value=time_us, state=_state(time_us)
                 )
             )
+        fitting = (
+            tuple(config[name] for name in space)
+            for config in self._seeds.configs
+            if config.keys() == space.keys() and all(config[name] in space[name] for name in space)
+        )
+        for key in [key for key in dict.fromkeys(fitting) if key not in known][:_MOST_SEEDS]:
+            study.enqueue_trial(dict(zip(space, key, strict=True)))
         repeats = 0
         while len(known) < math.prod(map(len, space.values())):
             if repeats >= _MOST_REPEATS:

@@ -1,7 +1,12 @@
+from itertools import islice
 from pathlib import Path
 
 import kernelopt
-from support import HONEST, OPERATORS, cli_json
+from kernelopt.history.journal import SqlJournal
+from kernelopt.history.seeds import tuning_seeds
+from kernelopt.records.rounds import Proposal, Round, Trial
+from kernelopt.tuning.tuner import Tuner
+from support import HONEST, OPERATORS, cli_json, write_operator
 
 
 def tune(server, kernel, operator, trials, edits=()):
@@ -27,6 +32,27 @@ def test_an_overflow_is_pruned_and_the_winner_is_gated_and_exported(model):
     assert len(tuned["verdict"]["checked"]) > 5
     assert result.time_us == tuned["time_us"] < untuned["time_us"]
     assert "\nBLOCK = 8192\n" in Path(result.kernel).read_text()
+
+
+def test_what_won_before_is_tried_first_on_a_similar_operator(gate_for, database, tmp_path):
+    source = (
+        (HONEST / "add_relu.py").read_text().replace("[1024, 8192, 65536]", str(list(range(64, 4096, 64))))
+    )
+    path = write_operator(tmp_path / "op.py", "F.relu(x + y)", "rand(99, 512), rand(99, 512)", "x, y")
+    with gate_for(path) as gate:
+        parent = Round(1, Proposal("model", "", source), gate.trial(source), 0)
+        journal = SqlJournal(database, "earlier", {})
+        journal.start(gate.operator, "op.py", gate.target, "estimated", "", {})
+        journal.add_round(parent)
+        for config, share in (
+            ({"BLOCK": 192}, 2),
+            ({"OTHER": 1}, 0.1),
+            ({"BLOCK": 2112}, 0.5),
+            ({"BLOCK": 64}, 0.9),
+        ):
+            journal.add_trial(Trial(parent.id, config, parent.verdict.time_us * share))
+        tuner = Tuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name))
+        assert [trial.values["BLOCK"] for trial in islice(tuner.trials(parent, []), 2)] == [2112, 64]
 
 
 def test_a_winner_that_fails_the_full_gate_is_not_exported(model):

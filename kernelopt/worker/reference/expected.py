@@ -27,6 +27,7 @@ _PICKS = {"argmax", "argmin", "max", "min", "sort", "topk", "median", "kthvalue"
 _PICKS |= {"max_pool2d_with_indices", "max_pool3d_with_indices"}
 # (seed, sign): a mirrored pair is sure to cross any threshold that lies within reach.
 _NUDGED_RUNS = ((1, 1), (1, -1), (2, 1), (3, 1))
+_THRESHOLD_RUNS = ((4, 4), (4, -4), (5, 4), (5, -4))
 
 
 @dataclass(frozen=True)
@@ -144,6 +145,16 @@ def expect(
     spreads = [tensor.new_zeros(tensor.shape, dtype=torch.float32) for tensor in exact]
     for seed, sign in _NUDGED_RUNS:
         _widen_spreads(spreads, exact, widened(seed, sign))
+    # A float may be off by several times its spread, so a threshold on it has to reach as far.
+    if not any(picks) and (
+        rounded := [
+            at
+            for at, each in enumerate(exact)
+            if not (each.is_floating_point() or each.is_complex() or moving[at].startswith("state"))
+        ]
+    ):
+        for seed, sign in _THRESHOLD_RUNS:
+            _widen_spreads(*([each[at] for at in rounded] for each in (spreads, exact, widened(seed, sign))))
     for path, centre, spread in zip(moving, exact, spreads, strict=True):
         expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, any(picks))
     return {path: expected[path] for path in eager}

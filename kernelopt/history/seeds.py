@@ -1,0 +1,29 @@
+"""What earlier tuning of similar operators found."""
+
+from sqlalchemy import Connection, func, select
+
+from kernelopt.history.database import Database
+from kernelopt.history.tables import rounds, runs, trials
+from kernelopt.records.operator import Operator
+from kernelopt.records.rounds import Seeds
+
+_MOST = 50
+
+
+def tuning_seeds(database: Database, run: str, operator: Operator, target: str) -> Seeds:
+    alike = (
+        select(trials.c.config)
+        .select_from(trials.join(rounds).join(runs))
+        .where(runs.c.signature == operator.signature, runs.c.dtype == operator.dtype)
+        .where(runs.c.target == target, runs.c.id != run)
+    )
+    same = runs.c.operator_hash == operator.identity
+    gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(
+        same.desc(), trials.c.time_us / rounds.c.time_us
+    )
+
+    def read(connection: Connection) -> Seeds:
+        tried = connection.scalar(alike.where(same).with_only_columns(func.count())) or 0
+        return Seeds(list(connection.scalars(gains.limit(_MOST))), tried)
+
+    return database.read(read)
