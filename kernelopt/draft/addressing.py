@@ -8,7 +8,7 @@ from kernelopt.draft.places import offset_in
 from kernelopt.draft.poly import ONE, ZERO, Formula, Poly, Size, Variable, poly, product, signed_sum
 from kernelopt.draft.schedule import Frame, Schedule, Walk, is_joinable
 from kernelopt.draft.scopes import Scopes
-from kernelopt.draft.terms import Axes, Axis, Fetched, Term, axes_of
+from kernelopt.draft.terms import Axes, Axis, Fetched, Term, axes_of, fetched_in
 from kernelopt.draft.text import tidy
 from kernelopt.draft.tiles import block_name
 from kernelopt.draft.values import Guard
@@ -121,6 +121,16 @@ class Addressing:
         used |= axes_of(*(guard.index for guard in guards))
         return self._scopes.let("mask", " & ".join(parts), used) if len(parts) > 1 else "".join(parts)
 
+    def ignores_mask(self, term: Term, frame: Frame) -> bool:
+        """Ascend reads everything and selects afterwards, unless a mask is a rectangle of plain bounds."""
+        if not (self._ascend and term.guards):
+            return False
+        for guard in term.guards:
+            lanes = [walk for walk in frame if walk.touches(axes_of(guard.index))]
+            if lanes and (len(lanes) > 1 or fetched_in(guard.index) or not _step_along(guard, lanes[0])):
+                return True
+        return not any(walk.touches(term.axes) for walk in frame)
+
     def offsets(self, index: Poly, frame: Frame, name: str) -> str:
         """Empty for the start of the tensor."""
         code = self.index(index, frame, self._wide, name)
@@ -210,12 +220,10 @@ class Addressing:
     def _holds(self, guard: Guard, frame: Frame) -> str:
         axes = axes_of(guard.index)
         lanes = [walk for walk in frame if walk.touches(axes)]
-        fetched = any(isinstance(leaf, Fetched) for leaf in guard.index.leaves())
-        # Where it depends on one lane, it is worked out along that lane alone.
-        alone = len(lanes) == 1 and not fetched
+        alone = len(lanes) == 1 and not fetched_in(guard.index)
         own, orientation = (tuple(lanes), _orientation(lanes[0], frame)) if alone else (frame, "")
-        if self._ascend and alone and (bounds := self._bounds(guard, lanes[0])):
-            return self._scopes.let("inside", bounds, axes) + orientation
+        if self._ascend and alone and _step_along(guard, lanes[0]):
+            return self._scopes.let("inside", self._bounds(guard, lanes[0]), axes) + orientation
         limit = guard.limit and self.parameter(guard.limit, "limit")
         long = self._wide and guard.limit is not None and guard.limit.value >= 2**30
         place = self._scopes.let("place", self.index(guard.index, own, long), axes)
@@ -223,14 +231,9 @@ class Addressing:
         return self._scopes.let("inside", " & ".join(tests), axes) + orientation
 
     def _bounds(self, guard: Guard, lane: Walk) -> str:
-        """The guard as plain bounds on the lane. With any other mask, Ascend reads the whole tile."""
-        step = guard.index.coefficient(lane.axes[-1]).constant or 0
-        rest = (
-            guard.index
-            - offset_in(tuple(axis.size for axis in lane.axes), tuple(map(poly, lane.axes))) * step
-        )
-        if step <= 0 or lane.touches(axes_of(rest)):
-            return ""
+        """The guard as plain bounds on the lane."""
+        step = _step_along(guard, lane)
+        rest = guard.index - _index_of(lane) * step
 
         def reaching(place: Poly) -> str:
             code = self.index(place - rest + step - 1, ())
@@ -245,6 +248,16 @@ class Addressing:
         if guard.limit:
             tests.append(f"({name} < {self._scopes.let('end', reaching(guard.limit), axes_of(rest))})")
         return " & ".join(tests)
+
+
+def _index_of(walk: Walk) -> Poly:
+    return offset_in(tuple(axis.size for axis in walk.axes), tuple(map(poly, walk.axes)))
+
+
+def _step_along(guard: Guard, lane: Walk) -> int:
+    """By how much the guard's index rises with each element of the lane. 0 if that is not one number."""
+    step = max(guard.index.coefficient(lane.axes[-1]).constant or 0, 0)
+    return 0 if lane.touches(axes_of(guard.index - _index_of(lane) * step)) else step
 
 
 def is_static(size: Poly) -> bool:

@@ -20,6 +20,7 @@ from kernelopt.draft.terms import (
     Store,
     Term,
     axes_of,
+    fetched_in,
 )
 from kernelopt.draft.values import (
     Constant,
@@ -100,7 +101,8 @@ class Builder:
         return term
 
     def _load(self, value: Value, offset: Poly, guards: tuple[Guard, ...], other: Constant = 0) -> Term:
-        guards = tuple(guard for guard in guards if axes_of(guard.index) <= axes_of(offset))
+        own = {*axes_of(offset), *fetched_in(offset)}
+        guards = tuple(guard for guard in guards if {*axes_of(guard.index), *fetched_in(guard.index)} <= own)
         load = Load(value, axes_of(offset), [], guards, index=offset, other=other)
         return self._terms.setdefault((value, offset, guards, other), load)
 
@@ -161,6 +163,8 @@ class Builder:
         inside = self._term(
             value.operand, _Where(tuple(at), (*where.guards, *guards, *bounds), where.loops, where.raw)
         )
+        if isinstance(inside, Load) and value.labelled:
+            inside.label = value.name
         if not guards:
             return inside
         fill = self._operand(value.fill, value.shape, where)
@@ -184,7 +188,7 @@ class Builder:
         kept = axes_of(*(index for dim, index in enumerate(at) if dim not in dims))
         left = [axis for axis in kernel.axes if axis not in kept]
         scans = any(isinstance(each, Scan) for each in kernel.computed - {value})
-        if where.loops or scans or any(isinstance(leaf, Fetched) for index in at for leaf in index.leaves()):
+        if where.loops or scans or fetched_in(*at):
             raise Cut(value)
         found: list[Poly] | None
         if isinstance(value, Scan):

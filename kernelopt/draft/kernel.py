@@ -93,7 +93,7 @@ class KernelWriter:
             float(term.other) if term.value.is_float and isinstance(term.other, int) else term.other
         )
         masked = f", mask={mask}, other={other}" if mask else ""
-        name = self.pointers[term.value].rpartition("_ptr")[0].removesuffix("_out")
+        name = term.label or self.pointers[term.value].rpartition("_ptr")[0].removesuffix("_out")
         return self.scopes.let(name, f"tl.load({address}{masked}){then}", term.axes)
 
     def _write(self) -> None:
@@ -126,4 +126,6 @@ class KernelWriter:
     def _address(self, term: Indexed, frame: Frame) -> str:
         pointer = self.pointers[term.value]
         offsets = self.at.offsets(term.index, frame, pointer.rpartition("_ptr")[0])
+        if offsets and isinstance(term, Load) and self.at.ignores_mask(term, frame):
+            offsets = f"tl.where({self.at.mask(term.axes, frame, term.guards)}, {offsets}, 0)"
         return f"{pointer} + ({offsets})" if offsets else pointer

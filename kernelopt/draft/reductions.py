@@ -140,7 +140,7 @@ def _reduction(step: Step) -> Results:
     op, x = step.node.op, promoted(step.args["self"], step.result.dtype)
     if not x.is_float and op not in ("sum", "any"):
         raise NoDraft(f"the draft does not cover {op} on integers")
-    if not x.is_float and op == "sum":
+    if not x.is_float and op == "sum" and step.args["self"].dtype != "bool":
         x = pointwise(x.name, "{0}.to(tl.int64)", x, dtype="int64", named=False)
     axes = _axes(x, step.args.get("dim"))
     kept = len(step.result.dims) == len(x.shape)

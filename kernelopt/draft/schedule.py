@@ -4,7 +4,18 @@ from dataclasses import dataclass, field
 
 from kernelopt.draft.poly import ONE, Poly, poly, product
 from kernelopt.draft.step import Context
-from kernelopt.draft.terms import Across, Axes, Axis, Fetched, Kernel, Load, Loop, Term, axes_of, in_order
+from kernelopt.draft.terms import (
+    Across,
+    Axes,
+    Axis,
+    Kernel,
+    Load,
+    Loop,
+    Term,
+    axes_of,
+    fetched_in,
+    in_order,
+)
 from kernelopt.draft.values import Contract, Reduce, Value
 
 # The widest reduction over the results of a matrix product that stays in its tile.
@@ -145,8 +156,7 @@ def _by_contiguity(walks: list[Walk], kernel: Kernel) -> list[Walk]:
 
 def _without_scattered_lanes(ranked: list[Walk], reduced: list[Walk], kernel: Kernel) -> list[Walk]:
     """Ascend moves rectangles: a guard may cut one lane only, and a fetched index picks a whole row."""
-    leaves = [leaf for term in kernel.terms for each in term.polys() for leaf in each.leaves()]
-    fetched = axes_of(*(poly(leaf) for leaf in leaves if isinstance(leaf, Fetched)))
+    fetched = axes_of(*(poly(leaf) for term in kernel.terms for leaf in fetched_in(*term.polys())))
     kept = [walk for walk in ranked if walk in reduced or not walk.touches(fetched)] or ranked[:1]
     for guard in (guard for term in kernel.terms for guard in term.guards):
         crossed = sorted(

@@ -30,7 +30,7 @@ class Term:
         return [guard.index for guard in self.guards]
 
     def needs(self) -> list["Term"]:
-        fetched = [leaf.term for each in self.polys() for leaf in each.leaves() if isinstance(leaf, Fetched)]
+        fetched = [leaf.term for leaf in fetched_in(*self.polys())]
         return [each for each in self.operands if isinstance(each, Term)] + fetched
 
 
@@ -53,6 +53,7 @@ class Indexed(Term):
 class Load(Indexed):
     other: Constant = 0
     """What it gives where a guard fails, or past the end of a tile."""
+    label: str = ""
 
 
 class Store(Indexed):
@@ -100,6 +101,10 @@ class Kernel:
         found = [each for term in terms for each in term.polys()] + sizes
         formulas = [each for one in found for each in one.variables if isinstance(each, Formula)]
         return axes_of(*(argument for each in formulas for argument in each.arguments))
+
+
+def fetched_in(*polys: Poly) -> list[Fetched]:
+    return [leaf for each in polys for leaf in each.leaves() if isinstance(leaf, Fetched)]
 
 
 def in_order(roots: list[Term]) -> Iterator[Term]:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
 
 from kernelopt import __version__
-from kernelopt.errors import BadInput, EnvironmentTrouble
+from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
 from kernelopt.gate.backend import Backend
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.judge import Judge
@@ -14,6 +14,7 @@ from kernelopt.gate.without_card import WithoutCard
 from kernelopt.launch.local import LocalLauncher
 from kernelopt.launch.protocol import Launcher, WorkerLost
 from kernelopt.operators.load import load_operator
+from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
@@ -76,6 +77,20 @@ def target_of(settings: Settings) -> Target:
     return find_target(settings.target)
 
 
+def shares_tensors(launcher: Launcher, device: str, timeout: float) -> bool:
+    """If not, every candidate would be blamed for it."""
+    with (
+        launcher.worker("health:Health", True) as judge,
+        launcher.worker("health:Health", False) as candidate,
+    ):
+        try:
+            return candidate.call(
+                "receive", bool, timeout, parcel=judge.call("offer", Parcel, timeout, device=device)
+            )
+        except (Fault, WorkerLost):
+            return False
+
+
 @contextmanager
 def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
     target = target_of(settings)
@@ -90,6 +105,11 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
                 versions = health.call("versions", dict[str, str], settings.timeout)
         except WorkerLost as lost:
             raise EnvironmentTrouble(f"workers do not start: {lost}") from None
+        if card and launcher.sandboxed and not shares_tensors(launcher, "cuda", settings.timeout):
+            raise EnvironmentTrouble(
+                "candidates in the sandbox cannot share the card's memory with the reference. "
+                "Check that torch can use the card; KERNELOPT_SANDBOX=false goes without the sandbox"
+            )
         yield Site(
             target,
             card,

@@ -175,6 +175,7 @@ def _tail(log: Path) -> str:
     if not log.is_file():
         return ""
     with log.open("rb") as file:
-        file.seek(max(log.stat().st_size - 1200, 0))
-        text = file.read().decode(errors="replace").strip()
+        file.seek(max(log.stat().st_size - 8000, 0))
+        # Python's crash report ends with a long list that tells nothing.
+        text = file.read().decode(errors="replace").partition("\nExtension modules:")[0].strip()[-1200:]
     return f"Its last output:\n{text}" if text else ""

@@ -46,10 +46,12 @@ def sandbox_command(
         command += ["--dev-bind", "/dev", "/dev", "--ro-bind", "/proc", "/proc"]
     else:
         command += ["--unshare-pid", "--unshare-ipc", "--dev", "/dev", "--proc", "/proc"]
-    for folder in dict.fromkeys(needed):
-        # Never the whole home folder, even if it is on Python's path.
-        if Path(folder).is_absolute() and not Path.home().is_relative_to(folder):
-            command += ["--ro-bind-try", folder, folder]
+    # Never the whole home folder, even if it is on Python's path.
+    folders = {each for path in map(Path, needed) if path.is_absolute() for each in (path, path.resolve())}
+    folders = {folder for folder in folders if not Path.home().is_relative_to(folder)}
+    # One inside another is there already, and bubblewrap refuses to mount on a link.
+    for folder in sorted(each for each in folders if folders.isdisjoint(each.parents)):
+        command += ["--ro-bind-try", str(folder), str(folder)]
     for path in writable:
         command += ["--bind", str(path), str(path)]
     command += ["--remount-ro", "/", "--"]

@@ -7,7 +7,9 @@ from importlib import metadata
 import torch
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.records.execution import Parcel
 from kernelopt.worker.candidate.bishengir import tools_folder
+from kernelopt.worker.mailbox import Mailbox
 
 
 class Health:
@@ -17,6 +19,14 @@ class Health:
             if distribution := next(iter(metadata.distributions(name=name)), None):
                 found[name] = distribution.version
         return found
+
+    def offer(self, device: str) -> Parcel:
+        self._mailbox = Mailbox.create(1 << 20, torch.device(device))
+        return self._mailbox.pack(probe=torch.ones(1, device=device))
+
+    def receive(self, parcel: Parcel) -> bool:
+        """Whether another worker's tensor arrives."""
+        return bool(Mailbox.open(parcel["address"]).unpack(parcel)["probe"] == 1)
 
     def toolchain(self, ascend: bool) -> str:
         try:

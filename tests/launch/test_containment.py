@@ -3,13 +3,16 @@
 import os
 import subprocess
 import sys
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 
 import pytest
 
 import kernelopt
 from kernelopt.doctor import examine
+from kernelopt.gate.setup import shares_tensors
+from kernelopt.launch.local import LocalLauncher
+from kernelopt.launch.sandbox import sandbox_command
 from kernelopt.settings import load_settings
 from kernelopt.targets.toolchains import Toolchain
 from support import HONEST, OPERATORS
@@ -77,3 +80,15 @@ def test_a_broken_toolchain_is_not_blamed_on_the_candidate(tmp_path, monkeypatch
     monkeypatch.setattr("kernelopt.gate.setup.ensure_toolchain", lambda *_: broken)
     with pytest.raises(kernelopt.EnvironmentTrouble, match="does not start: ImportError: half installed"):
         kernelopt.check(OPERATORS / "softmax.py", HONEST / "softmax.py", "h100", device="none")
+
+
+def test_a_linked_library_folder_keeps_the_sandbox_on_and_tensors_cross_it(tmp_path, monkeypatch):
+    (tmp_path / "driver/lib64").mkdir(parents=True)
+    (tmp_path / "driver/lib").symlink_to(tmp_path / "driver/lib64")
+    if not sandbox_command(sys.executable, dict(os.environ), [], False):
+        pytest.skip("needs bubblewrap")
+    monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/driver:{tmp_path}/driver/lib")
+    with closing(LocalLauncher(Toolchain(sys.executable), None, 8, True)) as launcher:
+        assert launcher.sandboxed
+        assert shares_tensors(launcher, "cpu", 60)
+        assert not shares_tensors(launcher, "meta", 60)
