@@ -16,7 +16,7 @@ from kernelopt.draft.terms import (
     fetched_in,
     in_order,
 )
-from kernelopt.draft.values import Contract, Reduce, Value
+from kernelopt.draft.values import Contract, Reduce, Scan, Value
 
 # The widest reduction over the results of a matrix product that stays in its tile.
 _MOST_CHANNELS = 128
@@ -41,6 +41,7 @@ class Walk:
         return not axes.isdisjoint(self.axes)
 
 
+Sides = tuple[list[Axis], list[Axis]]
 Frame = tuple[Walk, ...]
 """The axes of a tile: none, one, or its rows and its columns."""
 
@@ -73,42 +74,42 @@ def schedule(kernel: Kernel, context: Context) -> Schedule:
 
 def misfit(kernel: Kernel, context: Context) -> Value | None:
     """A costly value that this kernel would compute more than once, or could not tile."""
-    terms, root = kernel.terms, kernel.stores[-1].value
-    products = _outer_products(kernel)
+    loops, products = [term for term in kernel.terms if isinstance(term, Loop)], _outer_products(kernel)
     nested = [term for outer in products for term in in_order(outer.needs()) if isinstance(term, Loop)]
-    for term in terms:
-        partial = isinstance(term, Loop) and not set(kernel.axes) <= term.axes and term not in nested
-        if partial and any(isinstance(each, Load) for each in in_order([term])):
+    for term in loops:
+        repeated = not set(kernel.axes) <= term.axes and term not in nested
+        if repeated and any(isinstance(each, Load) for each in in_order([term])):
             return term.value
-    if not products:
-        plan = _for_the_rest(kernel, context)
-        one_pass = not plan.reduced or (len(plan.reduced) == 1 and plan.reduced[0].whole)
-        return (
-            None
-            if one_pass
-            else next(
-                (term.value for term in terms if isinstance(term, Loop) and _passes(kernel, term) > 1), None
-            )
-        )
+    if products:
+        sides = _sides(kernel, products)
+        if sides is None:
+            return (nested or products)[-1].value
+        return None if _has_room_for(products, sides, kernel, context) else products[-1].value
+    if all(walk.whole for walk in _for_the_rest(kernel, context).reduced):
+        return None
+    return next((term.value for term in loops if _passes(kernel, term) > 1), None)
+
+
+def _has_room_for(products: list[Loop], sides: Sides, kernel: Kernel, context: Context) -> bool:
+    """Whether what follows the products can stay in their tile."""
     last = products[-1].value
     assert isinstance(last, Contract)
-    alone = root in (last, last.whole) and len(products) == 1
-    others = any(isinstance(term, Loop | Across) and not isinstance(term.value, Contract) for term in terms)
-    mixed = others or len(products) > 1
-    if (context.style.products == "apart" and (mixed or not alone)) or (context.ascend and mixed):
-        return last
-    sides = _sides(kernel, products)
-    if len(products) > 2 or sides is None:
-        return nested[-1].value if nested else last
-    if kernel.reduced:
-        narrow = product(axis.size for axis in kernel.reduced).value <= _MOST_CHANNELS
-        if (
-            not narrow
-            or kernel.reduced not in map(frozenset, sides)
-            or any(isinstance(term, Across) and not isinstance(term.value, Reduce) for term in terms)
-        ):
-            return last
-    return None
+    others = [
+        term
+        for term in kernel.terms
+        if isinstance(term, Loop | Across) and not isinstance(term.value, Contract)
+    ]
+    mixed = bool(others) or len(products) > 1
+    if context.style.products == "apart":
+        return not mixed and kernel.stores[-1].value in (last, last.whole)
+    if (
+        (context.ascend and mixed)
+        or len(products) > 2
+        or any(isinstance(term.value, Scan) for term in others)
+    ):
+        return False
+    narrow = product(axis.size for axis in kernel.reduced).value <= _MOST_CHANNELS
+    return not kernel.reduced or (narrow and kernel.reduced in map(frozenset, sides))
 
 
 def is_joinable(outer: Axis, inner: Axis, polys: list[Poly]) -> bool:
@@ -180,7 +181,7 @@ def _outer_products(kernel: Kernel) -> list[Loop]:
     return [term for term in found if term not in nested]
 
 
-def _sides(kernel: Kernel, products: list[Loop]) -> tuple[list[Axis], list[Axis]] | None:
+def _sides(kernel: Kernel, products: list[Loop]) -> Sides | None:
     """The axes along which only the first operands vary, and those along which only the second do."""
     free = set(kernel.axes) - kernel.scalar_axes()
     first, second = set(free), set(free)
@@ -201,7 +202,7 @@ def _sides(kernel: Kernel, products: list[Loop]) -> tuple[list[Axis], list[Axis]
     return [axis for axis in kernel.axes if axis in first], [axis for axis in kernel.axes if axis in second]
 
 
-def _for_products(kernel: Kernel, sides: tuple[list[Axis], list[Axis]], context: Context) -> Schedule:
+def _for_products(kernel: Kernel, sides: Sides, context: Context) -> Schedule:
     first = _outer_products(kernel)[0]
     assert isinstance(first.value, Contract)
     lanes = []

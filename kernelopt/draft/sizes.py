@@ -5,7 +5,7 @@ import re
 
 from kernelopt.draft.poly import ONE, Poly, Size, as_size, formula, poly
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Dim, Graph, Input, Scalar
+from kernelopt.records.graph import Dim, Graph, Input
 
 _IMAGE_OPERATIONS = re.compile(r"convolution|pool|(batch|group|instance)_norm")
 _SPATIAL = ("depth", "height", "width")
@@ -59,7 +59,7 @@ class Sizes:
     def count(self, value: Dim | int) -> Poly:
         """A number of groups or heads, which a module may hold."""
         size = self.of(value)
-        holders = [each for each in self.pinned if each == Scalar(each.path, size.constant)]
+        holders = [each for each in self.pinned if type(each.value) is int and each.value == size.constant]
         if holders and size.value >= _LEAST_VARIABLE:
             variable = Size(holders[0].path.rpartition(".")[2], size.value, True)
             self.settings[variable] = holders[0].path

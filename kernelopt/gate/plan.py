@@ -21,7 +21,7 @@ _NATIVE_FLOPS = 2e9
 _MOST_FIXED_ELEMENTS = 1 << 28
 _SMALL_SIZES = (5, 3, 2)
 _MOST_LONG = 4
-# With a window, the CPU also pays for every tap of every row. Three cores share far fewer steps than these.
+# With a window, the CPU also pays for every tap of every row. A sample may have this many steps.
 _STEPS = 400
 _POOL_TAPS, _MOST_TAPS = 8, 343
 _ROW = 128
@@ -34,12 +34,7 @@ class Planner:
     def __init__(self, index: int, case: Case, objection: Callable[[Sample], str], on_card: bool) -> None:
         """`objection` says why the reference refuses a sample, if it does."""
         self._windowed = any(call.op == "convolution" or "pool" in call.op for call in case.calls)
-        filters = [
-            math.prod(kind.shape[2:]) * (kind.shape[0] // 8 + 1 if kind.shape[1] == 1 else 1)
-            for kind in (*case.weights, *case.inputs[1:])
-            if len(kind.shape) > 2
-        ]
-        self._taps = 0 if on_card or not self._windowed else min(max([*filters, _POOL_TAPS]), _MOST_TAPS)
+        self._taps = _taps(case) if self._windowed and not on_card else 0
         self._index, self._case, self._objection = index, case, objection
         self._real = _real_sizes(case)
         self._last = {name for kind in case.inputs if kind.dims for name in _symbols(kind.dims[-1].symbol)}
@@ -212,6 +207,13 @@ class Planner:
 
     def _elements(self, sizes: Sizes, shrink: int) -> int:
         return max(map(math.prod, self._shapes(sizes, shrink)))
+
+
+def _taps(case: Case) -> int:
+    """Roughly, the steps for one row of a result. A depthwise filter takes them for each few channels."""
+    filters = [kind.shape for kind in (*case.weights, *case.inputs[1:]) if len(kind.shape) > 2]
+    steps = [math.prod(shape[2:]) * (shape[0] // 8 + 1 if shape[1] == 1 else 1) for shape in filters]
+    return min(max([*steps, _POOL_TAPS]), _MOST_TAPS)
 
 
 def _symbols(expression: str) -> list[str]:
