@@ -33,7 +33,7 @@ def test_an_installed_copy_runs_the_main_job_from_another_folder(origin, tmp_pat
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     where = [sys.executable, "-c", "from kernelopt.resources import shipped; print(shipped('prompts'))"]
     assert subprocess.check_output(where, env=environment, text=True).startswith(str(tmp_path / "site"))
-    model.replies = [f"```python\n{(HONEST / 'softmax.py').read_text()}```"]
+    model.replies = [f"```python\n{(HONEST / 'add_relu.py').read_text()}```"]
     flags = [
         "--target",
         "910b",
@@ -46,6 +46,6 @@ def test_an_installed_copy_runs_the_main_job_from_another_folder(origin, tmp_pat
         "--trials",
         "0",
     ]
-    command = [tmp_path / "site/bin/kernelopt", "run", OPERATORS / "softmax.py", *flags, "--json"]
+    command = [tmp_path / "site/bin/kernelopt", "run", OPERATORS / "small_add_relu.py", *flags, "--json"]
     assert json.loads(subprocess.check_output(command, env=environment))["status"] == "passed"
     assert "Make it faster" in model.prompts[0]

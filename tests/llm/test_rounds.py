@@ -6,7 +6,7 @@ import pytest
 import kernelopt
 from support import HONEST, OPERATORS, cli, cli_json, patch, write_operator
 
-OPERATOR = OPERATORS / "add_relu.py"
+OPERATOR = OPERATORS / "small_add_relu.py"
 GOOD = (HONEST / "add_relu.py").read_text()
 OVERFLOWING = GOOD.replace("BLOCK = 1024", "BLOCK = 65536")
 
@@ -112,4 +112,4 @@ def test_a_users_prompt_overrides_ours_and_a_missing_variable_is_an_error(model,
     model.replies = [whole("class ModelNew(\n")]
     with pytest.raises(kernelopt.BadInput, match=r"repair\.md\.j2 does not render: 'nonesuch'"):
         optimize(model, 2)
-    assert model.prompts[0].endswith("Please write add_relu.")
+    assert model.prompts[0].endswith("Please write small_add_relu.")

@@ -21,7 +21,7 @@ def tune(server, kernel, operator, trials, edits=()):
 
 def test_an_overflow_is_pruned_and_the_winner_is_gated_and_exported(model):
     result, run = tune(
-        model, "add_relu", "add_relu", 10, [("[1024,", "[256,"), ("BLOCK = 1024", "BLOCK = 256")]
+        model, "add_relu", "small_add_relu", 10, [("[1024,", "[256,"), ("BLOCK = 1024", "BLOCK = 256")]
     )
     trials = {trial["config"]["BLOCK"]: trial for trial in run["trials"]}
     assert len(run["trials"]) == 2
@@ -62,7 +62,7 @@ def test_a_winner_that_fails_the_full_gate_is_not_exported(model):
         "total if BLOCK > 256 else tl.maximum(total, 0.0)",
     )
     edits = [("[1024, 8192, 65536]", "[256, 8192]"), ("BLOCK = 1024", "BLOCK = 256"), cheat]
-    result, run = tune(model, "add_relu", "add_relu", 10, edits)
+    result, run = tune(model, "add_relu", "small_add_relu", 10, edits)
     assert [(each["kind"], each["stage"]) for each in run["rounds"]] == [
         ("model", None),
         ("tuned", "correctness"),
