@@ -62,14 +62,18 @@ class _Where:
 
 
 class Builder:
-    def __init__(self, root: Value, program: Program, fate: Callable[[Value], Fate], places: Places) -> None:
-        """Raises Cut, or the Split of `places`, if it has to be tried again."""
-        self._root, self._origins, self._fate, self._places = root, program.origins, fate, places
+    def __init__(
+        self, roots: list[Value], program: Program, fate: Callable[[Value], Fate], places: Places
+    ) -> None:
+        """`roots` have one shape. Raises Cut, or the Split of `places`, if it has to be tried again."""
+        root, self._origins, self._fate, self._places = roots[0], program.origins, fate, places
         self._terms: dict[object, Term] = {}
         at = tuple(places.new((root, dim), size) for dim, size in enumerate(root.shape))
         self.kernel = Kernel(places.axes_in(at), frozenset(), [], [], set(), {})
         where = _Where(at, tuple(places.guards))
-        self._store(root, where, self._compute(root, where))
+        for each in roots:
+            self._terms[each, where] = term = self._compute(each, where)
+            self._store(each, where, term)
 
     def _term(self, value: Value, where: _Where) -> Term:
         at = tuple(ZERO if size == ONE else index for size, index in zip(value.shape, where.at, strict=True))

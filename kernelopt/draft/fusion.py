@@ -1,16 +1,18 @@
 """Groups values into kernels, and decides which of them go through memory."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from kernelopt.draft.builder import Builder, Cut, Fate
 from kernelopt.draft.lower import Program
 from kernelopt.draft.places import Key, Places, Split
-from kernelopt.draft.schedule import misfit
-from kernelopt.draft.terms import Kernel
+from kernelopt.draft.poly import product
+from kernelopt.draft.schedule import misfit, schedule
+from kernelopt.draft.terms import Kernel, Load, Loop
 from kernelopt.draft.values import Fold, Given, Hosted, Reduce, Scan, Value, operands_of, storage_of
 from kernelopt.errors import NoDraft
 
 _MOST_KERNELS = 48
+_SMALL = 1 << 16
 
 
 def fuse(program: Program) -> list[Kernel]:
@@ -35,7 +37,7 @@ class _Planner:
     def kernels(self) -> list[Kernel]:
         while root := self._next():
             try:
-                kernel = self._build(root)
+                kernel = self._build([root], self._fate_in(root))
             except Cut as cut:
                 self._cut(self._in_place_of(cut.value, root), self._position[root])
                 continue
@@ -43,10 +45,44 @@ class _Planner:
                 self._planned[root] = kernel
             if len(self._planned) > _MOST_KERNELS:
                 raise NoDraft(f"the draft would need more than {_MOST_KERNELS} kernels")
-        return [self._planned[root] for root in sorted(self._planned, key=self._position.__getitem__)]
+        return self._with_siblings_joined(sorted(self._planned, key=self._position.__getitem__))
+
+    def _with_siblings_joined(self, roots: list[Value]) -> list[Kernel]:
+        """A pointwise result moves into an earlier kernel of its shape, if all that it needs is there."""
+        groups: list[tuple[list[Value], Kernel]] = []
+        for root in roots:
+            kernel = self._planned[root]
+            ready: set[Value] = set()
+            for at, (members, earlier) in enumerate(groups if _is_pointwise(kernel) else ()):
+                if members[0].shape == root.shape and (
+                    joined := self._joined([*members, root], earlier, kernel, ready)
+                ):
+                    groups[at] = [*members, root], joined
+                    break
+                ready |= _stores(earlier)
+            else:
+                groups.append(([root], kernel))
+        return [kernel for _, kernel in groups]
+
+    def _joined(self, roots: list[Value], first: Kernel, second: Kernel, ready: set[Value]) -> Kernel | None:
+        stores, loads = _stores(first) | _stores(second), _loads(first) | _loads(second)
+        late = {each for each in loads - stores - ready - _loads(first) if not isinstance(each, Given)}
+        # Large kernels with nothing in common would only need more room on chip.
+        unrelated = _loads(second).isdisjoint(_loads(first) | _stores(first))
+        if late or _has_loops(first) or (unrelated and product(roots[0].shape).value > _SMALL):
+            return None
+        try:
+            kernel = self._build(
+                roots, lambda value: "store" if value in stores else "load" if value in loads else "compute"
+            )
+        except Cut:
+            return None
+        once = sorted(id(store.value) for store in kernel.stores) == sorted(map(id, stores))
+        walks = [len(schedule(each, self._program.context).spread) for each in (first, second, kernel)]
+        return kernel if once and len(set(walks)) == 1 else None
 
     def _stored(self) -> set[Value]:
-        return {store.value for kernel in self._planned.values() for store in kernel.stores}
+        return {value for kernel in self._planned.values() for value in _stores(kernel)}
 
     def _next(self) -> Value | None:
         waiting = [
@@ -56,7 +92,7 @@ class _Planner:
         ]
         return max(waiting, key=self._position.__getitem__, default=None)
 
-    def _build(self, root: Value) -> Kernel:
+    def _fate_in(self, root: Value) -> Callable[[Value], Fate]:
         stored = self._stored()
 
         def fate(value: Value) -> Fate:
@@ -64,10 +100,13 @@ class _Planner:
                 return "compute"
             return "load" if self._position[root] >= self._loaded_from[value] else "store"
 
+        return fate
+
+    def _build(self, roots: list[Value], fate: Callable[[Value], Fate]) -> Kernel:
         splits: dict[Key, Split] = {}
         while True:
             try:
-                kernel = Builder(root, self._program, fate, Places(splits)).kernel
+                kernel = Builder(roots, self._program, fate, Places(splits)).kernel
             except Split as split:
                 splits[split.key] = split
                 continue
@@ -109,6 +148,22 @@ class _Planner:
                 )
                 return True
         return False
+
+
+def _stores(kernel: Kernel) -> set[Value]:
+    return {store.value for store in kernel.stores}
+
+
+def _loads(kernel: Kernel) -> set[Value]:
+    return {term.value for term in kernel.terms if isinstance(term, Load)}
+
+
+def _has_loops(kernel: Kernel) -> bool:
+    return any(isinstance(term, Loop) for term in kernel.terms)
+
+
+def _is_pointwise(kernel: Kernel) -> bool:
+    return not (kernel.reduced or _has_loops(kernel))
 
 
 def _in_order(roots: list[Value]) -> Iterator[Value]:

@@ -10,6 +10,7 @@ from kernelopt.draft.step import Context, Results, Step
 from kernelopt.draft.values import (
     WIDE,
     Given,
+    Hosted,
     Pointwise,
     Reshape,
     Value,
@@ -89,8 +90,18 @@ def lower(graph: Graph, context: Context) -> Program:
             if len(labels) == len(node.results) or (len(labels) == 1 and node.op != "split_with_sizes"):
                 for value, label in zip(filter(None, values[node.name]), labels, strict=False):
                     _label(value, label, {each.name for each in inputs})
-    updates = {path: resolve(ref) for path, ref in graph.updates.items()}
-    return Program(inputs, [resolve(ref) for ref in graph.outputs], updates, origins, context)
+    outputs = [resolve(ref) for ref in graph.outputs]
+    updates = {path: _counted_by_torch(resolve(ref), outputs) for path, ref in graph.updates.items()}
+    return Program(inputs, outputs, updates, origins, context)
+
+
+def _counted_by_torch(value: Value, outputs: list[Value]) -> Value:
+    """A module's count of its calls, as in batch norm, is not worth a kernel."""
+    match value:
+        case Pointwise(shape=(), dtype="int64", template="{0} + {1}", operands=(Given() as count, 1)):
+            if count.path.startswith("self.") and value not in outputs:
+                return Hosted("counted", value.dtype, (), (count, " + 1"))
+    return value
 
 
 def _check_coverage(graph: Graph) -> None:
