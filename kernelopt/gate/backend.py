@@ -18,8 +18,14 @@ class CaseTime:
     profile: tuple[str, ...]
 
 
-class Attempt(Protocol):
-    """One candidate's workers. Every method raises Fault or WorkerLost if the candidate fails."""
+class Attempt(AbstractContextManager[object], Protocol):
+    """One candidate's workers, which end when it is first left.
+
+    Every method raises Fault or WorkerLost if the candidate fails.
+    """
+
+    def begin(self, samples: list[Sample]) -> None:
+        """Start compiling in the background, unless that has begun. The first sample is a real one."""
 
     def compile(self, real: Sample) -> Build: ...
 
@@ -45,4 +51,4 @@ class Backend(Protocol):
     def exclusive(self) -> AbstractContextManager[object]:
         """Held for any work on the card, so that it disturbs no other run's timing."""
 
-    def attempt(self, assignment: Assignment, judge: Judge) -> AbstractContextManager[Attempt]: ...
+    def attempt(self, assignment: Assignment, judge: Judge) -> Attempt: ...

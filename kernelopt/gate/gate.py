@@ -1,12 +1,13 @@
 """Static, compile, correctness, benchmark: the first stage that fails gives the verdict."""
 
 import dataclasses
-from contextlib import ExitStack
+from collections.abc import Generator, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from pathlib import Path
 
 from kernelopt.errors import BadInput, Fault
-from kernelopt.gate.backend import Backend
+from kernelopt.gate.backend import Attempt, Backend
 from kernelopt.gate.correctness import Coverage, Examination
 from kernelopt.gate.judge import Judge
 from kernelopt.gate.plan import Planner
@@ -37,6 +38,7 @@ class Gate:
         self._planners = [
             Planner(index, case, judge.objection, on_card) for index, case in enumerate(operator.cases)
         ]
+        self._reals = [planner.real() for planner in self._planners]
         by_dtype = {
             tuple(kind.dtype for kind in case.inputs): index
             for index, case in reversed(list(enumerate(operator.cases)))
@@ -44,11 +46,30 @@ class Gate:
         self._leading = sorted(by_dtype.values())[:_FULLY_CHECKED]
 
     def judge(self, source: str, progress: Progress) -> Verdict:
-        return self._judge_as(source, progress, trial=False)
+        assignment = self._assignment(source)
+        return self._judge_as(
+            assignment, self.backend.attempt(assignment, self._judge), progress, trial=False
+        )
+
+    def trials(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
+        """For tuning: one sample, and no baselines on a card. Never the last word on a candidate.
+
+        They compile side by side, and are timed one at a time.
+        """
+        assignments = list(map(self._assignment, sources))
+        attempts = [self.backend.attempt(assignment, self._judge) for assignment in assignments]
+        with ExitStack() as stack:
+            for attempt in attempts:
+                stack.enter_context(attempt)
+                # It is tried again in its turn.
+                with suppress(WorkerLost):
+                    attempt.begin(self._reals)
+            for assignment, attempt in zip(assignments, attempts, strict=True):
+                yield self._judge_as(assignment, attempt, Progress(), trial=True)
 
     def trial(self, source: str) -> Verdict:
-        """For tuning: one sample, and no baselines on a card. Never the last word on a candidate."""
-        return self._judge_as(source, Progress(), trial=True)
+        (verdict,) = self.trials([source])
+        return verdict
 
     @cached_property
     def floors_us(self) -> list[float]:
@@ -58,7 +79,9 @@ class Gate:
     def degenerate(self) -> bool:
         with self.backend.exclusive():
             firsts = {sample.case: sample for sample in reversed(self.samples)}
-            return all(map(self._judge.ignores_its_input, firsts.values()))
+            found = all(map(self._judge.ignores_its_input, firsts.values()))
+            self._judge.release()
+        return found
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -90,20 +113,22 @@ class Gate:
         largest = max(range(len(self._planners)), key=lambda index: self.operator.cases[index].bytes)
         return self._planners[largest].native_samples() if self.backend.has_native else []
 
-    def _judge_as(self, source: str, progress: Progress, trial: bool) -> Verdict:
+    def _assignment(self, source: str) -> Assignment:
+        files = imported_files(source, self.import_folders)
+        return Assignment(source, self.target, self.rules, files, self.degenerate)
+
+    def _judge_as(self, assignment: Assignment, attempt: Attempt, progress: Progress, trial: bool) -> Verdict:
         blank = Verdict(
             self.backend.evidence, notes=self.notes, rules=str(self.rules), degenerate=self.degenerate
         )
-        record = Record(blank, progress)
-        files = imported_files(source, self.import_folders)
-        assignment = Assignment(source, self.target, self.rules, files, self.degenerate)
+        record, source = Record(blank, progress), assignment.source
         try:
-            with record.stage("static"):
-                check_source(source, files.values(), needs_kernel=not self.degenerate)
-            with ExitStack() as stack:
+            with attempt:
+                with record.stage("static"):
+                    check_source(source, assignment.files.values(), needs_kernel=not self.degenerate)
                 with record.stage("compile"):
-                    attempt = stack.enter_context(self.backend.attempt(assignment, self._judge))
-                    builds = [attempt.compile(planner.real()) for planner in self._planners]
+                    attempt.begin(self._reals + self.samples * (not trial))
+                    builds = list(map(attempt.compile, self._reals))
                     record.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
                 with record.stage("correctness"):
                     examination = Examination(attempt, self._judge, progress)

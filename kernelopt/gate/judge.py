@@ -16,8 +16,8 @@ class Judge:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
 
-    def shapes(self, case: int) -> Parcel:
-        return self._call("shapes", Parcel, case=case)
+    def shapes(self, sample: Sample) -> Parcel:
+        return self._call("shapes", Parcel, sample=sample)
 
     def objection(self, sample: Sample) -> str:
         return self._call("objection", str, sample=sample)
@@ -28,6 +28,16 @@ class Judge:
     def deal(self, sample: Sample) -> Parcel:
         """Empty if the sample's values are outside the operator's domain."""
         return self._call("deal", Parcel, sample=sample)
+
+    def lend(self, sample: Sample) -> Parcel:
+        """As `deal`, where no result will be compared."""
+        return self._call("lend", Parcel, sample=sample)
+
+    def release(self) -> None:
+        self._call("release", type(None))
+
+    def rehearse(self) -> None:
+        self._call("rehearse", type(None))
 
     def compare(self, parcel: Parcel) -> str:
         return self._call("compare", str, parcel=parcel)

@@ -1,13 +1,14 @@
 """Triton on a CUDA card: values and times at the real shapes."""
 
 import statistics
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, suppress
+from functools import cached_property
 
 from kernelopt.errors import Fault
 from kernelopt.gate.backend import CaseTime
 from kernelopt.gate.judge import Judge
-from kernelopt.launch.protocol import Launcher, Worker
+from kernelopt.launch.protocol import Launcher, Worker, WorkerLost
 from kernelopt.records.execution import Assignment, Build, Execution, Parcel
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.verdict import Evidence
@@ -23,26 +24,56 @@ class OnCard:
     time_model: int | None = None
 
     def __init__(self, card: Card, launcher: Launcher, timeout: float) -> None:
-        self._card, self._launcher, self._timeout = card, launcher, timeout
+        self._card, self.launcher, self.timeout = card, launcher, timeout
 
     def exclusive(self) -> AbstractContextManager[object]:
         return self._card.lock()
 
-    @contextmanager
-    def attempt(self, assignment: Assignment, judge: Judge) -> Iterator["_Attempt"]:
-        with (
-            self.exclusive(),
-            self._launcher.worker("candidate.card:Card", trusted=False, assignment=assignment) as worker,
-        ):
-            yield _Attempt(worker, judge, self._timeout)
+    def attempt(self, assignment: Assignment, judge: Judge) -> "_Attempt":
+        return _Attempt(self, assignment, judge)
 
 
-class _Attempt:
-    def __init__(self, worker: Worker, judge: Judge, timeout: float) -> None:
-        self._worker, self._judge, self._timeout = worker, judge, timeout
+class _Attempt(ExitStack):
+    """Compiles first and takes the card after that, so that other runs can use it meanwhile."""
+
+    def __init__(self, backend: OnCard, assignment: Assignment, judge: Judge) -> None:
+        super().__init__()
+        self._backend, self._assignment, self._judge = backend, assignment, judge
+        self._timeout, self._cache = backend.timeout, ""
+        self._rehearsed: Callable[[], None] = lambda: None
+
+    def begin(self, samples: list[Sample]) -> None:
+        if not self._cache:
+            worker = self._start("rehearsal:Rehearsal")
+            self._cache = worker.call("cache", str, self._timeout)
+            distinct = {(sample.case, sample.shapes, sample.shrink): sample for sample in samples}
+            parcels = list(map(self._judge.shapes, distinct.values()))
+            self._rehearsed = worker.begin("rehearse", type(None), self._timeout, parcels=parcels)
+
+    @cached_property
+    def _worker(self) -> Worker:
+        self._judge.rehearse()
+        # Only the card's own run judges the candidate.
+        with suppress(Fault, WorkerLost):
+            self._rehearsed()
+        self.enter_context(self._backend.exclusive())
+        self.push(self._give_memory_back)
+        return self._start("card:Card", cache=self._cache)
+
+    def _start(self, role: str, **arguments: object) -> Worker:
+        return self.enter_context(
+            self._backend.launcher.worker(
+                f"candidate.{role}", False, assignment=self._assignment, **arguments
+            )
+        )
+
+    def _give_memory_back(self, kind: type[BaseException] | None, *_: object) -> None:
+        # After anything else, such as Ctrl-C, the judge may be in the middle of a call.
+        if kind is None or issubclass(kind, Fault | WorkerLost):
+            self._judge.release()
 
     def compile(self, real: Sample) -> Build:
-        return self._worker.call("build", Build, self._timeout, parcel=self._judge.deal(real))
+        return self._worker.call("build", Build, self._timeout, parcel=self._judge.lend(real))
 
     def check_addresses(self, real: Sample, case: Case) -> None:
         """The real shape itself is run."""
@@ -54,7 +85,7 @@ class _Attempt:
         return self._worker.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
-        self._worker.call("prepare", type(None), self._timeout, parcel=self._judge.deal(real))
+        self._worker.call("prepare", type(None), self._timeout, parcel=self._judge.lend(real))
         own, others = [], []
         # In turns, so that a drifting clock or temperature touches all contenders alike.
         for _ in range(_TURNS if baselines else 2):

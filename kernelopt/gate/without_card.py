@@ -1,7 +1,7 @@
 """Triton with no card: the real compiler at the real shapes, values on the CPU, for Ascend an estimate."""
 
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from kernelopt.errors import Fault
 from kernelopt.estimate import model
@@ -28,23 +28,26 @@ class WithoutCard:
     def exclusive(self) -> AbstractContextManager[object]:
         return nullcontext()
 
-    @contextmanager
-    def attempt(self, assignment: Assignment, judge: Judge) -> Iterator["_Attempt"]:
-        with ExitStack() as workers:
-            yield _Attempt(self, assignment, judge, workers)
+    def attempt(self, assignment: Assignment, judge: Judge) -> "_Attempt":
+        return _Attempt(self, assignment, judge)
 
 
-class _Attempt:
-    def __init__(
-        self, backend: WithoutCard, assignment: Assignment, judge: Judge, workers: ExitStack
-    ) -> None:
-        self._backend, self._assignment, self._judge, self._stack = backend, assignment, judge, workers
+class _Attempt(ExitStack):
+    def __init__(self, backend: WithoutCard, assignment: Assignment, judge: Judge) -> None:
+        super().__init__()
+        self._backend, self._assignment, self._judge = backend, assignment, judge
+        self._begun: dict[Sample, Callable[[], Build]] = {}
         self._workers: dict[str, Worker] = {}
         self._choices: dict[str, Choice] = {}
 
+    def begin(self, samples: list[Sample]) -> None:
+        if (real := samples[0]) not in self._begun:
+            compiler, parcel = self._worker("compiler:Compiler"), self._judge.shapes(real)
+            self._begun[real] = compiler.begin("build", Build, self._backend.timeout, parcel=parcel)
+
     def compile(self, real: Sample) -> Build:
-        compiler = self._worker("compiler:Compiler")
-        build = compiler.call("build", Build, self._backend.timeout, parcel=self._judge.shapes(real.case))
+        self.begin([real])
+        build = self._begun.pop(real)()
         self._choices |= build.choices
         return build
 
@@ -52,7 +55,7 @@ class _Attempt:
         if max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31:
             worker = self._worker("interpreter:Addresses", choices=self._choices)
             try:
-                worker.call("follow", type(None), self._backend.timeout, parcel=self._judge.shapes(real.case))
+                worker.call("follow", type(None), self._backend.timeout, parcel=self._judge.shapes(real))
             except Fault as fault:
                 raise Fault(f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64") from None
 
@@ -93,5 +96,5 @@ class _Attempt:
             worker = self._backend.launcher.worker(
                 f"candidate.{role}", False, assignment=self._assignment, **arguments
             )
-            self._workers[role] = self._stack.enter_context(worker)
+            self._workers[role] = self.enter_context(worker)
         return self._workers[role]

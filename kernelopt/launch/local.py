@@ -10,7 +10,7 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -36,9 +36,17 @@ class LocalWorker:
         self._channel, self._folder, self._trusted, self._stop = channel, folder, trusted, stop
 
     def call(self, method: str, returns: type[T], timeout: float, **arguments: Any) -> T:
-        try:
+        return self.begin(method, returns, timeout, **arguments)()
+
+    def begin(self, method: str, returns: type[T], timeout: float, **arguments: Any) -> Callable[[], T]:
+        # A worker that has died shows when its answer is due.
+        with suppress(OSError):
             # Requests are ours, so they may be pickled. Answers never are.
             wire.send(self._channel, pickle.dumps((method, arguments), protocol=4))
+        return partial(self._answer, returns, timeout)
+
+    def _answer(self, returns: type[T], timeout: float) -> T:
+        try:
             answer = json.loads(wire.receive(self._channel, timeout))
             if "error" not in answer:
                 result: T = _adapter(returns).validate_python(answer["result"])

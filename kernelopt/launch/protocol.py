@@ -1,5 +1,6 @@
 """The seam between the orchestrator and wherever its workers run."""
 
+from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any, Protocol, TypeVar
 
@@ -13,6 +14,9 @@ class WorkerLost(Exception):
 class Worker(Protocol):
     def call(self, method: str, returns: type[T], timeout: float, **arguments: Any) -> T:
         """Call a method of the worker's object, and validate the answer as `returns`."""
+
+    def begin(self, method: str, returns: type[T], timeout: float, **arguments: Any) -> Callable[[], T]:
+        """As `call`, but it gives a function that waits for the answer. Use that before the next call."""
 
 
 class Launcher(Protocol):

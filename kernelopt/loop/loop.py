@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from itertools import islice
+from contextlib import closing
 
 from kernelopt.errors import OutOfBudget
 from kernelopt.gate.gate import Gate
@@ -64,14 +64,13 @@ class Loop:
             parent, configs = chosen
             count = min(configs, until - len(self._trials))
             self._progress.say(f"Tuning round {parent.number}")
-            for number, trial in enumerate(
-                islice(self._tuner.trials(parent, self._trials_of(parent)), count), 1
-            ):
-                self._journal.add_trial(trial)
-                self._trials.append(trial)
-                self._progress.trial_ended(number, count, trial, parent.verdict.evidence)
-                if number < count and not self.spending.has_time():
-                    break
+            with closing(self._tuner.trials(parent, self._trials_of(parent), count)) as trials:
+                for number, trial in enumerate(trials, 1):
+                    self._journal.add_trial(trial)
+                    self._trials.append(trial)
+                    self._progress.trial_ended(number, count, trial, parent.verdict.evidence)
+                    if number < count and not self.spending.has_time():
+                        break
             self._gate_winner(parent)
         # A run that was stopped between a trial and its winner's round.
         for parent in list(self.rounds):

@@ -1,6 +1,6 @@
 """What the loop needs from the other parts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from typing import Protocol
 
 from kernelopt.records.rounds import Proposal, Round, Trial
@@ -14,7 +14,7 @@ class Proposer(Protocol):
 class Tuner(Protocol):
     def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None: ...
 
-    def trials(self, parent: Round, earlier: Sequence[Trial]) -> Iterator[Trial]: ...
+    def trials(self, parent: Round, earlier: Sequence[Trial], count: int) -> Generator[Trial, None, None]: ...
 
     def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]: ...
 

@@ -2,8 +2,10 @@
 
 import itertools
 import math
+import os
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 
 import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution
@@ -19,6 +21,11 @@ _WORTHWHILE_GAIN = 0.995
 _WITHIN_REACH = 1.5
 _MOST_REPEATS = 8
 _MOST_SEEDS = 3
+# More at once would leave the sampler few results to learn from.
+_AT_ONCE = min(os.cpu_count() or 1, 4)
+
+_Space = dict[str, list[Setting]]
+_Times = dict[tuple[Setting, ...], float | None]
 
 
 class Tuner:
@@ -43,16 +50,13 @@ class Tuner:
                     options.append((bool(own), fastest, each.number, each, left))
         return min(options)[3:] if options else None
 
-    def trials(self, parent: Round, earlier: Sequence[Trial]) -> Iterator[Trial]:
+    def trials(self, parent: Round, earlier: Sequence[Trial], count: int) -> Generator[Trial, None, None]:
         """Each untried config at most once, the promising ones first."""
         space, present = search_space(parent.proposal.source, parent.verdict.choices)
-        distributions: dict[str, BaseDistribution] = {
-            name: CategoricalDistribution(each) for name, each in space.items()
-        }
         # An operator that has been tuned before gets other trials this time.
         sampler = optuna.samplers.TPESampler(seed=self._seeds.tried, n_startup_trials=5)
         study = optuna.create_study(sampler=sampler)
-        known: dict[tuple[Setting, ...], float | None] = {}
+        known: _Times = {}
         for values, time_us in [
             (present, parent.verdict.time_us),
             *((each.values, each.time_us) for each in earlier),
@@ -60,7 +64,7 @@ class Tuner:
             known[tuple(values[name] for name in space)] = time_us
             study.add_trial(
                 optuna.trial.create_trial(
-                    params=values, distributions=distributions, value=time_us, state=_state(time_us)
+                    params=values, distributions=_distributions(space), value=time_us, state=_state(time_us)
                 )
             )
         fitting = (
@@ -70,18 +74,15 @@ class Tuner:
         )
         for key in [key for key in dict.fromkeys(fitting) if key not in known][:_MOST_SEEDS]:
             study.enqueue_trial(dict(zip(space, key, strict=True)))
-        repeats = 0
-        while len(known) < math.prod(map(len, space.values())):
-            if repeats >= _MOST_REPEATS:
-                study.enqueue_trial(dict(zip(space, _untried(space, known), strict=True)))
-            asked = study.ask(distributions)
-            key = tuple(asked.params[name] for name in space)
-            repeats = repeats + 1 if key in known else 0
-            if key not in known:
-                verdict = self._gate.trial(freeze(parent.proposal.source, asked.params))
-                known[key] = verdict.time_us
-                yield Trial(parent.id, dict(asked.params), verdict.time_us, verdict.message)
-            study.tell(asked, known[key], state=_state(known[key]))
+        wanted = min(len(known) + count, math.prod(map(len, space.values())))
+        while len(known) < wanted:
+            asked = [_ask(study, space, known) for _ in range(min(_AT_ONCE, wanted - len(known)))]
+            sources = [freeze(parent.proposal.source, each.params) for each in asked]
+            with closing(self._gate.trials(sources)) as verdicts:
+                for each, verdict in zip(asked, verdicts, strict=True):
+                    known[tuple(each.params[name] for name in space)] = verdict.time_us
+                    study.tell(each, verdict.time_us, state=_state(verdict.time_us))
+                    yield Trial(parent.id, dict(each.params), verdict.time_us, verdict.message)
 
     def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]:
         """The best few, in case the full gate finds fault with the first."""
@@ -96,12 +97,28 @@ class Tuner:
         ]
 
 
+def _ask(study: optuna.Study, space: _Space, known: _Times) -> optuna.Trial:
+    """A config that is not in `known`, where it is then entered with no time."""
+    for repeats in itertools.count():
+        if repeats >= _MOST_REPEATS:
+            study.enqueue_trial(dict(zip(space, _untried(space, known), strict=True)))
+        asked = study.ask(_distributions(space))
+        key = tuple(asked.params[name] for name in space)
+        if key not in known:
+            break
+        study.tell(asked, known[key], state=_state(known[key]))
+    known[key] = None
+    return asked
+
+
+def _distributions(space: _Space) -> dict[str, BaseDistribution]:
+    return {name: CategoricalDistribution(options) for name, options in space.items()}
+
+
 def _state(time_us: float | None) -> TrialState:
     return TrialState.PRUNED if time_us is None else TrialState.COMPLETE
 
 
-def _untried(
-    space: dict[str, list[Setting]], known: dict[tuple[Setting, ...], float | None]
-) -> tuple[Setting, ...]:
+def _untried(space: _Space, known: _Times) -> tuple[Setting, ...]:
     shuffled = [random.Random(len(known)).sample(options, len(options)) for options in space.values()]
     return next(key for key in itertools.product(*shuffled) if key not in known)

@@ -48,6 +48,13 @@ class Mailbox:
         storage = torch.UntypedStorage._new_shared_cuda(*handle)
         return cls(torch.empty(0, dtype=torch.uint8, device=storage.device).set_(storage), address)
 
+    def close(self) -> None:
+        """For its maker, once the candidate has ended. torch would wait for ever for that to let go."""
+        if self.address and "cuda" in self.address:
+            counter, offset = self.address["cuda"][4:6]
+            torch.UntypedStorage._release_ipc_counter_cuda(bytes.fromhex(counter["hex"]), offset)
+        self.memory = self.address = None
+
     @property
     def size(self) -> int:
         return 0 if self.memory is None else self.memory.numel()

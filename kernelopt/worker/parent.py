@@ -29,7 +29,10 @@ def warm_up(with_card: bool, trusted: bool) -> None:
     # Meta tensors only: a child hangs if its parent has ever run threaded work.
     torch.empty(2, device="meta").exp().sum()
     if with_card:
-        import triton  # noqa: F401
+        from triton.runtime import cache
+
+        # Every worker would hash the whole compiler, some of them while they hold the card.
+        getattr(cache, "triton_key", str)()
     else:
         # Samples are small, and threads that spin slow down every other worker.
         torch.set_num_threads(1)

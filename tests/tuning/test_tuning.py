@@ -1,4 +1,3 @@
-from itertools import islice
 from pathlib import Path
 
 import kernelopt
@@ -52,7 +51,7 @@ def test_what_won_before_is_tried_first_on_a_similar_operator(gate_for, database
         ):
             journal.add_trial(Trial(parent.id, config, parent.verdict.time_us * share))
         tuner = Tuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name))
-        assert [trial.values["BLOCK"] for trial in islice(tuner.trials(parent, []), 2)] == [2112, 64]
+        assert [trial.values["BLOCK"] for trial in tuner.trials(parent, [], 2)] == [2112, 64]
 
 
 def test_a_winner_that_fails_the_full_gate_is_not_exported(model):

@@ -1,5 +1,6 @@
 """Runs and times a candidate on a CUDA card."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -16,7 +17,8 @@ from kernelopt.worker.trees import map_tensors, tensors
 class Card(Host):
     engine = "card"
 
-    def __init__(self, assignment: Assignment) -> None:
+    def __init__(self, assignment: Assignment, cache: str) -> None:
+        os.environ["TRITON_CACHE_DIR"] = cache
         super().__init__(assignment, "cuda")
         self.intercept(JITFunction, "run", self._launch)
         self.intercept(Autotuner, "run", self._autotune)

@@ -21,8 +21,9 @@ _MOST_ASCEND_PROGRAMS = 65535
 class Compiler(Host):
     def __init__(self, assignment: Assignment, device: str = "meta") -> None:
         super().__init__(assignment, device)
-        # Source lines then reach the vendor compiler's messages and IR.
-        os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
+        if assignment.target.vendor == "ascend":
+            # Source lines then reach the vendor compiler's messages and IR.
+            os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
         from triton.runtime import Autotuner, JITFunction
 
         OfflineDriver(assignment.target).activate()
@@ -30,9 +31,10 @@ class Compiler(Host):
             bishengir.stop_at_linalg()
         self._reports: dict[str, bishengir.Report] = {}
         self.intercept(JITFunction, "run", self._compile)
-        self.intercept(Autotuner, "run", self._first_that_compiles)
+        self.intercept(Autotuner, "run", self.autotune)
 
-    def _first_that_compiles(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+    def autotune(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        """Takes the first config that compiles."""
         name = tuner.base_fn.__name__
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs

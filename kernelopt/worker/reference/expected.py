@@ -7,6 +7,8 @@ than float32 rounding. The spread of those runs follows cancellation, long sums 
 import copy
 import functools
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -135,7 +137,7 @@ def expect(
         arguments = map_tensors(lambda t: t.to(wide if t.is_floating_point() else t.dtype, copy=True), inputs)
         for tensor in tensors((arguments, twin.state_dict())):
             mode.nudge(tensor, NUDGE)
-        with mode:
+        with mode, _untuned(wide == torch.float64):
             found = by_path(results_of(twin, arguments))
         picks.append(mode.picks_indices)
         return [found[path] for path in moving]
@@ -158,6 +160,17 @@ def expect(
     for path, centre, spread in zip(moving, exact, spreads, strict=True):
         expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, any(picks))
     return {path: expected[path] for path in eager}
+
+
+@contextmanager
+def _untuned(wanted: bool) -> Iterator[None]:
+    """cuDNN keeps its first choice for a shape and dtype, so this is not for a dtype that is timed."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before and not wanted
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
 
 
 def _widen_spreads(spreads: list[torch.Tensor], exact: list[torch.Tensor], run: list[torch.Tensor]) -> None:

@@ -13,6 +13,7 @@ from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Case, Rules, Sample, Source
 from kernelopt.worker.devices import set_precision, stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, room_for
+from kernelopt.worker.reference.baselines import baselines_of, rehearse
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import Expected, expect, identical
 from kernelopt.worker.reference.operator_file import OperatorFile
@@ -43,13 +44,18 @@ class Judge:
         # Tensors outside the state_dict match only if both constructors start from one seed.
         self._constructor_seed = secrets.randbits(31)
         self._expected: dict[str, Any] = {}
+        self._held: tuple[Any, ...] = ()
+        self._unrehearsed = list(self._blanks)
         self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
 
-    def shapes(self, case: int) -> Parcel:
-        """A case at its real size, with no values."""
-        arguments = self._meta.constructor_arguments()
+    def shapes(self, sample: Sample) -> Parcel:
+        """With no values."""
+        arguments, shapes = self._meta.constructor_arguments(sample.shrink), iter(sample.shapes)
         state = self._meta.build(arguments).state_dict()
-        return Mailbox().pack(arguments=arguments, state=state, inputs=self._blanks[case], seed=0)
+        inputs = map_tensors(
+            lambda each: torch.empty(next(shapes), dtype=each.dtype, device="meta"), self._blanks[sample.case]
+        )
+        return Mailbox().pack(arguments=arguments, state=state, inputs=inputs, seed=0)
 
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
@@ -82,9 +88,9 @@ class Judge:
 
     def deal(self, sample: Sample) -> Parcel:
         """Fresh inputs and weights; empty if the sample's values are outside the operator's domain."""
-        self._expected = {}
+        self._expected, self._held = {}, ()
         try:
-            arguments, model, inputs = self._held = self._draw(sample)
+            _, model, inputs = self._held = self._draw(sample)
             with self._file.running("Model.forward()"):
                 self._expected = expect(model, inputs, self._rules.precision, self._widest(sample))
         except BadInput:
@@ -95,11 +101,35 @@ class Judge:
         moving = [each for each in results if each.spread is not None]
         if sample.values != "given" and not all(map(_in_domain, moving)):
             return {}
+        return self._post(sample, room_for([each.eager for each in moving]))
+
+    def lend(self, sample: Sample) -> Parcel:
+        """Fresh inputs and weights, with nothing to compare a result with."""
+        self._expected, self._held = {}, ()
+        self._held = self._draw(sample)
+        return self._post(sample, 0)
+
+    def release(self) -> None:
+        """Gives a card's memory back for other runs. No candidate may be running."""
+        if self._file.device.type == "cuda":
+            self._expected, self._held = {}, ()
+            self._mailbox.close()
+            torch.cuda.ipc_collect()
+            torch.cuda.empty_cache()
+
+    def rehearse(self) -> None:
+        """Does the slow part of torch.compile while the card is another run's."""
+        while self._unrehearsed:
+            model = self._meta.build(self._meta.constructor_arguments())
+            rehearse(model, self._unrehearsed.pop(), self._file.device)
+
+    def _post(self, sample: Sample, results: int) -> Parcel:
+        arguments, model, inputs = self._held
         contents = {"arguments": arguments, "state": model.state_dict(), "inputs": inputs}
-        needed = room_for([contents, [each.eager for each in moving]])
-        if needed > self._mailbox.size:
-            # A mailbox that a dead candidate had open is never freed, so grow seldom.
-            self._mailbox = Mailbox.create(max(needed, 64 << 20), self._file.device)
+        if (needed := room_for(contents) + results) > self._mailbox.size:
+            # Growing leaves the old one in use for a while, so a card's is made for the largest case.
+            largest = max(case.bytes for case in self._cases) * (self._file.device.type == "cuda")
+            self._mailbox = Mailbox.create(max(needed, largest + (64 << 20)), self._file.device)
         # The candidate needs the card's memory next.
         torch.cuda.empty_cache()
         return self._mailbox.pack(**contents, seed=self._constructor_seed, strided=sample.strided)
@@ -124,19 +154,10 @@ class Judge:
         """Each baseline on the inputs of the last deal."""
         _, model, inputs = self._held
         if case not in self._baselines:
-            self._baselines[case] = self._prepare_baselines(model, map_tensors(torch.clone, inputs))
+            self._baselines[case] = baselines_of(model, map_tensors(torch.clone, inputs))
         timer = Timer()
         with torch.no_grad():
             return {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
-
-    def _prepare_baselines(self, model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callable[..., Any]]:
-        compiled = torch.compile(model, dynamic=False)
-        try:
-            with torch.no_grad():
-                compiled(*inputs)
-        except torch._dynamo.exc.TorchDynamoException:
-            return {"eager": model}
-        return {"eager": model, "compile": compiled}
 
     def _draw(self, sample: Sample) -> tuple[list[Any], torch.nn.Module, list[Any]]:
         torch.manual_seed(self._constructor_seed)

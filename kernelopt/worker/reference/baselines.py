@@ -1,0 +1,43 @@
+"""What a candidate has to beat on a card: eager and torch.compile."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NoReturn
+
+import torch
+from torch._subclasses import FakeTensorMode
+
+from kernelopt.worker.trees import map_tensors
+
+
+def baselines_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callable[..., Any]]:
+    compiled = torch.compile(model, dynamic=False)
+    try:
+        with torch.no_grad():
+            compiled(*inputs)
+    except torch._dynamo.exc.TorchDynamoException:
+        return {"eager": model}
+    return {"eager": model, "compile": compiled}
+
+
+def rehearse(model: torch.nn.Module, inputs: list[Any], device: torch.device) -> None:
+    """Compiles a model of meta tensors for `device`, to fill the cache of Triton. It runs nothing."""
+    from torch._inductor.compile_fx import compile_fx
+
+    def compile_only(graph: torch.fx.GraphModule, examples: list[Any]) -> NoReturn:
+        # Padding is decided by timing, and no graph from here may stand in for the real one.
+        compile_fx(graph, examples, config_patches={"shape_padding": False, "fx_graph_cache": False})
+        raise InterruptedError
+
+    mode = FakeTensorMode(allow_non_fake_inputs=True)
+
+    def fake(tensor: torch.Tensor) -> torch.Tensor:
+        with mode:
+            return torch.empty(tensor.shape, dtype=tensor.dtype, device=device)
+
+    # Whatever goes wrong, the real compile only takes longer.
+    with suppress(Exception), torch.no_grad():
+        for module in model.modules():
+            for held in (module._parameters, module._buffers):
+                held.update(map_tensors(fake, held))
+        torch.compile(model, backend=compile_only, dynamic=False)(*map_tensors(fake, inputs))
