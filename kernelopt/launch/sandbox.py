@@ -42,8 +42,8 @@ def sandbox_command(
     needed += [str(Path(tool).parents[1]) for tool in (native_tools() or {}).values()]
     command = [bwrap, "--cap-drop", "ALL", "--unshare-net", "--tmpfs", "/tmp"]
     if with_card:
-        # CUDA shares memory with the judge through these.
-        command += ["--dev-bind", "/dev", "/dev", "--ro-bind", "/proc", "/proc"]
+        # CUDA shares memory with the judge through these, and names its threads by writing to /proc.
+        command += ["--dev-bind", "/dev", "/dev", "--proc", "/proc"]
     else:
         command += ["--unshare-pid", "--unshare-ipc", "--dev", "/dev", "--proc", "/proc"]
     # Never the whole home folder, even if it is on Python's path.

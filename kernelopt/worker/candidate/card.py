@@ -34,11 +34,14 @@ class Card(Host):
         for _ in range(2):
             self.call(self._model, map_tensors(torch.clone, self._inputs))
         self._kernels = [launch.kernel for launch in self.launches]
+        self._last_output = None
+        torch.cuda.empty_cache()
 
     def time_us(self) -> float:
         with self.blame(), torch.no_grad():
             time_us = Timer().median_us(self._timed_call, self._inputs)
             self.conduct.check()
+        torch.cuda.empty_cache()
         return time_us
 
     def run_as_timed(self, parcel: Parcel) -> Execution:

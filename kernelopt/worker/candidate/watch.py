@@ -47,6 +47,11 @@ class Watch(TorchDispatchMode):
         self._live: dict[int, torch.UntypedStorage] = {}
         self._taint(inputs)
 
+    def __exit__(self, *details: Any) -> None:
+        # Left to the garbage collector, a few calls' tensors would fill a card.
+        self._live.clear()
+        super().__exit__(*details)
+
     @contextmanager
     def launch(self, arguments: Any) -> Iterator[None]:
         """Triton's own use of torch is not the candidate's."""

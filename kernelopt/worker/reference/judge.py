@@ -157,7 +157,9 @@ class Judge:
             self._baselines[case] = baselines_of(model, map_tensors(torch.clone, inputs))
         timer = Timer()
         with torch.no_grad():
-            return {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
+            times = {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
+        torch.cuda.empty_cache()
+        return times
 
     def _draw(self, sample: Sample) -> tuple[list[Any], torch.nn.Module, list[Any]]:
         torch.manual_seed(self._constructor_seed)
