@@ -8,7 +8,7 @@ from kernelopt.draft.places import offset_in
 from kernelopt.draft.poly import ONE, ZERO, Formula, Poly, Size, Variable, poly, product, signed_sum
 from kernelopt.draft.schedule import Frame, Schedule, Walk, is_joinable
 from kernelopt.draft.scopes import Scopes
-from kernelopt.draft.terms import Axes, Axis, Fetched, Term, axes_of, fetched_in
+from kernelopt.draft.terms import Axes, Axis, Fetched, Indexed, Term, axes_of, fetched_in
 from kernelopt.draft.text import tidy
 from kernelopt.draft.tiles import block_name
 from kernelopt.draft.values import Guard
@@ -96,7 +96,9 @@ class Addressing:
                 name, axes = self._index[walk], frozenset(walk.axes)
                 if walk.lane:
                     start, block = self._start[walk], block_name(walk)
-                    header = f"for {start} in range(0, {stop or self.size(walk)}, {block}):"
+                    span = f"range(0, {stop or self.size(walk)}, {block}"
+                    tuned = walk in self._plan.reduced and not self._ascend
+                    header = f"for {start} in {f'tl.{span}, loop_unroll_factor=UNROLL' if tuned else span}):"
                     stack.enter_context(self._scopes.inside(header, axes))
                     self._scopes.write(f"{name} = {start} + tl.arange(0, {block})")
                     continue
@@ -131,6 +133,15 @@ class Addressing:
                 return True
         return not any(walk.touches(term.axes) for walk in frame)
 
+    def hides_its_order(self, term: Indexed, frame: Frame) -> bool:
+        """Whether memory runs along a tile's columns, but not so that a GPU's compiler can see it."""
+        if self._ascend or len(frame) < 2 or not all(walk.touches(term.axes) for walk in frame):
+            return False
+        if fetched_in(term.index) or any(_is_plainly_contiguous(walk, term.index) for walk in frame):
+            return False
+        rows, cols = (abs(term.index.coefficient(walk.axes[-1]).value) for walk in frame)
+        return 0 < cols <= rows
+
     def offsets(self, index: Poly, frame: Frame, name: str) -> str:
         """Empty for the start of the tensor."""
         code = self.index(index, frame, self._wide, name)
@@ -148,8 +159,9 @@ class Addressing:
         for lane, axes, code, factor in self._factors(index, frame):
             for number, sizes in factor.monomials():
                 own = [
-                    self.parameter(product(map(poly, sizes)), f"{name}_stride" if name else "extent")
-                ] * bool(sizes)
+                    self.parameter(each, f"{name}_stride" if name else "extent")
+                    for each in self._apart(sizes)
+                ]
                 scaled = bool(own) or abs(number) > 1
                 cast = ".to(tl.int64)" * (wide and scaled and bool(axes - self._unrolled))
                 parts[lane].append((self._scopes.depth_of(axes), number, [code + cast] * bool(code) + own))
@@ -169,6 +181,12 @@ class Addressing:
             total.append((depth, 1, [summed + _orientation(lane, frame)]))
         total.sort(key=lambda term: (len(term[2]) == 0, term[1] < 0, term[0]))
         return signed_sum(term[1:] for term in total)
+
+    def _apart(self, sizes: list[Variable]) -> list[Poly]:
+        """To feed a GPU's matrix unit with wide loads, the compiler has to see a stride's fixed part."""
+        apart = bool(self._plan.products) and not self._ascend
+        fixed = product(each for each in map(poly, sizes) if apart and is_static(each))
+        return [each for each in (product(map(poly, sizes)) // fixed, fixed) if each != ONE]
 
     def _factors(self, index: Poly, frame: Frame) -> Iterator[tuple[Walk | None, Axes, str, Poly]]:
         """For each index variable in the sum: its lane, its axes, its code, and its factor."""
@@ -202,7 +220,10 @@ class Addressing:
     def _part(self, walk: Walk, at: int, end: int) -> str:
         """The index along some neighbouring axes of a walk."""
         inner, own = (product(axis.size for axis in axes) for axes in (walk.axes[end:], walk.axes[at:end]))
-        code = self._index[walk] + f" // ({self._size_code(inner)})" * (inner != ONE)
+        # The fixed divisor comes first, so that the compiler sees which neighbours share a quotient.
+        fixed = product(axis.size for axis in walk.axes[end:] if not axes_of(axis.size))
+        code = self._index[walk]
+        code += "".join(f" // ({self._size_code(each)})" for each in (fixed, inner // fixed) if each != ONE)
         code += f" % ({self._size_code(own)})" * (at > 0)
         return self._scopes.let(_index_name(walk.axes[at:end]), code, frozenset(walk.axes))
 
@@ -248,6 +269,15 @@ class Addressing:
         if guard.limit:
             tests.append(f"({name} < {self._scopes.let('end', reaching(guard.limit), axes_of(rest))})")
         return " & ".join(tests)
+
+
+def _is_plainly_contiguous(walk: Walk, index: Poly) -> bool:
+    """Past a division, only a fixed and even run counts."""
+    first = len(walk.axes) - 1
+    while first and is_joinable(walk.axes[first - 1], walk.axes[first], [index]):
+        first -= 1
+    run = product(axis.size for axis in walk.axes[first:])
+    return index.coefficient(walk.axes[-1]) == ONE and (not first or (is_static(run) and run.value % 2 == 0))
 
 
 def _index_of(walk: Walk) -> Poly:

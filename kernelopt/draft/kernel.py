@@ -16,15 +16,25 @@ from kernelopt.draft.values import Constant, Contract, Pointwise, Value
 from kernelopt.records.graph import Scalar
 
 _LONGEST_INLINE = 48
+HELPERS = {
+    "load_by_rows": '''\
+@triton.jit
+def load_by_rows(pointers, mask, other):
+    """Neighbouring threads read neighbouring columns. With strides, Triton might give them rows."""
+    return tl.reshape(tl.load(tl.ravel(pointers), mask=tl.ravel(mask), other=other), pointers.shape)''',
+    "store_by_rows": '''\
+@triton.jit
+def store_by_rows(pointers, values, mask):
+    """Neighbouring threads write neighbouring columns. With strides, Triton might give them rows."""
+    tl.store(tl.ravel(pointers), tl.ravel(tl.broadcast_to(values, pointers.shape)), mask=tl.ravel(mask))''',
+}
 
 
 class KernelWriter:
-    def __init__(
-        self, name: str, kernel: Kernel, plan: Schedule, tensors: dict[Value, str], ascend: bool
-    ) -> None:
+    def __init__(self, kernel: Kernel, plan: Schedule, tensors: dict[Value, str], ascend: bool) -> None:
         """`tensors` holds the host's name for everything that the kernel loads or stores."""
-        self.name, self.kernel, self.plan, self.ascend = name, kernel, plan, ascend
-        self.scopes = Scopes(Names([name]))
+        self.kernel, self.plan, self.ascend = kernel, plan, ascend
+        self.scopes = Scopes(Names())
         self.pointers = {value: self.scopes.names.fresh(f"{tensor}_ptr") for value, tensor in tensors.items()}
         self.scalars: dict[Scalar, str] = {}
         """Further arguments that the host has to pass."""
@@ -42,17 +52,15 @@ class KernelWriter:
         mentioned = set(re.findall(r"\w+", " ".join(self.scopes.blocks[0].lines)))
         self.sizes = {size: name for size, name in self.at.parameters.items() if name in mentioned}
 
-    def source(self) -> list[str]:
-        sizes = [
-            name + ": tl.constexpr" * (bool(self.plan.loops) and is_static(size))
-            for size, name in self.sizes.items()
-        ]
+    def source(self, name: str) -> list[str]:
+        sizes = [each + ": tl.constexpr" * self._is_compiled_in(size) for size, each in self.sizes.items()]
         blocks = [f"{block_name(walk)}: tl.constexpr" for walk in self.at.lanes]
+        blocks += ["UNROLL: tl.constexpr"] * (self.plan.loops_over_rows and not self.ascend)
         fused = ", ".join(dict.fromkeys(self.kernel.fused))
         stored = " and ".join(store.value.name for store in self.kernel.stores)
         summary = f"Fuses {fused}." if fused else f"Gives {stored}."
         parameters = [*self.pointers.values(), *sizes, *self.scalars.values(), *blocks]
-        header = wrapped(f"def {self.name}(", parameters, "):")
+        header = wrapped(f"def {name}(", parameters, "):")
         return ["@triton.jit", *header, *indent([f'"""{summary}"""', *self.scopes.blocks[0].lines])]
 
     def code(self, term: Term | Constant, frame: Frame) -> str:
@@ -94,7 +102,16 @@ class KernelWriter:
         )
         masked = f", mask={mask}, other={other}" if mask else ""
         name = term.label or self.pointers[term.value].rpartition("_ptr")[0].removesuffix("_out")
+        if self.at.hides_its_order(term, frame):
+            return self.scopes.let(name, f"load_by_rows({address}, {mask}, {other}){then}", term.axes)
         return self.scopes.let(name, f"tl.load({address}{masked}){then}", term.axes)
+
+    def _is_compiled_in(self, size: Poly) -> bool:
+        """A GPU divides index vectors by an image's sizes, which is far cheaper for constants."""
+        images = [term.value for term in self.plan.products if _is_over_images(term.value)]
+        if images and not self.ascend:
+            return set(images[0].shape[0].leaves()).isdisjoint(size.leaves())
+        return bool(self.plan.loops) and is_static(size)
 
     def _write(self) -> None:
         level, frame = levels(self.kernel), self.plan.frame
@@ -112,7 +129,8 @@ class KernelWriter:
     def _store(self, store: Store, frame: Frame) -> None:
         code, address = self.code(store.operands[0], frame), self._address(store, frame)
         mask = self.at.mask(store.axes, frame, store.guards)
-        self.scopes.write(tidy(f"tl.store({address}, {code}{f', mask={mask}' if mask else ''})"))
+        function = "store_by_rows" if self.at.hides_its_order(store, frame) else "tl.store"
+        self.scopes.write(tidy(f"{function}({address}, {code}{f', mask={mask}' if mask else ''})"))
 
     def _constant(self, constant: Constant) -> str:
         if isinstance(constant, Poly):
@@ -129,3 +147,8 @@ class KernelWriter:
         if offsets and isinstance(term, Load) and self.at.ignores_mask(term, frame):
             offsets = f"tl.where({self.at.mask(term.axes, frame, term.guards)}, {offsets}, 0)"
         return f"{pointer} + ({offsets})" if offsets else pointer
+
+
+def _is_over_images(value: Value) -> bool:
+    """A convolution in two or three dimensions."""
+    return isinstance(value, Contract) and len(value.loop) > 2

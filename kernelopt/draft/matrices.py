@@ -1,6 +1,6 @@
 """Matmul, linear layers and attention."""
 
-from kernelopt.draft.poly import ONE, Poly, product, slot
+from kernelopt.draft.poly import ONE, ZERO, Poly, product, rounded_up, slot
 from kernelopt.draft.reductions import exponentials
 from kernelopt.draft.stages import staged
 from kernelopt.draft.step import Context, Lowering, Results, Step
@@ -10,18 +10,24 @@ from kernelopt.draft.values import (
     Hosted,
     Position,
     Python,
+    Reindex,
     Reshape,
     Value,
     broadcast,
     is_copy,
     on_host,
     operands_of,
+    packed,
     placed,
     pointwise,
     reshape,
 )
-from kernelopt.draft.views import permuted
+from kernelopt.draft.views import inset, permuted
 from kernelopt.errors import NoDraft
+
+# All that Triton knows of an integer argument is whether this divides it.
+_KNOWN_MULTIPLE = 16
+_WORTH_A_COPY = 512
 
 
 def _transposed(x: Value) -> Value:
@@ -55,7 +61,27 @@ def _product(left: Value, right: Value, context: Context, name: str = "product")
     if (scores := _scores_behind(left, context)) is not None and found.shape[-2] != ONE:
         found = _contract(scores, right, context, "attended")
         found.softmax = True
+    elif context.style.packed or (
+        not context.ascend and min(rows.value, right.shape[-2].value, right.shape[-1].value) >= _WORTH_A_COPY
+    ):
+        left, right = _along_rows(left, context), _transposed(_along_rows(_transposed(right), context))
+        found = _contract(left, right, context, name)
     return found
+
+
+def _along_rows(x: Value, context: Context) -> Value:
+    """Copied if its rows do not lie aligned in memory. Only TF32 cannot be transposed on the way in."""
+    if (size := rounded_up(x.shape[-1], _KNOWN_MULTIPLE, "padded_k")) != x.shape[-1]:
+        return packed(inset(x, len(x.shape) - 1, ZERO, size, 0.0))
+    tf32 = x.dtype == "float32" and context.precision == "tf32"
+    return packed(x) if tf32 and not _is_contiguous_along(x, len(x.shape) - 1) else x
+
+
+def _is_contiguous_along(x: Value, axis: int) -> bool:
+    if isinstance(x, Reindex):
+        places = [at for at, index in enumerate(x.indices) if index == slot(axis)]
+        return len(places) == 1 and _is_contiguous_along(x.operand, places[0])
+    return _is_contiguous_along(operands_of(x)[0], axis) if is_copy(x) else axis == len(x.shape) - 1
 
 
 def _scores_behind(weights: Value, context: Context) -> Value | None:

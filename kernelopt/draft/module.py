@@ -1,47 +1,79 @@
 """Writes the whole candidate file: tunable constants, kernels, and the `forward` that launches them."""
 
 import re
+from dataclasses import dataclass
 
 from kernelopt.draft.addressing import is_static
 from kernelopt.draft.constructor import Inherited
 from kernelopt.draft.host import EXPECT, Host
-from kernelopt.draft.kernel import KernelWriter
+from kernelopt.draft.kernel import HELPERS, KernelWriter
 from kernelopt.draft.lower import Program
 from kernelopt.draft.poly import product
 from kernelopt.draft.schedule import Walk, schedule
+from kernelopt.draft.step import Context
 from kernelopt.draft.terms import Kernel
 from kernelopt.draft.text import Names, indent, tidy, wrapped
 from kernelopt.draft.tiles import ROW_ALIGNMENT, SHORTEST_SIDE, Knob, block_name, knobs_for
+from kernelopt.records.graph import Graph
 
+_LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")
 _CORES = """\
 @functools.cache
 def {name}_cores(device):
     return triton.runtime.driver.active.utils.get_device_properties(device.index)["num_{kind}core"]"""
 
 
-def write_module(
-    name: str, returns: str, program: Program, kernels: list[Kernel], inherited: Inherited
-) -> str:
-    names, context = Names(inherited.names), program.context
-    host = Host(returns, program, inherited)
-    knobs: dict[str, Knob] = {}
-    sources = []
-    stem = re.sub(r"^[\d_]+", "", re.sub(r"[^a-z0-9]+", "_", name.lower()))[:32].strip("_") or "fused"
-    for number, kernel in enumerate(kernels, 1):
-        suffix = f"_{number}" if len(kernels) > 1 else ""
+@dataclass(frozen=True)
+class Form:
+    """The draft for the cases of one graph."""
+
+    graph: Graph
+    program: Program
+    kernels: list[Kernel]
+
+
+class _Definitions:
+    """The kernels and their constants. Forms that need the same kernel share it."""
+
+    def __init__(self, name: str, inherited: Inherited, several: bool) -> None:
+        self.knobs: dict[str, Knob] = {}
+        self.sources: list[str] = []
+        self._names, self._several = Names(inherited.names), several
+        stem = re.sub(r"^[\d_]+", "", re.sub(r"[^a-z0-9]+", "_", name.lower()))[:32].strip("_")
+        self._stem = f"{stem or 'fused'}_kernel"
+        self._known: dict[str, tuple[str, dict[str, str]]] = {}
+
+    def launch(self, kernel: Kernel, host: Host, context: Context) -> list[str]:
         plan = schedule(kernel, context)
         own = knobs_for(kernel, plan, context)
-        constants = {knob: names.fresh(knob + suffix) for knob in own}
-        knobs |= {constants[knob]: options for knob, options in own.items()}
         host.require(kernel.ties)
         tensors = {term.value: host.tensor(term.value) for term in kernel.accesses}
-        writer = KernelWriter(names.fresh(f"{stem}_kernel{suffix}"), kernel, plan, tensors, context.ascend)
-        sources.append("\n".join(writer.source()))
-        host.lines += _launch(writer, constants, host)
+        writer = KernelWriter(kernel, plan, tensors, context.ascend)
+        key = repr((writer.source(""), own))
+        if key not in self._known:
+            suffix = f"_{len(self._known) + 1}" * self._several
+            constants = {knob: self._names.fresh(knob + suffix) for knob in own}
+            self._known[key] = self._names.fresh(self._stem + suffix), constants
+            self.knobs |= {constants[knob]: options for knob, options in own.items()}
+            self.sources.append("\n".join(writer.source(self._known[key][0])))
+        return _launch(writer, *self._known[key], host)
+
+
+def write_module(name: str, forms: list[Form], inherited: Inherited) -> str:
+    defined = _Definitions(name, inherited, sum(len(form.kernels) for form in forms) > 1)
+    knobs, sources, context = defined.knobs, defined.sources, forms[0].program.context
+    body = []
+    for form in forms:
+        host = Host(form.graph.returns, form.program, inherited)
+        for kernel in form.kernels:
+            launch = defined.launch(kernel, host, form.program.context)
+            host.lines += launch
+        body += [f"if {form.graph.when}:", *indent(host.body())] if form.graph.when else host.body()
+    sources[:0] = [code for name, code in HELPERS.items() if any(f"{name}(" in each for each in sources)]
     imports = [*inherited.imports, "import torch", "import triton", "import triton.language as tl"]
     if any("libdevice." in source for source in sources):
         imports.append(f"from triton.language.extra{'.ascend' * context.ascend} import libdevice")
-    forward = [f"def forward({inherited.signature}):", *indent(host.body())]
+    forward = [f"def forward({inherited.signature}):", *indent(body)]
     for unit, kind in (("vector", "vector"), ("cube", "ai")):
         if any(f"{unit}_cores(" in line for line in forward):
             imports.append("import functools")
@@ -60,7 +92,7 @@ def write_module(
     )
 
 
-def _launch(writer: KernelWriter, constants: dict[str, str], host: Host) -> list[str]:
+def _launch(writer: KernelWriter, name: str, constants: dict[str, str], host: Host) -> list[str]:
     plan, lines = writer.plan, []
     if writer.narrow:
         growing = {product(value.shape): value for value in writer.pointers}
@@ -86,9 +118,10 @@ def _launch(writer: KernelWriter, constants: dict[str, str], host: Host) -> list
         f"{block_name(walk)}={_covering(walk, writer, host)}" for walk in writer.at.lanes if walk.whole
     ]
     arguments += [
-        f"{knob if 'BLOCK' in knob else knob.lower()}={constant}" for knob, constant in constants.items()
+        f"{knob.lower() if knob in _LAUNCH_OPTIONS else knob}={constant}"
+        for knob, constant in constants.items()
     ]
-    return [*lines, f"grid = ({tidy(tiles)},)", *wrapped(f"{writer.name}[grid](", arguments, ")", depth=2)]
+    return [*lines, f"grid = ({tidy(tiles)},)", *wrapped(f"{name}[grid](", arguments, ")", depth=2)]
 
 
 def _covering(walk: Walk, writer: KernelWriter, host: Host) -> str:

@@ -188,5 +188,10 @@ def as_size(size: Poly, name: str = "") -> Poly:
     )
 
 
+def rounded_up(size: Poly, step: int, name: str) -> Poly:
+    """Left as it is if it is a multiple at the real shape."""
+    return formula(f"({{0}} + {step - 1}) // {step} * {step}", size, name=name) if size.value % step else size
+
+
 def cdiv(size: Poly, divisor: Poly | int) -> Poly:
     return (size + divisor - 1) // divisor

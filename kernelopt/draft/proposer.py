@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from kernelopt.draft.constructor import inherit
 from kernelopt.draft.fusion import fuse
 from kernelopt.draft.lower import PRODUCTS, lower
-from kernelopt.draft.module import write_module
+from kernelopt.draft.module import Form, write_module
 from kernelopt.draft.sizes import Sizes
 from kernelopt.draft.step import Context, Style
+from kernelopt.draft.terms import Kernel
+from kernelopt.draft.values import Packed, Reindex, Reshape, is_copy
 from kernelopt.errors import NoDraft
 from kernelopt.records.operator import Operator, Rules
 from kernelopt.records.rounds import Proposal, Round
@@ -26,24 +28,26 @@ class _Draft:
     summary: str
 
 
+def _computes(kernel: Kernel) -> bool:
+    return any(
+        not (isinstance(each, Reindex | Reshape | Packed) or is_copy(each)) for each in kernel.computed
+    )
+
+
 class DraftProposer:
     def __init__(self, operator: Operator, target: Target, rules: Rules) -> None:
         """Raises NoDraft if the operator needs something that the draft lacks."""
-        graph = operator.description.graph
-        if graph is None:
+        graphs = operator.description.graphs
+        if not graphs:
             raise NoDraft(operator.description.untraced)
-        if len({case.form for case in operator.cases}) > 1:
-            raise NoDraft("the draft does not cover cases that differ in rank or in their other arguments")
-        self._name, self._graph, self._target, self._rules = operator.name, graph, target, rules
+        self._name, self._graphs, self._target, self._rules = operator.name, graphs, target, rules
         self._inherited = inherit(operator.source.text)
         self._drafts: dict[Style, _Draft | NoDraft] = {}
-        operations = {node.op for node in graph.nodes}
+        operations = {node.op for graph in graphs for node in graph.nodes}
         self._styles = [Style(), Style(whole_rows=False)]
+        self._styles += [Style(packed=True)] * (target.vendor != "ascend")
         if operations & PRODUCTS.keys() and not rules.strict:
             self._styles.append(Style("library"))
-            self._styles += [Style("channels last")] * (
-                "convolution" in operations and target.vendor != "ascend"
-            )
         first = self._draft(self._styles[0])
         if isinstance(first, NoDraft) and all(
             isinstance(self._draft(style), NoDraft) for style in self._styles
@@ -67,7 +71,7 @@ class DraftProposer:
             ):
                 styles.append(dataclasses.replace(style, halvings=style.halvings + 1))
             elif not verdict.passed and style.products == "fused":
-                styles.append(Style("apart", style.whole_rows))
+                styles.append(dataclasses.replace(style, products="apart", halvings=0))
         return None
 
     def _draft(self, style: Style) -> _Draft | NoDraft:
@@ -81,16 +85,23 @@ class DraftProposer:
         return self._drafts[style]
 
     def _write(self, style: Style) -> _Draft:
-        program = lower(self._graph, Context(self._target, self._rules.precision, style, Sizes(self._graph)))
-        kernels = fuse(program)
-        if not kernels:
+        forms = []
+        for graph in self._graphs:
+            program = lower(graph, Context(self._target, self._rules.precision, style, Sizes(graph)))
+            forms.append(Form(graph, program, fuse(program)))
+        kernels, library = [kernel for form in forms for kernel in form.kernels], style.products == "library"
+        if not all(form.kernels for form in forms):
             raise NoDraft("the operator computes nothing; it only returns views of its arguments")
-        source = write_module(self._name, self._graph.returns, program, kernels, self._inherited)
+        if library and not all(any(map(_computes, form.kernels)) for form in forms):
+            raise NoDraft("the library would leave it nothing to compute")
+        source = write_module(self._name, forms, self._inherited)
         fused = ", ".join(dict.fromkeys(op for kernel in kernels for op in kernel.fused)) or "a copy"
+        most = max(len(form.kernels) for form in forms)
         remarks = [
-            f"{fused} in {'one kernel' if len(kernels) == 1 else f'{len(kernels)} kernels'}",
-            *["with the library's products"] * program.context.library,
-            *["channels last"] * (style.products == "channels last"),
+            f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}",
+            *[f"for each of {len(forms)} kinds of case"] * (len(forms) > 1),
+            *["with the library's products"] * library,
+            *["packed operands"] * style.packed,
             *["looping over each row"] * (not style.whole_rows),
             *["smaller tiles"] * bool(style.halvings),
         ]

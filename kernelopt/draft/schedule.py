@@ -20,7 +20,7 @@ from kernelopt.draft.values import Contract, Reduce, Scan, Value
 
 # The widest reduction over the results of a matrix product that stays in its tile.
 _MOST_CHANNELS = 128
-_LONG_ENOUGH = 1024
+_TOO_SHORT, _LONG_ENOUGH = 8, 1024
 
 
 @dataclass(eq=False)
@@ -58,6 +58,10 @@ class Schedule:
     def products(self) -> list[Loop]:
         return [term for term in self.loops if isinstance(term.value, Contract)]
 
+    @property
+    def loops_over_rows(self) -> bool:
+        return bool(self.reduced) and not self.reduced[-1].whole
+
 
 def schedule(kernel: Kernel, context: Context) -> Schedule:
     products = _outer_products(kernel)
@@ -84,7 +88,11 @@ def misfit(kernel: Kernel, context: Context) -> Value | None:
         sides = _sides(kernel, products)
         if sides is None:
             return (nested or products)[-1].value
-        return None if _has_room_for(products, sides, kernel, context) else products[-1].value
+        if _has_room_for(products, sides, kernel, context):
+            return None
+        # The pooling may still fit where the reduction after it does not.
+        pools = [term for term in loops if products[-1] in in_order(term.needs())]
+        return (pools if pools and kernel.reduced and not context.ascend else products)[-1].value
     if all(walk.whole for walk in _for_the_rest(kernel, context).reduced):
         return None
     return next((term.value for term in loops if _passes(kernel, term) > 1), None)
@@ -139,6 +147,8 @@ def _for_the_rest(kernel: Kernel, context: Context) -> Schedule:
     if not reduced:
         return Schedule(spread, [], _framed(ranked[:2][::-1]))
     across = next(walk for walk in ranked if walk in reduced)
+    if not context.ascend and across.size.value < _TOO_SHORT:
+        across = max((walk for walk in ranked if walk in reduced), key=lambda walk: walk.size.value)
     lanes = sorted([across, *[walk for walk in ranked if walk in spread][:1]], key=ranked.index)
     always, never = context.row_limits
     most = (never if context.style.whole_rows else always) if across is lanes[0] else _MOST_CHANNELS
@@ -223,10 +233,14 @@ def _for_products(kernel: Kernel, sides: Sides, context: Context) -> Schedule:
     rest = _joined([axis for axis in kernel.axes if axis not in taken], kernel, kernel.scalar_axes())
     walks = sorted([*lanes, *rest], key=lambda walk: kernel.axes.index(walk.axes[-1]))
     if len(first.value.loop) > 1:
-        # In a convolution, a GPU's matrix unit wants the long side as rows.
-        lanes = lanes if context.ascend else lanes[::-1]
+        if not context.ascend:
+            # A convolution's channels and phases change fastest, so tiles that read one input run together.
+            walks.sort(key=lambda walk: walk.touches(kernel.scalar_axes().union(sides[0])))
     elif not first.value.softmax:
         lanes.sort(key=walks.index)
+        if not context.ascend and lanes[0].size.value < lanes[1].size.value:
+            # With the shorter side changing fastest, the larger operand is read from memory once.
+            walks.sort(key=lambda walk: walk is lanes[0])
     return Schedule(
         [walk for walk in walks if not walk.whole], [walk for walk in walks if walk.whole], _framed(lanes)
     )

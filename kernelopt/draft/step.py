@@ -20,8 +20,10 @@ _WHOLE_ROWS = {"ascend": (4096, 16384), "gpu": (8192, 32768)}
 class Style:
     """One way to draft a whole operator."""
 
-    products: Literal["fused", "apart", "library", "channels last"] = "fused"
-    """How matmul, convolution and attention are done. The last two call the library."""
+    products: Literal["fused", "apart", "library"] = "fused"
+    """How matmul, convolution and attention are done."""
+    packed: bool = False
+    """Copy operands into the layout that a GPU's matrix unit likes, even where that may not pay."""
     whole_rows: bool = True
     """Hold a reduced row in one tile, instead of looping over it."""
     halvings: int = 0
@@ -43,7 +45,7 @@ class Context:
 
     @property
     def library(self) -> bool:
-        return self.style.products in ("library", "channels last")
+        return self.style.products == "library"
 
     @property
     def row_limits(self) -> tuple[int, int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from kernelopt.draft.lower import BYTES
 from kernelopt.draft.poly import ONE, product
-from kernelopt.draft.schedule import Schedule, Walk
+from kernelopt.draft.schedule import Schedule, Walk, levels
 from kernelopt.draft.step import Context
 from kernelopt.draft.terms import Kernel
 from kernelopt.draft.values import Contract
@@ -14,6 +14,8 @@ from kernelopt.records.rounds import Setting
 # Ascend takes a tile of any length, but wants its rows to be multiples of 32 bytes.
 ROW_ALIGNMENT = 32
 SHORTEST_SIDE = 16
+# A GPU hides the wait for memory by switching between them.
+_PROGRAMS_ON_A_CORE = 8
 
 
 @dataclass(frozen=True)
@@ -33,22 +35,28 @@ def knobs_for(kernel: Kernel, plan: Schedule, context: Context) -> dict[str, Kno
     if context.ascend:
         return knobs | {"MULTIBUFFER": Knob(True, (True, False))}
     if plan.products:
-        warps = 8 if held >= 128 * 128 else 4
-        return knobs | {"NUM_WARPS": Knob(warps, (4, 8)), "NUM_STAGES": Knob(3, (2, 3, 4))}
-    warps, most = (
-        min(max(held // (256 if plan.loops else 512), 2), 16),
-        16 if context.target.vendor == "amd" else 32,
-    )
+        wide = held >= 128 * 128 or any(knob.default == 256 for knob in knobs.values())
+        wide &= not _is_slim(plan)
+        stages = 1 if _is_shallow(plan) else 3
+        return knobs | {"NUM_WARPS": Knob(8 if wide else 4, (4, 8)), "NUM_STAGES": Knob(stages, (1, 2, 3, 4))}
+    along_rows = plan.frame[-1:] == tuple(plan.reduced[-1:]) and bool(plan.reduced)
+    narrow = not plan.reduced and _tile_elements(kernel, plan, context) > 1024
+    most = 16 if context.target.vendor == "amd" else 32
+    warps = min(max(held // (512 if (along_rows or narrow) and not plan.loops else 256), 2), most)
     options = tuple(each for each in (warps // 4, warps // 2, warps, warps * 2) if 1 <= each <= most)
-    return knobs | {"NUM_WARPS": Knob(warps, options)}
+    knobs["NUM_WARPS"] = Knob(warps, options)
+    return knobs | ({"UNROLL": Knob(1, (1, 2, 4))} if plan.loops_over_rows else {})
 
 
 def _vector_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dict[str, Knob], int]:
     """With the elements in a tile."""
     room = max(_tile_elements(kernel, plan, context) >> context.style.halvings, 64)
-    if plan.reduced and not plan.reduced[-1].whole:
-        # A pass keeps a tile of partial results, which costs UB. On a GPU it wants more loads in flight.
-        room = room * 3 // 4 if context.ascend else room * 2
+    if plan.loops_over_rows and context.ascend:
+        # A pass keeps a tile of partial results, which costs UB.
+        room = room * 3 // 4
+    elif plan.loops_over_rows:
+        # With few and large programs, a row is still in L2 when a second pass comes to it.
+        room *= 8 if _reads_rows_twice(kernel) and plan.reduced[-1] is plan.frame[-1] else 2
     knobs, held = {}, 1
     tiles = product(walk.size for walk in plan.spread if walk not in plan.frame).value
     for walk in sorted(plan.frame, key=lambda walk: (not walk.whole, walk is not plan.frame[-1])):
@@ -64,7 +72,8 @@ def _vector_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dic
         if walk in plan.spread and (plan.reduced or not leaves_rows):
             # Leave enough tiles for every core.
             fewest = 1 if walk is not plan.frame[-1] else 64 if plan.reduced else 512
-            most = min(most, max(_power_of_two(length * tiles // context.target.cores), fewest))
+            programs = context.target.cores * (1 if context.ascend else _PROGRAMS_ON_A_CORE)
+            most = min(most, max(_power_of_two(length * tiles // programs), fewest))
         height = 32 if leaves_rows and _is_read_downwards(kernel, plan) else 1
         size = max(min(most, 1 << max((room // held // height).bit_length() - 1, 0)), 1)
         held, tiles = held * size, tiles * (-(-length // size) if walk in plan.spread else 1)
@@ -72,8 +81,14 @@ def _vector_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dic
     return knobs, held
 
 
+def _reads_rows_twice(kernel: Kernel) -> bool:
+    return max(levels(kernel).values()) + any(store.axes & kernel.reduced for store in kernel.stores) > 1
+
+
 def _is_read_downwards(kernel: Kernel, plan: Schedule) -> bool:
     """A tile that is reduced down its columns, or transposed, needs some height."""
+    if len(plan.frame) < 2:
+        return False
     rows, cols = plan.frame
     turned = (
         term.index.coefficient(rows.axes[-1]) == ONE and cols.touches(term.axes) for term in kernel.accesses
@@ -89,7 +104,7 @@ def _matrix_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dic
     rows, cols = plan.frame
     if first.value.softmax:
         sizes[rows] = min(sizes[rows], 128 if narrow else 64)
-    elif min(sizes.values()) <= 64:
+    elif min(sizes.values()) <= 64 and (context.ascend or not _is_shallow(plan)):
         longer = max(plan.frame, key=lambda walk: walk.size.value)
         sizes[longer] = max(min(_power_of_two(longer.size.value), 256), SHORTEST_SIDE)
     free = [walk for walk in plan.frame if not walk.whole]
@@ -103,6 +118,8 @@ def _matrix_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dic
         sizes[walk], before = max(sizes[walk] // 2, min(least, sizes[walk])), sizes[walk]
         return sizes[walk] < before
 
+    if not context.ascend and _is_plain_matmul(plan) and not cols.whole and cols.size.value >= 256:
+        sizes[cols] = 256
     while tiles() < cores * 0.9 and halve(64):
         pass
     for _ in range(context.style.halvings + (len(plan.products) > 1 and not first.value.softmax)):
@@ -111,6 +128,7 @@ def _matrix_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dic
     depth = (64 if narrow or first.value.softmax else 32) * (
         2 if context.ascend and not first.value.softmax else 1
     )
+    depth >>= not context.ascend and _is_slim(plan)
     for term in plan.products:
         if not (lane := plan.loops[term][-1]).whole:
             free.append(lane)
@@ -121,6 +139,28 @@ def _matrix_tiles(kernel: Kernel, plan: Schedule, context: Context) -> tuple[dic
     return {block_name(walk): _around(sizes[walk], SHORTEST_SIDE, most[walk], 1) for walk in free}, held
 
 
+def _is_plain_matmul(plan: Schedule) -> bool:
+    (term, *others) = plan.loops
+    return (
+        not others
+        and isinstance(term.value, Contract)
+        and len(term.value.loop) == 1
+        and not term.value.softmax
+    )
+
+
+def _is_slim(plan: Schedule) -> bool:
+    """A long convolution into few channels, which is fastest in small steps and with few warps."""
+    (term, *others) = plan.loops
+    convolution = isinstance(term.value, Contract) and len(term.value.loop) > 1
+    return convolution and not others and plan.frame[0].size.value <= 64 and not _is_shallow(plan)
+
+
+def _is_shallow(plan: Schedule) -> bool:
+    """A loop of a few turns is over before a pipeline has filled."""
+    return all(plan.loops[term][-1].size.value <= 128 for term in plan.products)
+
+
 def _around(size: int, least: int, most: int, steps: int) -> Knob:
     options = {(size << step) >> steps for step in range(2 * steps + 1)}
     return Knob(size, tuple(sorted(each for each in options if least <= each <= max(most, size))))
@@ -128,7 +168,10 @@ def _around(size: int, least: int, most: int, steps: int) -> Knob:
 
 def _tile_elements(kernel: Kernel, plan: Schedule, context: Context) -> int:
     if not context.ascend:
-        return 1024 if plan.loops else 2048
+        if plan.loops:
+            return 512 if plan.frame and plan.frame[-1].size.value < 512 and not plan.reduced else 1024
+        narrow = any(BYTES[term.value.dtype] < 4 for term in kernel.accesses)
+        return 2048 if narrow or plan.reduced or _is_read_downwards(kernel, plan) else 1024
     # Each tensor that streams through UB is double-buffered, and a few float32 temporaries live beside them.
     streamed = sum(
         BYTES[term.value.dtype]

@@ -51,6 +51,10 @@ class Pointwise(Value):
     """Worth a line of its own."""
 
 
+class Packed(Pointwise):
+    """A copy in another layout, which is meant to go through memory."""
+
+
 @dataclass(eq=False)
 class Position(Value):
     """A function of the element's own indices, as from arange."""
@@ -144,7 +148,7 @@ def operands_of(value: Value) -> list[Value]:
 
 
 def is_copy(value: Value) -> bool:
-    return isinstance(value, Pointwise) and value.template == "{0}" and isinstance(value.operands[0], Value)
+    return type(value) is Pointwise and value.template == "{0}" and isinstance(value.operands[0], Value)
 
 
 def storage_of(value: Value) -> Value:
@@ -164,6 +168,10 @@ def pointwise(
     tensors = [each for each in operands if isinstance(each, Value)]
     dtype = dtype or (WIDE if tensors[0].is_float else tensors[0].dtype)
     return Pointwise(name, dtype, broadcast(*(each.shape for each in tensors)), template, operands, named)
+
+
+def packed(value: Value) -> Packed:
+    return Packed(f"{value.name}_packed", value.dtype, value.shape, "{0}", (value,))
 
 
 def reduce(name: str, kind: str, operand: Value, axes: tuple[int, ...]) -> Value:

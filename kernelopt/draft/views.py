@@ -138,7 +138,7 @@ def _flip(step: Step) -> Results:
     return [x]
 
 
-def _inset(x: Value, axis: int, start: Poly, size: Poly, fill: Value | float) -> Reindex:
+def inset(x: Value, axis: int, start: Poly, size: Poly, fill: Value | float) -> Reindex:
     """`x` from `start` on, in a dimension of length `size`."""
     moved = along(x, axis, size, slot(axis) - start)
     short = (start + x.shape[axis]).value < size.value
@@ -155,7 +155,7 @@ def _pad(step: Step) -> Results:
             raise NoDraft("the draft does not cover padding that depends on a size")
         if (before, after) != (ZERO, ZERO):
             size = step.context.sizes.checked(x.shape[axis] + before + after, "padded")
-            x = _inset(x, axis, before, size, promoted(step.args["value"], x.dtype))
+            x = inset(x, axis, before, size, promoted(step.args["value"], x.dtype))
     return [x]
 
 
@@ -166,7 +166,7 @@ def _cat(step: Step) -> Results:
     total = step.context.sizes.checked(sum((each.shape[axis] for each in parts), ZERO), "joined")
     joined: Value | float = 0
     for at, part in reversed(list(enumerate(parts))):
-        joined = _inset(part, axis, sum((each.shape[axis] for each in parts[:at]), ZERO), total, joined)
+        joined = inset(part, axis, sum((each.shape[axis] for each in parts[:at]), ZERO), total, joined)
     assert isinstance(joined, Reindex)
     return [joined]
 
@@ -183,7 +183,7 @@ def _scatter(step: Step) -> Results:
         raise NoDraft("the draft does not cover assignment to a slice with a step")
     shape: Shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
     fitted = reshape(source, shape) if step.node.op == "select_scatter" else expanded(source, shape)
-    return [_inset(fitted, axis, start, x.shape[axis], x)]
+    return [inset(fitted, axis, start, x.shape[axis], x)]
 
 
 LOWERINGS: dict[str, Lowering] = {

@@ -83,3 +83,5 @@ class Graph:
     """Inputs and buffers that are changed in place, by path."""
     pinned: tuple[Scalar, ...]
     """Values that were baked into the graph."""
+    when: str = ""
+    """Of several graphs, the first applies whose test of the arguments holds. The last has none."""

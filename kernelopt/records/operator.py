@@ -77,8 +77,6 @@ class Case:
     bytes: int
     """Every input and weight read once, and every output written once."""
     constructor: str
-    form: str = ""
-    """The arguments without their sizes and dtypes. One draft serves the cases of one form."""
 
     @property
     def outputs_known(self) -> bool:
@@ -94,7 +92,7 @@ class Description:
     """What a worker learns from an operator file."""
 
     cases: tuple[Case, ...]
-    graph: Graph | None
+    graphs: tuple[Graph, ...]
     untraced: str
     """Why there is no graph."""
     notes: tuple[str, ...]

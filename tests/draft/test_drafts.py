@@ -50,11 +50,10 @@ def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
 @pytest.mark.parametrize("target", ["h100", pytest.param("card", marks=pytest.mark.gpu)])
 def test_the_library_is_offered_too_with_the_rest_fused(gate_for, tmp_path, target):
     with gate_for(operator_for("convolution", tmp_path), target, True) as gate:
-        own, library, channels_last = rounds = draft_rounds(gate)
-    assert [each.verdict.message for each in rounds] == [""] * 3
+        own, library = rounds = draft_rounds(gate)
+    assert [each.verdict.message for each in rounds] == [""] * 2
     assert ("tl.dot" in own.proposal.source, "torch.conv2d" in own.proposal.source) == (True, False)
     assert ("tl.dot" in library.proposal.source, "torch.conv2d" in library.proposal.source) == (False, True)
-    assert "channels_last" in channels_last.proposal.source
 
 
 def test_on_ascend_padding_is_masked_by_plain_bounds_and_no_index_vector_is_divided(gate_for, tmp_path):
@@ -86,6 +85,35 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
     assert "x * scale + 0.25" in source
     assert 'expect("self.shift", self.shift, 4.0)' in source
     assert 'expect("self.dim", self.dim, -1)' in source
+
+
+@pytest.mark.parametrize(
+    ("forward", "arguments", "groups", "tests"),
+    [
+        (
+            "(x * scale).softmax(dim)",
+            "x, dim, scale",
+            "[randn(9, 7, 40), 1, 0.5], [randn(9, 70), -1, 0.5], [randn(3, 5, 9, dtype=fp16), 1, 2.0], "
+            "[randn(5, 60), 0, 0.5]",
+            ["x.dim() == 3", "dim == -1"],
+        ),
+        (
+            "x.relu() if y is None else x + y",
+            "x, y",
+            "[randn(9, 70), randn(9, 70)], [randn(9, 50), randn(1, 50)], [randn(40), None]",
+            ["x.dim() == 2 and y.shape[0] == x.shape[0]", "x.dim() == 2"],
+        ),
+        ("x.float() * 2", "x", "[randn(9, 70)], [randn(9, 50, dtype=fp16)]", ["x.dtype == torch.float32"]),
+        ("F.layer_norm(x, shape)", "x, shape", "[randn(9, 70), [70]], [randn(5, 48), [48]]", []),
+    ],
+    ids=["ranks_and_settings", "broadcast_and_optional", "dtypes", "a_size_as_an_argument"],
+)
+def test_cases_that_need_another_graph_get_a_branch(gate_for, tmp_path, forward, arguments, groups, tests):
+    path = write_operator(tmp_path / "op.py", forward, groups, arguments)
+    path.write_text(path.read_text().replace("get_inputs", "get_input_groups"))
+    with gate_for(path, "h100", True) as gate:
+        source = best_draft(gate).proposal.source
+    assert re.findall(r"^        if (.*):$", source, re.MULTILINE) == tests
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,12 @@
 """Reads an operator on meta tensors, so that its size costs no memory."""
 
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import torch
 import torch.fx.experimental._config
+from torch.export import ExportedProgram
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.errors import BadInput, NoDraft
@@ -13,8 +16,9 @@ from kernelopt.worker.calls import cost_of, op_name, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
 from kernelopt.worker.reference.export import export, graph_of, input_types
+from kernelopt.worker.reference.forms import Example, graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.trees import dtype_name, leaves, map_leaves, map_tensors, tensors
+from kernelopt.worker.trees import dtype_name, leaves, map_tensors, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 
@@ -42,26 +46,18 @@ class Reader:
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
         file = OperatorFile(source, torch.device("meta"), training)
         arguments = file.constructor_arguments()
-        every = [map_tensors(_blank, inputs) for inputs in file.read_cases()]
-        # The largest case has the fewest sizes of 1, which export would take for constants.
-        largest = max(every, key=lambda inputs: sum(each.numel() for each in tensors(inputs)))
-        graph: Graph | None = None
-        untraced = ""
-        cases = []
-        for inputs in every:
+        cases, examples = [], []
+        for inputs in [map_tensors(_blank, each) for each in file.read_cases()]:
             model = file.build(arguments)
             _check_arguments(file, arguments, inputs)
             with file.running("Model.forward()"), _Recorder() as recorder:
                 outputs = model(*inputs)
             _check_results(file, outputs, recorder.calls)
-            types = _tied_by_size(inputs)
-            try:
+            types, program = _tied_by_size(inputs), None
+            with suppress(NoDraft):
                 program = export(model, inputs)
                 types = input_types(program)
-                if with_graph and inputs is largest:
-                    graph = graph_of(program, model, inputs, file.path)
-            except NoDraft as error:
-                untraced = str(error) if inputs is largest else untraced
+            examples.append(Example(model, inputs, outputs, partial(_trace, program, model, inputs, file)))
             weights = tensors(model.state_dict())
             cases.append(
                 Case(
@@ -71,22 +67,25 @@ class Reader:
                     calls=tuple(recorder.calls),
                     bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
                     constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), arguments))),
-                    form=repr(map_leaves(_form, inputs)),
                 )
             )
         notes = ("Dropout is switched off.",) if file.dropped_out else ()
-        return Description(tuple(cases), graph, untraced, notes)
+        try:
+            return Description(tuple(cases), graphs_for(examples) if with_graph else (), "", notes)
+        except NoDraft as reason:
+            return Description(tuple(cases), (), str(reason), notes)
+
+
+def _trace(
+    program: ExportedProgram | None, model: torch.nn.Module, inputs: list[Any], file: OperatorFile
+) -> Graph:
+    """With no program, export fails again and says why."""
+    return graph_of(program or export(model, inputs), model, inputs, file.path)
 
 
 def _blank(tensor: torch.Tensor) -> torch.Tensor:
     """A tensor of its own for each argument, as the judge will give."""
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
-
-
-def _form(leaf: Any) -> Any:
-    if isinstance(leaf, torch.Tensor):
-        return f"{leaf.dim()} dimensions of {'floats' if leaf.is_floating_point() else leaf.dtype}"
-    return "a float" if isinstance(leaf, float) else leaf
 
 
 def _check_arguments(file: OperatorFile, arguments: list[Any], inputs: list[Any]) -> None:

@@ -1,0 +1,113 @@
+"""Sorts an operator's cases into as few graphs as serve them all."""
+
+import dataclasses
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from kernelopt.errors import NoDraft
+from kernelopt.records.graph import Graph
+from kernelopt.worker.trees import leaves, tensors
+
+_MOST_FORMS = 16
+
+
+@dataclass(frozen=True)
+class Example:
+    """One case on meta tensors."""
+
+    model: torch.nn.Module
+    inputs: list[Any]
+    outputs: Any
+    trace: Callable[[], Graph]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        bound = inspect.signature(self.model.forward).bind(*self.inputs)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+    def meets(self, condition: str) -> bool:
+        try:
+            return bool(eval(condition, {"torch": torch}, self.arguments))
+        except (AttributeError, LookupError, NameError, TypeError):
+            return False
+
+
+def graphs_for(examples: list[Example]) -> tuple[Graph, ...]:
+    """Each with a test that tells its cases from those of the graphs after it."""
+    # The largest case has the fewest sizes of 1, which export would take for constants.
+    left = sorted(examples, key=lambda example: -sum(each.numel() for each in tensors(example.inputs)))
+    graphs: list[Graph] = []
+    while left:
+        if len(graphs) == _MOST_FORMS:
+            raise NoDraft(f"its cases differ so much that they need more than {_MOST_FORMS} drafts")
+        first, *others = left
+        graph, tests = first.trace(), []
+        for condition in _conditions(first, graph):
+            if not all(each.meets(condition) for each in others):
+                tests.append(condition)
+                others = [each for each in others if each.meets(condition)]
+        if not all(_has_dtypes_like(each, first) for each in others):
+            tests += _dtypes(first)
+        left = [each for each in left[1:] if not all(map(each.meets, tests))]
+        graphs.append(dataclasses.replace(graph, when=" and ".join(tests) if left else ""))
+    return tuple(graphs)
+
+
+def _conditions(example: Example, graph: Graph) -> Iterator[str]:
+    """All that the graph takes for granted, as Python. Each may rely on those before it."""
+    for name, value in example.arguments.items():
+        yield from _structure(value, name)
+    sizes: dict[str, str] = {}
+    for given in (each for each in graph.inputs if not each.path.startswith("self.")):
+        for axis, dim in enumerate(given.type.dims):
+            size = f"{given.path}.shape[{axis}]"
+            if dim.size == 1:
+                yield f"{size} == 1"
+            elif sizes.setdefault(dim.symbol, size) != size:
+                yield f"{size} == {sizes[dim.symbol]}"
+    pinned = {each.path.removeprefix("list(").removesuffix(")") for each in graph.pinned}
+    for name, value in example.arguments.items():
+        for path, leaf in leaves(value, name):
+            if type(leaf) is int and name not in pinned and str(leaf) in sizes:
+                yield f"{path} == {sizes[str(leaf)]}"
+            elif isinstance(leaf, float) and path == name and name not in pinned:
+                yield f"isinstance({path}, float)"
+            elif leaf is not None and not isinstance(leaf, torch.Tensor):
+                yield f"{path} == {f'float({str(leaf)!r})' if repr(leaf).endswith('inf') else repr(leaf)}"
+
+
+def _structure(value: Any, path: str) -> Iterator[str]:
+    yield f"{path} is None" if value is None else f"{path} is not None"
+    if isinstance(value, torch.Tensor):
+        yield f"torch.is_tensor({path})"
+        yield f"{path}.dim() == {value.dim()}"
+        yield f"{path}.is_floating_point()" if value.is_floating_point() else f"{path}.dtype == {value.dtype}"
+    elif isinstance(value, Mapping | tuple | list):
+        yield f"isinstance({path}, {'dict' if isinstance(value, Mapping) else 'list | tuple'})"
+        yield f"len({path}) == {len(value)}"
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            yield from _structure(item, f"{path}[{key!r}]")
+    elif value is not None:
+        yield f"not torch.is_tensor({path})"
+
+
+def _has_dtypes_like(example: Example, first: Example) -> bool:
+    """A draft gives a result the dtype of the first tensor that had the same one when it was traced."""
+    theirs, ours = (tensors((each.inputs, each.model.state_dict())) for each in (first, example))
+    now = {before.dtype: after.dtype for before, after in reversed(list(zip(theirs, ours, strict=True)))}
+    wanted = [now.get(each.dtype, each.dtype) for each in tensors(first.outputs)]
+    return wanted == [each.dtype for each in tensors(example.outputs)]
+
+
+def _dtypes(example: Example) -> list[str]:
+    return [
+        f"{path}.dtype == {leaf.dtype}"
+        for name, value in example.arguments.items()
+        for path, leaf in leaves(value, name)
+        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point()
+    ]
