@@ -39,10 +39,10 @@ def knobs_for(kernel: Kernel, plan: Schedule, context: Context) -> dict[str, Kno
         wide &= not _is_slim(plan)
         stages = 1 if _is_shallow(plan) else 3
         return knobs | {"NUM_WARPS": Knob(8 if wide else 4, (4, 8)), "NUM_STAGES": Knob(stages, (1, 2, 3, 4))}
-    along_rows = plan.frame[-1:] == tuple(plan.reduced[-1:]) and bool(plan.reduced)
-    narrow = not plan.reduced and _tile_elements(kernel, plan, context) > 1024
+    down_columns = plan.loops_over_rows and plan.reduced[-1] is not plan.frame[-1]
+    for_a_warp = 256 if plan.loops or down_columns else _tile_elements(kernel, plan, context) // 4
     most = 16 if context.target.vendor == "amd" else 32
-    warps = min(max(held // (512 if (along_rows or narrow) and not plan.loops else 256), 2), most)
+    warps = min(max(held // for_a_warp, 2), most)
     options = tuple(each for each in (warps // 4, warps // 2, warps, warps * 2) if 1 <= each <= most)
     knobs["NUM_WARPS"] = Knob(warps, options)
     return knobs | ({"UNROLL": Knob(1, (1, 2, 4))} if plan.loops_over_rows else {})

@@ -7,8 +7,7 @@ than float32 rounding. The spread of those runs follows cancellation, long sums 
 import copy
 import functools
 import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -29,6 +28,7 @@ _PICKS = {"argmax", "argmin", "max", "min", "sort", "topk", "median", "kthvalue"
 _PICKS |= {"max_pool2d_with_indices", "max_pool3d_with_indices"}
 # (seed, sign): a mirrored pair is sure to cross any threshold that lies within reach.
 _NUDGED_RUNS = ((1, 1), (1, -1), (2, 1), (3, 1))
+_CUTTING_RUN, _ROUNDING_RUN = _NUDGED_RUNS[-1], (6, 1)
 _THRESHOLD_RUNS = ((4, 4), (4, -4), (5, 4), (5, -4))
 
 
@@ -50,9 +50,9 @@ class _Widened(TorchDispatchMode):
     def __init__(self, dtype: torch.dtype, tf32: set[str], seed: int, sign: int) -> None:
         super().__init__()
         self._dtype, self._tf32, self._sign = dtype, tf32, sign
-        self._cuts = (seed, sign) == _NUDGED_RUNS[-1]
+        self._run = seed, sign
         self._random = random.Random(seed)
-        self.picks_indices = False
+        self.picks_indices = self.meets_tensor_cores = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), op_name(func)
@@ -62,7 +62,8 @@ class _Widened(TorchDispatchMode):
             args = map_tensors(self.widen, args)
         if self._sign and name in self._tf32:
             args = map_tensors(self._as_tf32, args)
-        result = func(*args, **kwargs)
+        slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
+        result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
         self.picks_indices |= name in _PICKS
         if self._sign and not is_free(func):
             for tensor in tensors(result):
@@ -74,9 +75,11 @@ class _Widened(TorchDispatchMode):
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
 
     def _as_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
-        if self._cuts and tensor.is_cuda and tensor.is_floating_point():
-            # Triton hands float32 to the tensor cores as it is, and they cut it off. That error has a bias.
-            return (tensor.float().view(torch.int32) & _TF32_BITS).view(torch.float32).to(tensor.dtype)
+        self.meets_tensor_cores |= tensor.is_cuda
+        if self._run in (_CUTTING_RUN, _ROUNDING_RUN) and tensor.is_cuda and tensor.is_floating_point():
+            # Triton lets the tensor cores cut float32 off, which has a bias. The libraries round it.
+            bits = tensor.float().view(torch.int32) + (-_TF32_BITS // 2) * (self._run == _ROUNDING_RUN)
+            return (bits & _TF32_BITS).view(torch.float32).to(tensor.dtype)
         return self.nudge(tensor.clone(), _TF32_NUDGE)
 
     def nudge(
@@ -137,18 +140,21 @@ def expect(
         arguments = map_tensors(lambda t: t.to(wide if t.is_floating_point() else t.dtype, copy=True), inputs)
         for tensor in tensors((arguments, twin.state_dict())):
             mode.nudge(tensor, NUDGE)
-        with mode, _untuned(wide == torch.float64):
+        with mode:
             found = by_path(results_of(twin, arguments))
-        picks.append(mode.picks_indices)
+        modes.append(mode)
         return [found[path] for path in moving]
 
-    picks: list[bool] = []
+    modes: list[_Widened] = []
     exact = widened(0, 0)
     spreads = [tensor.new_zeros(tensor.shape, dtype=torch.float32) for tensor in exact]
     for seed, sign in _NUDGED_RUNS:
         _widen_spreads(spreads, exact, widened(seed, sign))
+    if any(mode.meets_tensor_cores for mode in modes):
+        _widen_spreads(spreads, exact, widened(*_ROUNDING_RUN))
+    picks = any(mode.picks_indices for mode in modes)
     # A float may be off by several times its spread, so a threshold on it has to reach as far.
-    if not any(picks) and (
+    if not picks and (
         rounded := [
             at
             for at, each in enumerate(exact)
@@ -158,19 +164,24 @@ def expect(
         for seed, sign in _THRESHOLD_RUNS:
             _widen_spreads(*([each[at] for at in rounded] for each in (spreads, exact, widened(seed, sign))))
     for path, centre, spread in zip(moving, exact, spreads, strict=True):
-        expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, any(picks))
+        expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, picks)
     return {path: expected[path] for path in eager}
 
 
-@contextmanager
-def _untuned(wanted: bool) -> Iterator[None]:
-    """cuDNN keeps its first choice for a shape and dtype, so this is not for a dtype that is timed."""
-    before = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = before and not wanted
+def _convolve(func: Any, args: Any, kwargs: Any) -> Any:
+    """In float64, torch's own convolution is several times faster than cuDNN's, but needs more memory."""
+    cudnn = torch.backends.cudnn
+    before = cudnn.enabled, cudnn.benchmark
     try:
-        yield
+        # Its kernels index one image's patches with 32 bits.
+        cudnn.enabled &= args[1].shape[1:].numel() * args[0].shape[2:].numel() >= 2**31
+        cudnn.benchmark = False
+        with suppress(torch.OutOfMemoryError):
+            return func(*args, **kwargs)
+        cudnn.enabled = before[0]
+        return func(*args, **kwargs)
     finally:
-        torch.backends.cudnn.benchmark = before
+        cudnn.enabled, cudnn.benchmark = before
 
 
 def _widen_spreads(spreads: list[torch.Tensor], exact: list[torch.Tensor], run: list[torch.Tensor]) -> None:
