@@ -10,6 +10,7 @@ import json
 import shutil
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 from statistics import geometric_mean, median
 
@@ -31,7 +32,7 @@ def print_times(results: list[dict]) -> None:
     print("|---|---:|---:|---:|---:|---:|---|")
     for each in results:
         level, number, name = each["operator"].split("_", 2)
-        title = f"{level}, {int(number)}: {name.replace('_', ' ').strip()[:36].strip()}"
+        title = f"{level}, {int(number)}: {textwrap.shorten(name.replace('_', ' '), 44, placeholder=' ...')}"
         if each["status"] != "passed":
             print(f"| {title} | | | | | | {each['status']} |")
             continue
