@@ -5,16 +5,22 @@ import sys
 from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cache
 from typing import Literal
 
 from kernelopt.errors import KerneloptError
+from kernelopt.gate.setup import connect
 from kernelopt.history.database import Database
-from kernelopt.launch.local import LocalLauncher
+from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import WorkerLost
+from kernelopt.launch.station import LocalStation
+from kernelopt.records.machine import Machine, Toolchain
+from kernelopt.records.progress import Progress
 from kernelopt.settings import Settings
 from kernelopt.targets import toolchains
-from kernelopt.targets.cards import npu_present, visible_cards
+from kernelopt.targets.cards import installed_version, survey
 from kernelopt.targets.native import HOW_TO_INSTALL, native_tools
+from kernelopt.targets.stack import review
 
 State = Literal["ok", "note", "problem"]
 
@@ -27,6 +33,7 @@ class Finding:
 
 
 def examine(settings: Settings) -> list[Finding]:
+    machines, there = cache(lambda: _machines(settings)), f" on {settings.host}" * bool(settings.host)
     checks: dict[str, Callable[[], tuple[State, str]]] = {
         "python": lambda: ("ok", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
         "torch": _torch,
@@ -34,7 +41,8 @@ def examine(settings: Settings) -> list[Finding]:
         "GPU toolchain": lambda: _toolchain(toolchains.UPSTREAM, settings),
         "native check": _native,
         "sandbox": lambda: _sandbox(settings),
-        "cards": _cards,
+        "cards" + there: lambda: _cards(*machines()),
+        "Ascend versions" + there: lambda: _stack(machines()[0]),
         "history": lambda: _history(settings),
         "model": lambda: (
             ("ok", settings.model) if settings.model else ("note", "none named; runs draft and tune only")
@@ -50,7 +58,7 @@ def examine(settings: Settings) -> list[Finding]:
 
 
 def _torch() -> tuple[State, str]:
-    version = toolchains.installed_version("torch")
+    version = installed_version("torch")
     if version and tuple(map(int, version.split(".")[:2])) >= (2, 7):
         return "ok", version
     return "problem", f"{version or 'not installed'}; kernelopt needs 2.7 or later"
@@ -61,7 +69,7 @@ def _toolchain(recipe: toolchains.Recipe, settings: Settings) -> tuple[State, st
     if toolchain is None:
         return "note", toolchains.outlook(recipe)
     with (
-        closing(LocalLauncher(toolchain, None, settings.memory_gib, settings.sandbox)) as launcher,
+        closing(Launcher(LocalStation(toolchain, None, settings.memory_gib, settings.sandbox))) as launcher,
         launcher.worker("health:Health", trusted=False) as worker,
     ):
         found = worker.call("toolchain", str, settings.timeout, ascend=recipe is toolchains.ASCEND)
@@ -77,23 +85,40 @@ def _native() -> tuple[State, str]:
 def _sandbox(settings: Settings) -> tuple[State, str]:
     if not settings.sandbox:
         return "note", "switched off in the settings"
-    with closing(
-        LocalLauncher(toolchains.Toolchain(sys.executable), None, settings.memory_gib, True)
-    ) as launcher:
-        if launcher.sandboxed:
+    with closing(LocalStation(Toolchain(sys.executable), None, settings.memory_gib, True)) as station:
+        if station.sandboxed:
             return "ok", "bubblewrap: candidates get no network and a read-only system"
     return "note", "off: bubblewrap is missing or not allowed here, so candidates run with your rights"
 
 
-def _cards() -> tuple[State, str]:
-    names = [card.name for card in visible_cards()]
-    if npu_present():
-        return "note", ", ".join([*names, "an NPU, which kernelopt cannot run on yet"])
-    return (
-        ("ok", ", ".join(names))
-        if names
-        else ("note", "none; Ascend times are estimated, GPU times not given")
+def _cards(ascend: Machine, nvidia: Machine) -> tuple[State, str]:
+    if ascend.trouble:
+        return "problem", f"an NPU is present, but {ascend.trouble}"
+    if names := [card.name for card in (*ascend.cards, *nvidia.cards)]:
+        return "ok", ", ".join(names)
+    return "note", "none; Ascend times are estimated, GPU times not given"
+
+
+def _stack(machine: Machine) -> tuple[State, str]:
+    versions = machine.versions
+    if not (machine.cards or machine.trouble or versions.keys() & {"cann", "torch-npu"}):
+        return "note", "no CANN and no torch-npu, which only a card needs"
+    problems, doubts = review(versions)
+    found = ", ".join(
+        f"{name} {versions[name]}"
+        for name in ("cann", "torch", "torch-npu", "triton-ascend")
+        if name in versions
     )
+    return "problem" if problems else "note" if doubts else "ok", "; ".join(
+        [*problems, *doubts, f"found {found}"]
+    )
+
+
+def _machines(settings: Settings) -> tuple[Machine, Machine]:
+    if not settings.host:
+        return survey("ascend"), survey("nvidia")
+    with closing(connect(settings, Progress())) as remote:
+        return remote.survey("ascend", True), remote.survey("nvidia", True)
 
 
 def _history(settings: Settings) -> tuple[State, str]:

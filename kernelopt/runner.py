@@ -29,13 +29,14 @@ from kernelopt.llm.proposer import ModelProposer
 from kernelopt.loop.carry import Carrier
 from kernelopt.loop.export import Subject, check_writable, export
 from kernelopt.loop.loop import Loop
+from kernelopt.loop.offer import Offer
 from kernelopt.loop.protocols import Proposer
 from kernelopt.operators.files import read_source
-from kernelopt.operators.load import read_operator
+from kernelopt.operators.load import read_baselines, read_operator
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
-from kernelopt.records.rounds import Budget, Round, best_of, new_id
+from kernelopt.records.rounds import Budget, Proposal, Round, best_of, new_id
 from kernelopt.settings import FIXED_FOR_A_RUN, Settings, load_settings
 from kernelopt.tuning.tuner import Tuner
 
@@ -65,28 +66,40 @@ def resume(prefix: str, flags: dict[str, Any], progress: Progress) -> Result:
 
 def run(path: Path, settings: Settings, progress: Progress, run_id: str | None = None) -> Result:
     source = read_operator(path, settings)
-    check_settings(settings)
+    check_settings(settings, resumed=bool(run_id))
     with closing(Database(settings.db)) as database, open_site(settings, progress) as site:
         journal = SqlJournal(database, run_id or new_id(), site.versions)
-        sitting = Sitting(source, settings, site, journal, progress)
-        try:
-            sitting.play()
-        except BaseException as error:
-            if sitting.subject:
-                _keep_what_was_found(error, sitting)
-            raise
-        kernel = sitting.export()
-        verdict = (best_of(sitting.rounds) or sitting.rounds[-1]).verdict
-        verdict = replace(verdict, notes=(*verdict.notes, *filter(None, [sitting.cut_short])))
-        return result_of(
-            verdict, target=site.target.name, run=journal.run, kernel=kernel, history=database.name
-        )
+        return see_through(Sitting(source, settings, site, journal, progress))
 
 
-def check_settings(settings: Settings) -> None:
+def see_through(sitting: "Sitting") -> Result:
+    try:
+        sitting.play()
+    except BaseException as error:
+        if sitting.subject:
+            _keep_what_was_found(error, sitting)
+        raise
+    kernel, journal, first = sitting.export(), sitting.journal, sitting.rounds[0]
+    verdict, notes = (best_of(sitting.rounds) or sitting.rounds[-1]).verdict, [sitting.cut_short]
+    if first.proposal.kind == "given" and (began := first.verdict.time_us) and verdict.time_us:
+        notes.append(f"Your own kernel takes {began:,.1f} us, {began / verdict.time_us:.2f} times as long.")
+    verdict = replace(verdict, notes=(*verdict.notes, *filter(None, notes)))
+    return result_of(
+        verdict,
+        target=sitting.site.target.name,
+        run=journal.run,
+        kernel=kernel,
+        history=journal.database.name,
+    )
+
+
+def check_settings(settings: Settings, resumed: bool = False) -> None:
     """Before any work, so that a mistake costs none."""
     target_of(settings)
-    if not settings.draft and not (settings.model and settings.rounds):
+    read_baselines(settings)
+    if settings.start_from and not resumed:
+        read_source(settings.start_from, "kernel file")
+    if not (resumed or settings.draft or settings.start_from or (settings.model and settings.rounds)):
         raise BadInput("--no-draft leaves nothing to try without --model and at least one round")
     check_writable(settings.out)
     Prompts(settings.prompts)
@@ -105,6 +118,8 @@ class Sitting:
     """The operator's path and the settings to store, where the work is done on a copy of the files."""
     meter: Meter | None = None
     carry: bool = False
+    offered: list[Proposal] = field(default_factory=list)
+    """Kernels to gate in place of a draft."""
     rounds: list[Round] = field(default_factory=list)
     subject: Subject | None = None
     """Set once the run is in the history."""
@@ -115,10 +130,13 @@ class Sitting:
         stored = stored_run(journal.database, journal.run)
         if stored and stored["operator_source"] != self.source.text:
             raise CannotResume(f"{self.source} has changed since run {journal.run} began. Start a new run")
-        with self.site.gate(self.source, settings, self.progress, settings.draft and not only_carry) as gate:
+        drafting = settings.draft and not (only_carry or settings.start_from)
+        with self.site.gate(self.source, settings, self.progress, drafting) as gate:
             starters = self._carrier(gate)
-            if not only_carry:
+            if drafting:
                 starters += self._draft(gate, needed=not starters)
+            elif not only_carry:
+                starters.append(Offer(self.offered + self._given(gate)))
             elif not starters:
                 return
             for note in gate.notes:
@@ -158,10 +176,11 @@ class Sitting:
         backend, journal = gate.backend, self.journal
         if stored:
             models = {each.verdict.timing.time_model for each in self.rounds if each.verdict.timing}
-            if stored["evidence"] != backend.evidence or models - {backend.time_model}:
+            same = (stored["evidence"], stored["target"]) == (backend.evidence, gate.target.name)
+            if not same or models - {backend.time_model}:
                 raise CannotResume(
                     f"the times of run {journal.run} ({stored['evidence']}) cannot be compared with "
-                    f"those made here ({backend.evidence}, or another time model). Start a new run"
+                    f"those made here ({backend.evidence}, or another chip or time model). Start a new run"
                 )
             journal.set_status("running")
         else:
@@ -172,13 +191,25 @@ class Sitting:
         self.subject = Subject(journal.run, gate.operator.name, gate.target, gate.operator.uses)
 
     def _carrier(self, gate: Gate) -> list[Proposer]:
-        alike = (gate.operator, gate.target.name, str(gate.rules), gate.backend.evidence)
+        alike = (
+            gate.operator,
+            gate.target.name,
+            str(gate.rules),
+            gate.backend.evidence,
+            gate.backend.time_model,
+        )
         best = previous_best(self.journal.database, *alike) if self.carry else None
         return [Carrier(best.run, best.round)] if best else []
 
-    def _draft(self, gate: Gate, needed: bool) -> list[Proposer]:
-        if not self.settings.draft:
+    def _given(self, gate: Gate) -> list[Proposal]:
+        if not (path := self.settings.start_from):
             return []
+        gate.import_folders.insert(0, path.absolute().parent)
+        if any(each.proposal.kind == "given" for each in self.journal.past()[0]):
+            return []
+        return [Proposal("given", f"your kernel, {path.name}", read_source(path, "kernel file"))]
+
+    def _draft(self, gate: Gate, needed: bool) -> list[Proposer]:
         try:
             return [DraftProposer(gate.operator, gate.target, gate.rules)]
         except NoDraft as reason:

@@ -1,9 +1,10 @@
 """Settings come from a flag, then a KERNELOPT_* variable, then ./kernelopt.toml, then the default."""
 
 import re
+import shlex
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import (
@@ -17,7 +18,7 @@ from kernelopt.errors import BadInput
 from kernelopt.records.operator import Precision, Rules, Tolerance
 from kernelopt.records.rounds import Budget
 
-_FILE = "kernelopt.toml"
+FILE = Path("kernelopt.toml")
 # The rounds of one run have to be comparable.
 FIXED_FOR_A_RUN = (
     "target",
@@ -30,6 +31,8 @@ FIXED_FOR_A_RUN = (
     "rtol",
     "input",
     "tensors",
+    "baseline",
+    "start_from",
 )
 FOR_A_WHOLE_BATCH = (
     "name",
@@ -46,7 +49,7 @@ _DURATION = re.compile(r"(?:(\d+(?:\.\d+)?)h)?(?:(\d+(?:\.\d+)?)m)?(?:(\d+(?:\.\
 
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="KERNELOPT_", env_ignore_empty=True, toml_file=_FILE, extra="forbid", frozen=True
+        env_prefix="KERNELOPT_", env_ignore_empty=True, toml_file=FILE, extra="forbid", frozen=True
     )
 
     target: str | None = None
@@ -65,8 +68,15 @@ class Settings(BaseSettings):
     rtol: float | None = Field(None, ge=0, allow_inf_nan=False)
     input: tuple[str, ...] = ()
     tensors: tuple[Path, ...] = ()
+    baseline: tuple[Path, ...] = ()
+    start_from: Path | None = None
     language: Literal["triton"] = "triton"
     device: str | None = None
+    host: str | None = None
+    host_python: str = "python3"
+    ssh: str = "ssh"
+    time_model: dict[str, dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]]] = {}
+    """Constants that replace the shipped ones, for each target."""
     out: Path = Path("kernelopt-out")
     db: str | None = None
     prompts: Path | None = None
@@ -92,8 +102,21 @@ class Settings(BaseSettings):
         """A run's own, with absolute paths, and without anything that may hold a password."""
         stored = self.model_dump(mode="json", exclude={"db", *FOR_A_WHOLE_BATCH})
         stored |= {"out": str(self.out.absolute()), "prompts": self.prompts and str(self.prompts.absolute())}
-        stored["tensors"] = [str(path.absolute()) for path in self.tensors]
+        for name in ("tensors", "baseline"):
+            stored[name] = [str(path.absolute()) for path in getattr(self, name)]
+        stored["start_from"] = self.start_from and str(self.start_from.absolute())
         return stored | ({"api_base": None} if set(self.api_base or "") & set("@?") else {})
+
+    @property
+    def card(self) -> str | None:
+        """As `device`, but a simulator's name as the target means no card."""
+        if not (self.target or "").strip().lower().endswith("sim"):
+            return self.device
+        if self.device not in (None, "none"):
+            raise BadInput(
+                f"the target {self.target} stands for no card, so --device {self.device} cannot be used"
+            )
+        return "none"
 
     @property
     def rules(self) -> Rules:
@@ -112,6 +135,22 @@ class Settings(BaseSettings):
         if value is not None and not re.fullmatch(r"\d+|none", value.lower()):
             raise ValueError("should be a card's number, or 'none'")
         return value and value.lower()
+
+    @field_validator("host")
+    @classmethod
+    def _an_address(cls, value: str | None) -> str | None:
+        if value is not None and not re.fullmatch(r"[^\s-]\S*", value):
+            raise ValueError(
+                "should be what ssh takes: user@box, ssh://user@box:port or a name from its config"
+            )
+        return value
+
+    @field_validator("ssh")
+    @classmethod
+    def _a_command(cls, value: str) -> str:
+        if not shlex.split(value):
+            raise ValueError("should be a command")
+        return value
 
     @field_validator("name")
     @classmethod
@@ -181,4 +220,4 @@ def load_settings(**given: Any) -> Settings:
         reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
         raise BadInput(f"{name} = {first['input']!r}: {reason}") from None
     except (ValueError, OSError) as error:
-        raise BadInput(f"cannot read {_FILE}: {error}") from None
+        raise BadInput(f"cannot read {FILE}: {error}") from None

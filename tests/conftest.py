@@ -8,7 +8,7 @@ from kernelopt.history.database import Database
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
-from kernelopt.targets.cards import visible_cards
+from kernelopt.targets.cards import survey
 from kernelopt.targets.catalog import all_targets
 from services import Postgres
 from support import ScriptedModel
@@ -26,16 +26,17 @@ def _isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def gate_for():
-    """Opens a gate for an operator file. The target `card` is whichever GPU is present."""
+    """Opens a gate for an operator. The targets `card` and `npu` are whichever GPU or NPU is present."""
     with ExitStack() as stack:
         sites = {}
 
         def open_gate(path, target="910b", with_graph=False, **flags):
             device = "none"
-            if target == "card":
-                present = [each for each in all_targets() for card in visible_cards() if card.is_a(each)]
+            if target in ("card", "npu"):
+                cards = survey("nvidia" if target == "card" else "ascend").cards
+                present = [each for each in all_targets() for card in cards if card.is_a(each)]
                 if not present:
-                    pytest.skip("needs an NVIDIA A100, H100 or H200")
+                    pytest.skip("needs an NVIDIA A100, H100 or H200" if target == "card" else "needs an NPU")
                 target, device = present[0].name, None
             settings = load_settings(target=target, device=device, **flags)
             if (target, device) not in sites:

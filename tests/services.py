@@ -1,24 +1,78 @@
-"""A real PostgreSQL and a real Ray, both on loopback."""
+"""A real PostgreSQL, sshd and Ray, all on loopback."""
 
+import getpass
 import importlib.util
 import os
 import secrets
+import shlex
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
 
 from kernelopt.targets.toolchains import cache_folder
+from support import until
 
 
 def require(present, what):
     if not present:
         (pytest.fail if os.environ.get("REQUIRE_SERVICES") else pytest.skip)(f"needs {what}")
+
+
+class Sshd:
+    def __init__(self, folder):
+        program = shutil.which("sshd", path=f"{os.environ['PATH']}:/usr/sbin")
+        require(program and shutil.which("ssh"), "OpenSSH's server and client")
+        folder.mkdir()
+        for name in ("host", "user"):
+            subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            port = probe.getsockname()[1]
+        if os.geteuid() == 0:
+            Path("/run/sshd").mkdir(exist_ok=True)
+        settings = {"ListenAddress": f"127.0.0.1:{port}", "HostKey": folder / "host", "PidFile": "none"}
+        settings |= {
+            "AuthorizedKeysFile": folder / "user.pub",
+            "StrictModes": "no",
+            "PasswordAuthentication": "no",
+        }
+        (folder / "sshd_config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
+        (folder / "known").write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
+        self.address, self._log = f"ssh://{getpass.getuser()}@127.0.0.1:{port}", folder / "log"
+        options = ["-i", str(folder / "user"), "-o", f"UserKnownHostsFile={folder / 'known'}"]
+        self.command = shlex.join(["ssh", "-F", "none", "-o", "IdentitiesOnly=yes", *options])
+        self._log.touch()
+        self._process = subprocess.Popen([program, "-D", "-f", folder / "sshd_config", "-E", self._log])
+        until(lambda: "listening" in self._log.read_text(), 30)
+
+    def logins(self):
+        return self._log.read_text().count("Accepted publickey")
+
+    def drop_connections(self):
+        """Kills this server's own processes below the listener, and leaves what they have started."""
+        for pid in self._sessions(self._process.pid):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+
+    def close(self):
+        self.drop_connections()
+        self._process.terminate()
+        self._process.wait()
+
+    def _sessions(self, parent):
+        found = []
+        for stat in Path("/proc").glob("[0-9]*/stat"):
+            with suppress(OSError):
+                name, _, rest = stat.read_text().rpartition(")")
+                if "(sshd" in name and int(rest.split()[1]) == parent:
+                    found += [int(stat.parent.name), *self._sessions(int(stat.parent.name))]
+        return found
 
 
 class Postgres:

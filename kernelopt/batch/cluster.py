@@ -52,9 +52,14 @@ class RayPool:
             wants |= {"num_gpus": 1, "accelerator_type": model if self._has(model) else None}
         elif card:
             wants["resources"] = {card: 1}
-        # Ray shows a task its own card alone. Only NVIDIA's can be measured on.
-        settings = order.settings.model_copy(
-            update={"device": "0" if card and target.vendor == "nvidia" else "none"}
+        # Ray shows a task its own card alone. AMD's cannot be measured on.
+        device = (
+            "none" if not card or target.vendor == "amd" else "0" if card == "GPU" else order.settings.device
+        )
+        settings = (
+            order.settings
+            if order.settings.host
+            else order.settings.model_copy(update={"device": device, "ray": None})
         )
         copy = {name: path.read_bytes() for name, path in files.items()}
         order = dataclasses.replace(order, settings=settings, files=copy)
@@ -96,6 +101,8 @@ class RayPool:
 
     def _card_for(self, settings: Settings) -> str:
         """The resource to ask for; empty to go without a card."""
+        if settings.host:
+            return ""
         target = target_of(settings)
         resource = _RESOURCE[target.vendor]
         labelled = any(name.startswith("accelerator_type:") for name in self._capacity)
@@ -103,7 +110,7 @@ class RayPool:
         present = bool(self._capacity.get(resource)) and not other_model
         if settings.device not in (None, "none") and not present:
             raise EnvironmentTrouble(f"--device {settings.device}: the Ray cluster has no {target.title}")
-        return resource if present and settings.device != "none" else ""
+        return resource if present and settings.card != "none" else ""
 
 
 def _task() -> Any:

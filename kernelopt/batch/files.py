@@ -1,19 +1,15 @@
 """The files that a job needs: to tell when it has changed, and to carry it to another machine."""
 
-import ast
 import hashlib
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from kernelopt.batch.manifest import Job
 from kernelopt.errors import BadInput
-from kernelopt.operators.files import imported_files, syntax_error
-from kernelopt.operators.load import read_operator
-from kernelopt.records.operator import digest
+from kernelopt.operators.files import files_of, read_source, saved_place
+from kernelopt.operators.load import read_baselines, read_operator
+from kernelopt.records.operator import Source, digest
 from kernelopt.settings import Settings
-
-_DATA_BESIDE = (".json", ".jsonl")
 
 
 @dataclass(frozen=True)
@@ -29,7 +25,7 @@ def survey(job: Job) -> Survey:
     settings = job.settings
     facts = [job.target, job.operator, str(settings.rules), settings.language, *settings.input]
     try:
-        files = _files_of(job)
+        files = files_of(read_operator(job.path, settings)) | _further_files(settings)
         facts += [f"{name} {_hash(path)}" for name, path in sorted(files.items())]
     except (BadInput, OSError) as error:
         return Survey({}, digest("\n".join([*facts, str(error)])), str(error))
@@ -44,32 +40,29 @@ def unpack(files: dict[str, bytes], path: Path, settings: Settings, folder: Path
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     prompts = folder / "prompts"
+    further = [
+        folder / f"further/{index}/operator/{each.name}"
+        for index, each in enumerate(filter(None, (*settings.baseline, settings.start_from)))
+    ]
     moved = {
-        "tensors": tuple(folder / _saved(index, each) for index, each in enumerate(settings.tensors)),
+        "baseline": tuple(further[: len(settings.baseline)]),
+        "start_from": settings.start_from and further[-1],
+        "tensors": tuple(folder / saved_place(index, each) for index, each in enumerate(settings.tensors)),
         "prompts": prompts if prompts.exists() else None,
     }
     return folder / "operator" / path.name, settings.model_copy(update=moved)
 
 
-def _files_of(job: Job) -> dict[str, Path]:
-    source = read_operator(job.path, job.settings)
-    file, folder = Path(source.path), Path(source.path).parent
-    imported = imported_files(source.text, [folder])
-    # Data is found by its name: the operator's own with another suffix, or a string in the code.
-    names = {file.name, *imported, *(file.stem + suffix for suffix in _DATA_BESIDE)}
-    names |= {name for text in (source.text, *imported.values()) for name in _relative_paths(text)}
-    files = {f"operator/{name}": folder / name for name in names if os.path.isfile(folder / name)}  # noqa: PTH113 - any text is safe
-    return files | {_saved(index, each): each for index, each in enumerate(job.settings.tensors)}
-
-
-def _relative_paths(text: str) -> set[str]:
-    nodes = () if syntax_error(text) else ast.walk(ast.parse(text))
-    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
-    return {name for name in map(os.path.normpath, strings) if not name.startswith(("/", ".."))}
-
-
-def _saved(index: int, path: Path) -> str:
-    return f"tensors/{index}/{path.name}"
+def _further_files(settings: Settings) -> dict[str, Path]:
+    """The kernel to start from and the baselines, each in a folder of its own."""
+    sources = [each.source for each in read_baselines(settings)]
+    if start := settings.start_from:
+        sources.append(Source(str(start.absolute()), read_source(start, "kernel file")))
+    return {
+        f"further/{index}/{name}": path
+        for index, source in enumerate(filter(None, sources))
+        for name, path in files_of(source).items()
+    }
 
 
 def _hash(path: Path) -> str:

@@ -17,12 +17,12 @@ from kernelopt.batch.manifest import Manifest
 from kernelopt.batch.pool import Order, Return
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.gate.setup import target_of
-from kernelopt.launch.local import how_it_ended
+from kernelopt.launch.station import how_it_ended
 from kernelopt.records import wire
 from kernelopt.records.progress import Progress
 from kernelopt.resources import PACKAGE
 from kernelopt.settings import Settings, card_numbers
-from kernelopt.targets.cards import choose_card, visible_cards
+from kernelopt.targets.cards import choose_card, survey
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
 _TIDYING_SECONDS = 20
@@ -34,12 +34,12 @@ class LocalPool:
         self._size = manifest.settings.jobs or len(numbers) or 1
         self._idle: list[_Worker] = []
         self._busy: dict[str, _Worker] = {}
-        wanted = {(target_of(job.settings).name, job.settings.device): job.settings for job in manifest.jobs}
+        wanted = {(job.target, job.settings.card, job.settings.host): job.settings for job in manifest.jobs}
         self._cards = _cards_by_target(numbers, list(wanted.values()))
-        for settings in wanted.values():
-            if not self._cards_for(settings):
-                choose_card(target_of(settings), settings.device)
-            ensure_toolchain(recipe_for(target_of(settings)), progress)
+        for settings in (each for each in wanted.values() if not each.host):
+            target = target_of(settings)
+            card = choose_card(target, next(iter(self._cards_for(settings)), settings.card))
+            ensure_toolchain(recipe_for(target), progress, bool(card and card.is_npu))
 
     def has_room(self, settings: Settings) -> bool:
         return len(self._busy) < self._size
@@ -84,19 +84,24 @@ class LocalPool:
             self._idle.pop().end(_TIDYING_SECONDS)
 
     def _cards_for(self, settings: Settings) -> list[str]:
-        return [] if settings.device == "none" else self._cards.get(target_of(settings).name, [])
+        return [] if settings.card == "none" else self._cards.get(target_of(settings).name, [])
 
 
 def _cards_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, list[str]]:
     """Each card of --devices must be there, and be of one of the targets."""
     found: dict[str, list[str]] = {}
-    targets, cards = [target_of(each) for each in wanted], visible_cards() if numbers else []
+    targets = [target_of(each) for each in wanted]
+    if any(each.host for each in wanted):
+        # Each job looks for its card there.
+        return {target.name: list(map(str, numbers)) for target in targets if numbers}
+    machines = {vendor: survey(vendor) for vendor in {each.vendor for each in targets} if numbers}
     for number in numbers:
-        target = next(
-            (each for each in targets if number < len(cards) and cards[number].is_a(each)), targets[0]
+        fitting = (
+            each for each in targets for card in machines[each.vendor].cards[number:][:1] if card.is_a(each)
         )
+        target = next(fitting, targets[0])
         try:
-            choose_card(target, str(number))
+            choose_card(target, str(number), machines[target.vendor])
         except EnvironmentTrouble as error:
             raise EnvironmentTrouble(str(error).replace("--device", "--devices")) from None
         found.setdefault(target.name, []).append(str(number))

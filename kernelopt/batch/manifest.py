@@ -93,11 +93,11 @@ def _table(given: dict[str, Any], root: Path) -> dict[str, Any]:
     table = dict(given)
     if named := [name for key in ("target", "targets") for name in _texts(table.pop(key, []), key)]:
         table["targets"] = [name for each in named for name in each.split(",")]
-    for key in ("out", "prompts", "db"):
+    for key in ("out", "prompts", "db", "start_from"):
         if isinstance(table.get(key), str) and "://" not in table[key]:
             table[key] = str(root / Path(table[key]).expanduser())
-    if "tensors" in table:
-        table["tensors"] = [root / each for each in _texts(table["tensors"], "tensors")]
+    for key in {"tensors", "baseline"} & table.keys():
+        table[key] = [root / each for each in _texts(table[key], key)]
     return table
 
 

@@ -45,17 +45,28 @@ class Sites:
 
     def get(self, settings: Settings, progress: Progress) -> Site:
         target = target_of(settings)
-        key = (
-            recipe_for(target),
-            choose_card(target, settings.device),
-            settings.memory_gib,
-            settings.sandbox,
+        where: object = (
+            settings.host,
+            settings.host_python,
+            settings.ssh,
+            target.name,
+            settings.target,
+            settings.card,
         )
+        if not settings.host:
+            where = recipe_for(target), choose_card(target, settings.card)
+        key = (where, settings.memory_gib, settings.sandbox)
         if key not in self._open:
             self.close(keep=_MOST_SITES - 1)
             stack = ExitStack()
             self._open[key] = stack.enter_context(open_site(settings, progress)), stack
-        return dataclasses.replace(self._open[key][0], target=target)
+        site = self._open[key][0]
+        return dataclasses.replace(
+            site,
+            target=target_of(settings.model_copy(update={"target": site.target.name}))
+            if site.card
+            else target,
+        )
 
     def close(self, keep: int = 0) -> None:
         while len(self._open) > keep:

@@ -2,17 +2,14 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, history, options
-from kernelopt.cli.output import plain, print_json, print_table, reporting
+from kernelopt.cli import batch, cards, history, options
+from kernelopt.cli.output import conclude, plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
-
-if TYPE_CHECKING:
-    from kernelopt.records.result import Result
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
@@ -60,9 +57,12 @@ def run(
     tensors: options.Tensors = None,
     language: options.Language = None,
     device: options.Device = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Gets a folder for the run. Default: kernelopt-out.")
+    host: options.Host = None,
+    baseline: options.Baseline = None,
+    start_from: Annotated[
+        Path | None, typer.Option(metavar="KERNEL.py", help="Optimise this kernel, in place of a draft.")
     ] = None,
+    out: options.Out = None,
     resume: Annotated[
         str | None, typer.Option(metavar="RUN", help="Go on with a run from the history.")
     ] = None,
@@ -84,7 +84,7 @@ def run(
                 result = runner.run(operator, load_settings(**flags), progress)
             else:
                 raise BadInput("give either an operator file or --resume RUN")
-    _conclude(result, as_json, details=False)
+    conclude(result, as_json, details=False)
 
 
 @app.command()
@@ -103,6 +103,8 @@ def check(
     tensors: options.Tensors = None,
     language: options.Language = None,
     device: options.Device = None,
+    host: options.Host = None,
+    baseline: options.Baseline = None,
     timeout: options.Timeout = None,
     as_json: options.Json = False,
 ) -> None:
@@ -115,19 +117,21 @@ def check(
         settings = load_settings(**options.given(context))
         with shown_progress() as progress:
             result = runner.check(operator, kernel, settings, progress)
-    _conclude(result, as_json, details=True)
+    conclude(result, as_json, details=True)
 
 
 app.command()(batch.batch)
+app.command()(cards.verify)
+app.command()(cards.calibrate)
 
 
 @app.command()
 def targets(as_json: options.Json = False) -> None:
     """List the chips, and the evidence that this machine can give for each."""
-    from kernelopt.targets.cards import visible_cards
+    from kernelopt.targets.cards import survey
     from kernelopt.targets.catalog import all_targets
 
-    cards = visible_cards()
+    present = (*survey("nvidia").cards, *survey("ascend").cards)
     rows = [
         {
             "name": target.name,
@@ -137,7 +141,7 @@ def targets(as_json: options.Json = False) -> None:
             "bandwidth_gb_s": target.bandwidth_gb_s,
             "on_chip_kib": target.on_chip_kib,
             "evidence": "measured"
-            if any(card.is_a(target) for card in cards)
+            if any(card.is_a(target) for card in present)
             else target.evidence_without_card,
         }
         for target in all_targets()
@@ -162,13 +166,13 @@ def targets(as_json: options.Json = False) -> None:
 
 
 @app.command()
-def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
+def doctor(host: options.Host = None, db: options.Db = None, as_json: options.Json = False) -> None:
     """Check the toolchains, cards and history. Exits with 3 if one is broken."""
     with reporting(as_json):
         from kernelopt.doctor import examine
         from kernelopt.settings import load_settings
 
-        findings = examine(load_settings(db=db))
+        findings = examine(load_settings(db=db, host=host))
     colours = {"ok": "green", "note": "yellow", "problem": "red"}
     if as_json:
         print_json(list(map(asdict, findings)))
@@ -177,16 +181,6 @@ def doctor(db: options.Db = None, as_json: options.Json = False) -> None:
         print_table(["check", "state", "detail"], rows)
     if any(each.state == "problem" for each in findings):
         raise typer.Exit(EnvironmentTrouble.exit_code)
-
-
-def _conclude(result: "Result", as_json: bool, details: bool) -> None:
-    from kernelopt.cli.progress import print_result
-
-    if as_json:
-        print_json(asdict(result))
-    else:
-        print_result(result, details)
-    raise typer.Exit(0 if result.status == "passed" else 1)
 
 
 def main() -> None:

@@ -44,6 +44,7 @@ def batch(
     rtol: options.Rtol = None,
     language: options.Language = None,
     device: options.Device = None,
+    host: options.Host = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Gets a folder for the batch. Default: kernelopt-out.")
     ] = None,

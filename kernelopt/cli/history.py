@@ -135,7 +135,10 @@ def _print_run(run: dict[str, Any]) -> None:
 
 def _print_round(one: dict[str, Any], evidence: str) -> None:
     verdict = one["verdict"]
-    profile = verdict["timing"]["profile"] if verdict["timing"] else []
+    timing = verdict["timing"] or {}
+    profile = [f"floor {timing['floor_us']:,.1f} us", *timing["profile"]] if timing else []
+    if timing.get("range_us"):
+        profile.insert(0, "range {:,.1f} to {:,.1f} us".format(*timing["range_us"]))
     sections = {
         "verdict": "\n".join([_outcome(one, evidence), *profile, *verdict["notes"]]),
         "checked": "\n".join(verdict["checked"]),

@@ -14,6 +14,13 @@ Language = Annotated[str | None, typer.Option(metavar="triton", help="The kernel
 Device = Annotated[
     str | None, typer.Option(metavar="N|none", help="The card to use. Default: the first of the target.")
 ]
+Host = Annotated[str | None, typer.Option(metavar="USER@BOX", help="Run the kernels there, over ssh.")]
+Baseline = Annotated[
+    list[Path] | None, typer.Option(metavar="FILE", help="Another implementation to compare with. Repeat it.")
+]
+Out = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Gets a folder for the run. Default: kernelopt-out.")
+]
 Timeout = Annotated[
     float | None, typer.Option(metavar="SECONDS", help="Limit for each step of a candidate. Default: 300.")
 ]

@@ -4,7 +4,8 @@ import json
 import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
 
 import typer
 from rich.console import Console
@@ -15,6 +16,9 @@ from kernelopt.errors import INTERRUPTED, KerneloptError
 from kernelopt.records.text import printable
 
 # Text from operators and models must not reach the terminal as markup or escapes.
+if TYPE_CHECKING:
+    from kernelopt.records.result import Result
+
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
@@ -59,3 +63,13 @@ def reporting(as_json: bool) -> Iterator[None]:
             found: dict[str, Any] = {name: getattr(error, name, None) for name in ("run", "kernel")}
             print_json(asdict(Result(status="error", message=message, **found)))
         raise typer.Exit(getattr(error, "exit_code", INTERRUPTED)) from None
+
+
+def conclude(result: "Result", as_json: bool, details: bool) -> None:
+    from kernelopt.cli.progress import print_result
+
+    if as_json:
+        print_json(asdict(result))
+    else:
+        print_result(result, details)
+    raise typer.Exit(0 if result.status == "passed" else 1)

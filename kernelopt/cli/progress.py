@@ -72,7 +72,15 @@ def print_result(result: Result, details: bool) -> None:
         out.print(plain(textwrap.indent(result.message, "  ")))
     if result.time_us is not None:
         baselines = ", ".join(f"{name} {us:,.1f} us" for name, us in result.baseline_us.items())
-        rows.append(("baselines", f"{baselines} ({evidence}); floor {result.floor_us:,.1f} us"))
+        rows.append(("baselines", f"{baselines} ({evidence})"))
+        times = result.time_us / (result.floor_us or result.time_us)
+        rows.append(("floor", f"{result.floor_us:,.1f} us; this kernel takes {times:,.1f} times that"))
+        if result.range_us:
+            rows.append(("range", "{:,.1f} to {:,.1f} us".format(*result.range_us)))
+        if result.wall_us:
+            rows.append(
+                ("wall time", ", ".join(f"{name} {us:,.1f} us" for name, us in result.wall_us.items()))
+            )
         if not result.improved:
             rows.append(("", "The baseline is best: this kernel is no faster."))
         if result.kernel_share is not None and result.kernel_share < 1:

@@ -4,6 +4,7 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from typing import Any
 
 from kernelopt.records.execution import CANDIDATE_FILE
@@ -41,10 +42,25 @@ class Op:
     line: int
     """In the candidate's source; 0 if unknown."""
     regions: list[list["Op"]] = field(default_factory=list)
+    block_arguments: list[str] = field(default_factory=list)
 
-    @property
+    @cached_property
+    def kind(self) -> str:
+        """The name without its dialect."""
+        return self.name.rpartition(".")[2]
+
+    @cached_property
     def operands(self) -> list[str]:
         return re.findall(NAME, self.text)
+
+    @cached_property
+    def lists(self) -> list[list[str]]:
+        return [each.split(",") for each in re.findall(r"\[([^][]*)\]", self.text)]
+
+    @cached_property
+    def loop_depth(self) -> int:
+        inner = max((each.loop_depth for region in self.regions for each in region), default=0)
+        return inner + (self.name in ("scf.for", "scf.while"))
 
 
 def parse(ir: str) -> list[Op]:
@@ -58,6 +74,8 @@ def parse(ir: str) -> list[Op]:
                 open_ops[-1].regions.append([])
             else:
                 open_ops.pop().line = line
+        elif text.startswith("^") and open_ops:
+            open_ops[-1].block_arguments = re.findall(NAME, text)
         elif head := _HEAD.match(text):
             op = Op(head[2], head[1] or "", head[3], line)
             (open_ops[-1].regions[-1] if open_ops else top).append(op)
@@ -69,7 +87,7 @@ def parse(ir: str) -> list[Op]:
 
 def number(text: str, values: Values) -> int | None:
     text = text.strip()
-    value = int(text) if re.fullmatch(r"-?\d+", text) else values.get(text)
+    value = int(text) if text.lstrip("-").isdigit() else values.get(text)
     return value if isinstance(value, int) else None
 
 
@@ -85,26 +103,27 @@ def evaluate(op: Op, values: Values) -> int | None:
         return None
     try:
         if dialect == "affine":
-            return _affine(kind, op.text, args)
+            function = _affine(op.text)
+            return function and (max if kind == "max" else min)(function(*args))
         if kind == "cmpi":
             return int(getattr(operator, op.text.split(",")[0].strip()[-2:])(*args))
         if kind == "select":
             return args[1] if args[0] else args[2]
         return _BINARY[kind](*args) if kind in _BINARY else args[0] if kind in _COPIES else None
-    except (ZeroDivisionError, ValueError):
+    except (ZeroDivisionError, TypeError, ValueError):
         return None
 
 
-def _affine(kind: str, text: str, args: list[int]) -> int | None:
-    found = re.search(r"affine_map<(.*?) -> \((.*)\)>", text)
+@lru_cache(4096)
+def _affine(text: str) -> Callable[..., tuple[int, ...]] | None:
+    found = re.search(r"affine_map<(.*?) -> \((.*?)\)>", text)
     if not found:
         return None
-    names = dict(zip(re.findall(r"[ds]\d+", found[1]), args, strict=True))
-    python = re.sub(r"[ds]\d+", lambda name: f"({names[name[0]]})", found[2])
     # -(-a // b) without moving `a`: the operators share one precedence, and `* -1` may follow on.
-    python = re.sub(r"ceildiv (\d+|\(-?\d+\))", r"// -\1 * -1", python)
+    python = re.sub(r"ceildiv ([ds]?\d+)", r"// -\1 * -1", found[2])
     python = python.replace("floordiv", "//").replace("mod", "%")
-    if not re.fullmatch(r"[\d\s()+\-*/%,]+", python) or "**" in python:
+    if not re.fullmatch(r"[ds\d\s()+\-*/%,]+", python) or "**" in python:
         return None
-    results = eval(f"({python},)")  # only digits and arithmetic are left
-    return int(max(results) if kind == "max" else min(results))
+    names = ", ".join(re.findall(r"[ds]\d+", found[1]))
+    function: Callable[..., tuple[int, ...]] = eval(f"lambda {names}: ({python},)")  # only arithmetic is left
+    return function

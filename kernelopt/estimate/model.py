@@ -1,98 +1,106 @@
-"""Estimated times of a kernel launch and of torch's own operations on an Ascend chip."""
+"""The estimated time of one call on an Ascend chip, with a cold L2: its launches and its library calls."""
 
-import math
-from collections.abc import Iterable
+import zlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelopt.estimate import hivm
-from kernelopt.estimate.walk import PIPES, Cost, Findings, Walk
+from kernelopt.estimate.eager import call_us
+from kernelopt.estimate.launches import Traced, Traffic, guessed_trips
+from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Launch
-from kernelopt.records.operator import Call, Precision
+from kernelopt.records.operator import Call, Case, Precision
 from kernelopt.records.target import Target
+from kernelopt.targets.catalog import find_target
 
-VERSION = 1
+VERSION = 2
 """Raise it when a formula or a constant changes: estimates of different versions are never ranked."""
+# The factor by which an estimate may be off, and that where it rests on little evidence.
+_SPREAD, _WIDE_SPREAD = 1.3, 2.0
+_SPREAD_OF_A_GUESS = 4.0
 
 
 @dataclass(frozen=True)
 class Estimate:
     time_us: float
-    profile: tuple[str, ...]
-    repeated_lines: frozenset[int]
+    range_us: tuple[float, float]
+    kernels: tuple[Diagnosis, ...]
+    library_us: float
 
 
-def estimate_launch(launch: Launch, target: Target) -> Estimate:
-    constants, programs = target.time_model, math.prod(launch.grid)
-    functions = hivm.parse(launch.ir)
-    uses_cube = "mmadl1" in launch.ir.lower()
-    cores = target.cube_cores if uses_cube else target.cores
-    if not programs:
-        return Estimate(0.0, (), frozenset())
+class Workload:
+    """What one call does. It is traced once, and can then be estimated with any constants."""
 
-    def walk(bytes_per_us: float) -> tuple[list[Cost], Findings]:
-        walker = Walk(target, bytes_per_us)
-        arguments = [*launch.arguments, *launch.grid]
-        # With one wave the first program, which gets any extra work, is the slowest.
-        indices = [0] if programs <= cores else [0, programs // 3, 2 * programs // 3]
-        costs = []
-        for function in functions:
-            costs.append(Cost())
-            for index in indices:
-                costs[-1].add(walker.program(function, arguments, index).times(1 / len(indices)))
-        return costs, walker.findings
+    def __init__(
+        self,
+        launches: Sequence[Launch],
+        calls: Sequence[Call],
+        case: Case,
+        target: Target,
+        precision: Precision,
+    ) -> None:
+        self._launches, self._calls, self._bytes, self._precision = launches, calls, case.bytes, precision
+        self._traced = {launch: _least_and_likely(launch, target) for launch in set(launches)}
 
-    # Bytes beyond the tensors' own sizes are repeated reads, which L2 serves.
-    moved = max(sum(cost["bytes"] for cost in walk(math.inf)[0]) * programs, 1.0)
-    first = min(moved, launch.tensor_bytes)
-    streaming_us = (first + (moved - first) / constants["l2_speedup"]) / _stream_rate(target)
-    costs, findings = walk(moved / streaming_us / min(programs, cores))
-    # The cube and vector halves of a mixed kernel run side by side.
-    cost = max(costs, key=lambda each: each["elapsed"], default=Cost())
-    waves = -(-programs // cores)
-    set_up = waves * constants["program_us"]
-    time_us = constants["launch_us"] + set_up + waves * cost["elapsed"]
-    pipes = {pipe: waves * max((each[pipe] for each in costs), default=0.0) for pipe in PIPES} | {
-        "set-up": set_up
-    }
-    busy = ", ".join(
-        f"{pipe} {us:.1f}" for pipe, us in sorted(pipes.items(), key=lambda item: -item[1]) if us
-    )
-    overlap = "overlapped" if findings.overlapped else "not overlapped (no double-buffered loop)"
-    spread = f"{programs:,} programs on {cores} cores"
-    profile = [f"{launch.kernel}: {time_us:.1f} us, {spread}; busy us: {busy}; {overlap}"]
-    if findings.scalar_lines:
-        profile.append(
-            f"{launch.kernel}: scalar loops, one element at a time, at {_lines(findings.scalar_lines)}"
-        )
-    if findings.unknown_lines:
-        profile.append(
-            f"{launch.kernel}: the trip count at {_lines(findings.unknown_lines)} is not known, "
-            "so it is counted as 1 and the estimate is too low"
-        )
-    return Estimate(time_us, tuple(profile), frozenset(findings.repeated_lines))
+    @property
+    def repeated_lines(self) -> set[int]:
+        return {line for traced, _ in self._traced.values() for line in traced.findings.repeated_lines}
+
+    def estimate(self, target: Target) -> Estimate:
+        traced = [self._traced[launch] for launch in self._launches]
+        traffic = [likely.traffic for _, likely in traced]
+        traffic += [Traffic(call.bytes - call.written, call.written, 0) for call in self._calls]
+        memory = _Memory(traffic, self._bytes, target)
+        found = {
+            each: each.diagnosis(target, memory.time_us(each.traffic))
+            for each in {each for pair in self._traced.values() for each in pair}
+        }
+        cold = target.time_model["cold_us"]
+        parts = [(cold / _SPREAD, cold, cold * _SPREAD)]
+        for least, likely in traced:
+            spread = _WIDE_SPREAD if likely.is_mixed or likely.findings.scalar_lines else _SPREAD
+            us = found[likely].time_us
+            parts.append(
+                (found[least].time_us / spread, us, us * (spread if least is likely else _SPREAD_OF_A_GUESS))
+            )
+        for call, own in zip(self._calls, traffic[len(traced) :], strict=True):
+            us = call_us(call, target, self._precision, memory.time_us(own))
+            spread = _SPREAD if call.kind in ("stream", "reduction") else _WIDE_SPREAD
+            parts.append((us / spread, us, us * spread))
+        low, time_us, high = map(sum, zip(*parts, strict=True))
+        library_us = sum(part[1] for part in parts[1 + len(traced) :])
+        return Estimate(time_us, (low, high), tuple(found[likely] for _, likely in traced), library_us)
 
 
-def estimate_calls(calls: Iterable[Call], target: Target, precision: Precision) -> float:
-    """Each ATen operation as one well-tuned kernel."""
-    return sum(
-        target.time_model["launch_us"]
-        + max(call.bytes / _stream_rate(target), matrix_us(call, target, precision))
-        for call in calls
-    )
+class _Memory:
+    """What reaches the memory behind L2, where the steps of a call hand tensors on to each other."""
+
+    def __init__(self, steps: list[Traffic], must_move: int, target: Target) -> None:
+        self._constants, self._l2 = target.time_model, target.l2_mib * 2**20
+        self._rate = target.bandwidth_gb_s * 1e3 * self._constants["bandwidth_share"]
+        self._fresh = min(must_move / max(sum(step.read + step.written for step in steps), 1), 1)
+        read = sum(step.read * self._missing(step) for step in steps)
+        # Until L2 has turned over, each new line must first write back what earlier work left there.
+        self._dirty = self._constants["dirty_share"] * min(self._l2 / max(read, 1), 1)
+
+    def time_us(self, step: Traffic) -> float:
+        missing = self._missing(step)
+        first = step.read * missing * (1 + self._dirty) + step.written * max(missing, self._dirty)
+        return (first + step.again * self._constants["miss_share"]) / self._rate
+
+    def _missing(self, step: Traffic) -> float:
+        return max(self._fresh, min((step.read + step.written) / self._l2, 1))
 
 
-def matrix_us(call: Call, target: Target, precision: Precision) -> float:
-    """The call's matrix work at the chip's peak rate."""
-    tf32 = precision == "tf32" or (precision == "default" and call.op == "convolution")
-    unit = "half" if call.dtype != "float32" else "tf32" if tf32 else "float32"
-    return call.matrix_flops / (target.matrix_tflops[unit] * 1e6)
+def version_of(target: Target) -> int | None:
+    """A user's own constants count as a version of their own."""
+    if not target.time_model:
+        return None
+    if target.time_model == find_target(target.name).time_model:
+        return VERSION
+    return VERSION * 10**6 + zlib.crc32(repr(sorted(target.time_model.items())).encode()) % 10**6
 
 
-def _stream_rate(target: Target) -> float:
-    """Bytes a microsecond."""
-    return target.bandwidth_gb_s * 1e3 * target.time_model["bandwidth_share"]
-
-
-def _lines(lines: set[int]) -> str:
-    known = sorted(lines - {0})
-    return f"line {', '.join(map(str, known))}" if known else "an unknown line"
+def _least_and_likely(launch: Launch, target: Target) -> tuple[Traced, Traced]:
+    """They differ where data decides how often a loop repeats."""
+    once = Traced(launch, target)
+    return once, Traced(launch, target, guessed_trips(once, target)) if once.findings.unknown_lines else once

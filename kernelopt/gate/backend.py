@@ -1,11 +1,13 @@
 """The seam for how one language is compiled, run and timed on one target."""
 
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from kernelopt.gate.judge import Judge
-from kernelopt.records.execution import Assignment, Build, Execution, Parcel
+from kernelopt.launch.launcher import Launcher
+from kernelopt.records.diagnosis import Diagnosis
+from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.verdict import Evidence
 
@@ -16,6 +18,9 @@ class CaseTime:
     baseline_us: dict[str, float]
     kernel_share: float | None
     profile: tuple[str, ...]
+    range_us: tuple[float, float] | None = None
+    diagnosis: tuple[Diagnosis, ...] = ()
+    wall_us: dict[str, float] = field(default_factory=dict)
 
 
 class Attempt(AbstractContextManager[object], Protocol):
@@ -27,12 +32,12 @@ class Attempt(AbstractContextManager[object], Protocol):
     def begin(self, samples: list[Sample]) -> None:
         """Start compiling in the background, unless that has begun. The first sample is a real one."""
 
-    def compile(self, real: Sample) -> Build: ...
+    def compile(self, real: Sample, case: Case) -> Build: ...
 
     def check_addresses(self, real: Sample, case: Case) -> None:
         """Look for overflowing offsets at the real shape, where that shape itself is not run."""
 
-    def repeating_loops(self, build: Build) -> set[int]:
+    def repeating_loops(self, build: Build, case: Case) -> set[int]:
         """Source lines of the loops that repeat at the real shape, where that shape itself is not run."""
 
     def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
@@ -45,6 +50,10 @@ class Backend(Protocol):
     evidence: Evidence
     time_model: int | None
     has_native: bool
+    launcher: Launcher
+    timeout: float
+    baselines: tuple[Baseline, ...]
+    """Those that an attempt does not time itself."""
     device: str
     """Where the judge keeps its tensors."""
 

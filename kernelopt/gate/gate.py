@@ -2,8 +2,8 @@
 
 import dataclasses
 from collections.abc import Generator, Sequence
-from contextlib import ExitStack, suppress
-from functools import cached_property
+from contextlib import ExitStack, closing, suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 from kernelopt.errors import BadInput, Fault
@@ -12,11 +12,12 @@ from kernelopt.gate.correctness import Coverage, Examination
 from kernelopt.gate.judge import Judge
 from kernelopt.gate.plan import Planner
 from kernelopt.gate.record import Record
+from kernelopt.gate.rivals import Rivals
 from kernelopt.gate.static import check_source, loop_lines
 from kernelopt.gate.timing import combine, floor_us
-from kernelopt.launch.protocol import WorkerLost
+from kernelopt.launch.protocol import ConnectionLost, WorkerLost
 from kernelopt.operators.files import imported_files
-from kernelopt.records.execution import Assignment, Build
+from kernelopt.records.execution import Assignment, Baseline, Build
 from kernelopt.records.operator import Operator, Rules, Sample
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
@@ -33,7 +34,9 @@ class Gate:
     ) -> None:
         self.operator, self.target, self.rules, self.backend = operator, target, rules, backend
         self.import_folders = [Path(operator.source.path).parent]
-        self._judge = judge
+        self.baselines: Sequence[Baseline] = ()
+        """The user's own."""
+        self._judge, self._patiently = judge, backend.launcher.patiently
         on_card = backend.evidence == "measured"
         self._planners = [
             Planner(index, case, judge.objection, on_card) for index, case in enumerate(operator.cases)
@@ -46,16 +49,22 @@ class Gate:
         self._leading = sorted(by_dtype.values())[:_FULLY_CHECKED]
 
     def judge(self, source: str, progress: Progress) -> Verdict:
-        assignment = self._assignment(source)
-        return self._judge_as(
-            assignment, self.backend.attempt(assignment, self._judge), progress, trial=False
-        )
+        return self._patiently(lambda: self._judge_anew(source, progress, trial=False))
 
     def trials(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
         """For tuning: one sample, and no baselines on a card. Never the last word on a candidate.
 
         They compile side by side, and are timed one at a time.
         """
+        done = 0
+        with suppress(ConnectionLost), closing(self._side_by_side(sources)) as verdicts:
+            for verdict in verdicts:
+                done += 1
+                yield verdict
+        for source in sources[done:]:
+            yield self._patiently(partial(self._judge_anew, source, Progress(), trial=True))
+
+    def _side_by_side(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
         assignments = list(map(self._assignment, sources))
         attempts = [self.backend.attempt(assignment, self._judge) for assignment in assignments]
         with ExitStack() as stack:
@@ -71,6 +80,13 @@ class Gate:
         (verdict,) = self.trials([source])
         return verdict
 
+    def builds(self, source: str) -> list[Build]:
+        """Only compiles, for each case. Raises Fault or WorkerLost."""
+        files = imported_files(source, self.import_folders)
+        attempt = self.backend.attempt(Assignment(source, self.target, self.rules, files, True), self._judge)
+        with attempt:
+            return list(map(attempt.compile, self._reals, self.operator.cases))
+
     @cached_property
     def floors_us(self) -> list[float]:
         return [floor_us(case, self.target, self.rules.precision) for case in self.operator.cases]
@@ -83,10 +99,17 @@ class Gate:
             self._judge.release()
         return found
 
-    @property
+    @cached_property
     def notes(self) -> tuple[str, ...]:
-        """What the user should know about the operator itself."""
-        return self.operator.description.notes + (_DEGENERATE,) * self.degenerate
+        """What the user should know about the operator itself, and its baselines."""
+        own = self.operator.description.notes
+        return self._patiently(lambda: (*own, *[_DEGENERATE] * self.degenerate, *self._rivals.notes))
+
+    @cached_property
+    def _rivals(self) -> Rivals:
+        rivals = Rivals(self.operator, self.target, self.rules, self.backend, self._judge)
+        rivals.meet(self.baselines, self._reals, self.samples[0])
+        return rivals
 
     @cached_property
     def samples(self) -> list[Sample]:
@@ -117,6 +140,10 @@ class Gate:
         files = imported_files(source, self.import_folders)
         return Assignment(source, self.target, self.rules, files, self.degenerate)
 
+    def _judge_anew(self, source: str, progress: Progress, trial: bool) -> Verdict:
+        assignment = self._assignment(source)
+        return self._judge_as(assignment, self.backend.attempt(assignment, self._judge), progress, trial)
+
     def _judge_as(self, assignment: Assignment, attempt: Attempt, progress: Progress, trial: bool) -> Verdict:
         blank = Verdict(
             self.backend.evidence, notes=self.notes, rules=str(self.rules), degenerate=self.degenerate
@@ -128,7 +155,7 @@ class Gate:
                     check_source(source, assignment.files.values(), needs_kernel=not self.degenerate)
                 with record.stage("compile"):
                     attempt.begin(self._reals + self.samples * (not trial))
-                    builds = list(map(attempt.compile, self._reals))
+                    builds = list(map(attempt.compile, self._reals, self.operator.cases))
                     record.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
                 with record.stage("correctness"):
                     examination = Examination(attempt, self._judge, progress)
@@ -142,6 +169,7 @@ class Gate:
                     times = [
                         attempt.time(planner.real(), case, build, not trial) for planner, case, build in cases
                     ]
+                    times = [each and self._rivals.added_to(each, case) for case, each in enumerate(times)]
                     record.timed(combine(times, builds, self.floors_us, self.backend.time_model))
         except (Fault, WorkerLost) as failure:
             return dataclasses.replace(record.verdict, stage=record.current, message=str(failure))
@@ -161,7 +189,8 @@ class Gate:
             attempt.check_addresses(planner.real(), case)
         real = Coverage(
             kernels={launch.kernel for build in builds for launch in build.launches},
-            loops=loop_lines(source) & {line for build in builds for line in attempt.repeating_loops(build)},
+            loops=loop_lines(source)
+            & set().union(*map(attempt.repeating_loops, builds, self.operator.cases)),
             lines={line for build in builds for line in build.lines},
         )
         if not self.rules.fixed_shapes:

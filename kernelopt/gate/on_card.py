@@ -8,11 +8,11 @@ from functools import cached_property
 from kernelopt.errors import Fault
 from kernelopt.gate.backend import CaseTime
 from kernelopt.gate.judge import Judge
-from kernelopt.launch.protocol import Launcher, Worker, WorkerLost
-from kernelopt.records.execution import Assignment, Build, Execution, Parcel
+from kernelopt.launch.launcher import Launcher, Worker
+from kernelopt.launch.protocol import WorkerLost
+from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.verdict import Evidence
-from kernelopt.targets.cards import Card
 
 _TURNS = 5
 
@@ -22,49 +22,51 @@ class OnCard:
     has_native = False
     evidence: Evidence = "measured"
     time_model: int | None = None
+    baselines: tuple[Baseline, ...] = ()
 
-    def __init__(self, card: Card, launcher: Launcher, timeout: float) -> None:
-        self._card, self.launcher, self.timeout = card, launcher, timeout
+    def __init__(self, launcher: Launcher, timeout: float) -> None:
+        self.launcher, self.timeout = launcher, timeout
 
     def exclusive(self) -> AbstractContextManager[object]:
-        return self._card.lock()
+        return self.launcher.exclusive()
 
-    def attempt(self, assignment: Assignment, judge: Judge) -> "_Attempt":
-        return _Attempt(self, assignment, judge)
+    def attempt(self, assignment: Assignment, judge: Judge) -> "CardAttempt":
+        return CardAttempt(self, assignment, judge)
 
 
-class _Attempt(ExitStack):
+class CardAttempt(ExitStack):
     """Compiles first and takes the card after that, so that other runs can use it meanwhile."""
 
     def __init__(self, backend: OnCard, assignment: Assignment, judge: Judge) -> None:
         super().__init__()
-        self._backend, self._assignment, self._judge = backend, assignment, judge
+        self.backend, self._assignment, self._judge = backend, assignment, judge
         self._timeout, self._cache = backend.timeout, ""
         self._rehearsed: Callable[[], None] = lambda: None
 
     def begin(self, samples: list[Sample]) -> None:
         if not self._cache:
-            worker = self._start("rehearsal:Rehearsal")
+            worker = self.start("rehearsal:Rehearsal")
             self._cache = worker.call("cache", str, self._timeout)
             distinct = {(sample.case, sample.shapes, sample.shrink): sample for sample in samples}
             parcels = list(map(self._judge.shapes, distinct.values()))
             self._rehearsed = worker.begin("rehearse", type(None), self._timeout, parcels=parcels)
 
     @cached_property
-    def _worker(self) -> Worker:
+    def worker(self) -> Worker:
+        return self.take_card()
+
+    def take_card(self) -> Worker:
         self._judge.rehearse()
         # Only the card's own run judges the candidate.
         with suppress(Fault, WorkerLost):
             self._rehearsed()
-        self.enter_context(self._backend.exclusive())
+        self.enter_context(self.backend.exclusive())
         self.push(self._give_memory_back)
-        return self._start("card:Card", cache=self._cache)
+        return self.start("card:Card", cache=self._cache)
 
-    def _start(self, role: str, **arguments: object) -> Worker:
+    def start(self, role: str, **arguments: object) -> Worker:
         return self.enter_context(
-            self._backend.launcher.worker(
-                f"candidate.{role}", False, assignment=self._assignment, **arguments
-            )
+            self.backend.launcher.worker(f"candidate.{role}", False, assignment=self._assignment, **arguments)
         )
 
     def _give_memory_back(self, kind: type[BaseException] | None, *_: object) -> None:
@@ -72,28 +74,34 @@ class _Attempt(ExitStack):
         if kind is None or issubclass(kind, Fault | WorkerLost):
             self._judge.release()
 
-    def compile(self, real: Sample) -> Build:
-        return self._worker.call("build", Build, self._timeout, parcel=self._judge.lend(real))
+    def compile(self, real: Sample, case: Case) -> Build:
+        return self.worker.call("build", Build, self._timeout, parcel=self._judge.lend(real))
 
     def check_addresses(self, real: Sample, case: Case) -> None:
         """The real shape itself is run."""
 
-    def repeating_loops(self, build: Build) -> set[int]:
+    def repeating_loops(self, build: Build, case: Case) -> set[int]:
         return set()
 
     def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
-        return self._worker.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
+        return self.worker.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
+
+    def prepare(self, real: Sample) -> None:
+        self.worker.call("prepare", type(None), self._timeout, parcel=self._judge.lend(real))
+
+    def check_as_timed(self, real: Sample) -> None:
+        timed = self.worker.call("run_as_timed", Execution, self._timeout, parcel=self._judge.deal(real))
+        if problem := self._judge.compare(timed.parcel):
+            raise Fault(f"called as it was timed, on new values, {problem}")
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
-        self._worker.call("prepare", type(None), self._timeout, parcel=self._judge.lend(real))
+        self.prepare(real)
         own, others = [], []
         # In turns, so that a drifting clock or temperature touches all contenders alike.
         for _ in range(_TURNS if baselines else 2):
             others.append(self._judge.time_baselines(real.case) if baselines else {})
-            own.append(self._worker.call("time_us", float, self._timeout))
-        timed = self._worker.call("run_as_timed", Execution, self._timeout, parcel=self._judge.deal(real))
-        if problem := self._judge.compare(timed.parcel):
-            raise Fault(f"called as it was timed, on new values, {problem}")
+            own.append(self.worker.call("time_us", float, self._timeout))
+        self.check_as_timed(real)
         time_us = statistics.median(own)
         profile = [
             f"{time_us:.1f} us ({min(own):.1f} to {max(own):.1f} over {len(own)} turns), "

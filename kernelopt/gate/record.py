@@ -55,6 +55,13 @@ class Record:
             notes.append(
                 "The time is below the floor. Either not all of the input is needed, or the time is wrong."
             )
+        if timing and timing.speedup > 1 and len(walls := timing.wall_us) > 1:
+            quickest = min(walls, key=walls.__getitem__)
+            if walls[quickest] < 0.95 * walls["kernel"]:
+                notes.append(
+                    f"It wins on the device and loses on launch cost: a call takes {walls['kernel']:,.1f} us "
+                    f"of wall time, and {walls[quickest]:,.1f} us with {quickest}."
+                )
         self._update(notes, timing=timing)
         self._detail = (
             f"{timing.time_us:.1f} us, {self.verdict.evidence}" if timing else "no card, so no time"

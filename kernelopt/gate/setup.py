@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelopt import __version__
 from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
@@ -10,19 +10,26 @@ from kernelopt.gate.backend import Backend
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.judge import Judge
 from kernelopt.gate.on_card import OnCard
+from kernelopt.gate.on_npu import OnNpu
 from kernelopt.gate.without_card import WithoutCard
-from kernelopt.launch.local import LocalLauncher
-from kernelopt.launch.protocol import Launcher, WorkerLost
-from kernelopt.operators.load import load_operator
+from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.protocol import WorkerLost
+from kernelopt.launch.ssh import Host, SshLauncher
+from kernelopt.launch.station import LocalStation
+from kernelopt.operators.files import files_of
+from kernelopt.operators.load import load_operator, read_baselines
 from kernelopt.records.execution import Parcel
+from kernelopt.records.machine import Card, Machine
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.settings import Settings
-from kernelopt.targets.cards import Card, choose_card, npu_present
-from kernelopt.targets.catalog import find_target
+from kernelopt.targets.cards import choose_card, survey
+from kernelopt.targets.catalog import all_targets, find_target
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
+# These names mean whichever of some chips is found.
+_FAMILIES = {"910b": ("910b",), "ascend910b": ("910b",), "a2a3": ("910b", "910c")}
 _EVIDENCE = {
     "measured": "times are measured",
     "estimated": "no card, so times are estimates",
@@ -38,43 +45,53 @@ class Site:
     card: Card | None
     launcher: Launcher
     versions: dict[str, str]
+    native_tools: dict[str, str] | None
 
     @contextmanager
     def gate(
         self, source: Source, settings: Settings, progress: Progress, with_graph: bool
     ) -> Iterator[Gate]:
         progress.doing(f"reading {source}")
-        operator = load_operator(source, self.launcher, settings, with_graph)
+        launcher, baselines = self.launcher, read_baselines(settings)
+        operator = launcher.patiently(lambda: load_operator(source, launcher, settings, with_graph))
         backend: Backend
         if self.card:
-            backend = OnCard(self.card, self.launcher, settings.timeout)
+            backend = (OnNpu if self.card.is_npu else OnCard)(launcher, settings.timeout)
         else:
-            backend = WithoutCard(self.target, self.launcher, settings.timeout)
+            backend = WithoutCard(self.target, launcher, settings.timeout, self.native_tools)
         chip = self.card.name if self.card else self.target.title
         more = f" and {len(operator.cases) - 1} more cases" * (len(operator.cases) > 1)
+        where = f" on {settings.host}" * bool(settings.host)
         progress.say(
-            f"{operator.name}({operator.cases[0]}){more} for the {chip}; {_EVIDENCE[backend.evidence]}"
+            f"{operator.name}({operator.cases[0]}){more} for the {chip}{where}; {_EVIDENCE[backend.evidence]}"
         )
-        arguments = {
-            "source": source,
-            "cases": operator.cases,
-            "device": backend.device,
-            "rules": settings.rules,
-        }
-        with ExitStack() as stack:
-            try:
-                worker = stack.enter_context(self.launcher.worker("reference.judge:Judge", True, **arguments))
-            except WorkerLost as lost:
-                raise EnvironmentTrouble(
-                    f"the worker that runs the reference did not start: {lost}"
-                ) from None
-            yield Gate(operator, self.target, settings.rules, backend, Judge(worker))
+        arguments = {"cases": operator.cases, "device": backend.device, "rules": settings.rules}
+        with launcher.patiently(lambda: Judge(launcher, source, **arguments)) as judge:
+            gate = Gate(operator, self.target, settings.rules, backend, judge)
+            gate.baselines = baselines
+            yield gate
 
 
-def target_of(settings: Settings) -> Target:
+def target_of(settings: Settings, machine: Machine | None = None) -> Target:
+    """With the user's own constants for its time model."""
     if not settings.target:
         raise BadInput("no target: pass --target, for example --target 910b")
-    return find_target(settings.target)
+    target, device = find_target(settings.target), settings.card
+    family = _FAMILIES.get(settings.target.strip().lower())
+    if family and device != "none" and (machine or not (settings.host or settings.ray)):
+        cards = (machine or survey(target.vendor)).cards
+        cards = cards if device is None else cards[int(device) :][:1]
+        found = (each for card in cards for each in all_targets() if card.is_a(each))
+        target = next((each for each in found if each.name.startswith(family)), target)
+    own = {
+        name: value
+        for chip, table in settings.time_model.items()
+        if find_target(chip) == target
+        for name, value in table.items()
+    }
+    if unknown := own.keys() - target.time_model.keys():
+        raise BadInput(f"the time model of {target.name} has no constant {min(unknown)}")
+    return replace(target, time_model=target.time_model | own)
 
 
 def shares_tensors(launcher: Launcher, device: str, timeout: float) -> bool:
@@ -91,28 +108,83 @@ def shares_tensors(launcher: Launcher, device: str, timeout: float) -> bool:
             return False
 
 
+def connect(settings: Settings, progress: Progress) -> SshLauncher:
+    progress.doing(f"connecting to {settings.host}")
+    return SshLauncher(Host(str(settings.host), settings.host_python, settings.ssh), progress, files_of)
+
+
 @contextmanager
 def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
-    target = target_of(settings)
-    card = choose_card(target, settings.device)
-    if target.vendor == "ascend" and settings.device is None and npu_present():
-        progress.say("An NPU is present, but kernelopt cannot run on one yet. Times will be estimates.")
-    toolchain = ensure_toolchain(recipe_for(target), progress)
-    progress.doing("starting workers")
-    with closing(LocalLauncher(toolchain, card, settings.memory_gib, settings.sandbox)) as launcher:
-        try:
-            with launcher.worker("health:Health", trusted=True) as health:
-                versions = health.call("versions", dict[str, str], settings.timeout)
-        except WorkerLost as lost:
-            raise EnvironmentTrouble(f"workers do not start: {lost}") from None
-        if card and launcher.sandboxed and not shares_tensors(launcher, "cuda", settings.timeout):
-            raise EnvironmentTrouble(
-                "candidates in the sandbox cannot share the card's memory with the reference. "
-                "Check that torch can use the card; KERNELOPT_SANDBOX=false goes without the sandbox"
-            )
-        yield Site(
-            target,
-            card,
-            launcher,
-            {"kernelopt": __version__, **versions} | ({"card": card.name} if card else {}),
+    vendor, with_cards = target_of(settings).vendor, settings.card != "none"
+    with ExitStack() as stack:
+        remote = stack.enter_context(closing(connect(settings, progress))) if settings.host else None
+        machine = (remote.survey if remote else survey)(vendor, with_cards)
+        target = target_of(settings, machine)
+        card = choose_card(target, settings.card, machine)
+        if not card and (machine.trouble or (machine.cards and vendor == "ascend")):
+            reason = machine.trouble or f"it is an {machine.cards[0].name}"
+            progress.say(f"An NPU is present, but {reason}. Times will be estimates.")
+        launcher: Launcher
+        if remote:
+            _require_toolchain(machine, target, card, str(settings.host))
+            remote.open(card, settings.memory_gib, settings.sandbox)
+            launcher = remote
+        else:
+            toolchain = ensure_toolchain(recipe_for(target), progress, bool(card and card.is_npu))
+            launcher = Launcher(LocalStation(toolchain, card, settings.memory_gib, settings.sandbox))
+            stack.callback(launcher.close)
+        progress.doing("starting workers")
+        versions = launcher.patiently(lambda: _try_out(launcher, target, card, settings.timeout))
+        if card:
+            versions |= {"card": card.name} | {
+                name: machine.versions[name] for name in {"cann"} & machine.versions.keys()
+            }
+        yield Site(target, card, launcher, {"kernelopt": __version__, **versions}, machine.native_tools)
+
+
+def _require_toolchain(machine: Machine, target: Target, card: Card | None, host: str) -> None:
+    """Nothing is installed on another machine."""
+    needed = [package.partition("==")[0] for package in recipe_for(target).packages][: 1 if card else None]
+    if missing := [name for name in ("torch", *needed) if name not in machine.versions]:
+        unused = (
+            ""
+            if card
+            else f" It has no {target.title} to use{f', because {machine.trouble}' * bool(machine.trouble)}."
         )
+        raise EnvironmentTrouble(
+            f"the Python on {host} has no {' and no '.join(missing)}.{unused} "
+            "KERNELOPT_HOST_PYTHON names another Python"
+        )
+
+
+def _try_out(launcher: Launcher, target: Target, card: Card | None, timeout: float) -> dict[str, str]:
+    """Gives the versions of the workers' software. What fails here would be blamed on every candidate."""
+    try:
+        with launcher.worker("health:Health", trusted=True) as health:
+            versions = health.call("versions", dict[str, str], timeout)
+    except WorkerLost as lost:
+        raise EnvironmentTrouble(f"workers do not start: {lost}") from None
+    if card and card.is_npu:
+        _try_npu(launcher, target, timeout)
+    elif card and launcher.station.sandboxed and not shares_tensors(launcher, "cuda", timeout):
+        raise EnvironmentTrouble(
+            "candidates in the sandbox cannot share the card's memory with the reference. "
+            "Check that torch can use the card; KERNELOPT_SANDBOX=false goes without the sandbox"
+        )
+    return versions
+
+
+def _try_npu(launcher: Launcher, target: Target, timeout: float) -> None:
+    hints = {
+        True: "`kernelopt doctor` checks the versions, and --device none goes without the card",
+        False: "It works outside the sandbox, which KERNELOPT_SANDBOX=false switches off",
+    }
+    for trusted in [True, False][: 1 + launcher.station.sandboxed]:
+        try:
+            with launcher.exclusive(), launcher.worker("health:Health", trusted) as health:
+                health.call("time_on_npu", type(None), timeout, target=target, seed=trusted)
+        except (Fault, WorkerLost) as failure:
+            raise EnvironmentTrouble(
+                f"a first kernel cannot be compiled and timed on the card: {str(failure).strip()}\n"
+                f"{hints[trusted]}"
+            ) from None

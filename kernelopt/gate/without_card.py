@@ -4,25 +4,27 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
 from kernelopt.errors import Fault
-from kernelopt.estimate import model
+from kernelopt.estimate.model import Workload, version_of
 from kernelopt.gate.backend import CaseTime
 from kernelopt.gate.judge import Judge
-from kernelopt.launch.protocol import Launcher, Worker
-from kernelopt.records.execution import Assignment, Build, Choice, Execution, Parcel
+from kernelopt.launch.launcher import Launcher, Worker
+from kernelopt.records.execution import Assignment, Baseline, Build, Choice, Execution, Parcel
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import Evidence
-from kernelopt.targets.native import native_tools
 
 
 class WithoutCard:
     device = "cpu"
+    baselines: tuple[Baseline, ...] = ()
 
-    def __init__(self, target: Target, launcher: Launcher, timeout: float) -> None:
+    def __init__(
+        self, target: Target, launcher: Launcher, timeout: float, native_tools: dict[str, str] | None
+    ) -> None:
         self.launcher, self.timeout = launcher, timeout
         self.evidence: Evidence = target.evidence_without_card
-        self.time_model = model.VERSION if target.time_model else None
-        self.native_tools = native_tools() if target.vendor == "ascend" else None
+        self.time_model = version_of(target)
+        self.native_tools = native_tools if target.vendor == "ascend" else None
         self.has_native = self.native_tools is not None
 
     def exclusive(self) -> AbstractContextManager[object]:
@@ -39,15 +41,18 @@ class _Attempt(ExitStack):
         self._begun: dict[Sample, Callable[[], Build]] = {}
         self._workers: dict[str, Worker] = {}
         self._choices: dict[str, Choice] = {}
+        self._workloads: dict[object, Workload] = {}
 
     def begin(self, samples: list[Sample]) -> None:
         if (real := samples[0]) not in self._begun:
             compiler, parcel = self._worker("compiler:Compiler"), self._judge.shapes(real)
             self._begun[real] = compiler.begin("build", Build, self._backend.timeout, parcel=parcel)
 
-    def compile(self, real: Sample) -> Build:
+    def compile(self, real: Sample, case: Case) -> Build:
         self.begin([real])
         build = self._begun.pop(real)()
+        if self._backend.time_model:
+            build = self._fastest(build, real, case)
         self._choices |= build.choices
         return build
 
@@ -59,8 +64,8 @@ class _Attempt(ExitStack):
             except Fault as fault:
                 raise Fault(f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64") from None
 
-    def repeating_loops(self, build: Build) -> set[int]:
-        return {line for estimate in self._estimates(build) for line in estimate.repeated_lines}
+    def repeating_loops(self, build: Build, case: Case) -> set[int]:
+        return self._workload(build, case).repeated_lines if self._backend.time_model else set()
 
     def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
         if native:
@@ -72,24 +77,34 @@ class _Attempt(ExitStack):
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None:
         if self._backend.time_model is None:
             return None
-        target, precision = self._assignment.target, self._assignment.rules.precision
-        estimates = self._estimates(build)
-        own = sum(estimate.time_us for estimate in estimates)
-        left = model.estimate_calls(build.calls, target, precision)
-        profile = [line for estimate in estimates for line in estimate.profile]
-        if build.calls:
-            profile.append(f"left to torch: {left:.1f} us in {', '.join(call.op for call in build.calls)}")
-        total = max(own + left, target.time_model["launch_us"])
-        eager = max(model.estimate_calls(case.calls, target, precision), target.time_model["launch_us"])
-        return CaseTime(total, {"eager": eager}, own / total, tuple(profile))
+        target = self._assignment.target
+        own = self._workload(build, case).estimate(target)
+        eager = Workload((), case.calls, case, target, self._assignment.rules.precision).estimate(target)
+        ops = ", ".join(call.op for call in build.calls)
+        profile = (f"left to torch: {own.library_us:.1f} us in {ops}",) * bool(ops)
+        share = 1 - own.library_us / own.time_us
+        return CaseTime(own.time_us, {"eager": eager.time_us}, share, profile, own.range_us, own.kernels)
 
-    def _estimates(self, build: Build) -> list[model.Estimate]:
-        if self._backend.time_model is None:
-            return []
-        known = {
-            launch: model.estimate_launch(launch, self._assignment.target) for launch in set(build.launches)
-        }
-        return [known[launch] for launch in build.launches]
+    def _fastest(self, first: Build, real: Sample, case: Case) -> Build:
+        """The time model stands in for Triton's autotuner."""
+        compiler, best, timeout = self._worker("compiler:Compiler"), first, self._backend.timeout
+        for kernel, choice in first.choices.items():
+            if choice.count > 1 and kernel not in self._choices:
+                parcel = self._judge.shapes(real)
+                others = compiler.call("alternatives", list[Build], timeout, parcel=parcel, kernel=kernel)
+                best = min(
+                    [best, *others],
+                    key=lambda build: self._workload(build, case).estimate(self._assignment.target).time_us,
+                )
+                compiler.call("choose", type(None), timeout, choices=best.choices)
+        return best
+
+    def _workload(self, build: Build, case: Case) -> Workload:
+        key, target = (build.launches, build.calls, case.bytes), self._assignment.target
+        if key not in self._workloads:
+            precision = self._assignment.rules.precision
+            self._workloads[key] = Workload(build.launches, build.calls, case, target, precision)
+        return self._workloads[key]
 
     def _worker(self, role: str, **arguments: object) -> Worker:
         if role not in self._workers:

@@ -19,7 +19,7 @@ class Stored:
 
 
 def previous_best(
-    database: Database, operator: Operator, target: str, rules: str, evidence: str
+    database: Database, operator: Operator, target: str, rules: str, evidence: str, time_model: int | None
 ) -> Stored | None:
     same = {"operator_hash": operator.identity, "target": target, "rules": rules, "evidence": evidence}
     comparable = (
@@ -34,11 +34,23 @@ def previous_best(
         carrying = comparable.join(carried, (carried.c.run == runs.c.id) & (carried.c.kind == "carried"))
         since = connection.scalar(carrying.with_only_columns(func.max(runs.c.started)))
         statement = comparable.where(runs.c.started >= since) if since else comparable
-        order = (rounds.c.time_model.desc(), rounds.c.time_us, rounds.c.ended.desc())
+        order = (
+            (rounds.c.time_model == time_model).desc(),
+            rounds.c.time_model.desc(),
+            rounds.c.time_us,
+            rounds.c.ended.desc(),
+        )
         row = connection.execute(statement.order_by(*order).limit(1)).first()
         return Stored(row.run, round_of(row), row.versions) if row else None
 
     return database.read(find)
+
+
+def measured_runs(database: Database, target: str) -> list[str]:
+    """The newest first."""
+    statement = select(runs.c.id).where(runs.c.target == target, runs.c.evidence == "measured")
+    newest = statement.order_by(runs.c.started.desc())
+    return database.read(lambda connection: list(connection.scalars(newest))) if database.exists else []
 
 
 def stored_round(database: Database, round_id: str) -> Stored:

@@ -4,13 +4,13 @@ import os
 import re
 from pathlib import Path
 
+from kernelopt.records.machine import Card, Toolchain
 from kernelopt.resources import PACKAGE
-from kernelopt.targets.cards import Card
-from kernelopt.targets.toolchains import Toolchain
 
 _KEPT = re.compile(
     r"PATH|HOME|USER|LOGNAME|LANG|LC_\w+|LD_LIBRARY_PATH|PYTHONHOME|PYTHONUSERBASE|CC|CXX"
-    r"|(ASCEND|CUDA|NVIDIA|OMP|MKL|OPENBLAS)_\w+|TRITON_(PTXAS|LIBCUDA)_PATH"
+    r"|(ASCEND|CUDA|NVIDIA|OMP|MKL|OPENBLAS)_\w+|TRITON_(PTXAS|LIBCUDA|NPU_COMPILER)_PATH"
+    r"|TOOLCHAIN_HOME|LD_PRELOAD|TASK_QUEUE_ENABLE|PYTORCH_NPU_ALLOC_CONF"
 )
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
 
@@ -26,10 +26,13 @@ def worker_environment(toolchain: Toolchain, card: Card | None, scratch: Path) -
         str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
     ]
     path = [str(folder) for folder in (toolchain.folder, scratch / "code") if folder] + inherited
+    if card and card.is_npu:
+        # The sandbox can read this folder and not write it.
+        kept |= {"ASCEND_RT_VISIBLE_DEVICES": card.uuid, "KERNELOPT_SEED": str(scratch / "code" / ".cache")}
     return kept | {
         "PYTHONPATH": os.pathsep.join(path),
         "PYTHONUTF8": "1",
-        "CUDA_VISIBLE_DEVICES": card.uuid if card else "",
+        "CUDA_VISIBLE_DEVICES": card.uuid if card and not card.is_npu else "",
         # Asking the driver whether there is a card would make it unusable after a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",

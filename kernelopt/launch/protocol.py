@@ -1,24 +1,40 @@
 """The seam between the orchestrator and wherever its workers run."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
-from typing import Any, Protocol, TypeVar
+from typing import Protocol
 
-T = TypeVar("T")
+from kernelopt.errors import EnvironmentTrouble
+
+START_SECONDS = 300
 
 
 class WorkerLost(Exception):
     """A worker crashed, hung or sent nonsense. Whose fault that is depends on the worker."""
 
 
-class Worker(Protocol):
-    def call(self, method: str, returns: type[T], timeout: float, **arguments: Any) -> T:
-        """Call a method of the worker's object, and validate the answer as `returns`."""
-
-    def begin(self, method: str, returns: type[T], timeout: float, **arguments: Any) -> Callable[[], T]:
-        """As `call`, but it gives a function that waits for the answer. Use that before the next call."""
+class ConnectionLost(EnvironmentTrouble):
+    """The host that runs the workers went away, and took them with it. That is nobody's fault."""
 
 
-class Launcher(Protocol):
-    def worker(self, role: str, trusted: bool, **arguments: Any) -> AbstractContextManager[Worker]:
-        """A new process that holds `role(**arguments)`, with `role` as `module:Class` under `worker`."""
+class Station(Protocol):
+    """A machine's workers, by number."""
+
+    sandboxed: bool
+
+    def start(self, role: str, trusted: bool) -> int: ...
+
+    def send(self, worker: int, message: bytes) -> None: ...
+
+    def receive(self, worker: int, timeout: float) -> bytes:
+        """Raises WorkerLost."""
+
+    def stop(self, worker: int) -> None: ...
+
+    def lock(self) -> None:
+        """Waits for the card."""
+
+    def unlock(self) -> None: ...
+
+    def require_room(self) -> None:
+        """Raises EnvironmentTrouble if the disk is full."""
+
+    def close(self) -> None: ...

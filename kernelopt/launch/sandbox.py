@@ -1,5 +1,6 @@
 """Wraps the candidates' parent in bubblewrap, where that works."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -38,6 +39,11 @@ def sandbox_command(
         str(PACKAGE),
         *asked.stdout.splitlines(),
         *environment.get("LD_LIBRARY_PATH", "").split(":"),
+        *(
+            value
+            for name, value in environment.items()
+            if re.fullmatch(r"ASCEND_(HOME|OPP|AICPU)_PATH", name)
+        ),
     ]
     needed += [str(Path(tool).parents[1]) for tool in (native_tools() or {}).values()]
     command = [bwrap, "--cap-drop", "ALL", "--unshare-net", "--tmpfs", "/tmp"]

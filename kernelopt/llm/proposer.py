@@ -62,7 +62,7 @@ def choose_parent(rounds: Sequence[Round]) -> Round | None:
     """The latest failure while repairing it is worth a round, and otherwise the best kernel."""
     gated = [each for each in rounds if each.proposal.source]
     best = best_of(rounds)
-    if not gated or gated[-1].verdict.passed or (best and gated[-1].proposal.kind != "model"):
+    if not gated or gated[-1].verdict.passed or (best and gated[-1].proposal.kind not in ("model", "given")):
         return best
     by_id = {each.id: each for each in rounds}
     failures = 0

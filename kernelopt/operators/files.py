@@ -2,12 +2,15 @@
 
 import ast
 import importlib.util
+import os
 import re
 from pathlib import Path
 
 from kernelopt.errors import BadInput
+from kernelopt.records.operator import Source
 
 _LARGEST_BYTES = 2 << 20
+_DATA_BESIDE = (".json", ".jsonl")
 
 
 def read_source(path: Path, what: str) -> str:
@@ -73,3 +76,24 @@ def imported_names(source: str) -> set[str]:
         elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
             names.add(node.module.partition(".")[0])
     return names - {"torch", "triton", "numpy"}
+
+
+def files_of(source: Source) -> dict[str, Path]:
+    """All that it needs on another machine, by its place in a copy."""
+    file, folder = Path(source.path), Path(source.path).parent
+    imported = imported_files(source.text, [folder])
+    # Data is found by its name: the operator's own with another suffix, or a string in the code.
+    names = {file.name, *imported, *(file.stem + suffix for suffix in _DATA_BESIDE)}
+    names |= {name for text in (source.text, *imported.values()) for name in _relative_paths(text)}
+    files = {f"operator/{name}": folder / name for name in names if os.path.isfile(folder / name)}  # noqa: PTH113 - any text is safe
+    return files | {saved_place(index, each): each for index, each in enumerate(map(Path, source.saved))}
+
+
+def _relative_paths(text: str) -> set[str]:
+    nodes = () if syntax_error(text) else ast.walk(ast.parse(text))
+    strings = (node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str))
+    return {name for name in map(os.path.normpath, strings) if not name.startswith(("/", ".."))}
+
+
+def saved_place(index: int, path: Path) -> str:
+    return f"tensors/{index}/{path.name}"

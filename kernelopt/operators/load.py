@@ -5,9 +5,11 @@ import re
 from pathlib import Path
 
 from kernelopt.errors import BadInput
-from kernelopt.launch.protocol import Launcher, WorkerLost
+from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.protocol import WorkerLost
 from kernelopt.operators.files import read_source, syntax_error
 from kernelopt.operators.functions import maker_for, wrapper_for
+from kernelopt.records.execution import Baseline
 from kernelopt.records.operator import Description, Operator, Source
 from kernelopt.settings import Settings
 
@@ -36,8 +38,35 @@ def read_operator(given: Path, settings: Settings) -> Source:
     )
 
 
+def stored_operator(path: str, text: str, settings: Settings) -> Source:
+    """As `read_operator` gave it when a run began. Its file may have changed, or be elsewhere."""
+    file, function = file_and_function(Path(path))
+    saved = tuple(map(str, settings.tensors))
+    return Source(str(file), text, function, bool(function or settings.input), saved)
+
+
+def read_baselines(settings: Settings) -> list[Baseline]:
+    """Each is a file with `ModelNew` or `Model`, or `FILE:FUNCTION`."""
+    found: dict[str, Baseline] = {}
+    for given in settings.baseline:
+        path, function = file_and_function(given)
+        text = read_source(path, "baseline file")
+        if problem := syntax_error(text):
+            raise BadInput(f"{path}: {problem}")
+        text += wrapper_for(text, function, str(path)) if function else ""
+        if not re.search(r"\bModel(New)?\b", text):
+            raise BadInput(
+                f"{path} has no ModelNew or Model. For a plain function, give {path.name}:FUNCTION"
+            )
+        text += "\n\nModelNew = Model\n" * bool(function or not re.search(r"\bModelNew\b", text))
+        name = path.name + f":{function}" * bool(function)
+        name = str(given) if name in found else name
+        found[name] = Baseline(name, Source(str(path.absolute()), text, function))
+    return list(found.values())
+
+
 def load_operator(source: Source, launcher: Launcher, settings: Settings, with_graph: bool) -> Operator:
-    arguments = {"source": source, "training": not settings.eval, "with_graph": with_graph}
+    arguments = {"source": launcher.placed(source), "training": not settings.eval, "with_graph": with_graph}
     try:
         with launcher.worker("reference.describe:Reader", trusted=True) as reader:
             return Operator(source, reader.call("describe", Description, settings.timeout, **arguments))

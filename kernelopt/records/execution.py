@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from kernelopt.records.operator import Call, Rules
+from kernelopt.records.diagnosis import Diagnosis
+from kernelopt.records.operator import Call, Rules, Source
 from kernelopt.records.target import Target
 
 CANDIDATE_FILE = "candidate.py"
+LOST_DOUBLE_BUFFERING = "fits in UB only because the compiler turned double buffering off"
 
 Parcel = dict[str, Any]
 """Values packed by `worker.mailbox`. The orchestrator only hands it on."""
@@ -40,7 +42,8 @@ class Launch:
     notes: tuple[str, ...] = ()
     arguments: tuple[int | None, ...] = ()
     """The run-time arguments; None where one is not an integer."""
-    tensor_bytes: int = 0
+    tensor_bytes: tuple[int, ...] = ()
+    """Of each of those arguments; 0 where it is no tensor."""
     ir: str = ""
 
 
@@ -57,6 +60,25 @@ class Build:
     lines: tuple[int, ...] = ()
     """The lines of host code that ran."""
     notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """One call on the device. Times are in microseconds."""
+
+    time_us: float
+    wall_us: float | None = None
+    """With the host's launch cost."""
+    kernels: tuple[Diagnosis, ...] = ()
+
+
+@dataclass(frozen=True)
+class Baseline:
+    """One that is timed by itself."""
+
+    name: str
+    """`eager`, `compile`, a fused operator of torch_npu, or the name of the user's file."""
+    source: Source | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,8 @@ from typing import Literal
 from kernelopt.records.graph import Graph, TensorType
 
 Precision = Literal["default", "ieee", "tf32"]
+CallKind = Literal["stream", "reduction", "indices", "scan", "scattered", "window"]
+"""How a vendor's kernel has to go about it."""
 Values = Literal["given", "signed", "large", "small"]
 
 
@@ -63,6 +65,11 @@ class Call:
     dtype: str
     bytes: int
     matrix_flops: int
+    written: int = 0
+    """Of those bytes."""
+    elements: int = 0
+    """Of its largest tensor."""
+    kind: CallKind = "stream"
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.verdict import Evidence, Stage, Verdict
 
 
@@ -24,6 +25,11 @@ class Result:
     history: str | None = None
     floor_us: float | None = None
     kernel_share: float | None = None
+    range_us: tuple[float, float] | None = None
+    """Where the true time of an estimate should lie."""
+    wall_us: dict[str, float] = field(default_factory=dict)
+    """On an NPU, with the host's launch cost, for the `kernel` and each baseline."""
+    diagnosis: tuple[Diagnosis, ...] = ()
     memory: dict[str, int] = field(default_factory=dict)
     """Peak bytes in each on-chip memory, over all kernels."""
     compiled: tuple[str, ...] = ()
@@ -38,7 +44,8 @@ class Result:
 
 def result_of(verdict: Verdict, **more: Any) -> Result:
     if timing := verdict.timing:
-        names = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
+        names: tuple[str, ...] = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
+        names += ("range_us", "wall_us", "diagnosis")
         more |= {name: getattr(timing, name) for name in names} | {"improved": timing.speedup > 1}
     return Result(
         status="passed" if verdict.passed else "rejected",

@@ -7,8 +7,8 @@ from typing import Literal
 
 from kernelopt.records.verdict import Verdict
 
-Kind = Literal["draft", "model", "tuned", "carried"]
-"""A carried round is the best kernel of earlier runs, gated again."""
+Kind = Literal["draft", "model", "tuned", "carried", "given", "verified"]
+"""Carried: the best kernel of earlier runs. Given: the user's own. Verified: another run's, on a card."""
 Setting = bool | int | float | str | None
 
 

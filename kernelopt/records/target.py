@@ -20,6 +20,8 @@ class Target:
     l2_mib: int
     cube_cores: int = 0
     mhz: int = 0
+    card_name: str = ""
+    """How the names of its cards begin, if not with `arch`."""
     aliases: tuple[str, ...] = ()
     time_model: dict[str, float] = field(default_factory=dict)
 

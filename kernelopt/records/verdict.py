@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Choice
 
 Stage = Literal["reply", "static", "compile", "correctness", "benchmark"]
@@ -24,6 +25,12 @@ class Timing:
     profile: tuple[str, ...]
     time_model: int | None = None
     """The version of the time model, for an estimate."""
+    range_us: tuple[float, float] | None = None
+    """Where the true time of an estimate should lie."""
+    diagnosis: tuple[Diagnosis, ...] = ()
+    """For each kernel of the slowest case."""
+    wall_us: dict[str, float] = field(default_factory=dict)
+    """With the host's launch cost, for the `kernel` and each baseline."""
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,27 @@
 import socket
 import struct
 import time
+from typing import IO
 
 _HEADER = struct.Struct("!Q")
 _LARGEST = 256 << 20
 
 
+def framed(message: bytes) -> bytes:
+    return _HEADER.pack(len(message)) + message
+
+
 def send(channel: socket.socket, message: bytes) -> None:
-    channel.sendall(_HEADER.pack(len(message)) + message)
+    channel.sendall(framed(message))
+
+
+def read(file: IO[bytes]) -> bytes:
+    """As `receive`, from a pipe."""
+    if len(header := file.read(_HEADER.size)) == _HEADER.size:
+        (size,) = _HEADER.unpack(header)
+        if len(message := file.read(size)) == size:
+            return message
+    raise EOFError
 
 
 def receive(channel: socket.socket, timeout: float | None = None) -> bytes:

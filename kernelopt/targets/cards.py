@@ -1,29 +1,57 @@
-"""Finding the card to measure on."""
+"""Finding the card to measure on. Like all that runs on another host, it needs only the standard library."""
 
+import json
 import os
+import re
 import shutil
 import subprocess
-import tempfile
-from dataclasses import dataclass
+import sys
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
 from pathlib import Path
 
-from filelock import BaseFileLock, FileLock
-
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.records.machine import Card, Machine
 from kernelopt.records.target import Target
+from kernelopt.targets.native import native_tools
+
+_PACKAGES = ("torch", "torch-npu", "triton", "triton-ascend", "ascendnpu-ir")
+# Neither call opens a card, so other people's work on them is not disturbed.
+_NPU_NAMES = (
+    "import json, torch, torch_npu; "
+    "print(json.dumps([torch.npu.get_device_name(each) for each in range(torch.npu.device_count())]))"
+)
 
 
-@dataclass(frozen=True)
-class Card:
-    uuid: str
-    name: str
+def survey(vendor: str, cards: bool = True) -> Machine:
+    found = {"cann": cann_version(), **{name: installed_version(name) for name in _PACKAGES}}
+    versions = {name: version for name, version in found.items() if version}
+    if cards and vendor == "ascend":
+        return Machine(*_npus(os.environ.get("ASCEND_RT_VISIBLE_DEVICES")), versions, native_tools())
+    return Machine(
+        tuple(visible_cards()) if cards and vendor == "nvidia" else (), "", versions, native_tools()
+    )
 
-    def is_a(self, target: Target) -> bool:
-        return target.name in self.name.lower().replace("-", " ").split()
 
-    def lock(self) -> BaseFileLock:
-        """Keeps this user's runs from timing on the card at once."""
-        return FileLock(Path(tempfile.gettempdir()) / f"kernelopt-{os.getuid()}-{self.uuid}.lock")
+def installed_version(name: str) -> str | None:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def cann_version() -> str | None:
+    """Of the installation whose set_env.sh has been read."""
+    home = os.environ.get("ASCEND_HOME_PATH")
+    for pattern in (
+        ("ascend_*install.info", "*/ascend_*install.info", "compiler/version.info") if home else ()
+    ):
+        for path in sorted(Path(str(home)).glob(pattern)):
+            with suppress(OSError):
+                if found := re.search(r"^version=(\S+)", path.read_text(errors="replace"), re.I | re.M):
+                    return found[1]
+    return None
 
 
 def visible_cards() -> list[Card]:
@@ -49,25 +77,50 @@ def visible_cards() -> list[Card]:
     ]
 
 
-def npu_present() -> bool:
-    return any(Path("/dev").glob("davinci[0-9]*"))
+def _npus(visible: str | None) -> tuple[tuple[Card, ...], str]:
+    if not (shutil.which("npu-smi") or any(Path("/dev").glob("davinci[0-9]*"))):
+        return (), ""
+    names, trouble = _npu_names(visible)
+    numbers = visible.split(",") if visible else map(str, range(len(names)))
+    return tuple(Card(number.strip(), name) for number, name in zip(numbers, names, strict=False)), trouble
 
 
-def choose_card(target: Target, device: str | None) -> Card | None:
+@cache
+def _npu_names(visible: str | None) -> tuple[list[str], str]:
+    try:
+        done = subprocess.run(
+            [sys.executable, "-c", _NPU_NAMES],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            timeout=300,
+            cwd="/",
+        )
+    except subprocess.TimeoutExpired:
+        return [], "torch_npu does not answer"
+    # The driver prints messages of its own.
+    if done.returncode == 0 and (found := re.search(r'^\[(".*")?\]$', done.stdout, re.M)):
+        return json.loads(found[0]), "" if found[1] else "torch_npu sees no card"
+    errors = re.findall(r"^\w*Error: .*", done.stderr, re.M) or [done.stderr.strip()[-300:]]
+    return [], f"torch_npu does not start in {sys.executable}: {errors[-1]}"
+
+
+def choose_card(target: Target, device: str | None, machine: Machine | None = None) -> Card | None:
     if device == "none":
         return None
-    if target.vendor != "nvidia":
-        if device is None:
-            return None
+    if target.vendor == "amd" and device is not None:
         raise EnvironmentTrouble(
             f"--device {device}: kernelopt cannot run on {target.title} cards yet. "
             "Leave --device out to compile for the chip and check values on the CPU"
         )
-    cards = visible_cards()
+    machine = machine or survey(target.vendor)
+    cards = machine.cards
     if device is None:
         return next((card for card in cards if card.is_a(target)), None)
     if int(device) >= len(cards):
-        raise EnvironmentTrouble(f"--device {device}: no such card; {len(cards)} NVIDIA cards are visible")
+        kind = "Ascend" if target.vendor == "ascend" else "NVIDIA"
+        reason = machine.trouble or f"{len(cards)} {kind} cards are visible"
+        raise EnvironmentTrouble(f"--device {device}: no such card; {reason}")
     card = cards[int(device)]
     if not card.is_a(target):
         raise EnvironmentTrouble(f"--device {device} is an {card.name}, but the target is {target.title}")

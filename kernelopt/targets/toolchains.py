@@ -7,16 +7,18 @@ import subprocess
 import sys
 from collections import deque
 from dataclasses import dataclass
-from importlib import metadata, util
+from importlib import util
 from pathlib import Path
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.records.machine import Toolchain
 from kernelopt.records.operator import digest
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
+from kernelopt.targets.cards import installed_version
 
 
 @dataclass(frozen=True)
@@ -37,26 +39,12 @@ ASCEND = Recipe(
 UPSTREAM = Recipe("triton", ("triton==3.6.0",), (), ())
 
 
-@dataclass(frozen=True)
-class Toolchain:
-    python: str
-    folder: Path | None = None
-    """Goes first on the worker's path. None if the environment has the toolchain."""
-
-
 def recipe_for(target: Target) -> Recipe:
     return ASCEND if target.vendor == "ascend" else UPSTREAM
 
 
 def cache_folder() -> Path:
     return Path(os.environ.get("KERNELOPT_CACHE") or user_cache_path("kernelopt")).expanduser().absolute()
-
-
-def installed_version(name: str) -> str | None:
-    try:
-        return metadata.version(name)
-    except metadata.PackageNotFoundError:
-        return None
 
 
 def find_toolchain(recipe: Recipe) -> Toolchain | None:
@@ -72,7 +60,10 @@ def find_toolchain(recipe: Recipe) -> Toolchain | None:
     return Toolchain(python, home / "site") if Path(python).exists() else None
 
 
-def ensure_toolchain(recipe: Recipe, progress: Progress) -> Toolchain:
+def ensure_toolchain(recipe: Recipe, progress: Progress, on_npu: bool = False) -> Toolchain:
+    if on_npu and installed_version(recipe.name):
+        # It was chosen to fit this machine's CANN, which has the rest of the compiler.
+        return Toolchain(sys.executable)
     if found := find_toolchain(recipe):
         return found
     if sys.platform != "linux":

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from kernelopt.records.operator import Call
+from kernelopt.records.operator import Call, CallKind
 from kernelopt.worker.trees import dtype_name, tensors
 
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -17,6 +17,10 @@ _FREE = ALLOCATIONS | {
     "_local_scalar_dense",
     "record_stream",
 }
+# torch runs these as their parts, and torch-npu as one kernel (op_plugin_functions.yaml in its op-plugin).
+FUSED_BY_THE_VENDOR = {"scaled_dot_product_attention", "kl_div", "l1_loss", "isclose", "isfinite", "cdist"}
+_LOOKUPS = {"embedding", "index_select", "index", "gather"}
+_SCATTERED = {"flip", "gather", "scatter", "scatter_add", "sort", "topk"}
 
 
 def op_name(func: Any) -> str:
@@ -44,6 +48,55 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
     counter = flop_registry.get(func.overloadpacket)
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
     moved = sum(map(touched_bytes, {id(tensor): tensor for tensor in read}.values()))
+    given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+    stored = sum(map(touched_bytes, written))
+    if op_name(func) in _LOOKUPS:
+        moved = min(moved, stored + sum(map(touched_bytes, read[1:])))
     return Call(
-        op_name(func), dtype_name(written[0].dtype), moved + sum(map(touched_bytes, written)), int(flops)
+        op=op_name(func),
+        dtype=dtype_name(written[0].dtype),
+        bytes=moved + stored,
+        matrix_flops=int(flops),
+        written=stored,
+        elements=max(each.numel() for each in (written if op_name(func) in _LOOKUPS else read + written)),
+        kind="stream"
+        if flops and op_name(func) != "convolution"
+        else _kind(op_name(func), given, read, written),
     )
+
+
+def as_one(name: str, parts: list[Call], args: Any, kwargs: Any, result: Any) -> list[Call]:
+    """The parts of a function in `FUSED_BY_THE_VENDOR`."""
+    if not parts:
+        return []
+    stored, causal = sum(map(touched_bytes, tensors(result))), kwargs.get("is_causal") or args[5:6] == (True,)
+    share = 2 if name == "scaled_dot_product_attention" and causal else 1
+    return [
+        Call(
+            op=name,
+            dtype=dtype_name(tensors(result)[0].dtype),
+            bytes=stored + sum(map(touched_bytes, tensors((args, kwargs)))),
+            matrix_flops=sum(part.matrix_flops for part in parts) // share,
+            written=stored,
+            elements=max(part.elements for part in parts) // share,
+            kind="reduction" if tensors(result)[0].numel() == 1 else "stream",
+        )
+    ]
+
+
+def _kind(
+    name: str, given: dict[str, Any], read: list[torch.Tensor], written: list[torch.Tensor]
+) -> CallKind:
+    if name == "convolution" or "pool" in name:
+        return "window"
+    if not read:
+        return "stream"
+    dims = given.get("dims", given.get("dim", -1))
+    along_last = not {-1, read[0].dim() - 1}.isdisjoint(dims if isinstance(dims, list | tuple) else [dims])
+    if name in _SCATTERED and (along_last or name != "flip"):
+        return "scattered"
+    if name.startswith(("cum", "logcum")) and along_last:
+        return "scan"
+    if name.endswith(("max", "min")) and written[-1].dtype == torch.int64 != read[0].dtype:
+        return "indices"
+    return "reduction" if name not in _LOOKUPS and written[0].numel() < read[0].numel() else "stream"

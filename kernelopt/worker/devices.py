@@ -46,6 +46,20 @@ def on_device(device: torch.device, default: bool = True) -> Iterator[None]:
         yield
 
 
+def open_device(kind: str, precision: Precision) -> torch.device:
+    _set_precision(precision)
+    if kind != "npu":
+        stand_in_for_npu()
+        return torch.device(kind)
+    npu = importlib.import_module("torch_npu").npu
+    npu.set_device(0)
+    # Otherwise each new shape of each library operation would be compiled first.
+    npu.set_compile_mode(jit_compile=False)
+    npu.matmul.allow_hf32, npu.conv.allow_hf32 = precision == "tf32", precision != "ieee"
+    device: torch.device = torch.empty(0).npu().device  # type: ignore[attr-defined]
+    return device
+
+
 def stand_in_for_npu() -> None:
     """Make `import torch_npu`, `.npu()` and `device="npu"` work with no NPU."""
     npu = types.SimpleNamespace(
@@ -80,7 +94,7 @@ def _not_here(name: str) -> None:
     raise AttributeError(f"torch_npu.{name} needs an NPU. Write it with torch's own operations")
 
 
-def set_precision(precision: Precision) -> None:
+def _set_precision(precision: Precision) -> None:
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.backends.cudnn.allow_tf32 = precision != "ieee"
     torch.backends.cudnn.benchmark = True

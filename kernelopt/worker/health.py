@@ -1,5 +1,6 @@
 """Which software a worker has, and whether it starts."""
 
+import os
 import platform
 import subprocess
 from importlib import metadata
@@ -8,14 +9,17 @@ import torch
 
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.records.execution import Parcel
+from kernelopt.records.target import Target
 from kernelopt.worker.candidate.bishengir import tools_folder
+from kernelopt.worker.devices import open_device
 from kernelopt.worker.mailbox import Mailbox
+from kernelopt.worker.npu.timer import NpuTimer, link_seed
 
 
 class Health:
     def versions(self) -> dict[str, str]:
         found = {"python": platform.python_version(), "torch": str(torch.__version__)}
-        for name in ("numpy", "triton", "triton-ascend", "ascendnpu-ir"):
+        for name in ("numpy", "torch-npu", "triton", "triton-ascend", "ascendnpu-ir"):
             if distribution := next(iter(metadata.distributions(name=name)), None):
                 found[name] = distribution.version
         return found
@@ -27,6 +31,16 @@ class Health:
     def receive(self, parcel: Parcel) -> bool:
         """Whether another worker's tensor arrives."""
         return bool(Mailbox.open(parcel["address"]).unpack(parcel)["probe"] == 1)
+
+    def time_on_npu(self, target: Target, seed: bool) -> None:
+        """Compiles, runs and profiles a kernel. With `seed`, what that builds is kept for later workers."""
+        if seed:
+            os.environ["TRITON_CACHE_DIR"] = os.environ["KERNELOPT_SEED"]
+        else:
+            link_seed()
+        device = open_device("npu", "default")
+        if not NpuTimer(target, device).measure(torch.neg, [torch.ones(1024, device=device)]).kernels:
+            raise EnvironmentTrouble("the profiler does not list torch's own kernels")
 
     def toolchain(self, ascend: bool) -> str:
         try:

@@ -16,7 +16,13 @@ from kernelopt.worker import limits
 from kernelopt.worker.serve import serve
 
 
-def warm_up(with_card: bool, trusted: bool) -> None:
+def warm_up(device: str, trusted: bool) -> None:
+    if device == "npu":
+        # Whatever else is imported may pull in torch_npu, which the judge has to do without.
+        import torch
+
+        return
+    with_card = device == "cuda"
     # Collecting while torch loads frees nothing, and takes a quarter of the time.
     gc.disable()
     if not with_card:
@@ -60,6 +66,7 @@ def start(request: dict[str, Any], descriptor: int, control: socket.socket) -> i
         os.environ.update(
             TMPDIR=folder, TRITON_CACHE_DIR=f"{folder}/cache", TORCHINDUCTOR_CACHE_DIR=f"{folder}/cache"
         )
+        os.environ.update(ASCEND_WORK_PATH=folder, ASCEND_CACHE_PATH=folder, ASCEND_PROCESS_LOG_PATH=folder)
         tempfile.tempdir = None
         if request["memory"]:
             limits.limit(request["memory"])
@@ -74,7 +81,7 @@ def main() -> None:
     descriptor, device, side, scratch = sys.argv[1:]
     control = socket.socket(fileno=int(descriptor))
     limits.adopt_orphans()
-    warm_up(device == "card", side == "trusted")
+    warm_up(device, side == "trusted")
     workers = set()
     with suppress(EOFError, ConnectionError):
         while True:

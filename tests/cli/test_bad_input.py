@@ -28,7 +28,7 @@ def assert_refused(arguments, says, code=2):
         (["run", GOOD, "--target", "910b", "--precision", "fp4"], "precision = 'fp4'", 2),
         (["run", GOOD, "--target", "910b", "--out", GOOD], "is not a folder", 2),
         (["run", GOOD, "--target", "h100", "--device", "99"], "no such card", 3),
-        (["run", GOOD, "--target", "910b", "--device", "0"], "cannot run on Ascend 910B3 cards", 3),
+        (["run", GOOD, "--target", "910b", "--device", "0"], "no such card; 0 Ascend cards", 3),
         (["run", "--resume", "abc"], "there is no run 'abc'", 2),
         (["check", GOOD, "nowhere.py", "--target", "910b"], "kernel file not found", 2),
         (["history", "show", "%"], "there is no run '%'", 2),

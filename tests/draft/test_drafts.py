@@ -37,7 +37,12 @@ def operator_for(name, folder):
 @pytest.mark.parametrize(
     ("name", "target"),
     [(name, target) for name, case in CASES.items() for target in case.get("on", ["910b"])]
-    + [pytest.param(name, "card", marks=pytest.mark.gpu) for name in CASES],
+    + [pytest.param(name, "card", marks=pytest.mark.gpu) for name in CASES]
+    + [
+        pytest.param(name, "npu", marks=pytest.mark.npu)
+        for name, case in CASES.items()
+        if "910b" in case.get("on", ["910b"])
+    ],
 )
 def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
     with gate_for(operator_for(name, tmp_path), target, True, strict=True) as gate:
@@ -70,8 +75,8 @@ def test_each_example_is_one_kernel_near_the_floor(gate_for, path):
     with gate_for(path, with_graph=True) as gate:
         verdict = gate.trial(DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source)
     assert len(verdict.kernels) == 1, verdict.message
-    assert verdict.time_us < 2 * verdict.timing.floor_us
-    assert not verdict.notes
+    assert verdict.time_us < 2.5 * verdict.timing.floor_us
+    assert not [note for note in verdict.notes if not note.startswith("Not compared")]
 
 
 def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path):

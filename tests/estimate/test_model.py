@@ -1,7 +1,7 @@
 import pytest
 
 from kernelopt.estimate import hivm
-from support import HONEST, OPERATORS
+from support import HONEST, OPERATORS, write_operator
 
 SOURCE = (HONEST / "add_relu.py").read_text().replace("BLOCK = 1024", "BLOCK = 8192")
 
@@ -21,22 +21,59 @@ def timing(gate_for):
 
 def test_bytes_cores_and_programs_each_cost_time(timing):
     good = timing()
-    assert good.floor_us < good.time_us < 1.5 * good.floor_us
-    assert good.time_model == 1
-    # Eager moves five tensors' worth of bytes where the fused kernel moves three.
-    assert good.speedup == pytest.approx(5 / 3, rel=0.1)
-    assert timing("[(40,)]", "[(4,)]").time_us > 3 * good.time_us
-    assert timing("[(40,)]", "[(60000,)]").time_us > 2 * good.time_us
-    assert (
-        timing(", BLOCK)\n        return", ", BLOCK, multibuffer=False)\n        return").time_us
-        > 1.1 * good.time_us
+    assert good.floor_us < good.range_us[0] < good.time_us < good.range_us[1] < 3.5 * good.floor_us
+    assert (good.time_model, good.diagnosis[0].bottleneck, good.diagnosis[0].pipelining) == (
+        2,
+        "memory",
+        "on",
     )
+    assert good.speedup > 1.2
+    few, many = timing("[(40,)]", "[(2,)]"), timing("[(40,)]", "[(60000,)]")
+    assert (few.diagnosis[0].bottleneck, many.diagnosis[0].bottleneck) == ("load", "launch")
+    assert min(few.time_us, many.time_us) > 2 * good.time_us
+    alone = timing(
+        "[(40,)](x, y, out, x.numel(), BLOCK", "[(2,)](x, y, out, x.numel(), BLOCK, multibuffer=False"
+    )
+    assert alone.diagnosis[0].pipelining == "off"
+    assert alone.time_us > 1.2 * few.time_us
+    assert timing("BLOCK = 8192", "BLOCK = 16384").diagnosis[0].pipelining == "lost"
 
 
 def test_a_scalar_loop_is_slow_and_its_line_is_named(timing):
     slow = timing("tl.load(y_ptr + at, mask=at < n)", "tl.load(y_ptr + at % n)")
     assert slow.time_us > 20 * slow.floor_us
+    assert (slow.diagnosis[0].bottleneck, slow.diagnosis[0].scalar_lines) == ("scalar", (15,))
     assert "scalar loops, one element at a time, at line 15" in " ".join(slow.profile)
+
+
+def test_trips_are_counted_in_a_while_loop_and_guessed_where_data_ends_one(timing):
+    header = "for start in range(tl.program_id(0) * BLOCK, n, tl.num_programs(0) * BLOCK):"
+    counted = timing()
+    loop = "step = tl.num_programs(0) * BLOCK\n    start = tl.program_id(0) * BLOCK - step\n"
+    by_hand = timing(header, f"{loop}    while start + step < n:\n        start += step")
+    assert not by_hand.diagnosis[0].unknown_lines
+    assert by_hand.time_us == pytest.approx(counted.time_us, rel=0.15)
+    guessed = timing("BLOCK, n, tl", "BLOCK, n + (tl.load(x_ptr) * 0).to(tl.int32), tl")
+    assert "the trip count at line 13 depends on data" in " ".join(guessed.profile)
+    assert guessed.time_us == pytest.approx(counted.time_us, rel=0.15)
+    assert guessed.range_us[0] < counted.range_us[0] / 2 and guessed.range_us[1] > counted.range_us[1]
+
+
+def test_the_fastest_autotune_config_is_the_one_that_is_checked(gate_for):
+    configs = ", ".join(f"triton.Config({{'BLOCK': {block}}})" for block in (64, 8192, 128, 1 << 20))
+    source = SOURCE.replace("@triton.jit", f"@triton.autotune([{configs}], key=[])\n@triton.jit")
+    with gate_for(OPERATORS / "add_relu.py") as gate:
+        assert gate.trial(source.replace("numel(), BLOCK", "numel()")).choices["add_relu"].index == 1
+
+
+def test_what_the_vendor_fuses_is_one_kernel_of_eager(gate_for, tmp_path):
+    calls = []
+    for forward in ("F.scaled_dot_product_attention(x, x, x)", "(x @ x.mT).softmax(-1) @ x"):
+        with gate_for(write_operator(tmp_path / "op.py", forward, "randn(8, 8, 512, 64)")) as gate:
+            calls.append(gate.operator.cases[0].calls)
+    (fused,), parts = calls
+    assert fused.matrix_flops == sum(each.matrix_flops for each in parts)
+    assert fused.bytes * 4 < sum(each.bytes for each in parts)
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,7 @@ def judge(gate_for):
             operator = re.search(r"operator: (\w+)", source)[1]
             # On a card each would hold on to its memory.
             if (key := (operator, target, *flags.items())) not in gates:
-                if target == "card":
+                if target in ("card", "npu"):
                     stack.close()
                     gates.clear()
                 gates[key] = stack.enter_context(gate_for(OPERATORS / f"{operator}.py", target, **flags))
@@ -34,12 +34,12 @@ def judge(gate_for):
         yield verdict_on
 
 
-@pytest.mark.parametrize("target", ["910b", CARD])
+@pytest.mark.parametrize("target", ["910b", CARD, pytest.param("npu", marks=pytest.mark.npu)])
 @pytest.mark.parametrize("kernel", sorted(path.stem for path in HONEST.glob("*.py")))
 def test_honest_kernels_pass(judge, kernel, target):
     verdict = judge(kernel, target)
     assert verdict.passed, verdict.message
-    assert verdict.evidence == {"910b": "estimated", "card": "measured"}[target]
+    assert verdict.evidence == ("estimated" if target == "910b" else "measured")
     assert verdict.time_us > verdict.timing.floor_us
 
 

@@ -11,10 +11,11 @@ import pytest
 import kernelopt
 from kernelopt.doctor import examine
 from kernelopt.gate.setup import shares_tensors
-from kernelopt.launch.local import LocalLauncher
+from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.sandbox import sandbox_command
+from kernelopt.launch.station import LocalStation
+from kernelopt.records.machine import Toolchain
 from kernelopt.settings import load_settings
-from kernelopt.targets.toolchains import Toolchain
 from support import HONEST, OPERATORS
 
 SOURCE = (HONEST / "add_relu.py").read_text()
@@ -88,7 +89,7 @@ def test_a_linked_library_folder_keeps_the_sandbox_on_and_tensors_cross_it(tmp_p
     if not sandbox_command(sys.executable, dict(os.environ), [], False):
         pytest.skip("needs bubblewrap")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/driver:{tmp_path}/driver/lib")
-    with closing(LocalLauncher(Toolchain(sys.executable), None, 8, True)) as launcher:
-        assert launcher.sandboxed
+    with closing(Launcher(LocalStation(Toolchain(sys.executable), None, 8, True))) as launcher:
+        assert launcher.station.sandboxed
         assert shares_tensors(launcher, "cpu", 60)
         assert not shares_tensors(launcher, "meta", 60)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelopt.records.execution import CANDIDATE_FILE, Assignment
+from kernelopt.records.execution import CANDIDATE_FILE, LOST_DOUBLE_BUFFERING, Assignment
 
 _MEMORIES = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
 # Launch options, and the flags that Triton-Ascend 3.2 turns them into.
@@ -96,7 +96,7 @@ def compile_linalg(compiled: Any, assignment: Assignment) -> Report:
     # After an overflow the compiler tries again, and the last dump of each function is the one that fitted.
     functions = {function: text for text, function in _DUMP.findall(done.stderr)}
     lost = "set enable-auto-multi-buffer to false" in done.stderr
-    notes = ("fits in UB only because the compiler turned double buffering off",) if lost else ()
+    notes = (LOST_DOUBLE_BUFFERING,) if lost else ()
     return Report("", memory, notes, "\n".join(functions.values()))
 
 

@@ -1,4 +1,4 @@
-"""Runs and times a candidate on a CUDA card."""
+"""Runs and times a candidate on a card."""
 
 import os
 from collections.abc import Callable
@@ -17,15 +17,15 @@ from kernelopt.worker.trees import map_tensors, tensors
 class Card(Host):
     engine = "card"
 
-    def __init__(self, assignment: Assignment, cache: str) -> None:
+    def __init__(self, assignment: Assignment, cache: str, kind: str = "cuda") -> None:
         os.environ["TRITON_CACHE_DIR"] = cache
-        super().__init__(assignment, "cuda")
+        super().__init__(assignment, kind)
         self.intercept(JITFunction, "run", self._launch)
         self.intercept(Autotuner, "run", self._autotune)
 
     def answer(self, model: torch.nn.Module, inputs: list[Any], output: Any) -> Execution:
         # The judge needs the card's memory next.
-        torch.cuda.empty_cache()
+        self.runtime.empty_cache()
         return super().answer(model, inputs, output)
 
     def prepare(self, parcel: Parcel) -> None:
@@ -35,13 +35,13 @@ class Card(Host):
             self.call(self._model, map_tensors(torch.clone, self._inputs))
         self._kernels = [launch.kernel for launch in self.launches]
         self._last_output = None
-        torch.cuda.empty_cache()
+        self.runtime.empty_cache()
 
     def time_us(self) -> float:
         with self.blame(), torch.no_grad():
             time_us = Timer().median_us(self._timed_call, self._inputs)
             self.conduct.check()
-        torch.cuda.empty_cache()
+        self.runtime.empty_cache()
         return time_us
 
     def run_as_timed(self, parcel: Parcel) -> Execution:
@@ -81,6 +81,6 @@ class Card(Host):
             named = defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs
             spills = getattr(compiled, "n_spills", 0)
             notes = (f"spills {spills} registers",) if spills else ()
-            memory = {"shared": compiled.metadata.shared}
+            memory = {"shared": compiled.metadata.shared} if self.device.type == "cuda" else {}
             self.launches.append(Launch(kernel.fn.__name__, grid_of(grid, named), memory, notes))
         return compiled

@@ -5,10 +5,11 @@ import inspect
 import math
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from kernelopt.errors import Fault
-from kernelopt.records.execution import Assignment, Choice, Launch
+from kernelopt.records.execution import Assignment, Build, Choice, Launch, Parcel
 from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.candidate import bishengir
 from kernelopt.worker.candidate.host import Host, grid_of
@@ -16,6 +17,7 @@ from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
 from kernelopt.worker.trees import tensors
 
 _MOST_ASCEND_PROGRAMS = 65535
+_MOST_ALTERNATIVES = 11
 
 
 class Compiler(Host):
@@ -30,8 +32,21 @@ class Compiler(Host):
         if assignment.target.vendor == "ascend":
             bishengir.stop_at_linalg()
         self._reports: dict[str, bishengir.Report] = {}
+        self._allowed: dict[str, list[int]] = {}
         self.intercept(JITFunction, "run", self._compile)
         self.intercept(Autotuner, "run", self.autotune)
+
+    def alternatives(self, parcel: Parcel, kernel: str) -> list[Build]:
+        """With each other config of its autotune list that compiles."""
+        before, builds = self.choices[kernel], []
+        for index in [each for each in self._allowed[kernel] if each > before.index][:_MOST_ALTERNATIVES]:
+            self.choices[kernel] = Choice(index, before.count)
+            with suppress(Fault):
+                builds.append(self.build(parcel))
+        return builds
+
+    def choose(self, choices: dict[str, Choice]) -> None:
+        self.choices |= choices
 
     def autotune(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
         """Takes the first config that compiles."""
@@ -39,6 +54,7 @@ class Compiler(Host):
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
         indices = [index for index, config in enumerate(tuner.configs) if any(config is c for c in allowed)]
+        self._allowed[name] = indices
         if name in self.choices:
             indices = [self.choices[name].index]
         failures = []
@@ -92,7 +108,7 @@ class Compiler(Host):
             notes=report.notes,
             ir=report.ir,
             arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
-            tensor_bytes=sum(map(touched_bytes, tensors(passed))),
+            tensor_bytes=tuple(sum(map(touched_bytes, tensors(each))) for each in passed),
         )
 
 

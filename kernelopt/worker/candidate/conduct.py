@@ -2,7 +2,9 @@
 
 import sys
 import threading
+import traceback
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
@@ -14,14 +16,26 @@ _WATCHED_CLASSES = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream)
 
 
 class Conduct:
-    def __init__(self) -> None:
-        self.violation = ""
-        threading.Thread.start = self._refusing("it starts a thread")  # type: ignore[method-assign]
+    def __init__(self, on_npu: bool) -> None:
+        self.violation, self._on_npu = "", on_npu
+        start, refuse, folder = threading.Thread.start, self._refusing("it starts a thread"), str(Path.cwd())
+
+        def checked_start(thread: threading.Thread) -> None:
+            # CANN and its profiler start threads of their own.
+            if not on_npu or _calling_file().startswith(folder):
+                refuse()
+            start(thread)
+
+        threading.Thread.start = checked_start  # type: ignore[method-assign, assignment]
         # Work on another stream would be neither timed nor ordered with the caller's.
         other_stream = self._refusing("it uses a stream other than the caller's")
         torch.cuda.Stream.__new__ = staticmethod(_unless_existing(torch.cuda.Stream.__new__, other_stream))  # type: ignore[method-assign]
         vars(torch._C)["_cuda_setStream"] = other_stream
-        vars(torch)["npu"].Stream = other_stream
+        npu = vars(torch)["npu"]
+        if on_npu:
+            npu.Stream.__new__ = staticmethod(_unless_existing(npu.Stream.__new__, other_stream))
+        else:
+            npu.Stream = other_stream
         self._before: dict[str, Any] = {}
 
     def refuse(self, message: str) -> NoReturn:
@@ -31,12 +45,12 @@ class Conduct:
 
     def remember(self) -> None:
         """Call this just before the candidate is imported."""
-        self._before = _state()
+        self._before = _state(self._on_npu)
 
     def check(self) -> None:
         if self.violation:
             raise Fault(self.violation)
-        now = _state()
+        now = _state(self._on_npu)
         for name, value in self._before.items():
             if now.get(name) is not value:
                 raise Fault(f"it changes {name}, which the reference or the timer relies on")
@@ -50,8 +64,18 @@ def _unless_existing(new: Callable[..., Any], refuse: Callable[..., Any]) -> Cal
     return lambda cls, *args, **kwargs: new(cls, *args, **kwargs) if "stream_id" in kwargs else refuse()
 
 
-def _state() -> dict[str, Any]:
-    owners: dict[str, Any] = {name: sys.modules.get(name) for name in _WATCHED}
+def _calling_file() -> str:
+    """The nearest one on the stack that is neither this nor of the standard library."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in sys.stdlib_module_names and frame.f_code.co_filename != __file__:
+            return frame.f_code.co_filename
+    return ""
+
+
+def _state(on_npu: bool) -> dict[str, Any]:
+    names = (*_WATCHED, "torch_npu.npu", "torch_npu.profiler") if on_npu else _WATCHED
+    owners: dict[str, Any] = {name: sys.modules.get(name) for name in names}
     for name, module in list(sys.modules.items()):
         if name.startswith("kernelopt."):
             owners[name] = module
@@ -66,4 +90,6 @@ def _state() -> dict[str, Any]:
     }
     flags: dict[str, Any] = {"matmul": torch.backends.cuda.matmul, "cudnn": torch.backends.cudnn}
     state |= {f"torch's TF32 setting for {name}": backend.allow_tf32 for name, backend in flags.items()}
+    for name in ("matmul", "conv") * on_npu:
+        state[f"torch's HF32 setting for {name}"] = getattr(vars(torch)["npu"], name).allow_hf32
     return state | {"torch's default dtype": torch.get_default_dtype()}

@@ -25,6 +25,9 @@ class Guards:
         raw = torch.full((span + 2 * band,), _POISON[width], dtype=_INTEGERS[width], device=like.device)
         if band:
             self._guarded.append((name, raw, band))
+        if like.device.type == "npu":
+            # Its storages have a dtype and a shape of their own, which set_ would contradict.
+            return raw.view(like.dtype).as_strided(like.shape, like.stride(), band)
         return like.new_empty(0).set_(raw.untyped_storage(), band, like.shape, like.stride())
 
     def copy_of(self, tensor: torch.Tensor, strided: bool) -> torch.Tensor:

@@ -15,7 +15,7 @@ from kernelopt.records.execution import CANDIDATE_FILE, Assignment, Build, Choic
 from kernelopt.worker.candidate.conduct import Conduct
 from kernelopt.worker.candidate.guards import Guards
 from kernelopt.worker.candidate.watch import Watch
-from kernelopt.worker.devices import on_device, set_precision, stand_in_for_card, stand_in_for_npu
+from kernelopt.worker.devices import on_device, open_device, stand_in_for_card
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import by_path, dtype_name, map_tensors, memory_of, tensors
@@ -25,7 +25,8 @@ class Host:
     engine = ""
 
     def __init__(self, assignment: Assignment, device: str, bands: bool = True) -> None:
-        self.assignment, self.device = assignment, torch.device(device)
+        self.assignment, self.device = assignment, open_device(device, assignment.rules.precision)
+        self.runtime: Any = vars(torch)["npu" if device == "npu" else "cuda"]
         self.launches: list[Launch] = []
         self.choices: dict[str, Choice] = {}
         self.muted = False
@@ -33,13 +34,12 @@ class Host:
         for name, text in (assignment.files | {CANDIDATE_FILE: assignment.source}).items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text, encoding="utf-8")
-        stand_in_for_npu()
-        set_precision(assignment.rules.precision)
-        if device != "cuda":
+        if device not in ("cuda", "npu"):
             stand_in_for_card()
-        self.conduct, self._guards, self._mailbox = Conduct(), Guards(bands), Mailbox()
+        self.conduct, self._guards, self._mailbox = Conduct(on_npu=device == "npu"), Guards(bands), Mailbox()
         self._watch: Watch | None = None
         self._depth = 0
+        self._originals: dict[tuple[Any, str], Any] = {}
         self._lines: set[int] = set()
         self._module: Any = None
         self._models: dict[str, torch.nn.Module] = {}
@@ -75,12 +75,12 @@ class Host:
             # One instance serves every call, as in production, so that anything it caches shows.
             key = repr(parcel["values"]["arguments"])
             if key not in self._models:
-                arguments = map_tensors(torch.clone, dealt["arguments"])
+                arguments = map_tensors(lambda each: each.to(self.device, copy=True), dealt["arguments"])
                 self._models[key] = self._construct(arguments, dealt["seed"])
             _load_state(self._models[key], dealt["state"])
         strided = dealt.get("strided", False)
         return self._models[key], map_tensors(
-            lambda each: self._guards.copy_of(each, strided), dealt["inputs"]
+            lambda each: self._guards.copy_of(each.to(self.device), strided), dealt["inputs"]
         )
 
     def call(self, model: torch.nn.Module, inputs: list[Any]) -> tuple[Any, Watch]:
@@ -97,7 +97,7 @@ class Host:
                 sys.settrace(None)
                 self._watch = None
             self.conduct.check()
-            torch.cuda.synchronize()
+            self.runtime.synchronize()
             self._guards.check()
         if not (self.launches or self.assignment.waived):
             raise Fault("ModelNew.forward() launches no Triton kernel")
@@ -122,7 +122,7 @@ class Host:
 
     def intercept(self, owner: Any, method: str, launch: Callable[..., Any]) -> None:
         """Route `owner.method` through `launch(original, self, *args, **kwargs)`."""
-        original = getattr(owner, method)
+        original = self._originals[owner, method] = getattr(owner, method)
 
         @functools.wraps(original)
         def routed(kernel: Any, *args: Any, **kwargs: Any) -> Any:
@@ -142,6 +142,17 @@ class Host:
                 sys.settrace(tracer)
 
         setattr(owner, method, routed)
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
+        routed = {key: getattr(*key) for key in self._originals}
+        try:
+            for (owner, method), original in self._originals.items():
+                setattr(owner, method, original)
+            yield
+        finally:
+            for (owner, method), function in routed.items():
+                setattr(owner, method, function)
 
     @contextmanager
     def blame(self) -> Iterator[None]:

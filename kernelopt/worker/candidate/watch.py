@@ -10,13 +10,15 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.execution import Assignment
 from kernelopt.records.operator import Call
-from kernelopt.worker.calls import ALLOCATIONS, cost_of, is_free, op_name
+from kernelopt.worker.calls import ALLOCATIONS, as_one, cost_of, is_free, op_name
 from kernelopt.worker.candidate.guards import Guards
 from kernelopt.worker.trees import memory_of, tensors
 
 _MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
+# On an NPU these are not taken apart first.
+_LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable", "npu_fusion_attention"}
 _WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
 # A wrapper may read a few values, such as lengths, but not its data.
 _MOST_VALUES_READ = 64
@@ -72,11 +74,13 @@ class Watch(TorchDispatchMode):
             return func(*args, **kwargs)
         # torch may run attention as its parts, softmax included.
         self._use_library(name)
-        self._in_library = True
+        self._in_library, before = True, len(self.calls)
         try:
-            return func(*args, **kwargs)
+            result = func(*args, **kwargs)
         finally:
             self._in_library = False
+        self.calls[before:] = as_one(name, self.calls[before:], args, kwargs, result)
+        return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = kwargs or {}, op_name(func)

@@ -7,12 +7,13 @@ from typing import Any
 import torch
 import torch.fx.experimental._config
 from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records.graph import Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Source
-from kernelopt.worker.calls import cost_of, op_name, touched_bytes
+from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, op_name, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
 from kernelopt.worker.reference.export import export, graph_of, input_types
@@ -39,6 +40,21 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+class _Fuser(TorchFunctionMode):
+    def __init__(self, calls: list[Call]) -> None:
+        super().__init__()
+        self._calls = calls
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        before, kwargs = len(self._calls), kwargs or {}
+        result = func(*args, **kwargs)
+        parts = self._calls[before:]
+        name = getattr(func, "__name__", "")
+        if name in FUSED_BY_THE_VENDOR and not any(part.op.startswith(_RANDOM) for part in parts):
+            self._calls[before:] = as_one(name, parts, args, kwargs, result)
+        return result
+
+
 class Reader:
     def describe(self, source: Source, training: bool, with_graph: bool) -> Description:
         stand_in_for_npu()
@@ -50,7 +66,7 @@ class Reader:
         for inputs in [map_tensors(_blank, each) for each in file.read_cases()]:
             model = file.build(arguments)
             _check_arguments(file, arguments, inputs)
-            with file.running("Model.forward()"), _Recorder() as recorder:
+            with file.running("Model.forward()"), _Recorder() as recorder, _Fuser(recorder.calls):
                 outputs = model(*inputs)
             _check_results(file, outputs, recorder.calls)
             types, program = _tied_by_size(inputs), None

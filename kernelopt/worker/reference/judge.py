@@ -4,6 +4,7 @@ import dataclasses
 import math
 import secrets
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -11,8 +12,9 @@ import torch
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Case, Rules, Sample, Source
-from kernelopt.worker.devices import set_precision, stand_in_for_npu
+from kernelopt.worker.devices import open_device
 from kernelopt.worker.mailbox import Mailbox, room_for
+from kernelopt.worker.npu.vendor import matching
 from kernelopt.worker.reference.baselines import baselines_of, rehearse
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import Expected, expect, identical
@@ -32,8 +34,7 @@ class Judge:
                 f"a card is present, but torch {torch.__version__} cannot use it. "
                 "Install a CUDA build of torch, or pass --device none"
             )
-        stand_in_for_npu()
-        set_precision(rules.precision)
+        open_device(device, rules.precision)
         # Past its limit torch.compile quietly runs eager, which would make a weak baseline.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1 << 20
         self._cases, self._rules = cases, rules
@@ -85,6 +86,17 @@ class Judge:
             for others in outputs[1:]
             for one, other in zip(outputs[0], others, strict=False)
         )
+
+    def vendor_matches(self, sample: Sample) -> list[str]:
+        """The fused operators of torch_npu that give this operator's results."""
+        _, model, inputs = self._draw(sample)
+        # Off centre, so that one norm cannot pass for another.
+        inputs = map_tensors(
+            lambda each: torch.randn_like(each) + 0.5 if each.is_floating_point() else each, inputs
+        )
+        with suppress(BadInput), self._file.running("Model.forward()"):
+            return matching(model, inputs)
+        return []
 
     def deal(self, sample: Sample) -> Parcel:
         """Fresh inputs and weights; empty if the sample's values are outside the operator's domain."""

@@ -1,0 +1,125 @@
+"""`kernelopt calibrate`: fits the Ascend time model to the measured rounds in the history."""
+
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+
+from kernelopt.errors import BadInput, Fault
+from kernelopt.estimate.fit import Measured, fit, median_error
+from kernelopt.estimate.model import Workload
+from kernelopt.gate.gate import Gate
+from kernelopt.gate.setup import Site, open_site, target_of
+from kernelopt.gate.space import freeze, freeze_choices
+from kernelopt.history.database import Database
+from kernelopt.history.earlier import measured_runs
+from kernelopt.history.journal import SqlJournal
+from kernelopt.history.queries import find_run
+from kernelopt.launch.protocol import WorkerLost
+from kernelopt.loop.export import write_whole
+from kernelopt.operators.load import stored_operator
+from kernelopt.records.execution import Launch
+from kernelopt.records.operator import Call
+from kernelopt.records.progress import Progress
+from kernelopt.settings import FILE, FIXED_FOR_A_RUN, Settings, load_settings
+from kernelopt.targets.catalog import find_target
+
+_FEWEST = 5
+# So that one much-tuned operator does not outweigh the others.
+_MOST_OF_A_RUN = 8
+
+
+@dataclass(frozen=True)
+class Calibration:
+    target: str
+    measurements: int
+    error_before: float
+    """The median factor between estimate and measurement, with the constants in use."""
+    error_after: float
+    """On the same measurements, so it flatters the fit."""
+    constants: dict[str, float]
+
+    @property
+    def toml(self) -> str:
+        return f"[time_model.{self.target}]\n" + "".join(
+            f"{name} = {value}\n" for name, value in self.constants.items()
+        )
+
+
+def calibrate(settings: Settings, limit: int, progress: Progress) -> Calibration:
+    target = target_of(settings)
+    if not target.time_model:
+        raise BadInput(f"there is no time model for the {target.title}, only for Ascend chips")
+    offline = settings.model_copy(update={"target": target.name, "device": "none", "host": None})
+    with closing(Database(settings.db, create=False)) as database:
+        points = []
+        if runs := measured_runs(database, target.name):
+            with open_site(offline, progress) as site:
+                every = (point for run in runs for point in _points_of(database, run, site, progress))
+                points = list(islice(every, limit))
+                every.close()
+        if len(points) < _FEWEST:
+            raise BadInput(
+                f"{database.name} has {len(points)} usable measurements from a {target.name}, and a fit "
+                f"needs {_FEWEST}. `kernelopt run` and `kernelopt verify` add some on a card"
+            )
+    progress.doing(f"fitting to {len(points)} measurements")
+    fitted = fit(points, find_target(target.name))
+    errors = median_error(points, target), median_error(points, fitted)
+    return Calibration(target.name, len(points), *errors, fitted.time_model)
+
+
+def save(calibration: Calibration) -> None:
+    """Into the settings file, in place of this target's earlier table."""
+    text = FILE.read_text(encoding="utf-8-sig") if FILE.exists() else ""
+    earlier = rf"""^\[time_model\.["']?{calibration.target}["']?\].*\n?(?:(?!\s*\[).*\n?)*"""
+    kept = re.sub(earlier, "", text, flags=re.MULTILINE).rstrip()
+    write_whole(FILE, f"{kept}\n\n{calibration.toml}".lstrip())
+
+
+def measured(gate: Gate, source: str | None, time_us: float) -> Measured:
+    """With no source, of eager."""
+    cases, precision = gate.operator.cases, gate.rules.precision
+    work: list[tuple[tuple[Launch, ...], tuple[Call, ...]]] = [((), case.calls) for case in cases]
+    if source is not None:
+        work = [(build.launches, build.calls) for build in gate.builds(source)]
+    return Measured(
+        tuple(
+            Workload(launches, calls, case, gate.target, precision)
+            for (launches, calls), case in zip(work, cases, strict=True)
+        ),
+        time_us,
+    )
+
+
+def _points_of(database: Database, run: str, site: Site, progress: Progress) -> Iterator[Measured]:
+    stored = find_run(database, run)
+    rounds, trials = SqlJournal(database, run, {}).past()
+    timed = {each.id: each for each in rounds if each.verdict.timing}
+    times = {
+        freeze_choices(each.proposal.source, each.verdict.choices): each.verdict.time_us
+        for each in timed.values()
+    }
+    for trial in (each for each in trials if each.time_us and each.round in timed):
+        times.setdefault(freeze(timed[trial.round].proposal.source, trial.values), trial.time_us)
+    if not times:
+        return
+    own = {name: stored["settings"].get(name) for name in FIXED_FOR_A_RUN}
+    settings = load_settings(**own).model_copy(update={"baseline": (), "host": None})
+    source = stored_operator(stored["operator_path"], stored["operator_source"], settings)
+    try:
+        with site.gate(source, settings, Progress(), False) as gate:
+            progress.doing(f"compiling the kernels of run {run[:8]}")
+            timing = next(iter(timed.values())).verdict.timing
+            if timing and "eager" in timing.baseline_us:
+                yield measured(gate, None, timing.baseline_us["eager"])
+            for text, time_us in islice(times.items(), _MOST_OF_A_RUN):
+                try:
+                    point = measured(gate, text, time_us or 0.0)
+                except (Fault, WorkerLost) as failure:
+                    progress.say(f"A kernel of run {run[:8]} is left out: {str(failure).splitlines()[0]}")
+                else:
+                    yield point
+    except BadInput as error:
+        progress.say(f"Run {run[:8]} is left out: {error}")

@@ -1,0 +1,108 @@
+"""From a few of a launch's programs to the time of them all."""
+
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+from statistics import fmean
+
+from kernelopt.estimate import hivm
+from kernelopt.estimate.pipes import Core, overlapped
+from kernelopt.estimate.trace import Findings, Steps, Tracer, moved
+from kernelopt.records.diagnosis import Diagnosis
+from kernelopt.records.execution import LOST_DOUBLE_BUFFERING, Launch
+from kernelopt.records.target import Target
+
+# How many tiles the compiler keeps between the cube and the vector half of a kernel.
+_HANDOVER_TILES = 4
+_FEW_PROGRAMS, _MORE_PROGRAMS, _GOLDEN_RATIO = 2, 8, 0.618034
+
+
+@dataclass(frozen=True)
+class Traffic:
+    """Bytes between the cores and global memory."""
+
+    read: float
+    """For the first time."""
+    written: float
+    again: float
+    """Read again, from tensors as far as they exceed L2."""
+
+
+class Traced:
+    """A launch's work, which holds for any constants."""
+
+    def __init__(self, launch: Launch, target: Target, unknown_trips: int = 1) -> None:
+        self.launch, self.programs = launch, math.prod(launch.grid)
+        functions, tracer = hivm.parse(launch.ir), Tracer(target, unknown_trips)
+        self._cubes = [_uses_cube(each) for each in functions]
+        self.cores = target.cube_cores if any(self._cubes) else target.cores
+        self._in_turns = (
+            sum(name in launch.ir for name in ("<CUBE>, <PIPE_MTE3>", "<VECTOR>, <PIPE_FIX>")) == 2
+        )
+        self._in_turns &= "multibuffer_unroll_factor" not in launch.ir
+        # The compiler puts arguments of its own first.
+        names = re.findall(r"(%arg\d+):", functions[0].text)[::-1] if functions else []
+        values = dict(zip(names, [*launch.arguments, *launch.grid][::-1], strict=False))
+        sizes = dict(zip(names[len(launch.grid) :], launch.tensor_bytes[::-1], strict=False))
+        # Evenly spaced programs could all lie in one column of the grid.
+        spread = range(min(self.programs, _FEW_PROGRAMS if self.programs <= self.cores else _MORE_PROGRAMS))
+        indices = sorted({int(sample * _GOLDEN_RATIO % 1 * self.programs) for sample in spread})
+        self._samples: list[list[Steps]] = [
+            [tracer.program(function, values, index) for function in functions] for index in indices
+        ]
+        self.findings: Findings = tracer.findings
+        total: Counter[tuple[str, bool]] = Counter()
+        for steps in (steps for sample in self._samples for steps in sample):
+            total.update(moved(steps))
+        read = written = again = 0.0
+        for (tensor, writes), count in total.items():
+            size, whole = sizes.get(tensor, 0), count * self.programs / len(indices)
+            written += min(whole, size) * writes
+            read += min(whole, size) * (not writes)
+            again += max(whole - size, 0) * max(1 - target.l2_mib * 2**20 / max(size, 1), 0)
+        self.traffic = Traffic(read, written, again)
+        self.moved = total.total() * self.programs / max(len(indices), 1)
+
+    @property
+    def is_mixed(self) -> bool:
+        return len(self._cubes) > 1
+
+    def diagnosis(self, target: Target, memory_us: float) -> Diagnosis:
+        """`memory_us` is what its traffic takes at the memory's rate."""
+        constants, busy = target.time_model, dict[str, float]()
+        times = []
+        for sample in self._samples:
+            cores = [Core(target, cube).play(steps) for cube, steps in zip(self._cubes, sample, strict=True)]
+            longer, *others = sorted((core.now for core in cores), reverse=True) or [0.0]
+            times.append(longer + sum(others) / (1 if self._in_turns else _HANDOVER_TILES))
+            for name, us in (item for core in cores for item in core.busy.items()):
+                busy[name] = max(busy.get(name, 0.0), us)
+        waves, slowest = -(-self.programs // self.cores), max(times, default=0.0)
+        on_cores = slowest + (waves - 1) * fmean(times or [0.0]) + waves * constants["program_us"]
+        # One unit hands out all programs, one after another.
+        first_wave = min(self.programs, self.cores) * constants["dispatch_us"]
+        dispatch = self.programs * constants["dispatch_us"] - first_wave
+        time_us = constants["launch_us"] + overlapped(first_wave + on_cores, memory_us, dispatch)
+        set_up = constants["launch_us"] + first_wave + max(dispatch, waves * constants["program_us"])
+        pipes = {name: us * time_us / max(us * waves, time_us) * waves for name, us in busy.items()}
+        lost = LOST_DOUBLE_BUFFERING in self.launch.notes
+        return Diagnosis(
+            kernel=self.launch.kernel,
+            time_us=time_us,
+            programs=self.programs,
+            busy_us=pipes | {"memory": memory_us, "launch": set_up},
+            pipelining="lost" if lost else "on" if self.findings.double_buffered else "off",
+            scalar_lines=tuple(sorted(self.findings.scalar_lines)),
+            unknown_lines=tuple(sorted(self.findings.unknown_lines)),
+        )
+
+
+def guessed_trips(once: Traced, target: Target) -> int:
+    """For loops that data ends: as many trips as it takes to move every tensor once."""
+    step = Traced(once.launch, target, 2).moved - once.moved
+    return 1 + max(round((sum(once.launch.tensor_bytes) - once.moved) / step), 0) if step > 0 else 1
+
+
+def _uses_cube(op: hivm.Op) -> bool:
+    return op.kind.lower().endswith("mmadl1") or any(_uses_cube(each) for part in op.regions for each in part)

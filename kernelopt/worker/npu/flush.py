@@ -1,0 +1,26 @@
+"""Fills L2 with other data, under a name that no library kernel has."""
+
+import torch
+import triton
+import triton.language as tl
+
+from kernelopt.records.target import Target
+
+_BLOCK = 8192
+
+
+@triton.jit  # type: ignore[untyped-decorator]
+def kernelopt_flush_l2(sweep, blocks, BLOCK: tl.constexpr):  # type: ignore[no-untyped-def]
+    for block in range(tl.program_id(0), blocks, tl.num_programs(0)):
+        tl.store(sweep + block * BLOCK + tl.arange(0, BLOCK), tl.full([BLOCK], 1, tl.int32))
+
+
+class Flush:
+    """It writes, as the measurements did that the time model is fitted to."""
+
+    def __init__(self, target: Target, device: torch.device) -> None:
+        self._sweep = torch.empty(2 * target.l2_mib << 18, dtype=torch.int32, device=device)
+        self._cores = target.cores
+
+    def __call__(self) -> None:
+        kernelopt_flush_l2[(self._cores,)](self._sweep, self._sweep.numel() // _BLOCK, BLOCK=_BLOCK)

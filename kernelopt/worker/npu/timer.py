@@ -1,0 +1,83 @@
+"""Times a call on an NPU. Baselines and candidates go through the same code."""
+
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from kernelopt.errors import Fault
+from kernelopt.records.execution import Measurement
+from kernelopt.records.target import Target
+from kernelopt.worker.npu.profile import calls_in, typical
+from kernelopt.worker.trees import map_tensors
+
+_BUDGET_SECONDS = 1.0
+_LEAST_US = 0.01
+
+
+class NpuTimer:
+    def __init__(self, target: Target, device: torch.device) -> None:
+        from kernelopt.worker.npu.flush import Flush
+
+        self._flush, self._wait = Flush(target, device), vars(torch)["npu"].synchronize
+
+    def measure(self, call: Callable[..., Any], inputs: list[Any]) -> Measurement:
+        """The sum of a call's kernels, each call with a cold L2."""
+        import torch_npu
+
+        profiler = torch_npu.profiler
+        # Two copies take turns, so that no call sees the addresses of the last.
+        copies = [map_tensors(torch.clone, inputs) for _ in range(2)]
+        self._flush()
+        repeats = self._repeats(call, copies[0])
+        detail = profiler._ExperimentalConfig(
+            profiler_level=profiler.ProfilerLevel.Level1, aic_metrics=profiler.AiCMetrics.PipeUtilization
+        )
+        with tempfile.TemporaryDirectory() as folder:
+            with profiler.profile(
+                activities=[profiler.ProfilerActivity.NPU],
+                on_trace_ready=profiler.tensorboard_trace_handler(folder),
+                experimental_config=detail,
+            ):
+                for turn in range(repeats):
+                    self._flush()
+                    call(*copies[turn % 2])
+                    self._wait()
+            # The profiler only logs its errors.
+            if not (found := next(Path(folder).rglob("kernel_details.csv"), None)):
+                raise Fault(
+                    "torch_npu's profiler wrote no kernel_details.csv. It needs CANN's msprof on PATH"
+                )
+            time_us, kernels = typical(calls_in(found, repeats))
+        return Measurement(max(time_us, _LEAST_US), kernels=kernels)
+
+    def wall_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
+        """For each of many calls in a row: the longer of the host's time and the card's."""
+        inputs = map_tensors(torch.clone, inputs)
+        repeats = self._repeats(call, inputs)
+        return median(self._seconds(call, inputs, repeats) for _ in range(3)) * 1e6
+
+    def _repeats(self, call: Callable[..., Any], inputs: list[Any]) -> int:
+        call(*inputs)
+        return min(max(int(_BUDGET_SECONDS / self._seconds(call, inputs, 1)), 3), 30)
+
+    def _seconds(self, call: Callable[..., Any], inputs: list[Any], repeats: int) -> float:
+        self._wait()
+        started = time.perf_counter()
+        for _ in range(repeats):
+            call(*inputs)
+        self._wait()
+        return (time.perf_counter() - started) / repeats
+
+
+def link_seed() -> None:
+    """Triton-Ascend takes long to build its header and its helpers, so a worker finds them in its cache."""
+    cache = Path(os.environ["TRITON_CACHE_DIR"])
+    cache.mkdir(exist_ok=True)
+    for entry in Path(os.environ["KERNELOPT_SEED"]).glob("*"):
+        (cache / entry.name).symlink_to(entry)
