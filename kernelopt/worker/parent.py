@@ -17,12 +17,7 @@ from kernelopt.worker.serve import serve
 
 
 def warm_up(device: str, trusted: bool) -> None:
-    if device == "npu":
-        # Whatever else is imported may pull in torch_npu, which the judge has to do without.
-        import torch
-
-        return
-    with_card = device == "cuda"
+    with_card = device != "cpu"
     # Collecting while torch loads frees nothing, and takes a quarter of the time.
     gc.disable()
     if not with_card:
@@ -34,12 +29,12 @@ def warm_up(device: str, trusted: bool) -> None:
 
     # Meta tensors only: a child hangs if its parent has ever run threaded work.
     torch.empty(2, device="meta").exp().sum()
-    if with_card:
+    if device == "cuda":
         from triton.runtime import cache
 
         # Every worker would hash the whole compiler, some of them while they hold the card.
         getattr(cache, "triton_key", str)()
-    else:
+    elif not with_card:
         # Samples are small, and threads that spin slow down every other worker.
         torch.set_num_threads(1)
         if trusted:

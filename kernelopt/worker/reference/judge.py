@@ -46,6 +46,7 @@ class Judge:
         self._constructor_seed = secrets.randbits(31)
         self._expected: dict[str, Any] = {}
         self._held: tuple[Any, ...] = ()
+        self._for_shapes: dict[int, torch.nn.Module] = {}
         self._unrehearsed = list(self._blanks)
         self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
 
@@ -61,9 +62,12 @@ class Judge:
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
         try:
-            _, model, inputs = self._draw(sample)
+            # Dozens of shapes may be tried, and a large model takes seconds to build.
+            if sample.shrink not in self._for_shapes:
+                self._for_shapes = {sample.shrink: self._draw(sample)[1]}
+            inputs = self._inputs(sample)
             with self._file.running("Model.forward()"):
-                model(*inputs)
+                self._for_shapes[sample.shrink](*inputs)
         except BadInput as error:
             return str(error)
         return ""
@@ -123,6 +127,7 @@ class Judge:
 
     def release(self) -> None:
         """Gives a card's memory back for other runs. No candidate may be running."""
+        self._for_shapes = {}
         if self._file.device.type == "cuda":
             self._expected, self._held = {}, ()
             self._mailbox.close()
