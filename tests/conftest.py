@@ -8,7 +8,7 @@ from kernelopt.history.database import Database
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
-from kernelopt.targets.cards import survey
+from kernelopt.targets.cards import cards_of
 from kernelopt.targets.catalog import all_targets
 from services import Postgres
 from support import ScriptedModel
@@ -33,7 +33,7 @@ def gate_for():
         def open_gate(path, target="910b", with_graph=False, **flags):
             device = "none"
             if target in ("card", "npu"):
-                cards = survey("nvidia" if target == "card" else "ascend").cards
+                cards = cards_of("nvidia" if target == "card" else "ascend").cards
                 present = [each for each in all_targets() for card in cards if card.is_a(each)]
                 if not present:
                     pytest.skip("needs an NVIDIA A100, H100 or H200" if target == "card" else "needs an NPU")

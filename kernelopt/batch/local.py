@@ -22,7 +22,7 @@ from kernelopt.records import wire
 from kernelopt.records.progress import Progress
 from kernelopt.resources import PACKAGE
 from kernelopt.settings import Settings, card_numbers
-from kernelopt.targets.cards import choose_card, survey
+from kernelopt.targets.cards import cards_of, choose_card
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
 _TIDYING_SECONDS = 20
@@ -94,7 +94,7 @@ def _cards_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, li
     if any(each.host for each in wanted):
         # Each job looks for its card there.
         return {target.name: list(map(str, numbers)) for target in targets if numbers}
-    machines = {vendor: survey(vendor) for vendor in {each.vendor for each in targets} if numbers}
+    machines = {vendor: cards_of(vendor) for vendor in {each.vendor for each in targets} if numbers}
     for number in numbers:
         fitting = (
             each for each in targets for card in machines[each.vendor].cards[number:][:1] if card.is_a(each)

@@ -128,10 +128,10 @@ app.command()(cards.calibrate)
 @app.command()
 def targets(as_json: options.Json = False) -> None:
     """List the chips, and the evidence that this machine can give for each."""
-    from kernelopt.targets.cards import survey
+    from kernelopt.targets.cards import cards_of
     from kernelopt.targets.catalog import all_targets
 
-    present = (*survey("nvidia").cards, *survey("ascend").cards)
+    present = (*cards_of("nvidia").cards, *cards_of("ascend").cards)
     rows = [
         {
             "name": target.name,

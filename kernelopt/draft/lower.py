@@ -22,7 +22,7 @@ from kernelopt.draft.values import (
     storage_of,
 )
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Dim, Graph, Ref, TensorType
+from kernelopt.records.graph import MOST_NODES, Dim, Graph, Ref, TensorType
 
 BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, WIDE: 4, "bool": 1, "uint8": 1}
 BYTES |= {f"int{bits}": bits // 8 for bits in (8, 16, 32, 64)}
@@ -32,7 +32,6 @@ _STRUCTURED |= reductions.LOWERINGS | norms.LOWERINGS | pooling.LOWERINGS
 _COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
 _FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
 _NOT_WORTH_NAMING = {*_COPIES, *_FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
-_MOST_NODES = 400
 
 
 @dataclass(frozen=True)
@@ -108,8 +107,8 @@ def _check_coverage(graph: Graph) -> None:
     known = {*TEMPLATES, *_STRUCTURED, *_COPIES, *_FILLS}
     if missing := list(dict.fromkeys(node.op for node in graph.nodes if node.op not in known)):
         raise NoDraft(f"the draft does not cover {', '.join(missing)}")
-    if len(graph.nodes) > _MOST_NODES:
-        raise NoDraft(f"the draft covers up to {_MOST_NODES} operations, and this has {len(graph.nodes)}")
+    if len(graph.nodes) > MOST_NODES:
+        raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {len(graph.nodes)}")
     for kind in [each.type for each in graph.inputs] + [
         kind for node in graph.nodes for kind in node.results if kind
     ]:

@@ -168,7 +168,11 @@ def _by_contiguity(walks: list[Walk], kernel: Kernel) -> list[Walk]:
 def _without_scattered_lanes(ranked: list[Walk], reduced: list[Walk], kernel: Kernel) -> list[Walk]:
     """Ascend moves rectangles: a guard may cut one lane only, and a fetched index picks a whole row."""
     fetched = axes_of(*(poly(leaf) for term in kernel.terms for leaf in fetched_in(*term.polys())))
-    kept = [walk for walk in ranked if walk in reduced or not walk.touches(fetched)] or ranked[:1]
+    # Rows that run backwards would be read one element at a time.
+    backwards = frozenset(
+        axis for term in kernel.accesses for axis in kernel.axes if term.index.coefficient(axis).value < 0
+    )
+    kept = [walk for walk in ranked if walk in reduced or not walk.touches(fetched | backwards)] or ranked[:1]
     for guard in (guard for term in kernel.terms for guard in term.guards):
         crossed = sorted(
             (walk for walk in kept if walk.touches(axes_of(guard.index))), key=lambda walk: walk in reduced

@@ -30,12 +30,17 @@ _DEGENERATE = "The operator gives the same result whatever its input, so its spe
 
 class Gate:
     def __init__(
-        self, operator: Operator, target: Target, rules: Rules, backend: Backend, judge: Judge
+        self,
+        operator: Operator,
+        target: Target,
+        rules: Rules,
+        backend: Backend,
+        judge: Judge,
+        baselines: Sequence[Baseline],
     ) -> None:
         self.operator, self.target, self.rules, self.backend = operator, target, rules, backend
         self.import_folders = [Path(operator.source.path).parent]
-        self.baselines: Sequence[Baseline] = ()
-        """The user's own."""
+        self._baselines = baselines
         self._judge, self._patiently = judge, backend.launcher.patiently
         on_card = backend.evidence == "measured"
         self._planners = [
@@ -108,7 +113,7 @@ class Gate:
     @cached_property
     def _rivals(self) -> Rivals:
         rivals = Rivals(self.operator, self.target, self.rules, self.backend, self._judge)
-        rivals.meet(self.baselines, self._reals, self.samples[0])
+        rivals.meet(self._baselines, self._reals, self.samples[0])
         return rivals
 
     @cached_property

@@ -1,6 +1,7 @@
 """The baselines that are timed once for each case: the user's, the vendor's, and all of an NPU's."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -49,7 +50,9 @@ class Rivals:
     def _do_without(self, baseline: Baseline, reason: str) -> None:
         if baseline.name == "eager":
             raise EnvironmentTrouble(f"{self._operator.source} cannot be timed on this card: {reason}")
-        if self._backend.evidence != "measured" and (reason == _NO_CARD or "needs an NPU" in reason):
+        if self._backend.evidence != "measured" and (
+            reason == _NO_CARD or re.search(r"torch_npu|ops\.npu", reason)
+        ):
             reason = _NO_CARD
         elif baseline.source:
             raise BadInput(f"--baseline {baseline.source}: {reason}")

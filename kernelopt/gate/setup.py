@@ -5,26 +5,25 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 
 from kernelopt import __version__
-from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
+from kernelopt.errors import BadInput
 from kernelopt.gate.backend import Backend
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.judge import Judge
 from kernelopt.gate.on_card import OnCard
 from kernelopt.gate.on_npu import OnNpu
+from kernelopt.gate.readiness import require_toolchain, try_out
 from kernelopt.gate.without_card import WithoutCard
 from kernelopt.launch.launcher import Launcher
-from kernelopt.launch.protocol import WorkerLost
 from kernelopt.launch.ssh import Host, SshLauncher
 from kernelopt.launch.station import LocalStation
 from kernelopt.operators.files import files_of
 from kernelopt.operators.load import load_operator, read_baselines
-from kernelopt.records.execution import Parcel
 from kernelopt.records.machine import Card, Machine
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.settings import Settings
-from kernelopt.targets.cards import choose_card, survey
+from kernelopt.targets.cards import cards_of, choose_card, survey
 from kernelopt.targets.catalog import all_targets, find_target
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
@@ -67,9 +66,7 @@ class Site:
         )
         arguments = {"cases": operator.cases, "device": backend.device, "rules": settings.rules}
         with launcher.patiently(lambda: Judge(launcher, source, **arguments)) as judge:
-            gate = Gate(operator, self.target, settings.rules, backend, judge)
-            gate.baselines = baselines
-            yield gate
+            yield Gate(operator, self.target, settings.rules, backend, judge, baselines)
 
 
 def target_of(settings: Settings, machine: Machine | None = None) -> Target:
@@ -79,7 +76,7 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     target, device = find_target(settings.target), settings.card
     family = _FAMILIES.get(settings.target.strip().lower())
     if family and device != "none" and (machine or not (settings.host or settings.ray)):
-        cards = (machine or survey(target.vendor)).cards
+        cards = (machine or cards_of(target.vendor)).cards
         cards = cards if device is None else cards[int(device) :][:1]
         found = (each for card in cards for each in all_targets() if card.is_a(each))
         target = next((each for each in found if each.name.startswith(family)), target)
@@ -92,20 +89,6 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     if unknown := own.keys() - target.time_model.keys():
         raise BadInput(f"the time model of {target.name} has no constant {min(unknown)}")
     return replace(target, time_model=target.time_model | own)
-
-
-def shares_tensors(launcher: Launcher, device: str, timeout: float) -> bool:
-    """If not, every candidate would be blamed for it."""
-    with (
-        launcher.worker("health:Health", True) as judge,
-        launcher.worker("health:Health", False) as candidate,
-    ):
-        try:
-            return candidate.call(
-                "receive", bool, timeout, parcel=judge.call("offer", Parcel, timeout, device=device)
-            )
-        except (Fault, WorkerLost):
-            return False
 
 
 def connect(settings: Settings, progress: Progress) -> SshLauncher:
@@ -126,7 +109,7 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             progress.say(f"An NPU is present, but {reason}. Times will be estimates.")
         launcher: Launcher
         if remote:
-            _require_toolchain(machine, target, card, str(settings.host))
+            require_toolchain(machine, target, card, str(settings.host))
             remote.open(card, settings.memory_gib, settings.sandbox)
             launcher = remote
         else:
@@ -134,57 +117,8 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             launcher = Launcher(LocalStation(toolchain, card, settings.memory_gib, settings.sandbox))
             stack.callback(launcher.close)
         progress.doing("starting workers")
-        versions = launcher.patiently(lambda: _try_out(launcher, target, card, settings.timeout))
+        versions = launcher.patiently(lambda: try_out(launcher, target, card, settings.timeout))
         if card:
-            versions |= {"card": card.name} | {
-                name: machine.versions[name] for name in {"cann"} & machine.versions.keys()
-            }
+            versions["card"] = card.name
+            versions |= {"cann": machine.versions["cann"]} if "cann" in machine.versions else {}
         yield Site(target, card, launcher, {"kernelopt": __version__, **versions}, machine.native_tools)
-
-
-def _require_toolchain(machine: Machine, target: Target, card: Card | None, host: str) -> None:
-    """Nothing is installed on another machine."""
-    needed = [package.partition("==")[0] for package in recipe_for(target).packages][: 1 if card else None]
-    if missing := [name for name in ("torch", *needed) if name not in machine.versions]:
-        unused = (
-            ""
-            if card
-            else f" It has no {target.title} to use{f', because {machine.trouble}' * bool(machine.trouble)}."
-        )
-        raise EnvironmentTrouble(
-            f"the Python on {host} has no {' and no '.join(missing)}.{unused} "
-            "KERNELOPT_HOST_PYTHON names another Python"
-        )
-
-
-def _try_out(launcher: Launcher, target: Target, card: Card | None, timeout: float) -> dict[str, str]:
-    """Gives the versions of the workers' software. What fails here would be blamed on every candidate."""
-    try:
-        with launcher.worker("health:Health", trusted=True) as health:
-            versions = health.call("versions", dict[str, str], timeout)
-    except WorkerLost as lost:
-        raise EnvironmentTrouble(f"workers do not start: {lost}") from None
-    if card and card.is_npu:
-        _try_npu(launcher, target, timeout)
-    elif card and launcher.station.sandboxed and not shares_tensors(launcher, "cuda", timeout):
-        raise EnvironmentTrouble(
-            "candidates in the sandbox cannot share the card's memory with the reference. "
-            "Check that torch can use the card; KERNELOPT_SANDBOX=false goes without the sandbox"
-        )
-    return versions
-
-
-def _try_npu(launcher: Launcher, target: Target, timeout: float) -> None:
-    hints = {
-        True: "`kernelopt doctor` checks the versions, and --device none goes without the card",
-        False: "It works outside the sandbox, which KERNELOPT_SANDBOX=false switches off",
-    }
-    for trusted in [True, False][: 1 + launcher.station.sandboxed]:
-        try:
-            with launcher.exclusive(), launcher.worker("health:Health", trusted) as health:
-                health.call("time_on_npu", type(None), timeout, target=target, seed=trusted)
-        except (Fault, WorkerLost) as failure:
-            raise EnvironmentTrouble(
-                f"a first kernel cannot be compiled and timed on the card: {str(failure).strip()}\n"
-                f"{hints[trusted]}"
-            ) from None

@@ -19,7 +19,12 @@ class Stored:
 
 
 def previous_best(
-    database: Database, operator: Operator, target: str, rules: str, evidence: str, time_model: int | None
+    database: Database,
+    operator: Operator,
+    target: str,
+    rules: str,
+    evidence: str,
+    time_model: int | None = None,
 ) -> Stored | None:
     same = {"operator_hash": operator.identity, "target": target, "rules": rules, "evidence": evidence}
     comparable = (

@@ -41,7 +41,7 @@ class Recall:
             )
             .select_from(rounds.join(runs).join(before, rounds.c.parent == before.c.id))
             .where(rounds.c.status == "passed", runs.c.vendor == self._target.vendor, runs.c.id != self._run)
-            .where(rounds.c.kind != "carried")
+            .where(rounds.c.kind.not_in(("carried", "verified")))
             .order_by((runs.c.dtype == self._operator.dtype).desc(), rounds.c.ended.desc())
             .limit(_OF_EACH_KIND)
         )

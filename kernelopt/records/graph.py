@@ -3,6 +3,9 @@
 import math
 from dataclasses import dataclass
 
+MOST_NODES = 400
+"""In a graph that the draft takes."""
+
 
 @dataclass(frozen=True)
 class Dim:

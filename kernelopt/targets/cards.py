@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from importlib import metadata
 from pathlib import Path
@@ -27,11 +28,14 @@ _NPU_NAMES = (
 def survey(vendor: str, cards: bool = True) -> Machine:
     found = {"cann": cann_version(), **{name: installed_version(name) for name in _PACKAGES}}
     versions = {name: version for name, version in found.items() if version}
-    if cards and vendor == "ascend":
-        return Machine(*_npus(os.environ.get("ASCEND_RT_VISIBLE_DEVICES")), versions, native_tools())
-    return Machine(
-        tuple(visible_cards()) if cards and vendor == "nvidia" else (), "", versions, native_tools()
-    )
+    return replace(cards_of(vendor) if cards else Machine(), versions=versions, native_tools=native_tools())
+
+
+def cards_of(vendor: str) -> Machine:
+    """With nothing else of the machine."""
+    if vendor == "ascend":
+        return Machine(*_npus(os.environ.get("ASCEND_RT_VISIBLE_DEVICES")))
+    return Machine(tuple(visible_cards()) if vendor == "nvidia" else ())
 
 
 def installed_version(name: str) -> str | None:
@@ -113,7 +117,7 @@ def choose_card(target: Target, device: str | None, machine: Machine | None = No
             f"--device {device}: kernelopt cannot run on {target.title} cards yet. "
             "Leave --device out to compile for the chip and check values on the CPU"
         )
-    machine = machine or survey(target.vendor)
+    machine = machine or cards_of(target.vendor)
     cards = machine.cards
     if device is None:
         return next((card for card in cards if card.is_a(target)), None)

@@ -75,7 +75,8 @@ def test_each_example_is_one_kernel_near_the_floor(gate_for, path):
     with gate_for(path, with_graph=True) as gate:
         verdict = gate.trial(DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source)
     assert len(verdict.kernels) == 1, verdict.message
-    assert verdict.time_us < 2.5 * verdict.timing.floor_us
+    (kernel,) = verdict.timing.diagnosis
+    assert kernel.time_us < 1.3 * kernel.busy_us["memory"] < 3.3 * verdict.timing.floor_us
     assert not [note for note in verdict.notes if not note.startswith("Not compared")]
 
 

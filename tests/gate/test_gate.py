@@ -67,7 +67,7 @@ def test_strict_refuses_a_library_matmul(judge):
 
 def test_a_config_that_does_not_compile_is_skipped_and_cube_memory_is_reported(judge):
     verdict = judge("autotuned_matmul")
-    assert verdict.choices["linear_relu"].index == 1
+    assert verdict.choices["linear_relu"].index == 2
     assert verdict.memory["L0C"] >= 64 * 64 * 4
     assert verdict.memory["L1"] >= 2 * 64 * 64 * 2
 

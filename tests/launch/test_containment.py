@@ -10,7 +10,7 @@ import pytest
 
 import kernelopt
 from kernelopt.doctor import examine
-from kernelopt.gate.setup import shares_tensors
+from kernelopt.gate.readiness import shares_tensors
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.sandbox import sandbox_command
 from kernelopt.launch.station import LocalStation

@@ -1,6 +1,5 @@
 """Reads an operator on meta tensors, so that its size costs no memory."""
 
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -11,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.errors import BadInput, NoDraft
-from kernelopt.records.graph import Dim, Graph, TensorType
+from kernelopt.records.graph import MOST_NODES, Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Source
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, op_name, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
@@ -69,10 +68,8 @@ class Reader:
             with file.running("Model.forward()"), _Recorder() as recorder, _Fuser(recorder.calls):
                 outputs = model(*inputs)
             _check_results(file, outputs, recorder.calls)
-            types, program = _tied_by_size(inputs), None
-            with suppress(NoDraft):
-                program = export(model, inputs)
-                types = input_types(program)
+            program = _exported(model, inputs, recorder.calls)
+            types = _tied_by_size(inputs) if isinstance(program, NoDraft) else input_types(program)
             examples.append(Example(model, inputs, outputs, partial(_trace, program, model, inputs, file)))
             weights = tensors(model.state_dict())
             cases.append(
@@ -92,11 +89,22 @@ class Reader:
             return Description(tuple(cases), (), str(reason), notes)
 
 
+def _exported(model: torch.nn.Module, inputs: list[Any], calls: list[Call]) -> ExportedProgram | NoDraft:
+    if len(calls) > MOST_NODES:
+        # Export would take minutes, as for a recurrent network.
+        return NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {len(calls):,}")
+    try:
+        return export(model, inputs)
+    except NoDraft as reason:
+        return reason
+
+
 def _trace(
-    program: ExportedProgram | None, model: torch.nn.Module, inputs: list[Any], file: OperatorFile
+    program: ExportedProgram | NoDraft, model: torch.nn.Module, inputs: list[Any], file: OperatorFile
 ) -> Graph:
-    """With no program, export fails again and says why."""
-    return graph_of(program or export(model, inputs), model, inputs, file.path)
+    if isinstance(program, NoDraft):
+        raise program
+    return graph_of(program, model, inputs, file.path)
 
 
 def _blank(tensor: torch.Tensor) -> torch.Tensor:
