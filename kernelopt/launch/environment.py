@@ -29,6 +29,9 @@ def worker_environment(toolchain: Toolchain, card: Card | None, scratch: Path) -
     if card and card.is_npu:
         # The sandbox can read this folder and not write it.
         kept |= {"ASCEND_RT_VISIBLE_DEVICES": card.uuid, "KERNELOPT_SEED": str(scratch / "code" / ".cache")}
+    if not card:
+        # Tiles are small, and BLAS threads that spin slow down every other worker.
+        kept["OPENBLAS_NUM_THREADS"] = "1"
     return kept | {
         "PYTHONPATH": os.pathsep.join(path),
         "PYTHONUTF8": "1",

@@ -1,16 +1,17 @@
 """A short cut for the plainest arithmetic. The interpreter spends most of its time on its type rules."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-_NUMBERS = {"int32": np.int32, "int64": np.int64, "fp32": np.float32}
+_INTEGERS: dict[str, Any] = {"int32": np.int32, "int64": np.int64}
+_NUMBERS = _INTEGERS | {"fp32": np.float32}
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
+_BLANKS: dict[tuple[str, tuple[int, ...]], dict[str, Any]] = {}
 
 
 def install() -> None:
@@ -19,6 +20,12 @@ def install() -> None:
     for name, function in _COMPARISONS.items():
         _short_cut(f"__{name}__", function, _NUMBERS, tl.int1)
     _short_cut("__and__", np.bitwise_and, {"int1": None})
+    _short_cut("__truediv__", np.divide, {"fp32": np.float32})
+    # As in C, a quotient is cut towards zero.
+    _short_cut("__floordiv__", lambda a, b: (a - np.fmod(a, b)) // b, _INTEGERS)
+    _short_cut("__mod__", np.fmod, _INTEGERS)
+    _short_cut_addresses()
+    _short_cut_new_axes()
     numpy_type = interpreter._get_np_dtype
     known: dict[str, Any] = {}
 
@@ -48,16 +55,43 @@ def _short_cut(method: str, function: Callable[..., Any], dtypes: dict[str, Any]
             data, block = np.array([other], dtypes[name]), bool(self.shape)
         else:
             return general(self, other, **more)
-        values, dtype = function(self.handle.data, data), gives or self.dtype
-        result = object.__new__(tl.tensor)
-        vars(result).update(
-            _blank(dtype, values.shape if block else ()), handle=interpreter.TensorHandle(values, dtype)
-        )
-        return result
+        return _tensor(function(self.handle.data, data), gives or self.dtype, block)
 
     setattr(tl.tensor, method, operate)
 
 
-@cache
-def _blank(dtype: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    return dict(vars(tl.tensor(None, tl.block_type(dtype, list(shape)) if shape else dtype)))
+def _short_cut_addresses() -> None:
+    general = tl.tensor.__add__
+
+    def add(self: Any, other: Any, **more: Any) -> Any:
+        if type(self.dtype) is tl.pointer_type and type(other) is tl.tensor and other.dtype.name in _INTEGERS:
+            bits = getattr(self.dtype.element_ty, "primitive_bitwidth", 0)
+            if bits >= 8 and not self.dtype.element_ty.is_block():
+                addresses = self.handle.data + other.handle.data.astype(np.uint64) * np.uint64(bits // 8)
+                return _tensor(addresses, self.dtype, bool(self.shape or other.shape))
+        return general(self, other, **more)
+
+    tl.tensor.__add__ = add
+
+
+def _short_cut_new_axes() -> None:
+    general, whole = tl.tensor.__getitem__, slice(None)
+
+    def index(self: Any, slices: Any, **more: Any) -> Any:
+        if type(slices) is tuple and self.shape:
+            kept = sum(type(each) is slice and each == whole for each in slices)
+            if kept == len(self.shape) == len(slices) - sum(each is None for each in slices):
+                return _tensor(self.handle.data[slices], self.dtype, True)
+        return general(self, slices, **more)
+
+    tl.tensor.__getitem__ = index
+
+
+def _tensor(values: Any, dtype: Any, block: bool) -> Any:
+    shape = values.shape if block else ()
+    # Pointer types cannot be hashed.
+    if (key := (dtype.name, shape)) not in _BLANKS:
+        _BLANKS[key] = dict(vars(tl.tensor(None, tl.block_type(dtype, list(shape)) if shape else dtype)))
+    result = object.__new__(tl.tensor)
+    vars(result).update(_BLANKS[key], handle=interpreter.TensorHandle(values, dtype))
+    return result

@@ -11,7 +11,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from kernelopt.records.execution import CANDIDATE_FILE
-from kernelopt.worker.candidate.emulation import arithmetic, library
+from kernelopt.worker.candidate.emulation import arithmetic, library, transfers
 
 Handle = interpreter.TensorHandle
 
@@ -34,6 +34,7 @@ def install(ascend: bool) -> Loops:
     library.install(ascend)
     _patch_language_once()
     arithmetic.install()
+    transfers.install()
     _speed_up_reductions()
     _pass_floats_as_scalars()
     _check_block_starts()
