@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt import runner
+from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.settings import load_settings
@@ -14,7 +15,8 @@ StrPath = str | PathLike[str]
 
 def optimize(operator: StrPath, target: str | None = None, **settings: Any) -> Result:
     """Do what `kernelopt run` does. Raises BadInput or EnvironmentTrouble where that exits with 2 or 3."""
-    return runner.run(Path(operator), load_settings(target=target, **settings), Progress())
+    chosen = load_settings(target=target, **settings)
+    return runner.run(read_operator(Path(operator), chosen), chosen, Progress())
 
 
 def check(operator: StrPath, kernel: StrPath, target: str | None = None, **settings: Any) -> Result:

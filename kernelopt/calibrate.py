@@ -22,7 +22,7 @@ from kernelopt.operators.load import stored_operator
 from kernelopt.records.execution import Launch
 from kernelopt.records.operator import Call
 from kernelopt.records.progress import Progress
-from kernelopt.settings import FILE, FIXED_FOR_A_RUN, Settings, load_settings
+from kernelopt.settings import FILE, Settings, judged_as, load_settings
 from kernelopt.targets.catalog import find_target
 
 _FEWEST = 5
@@ -105,7 +105,7 @@ def _points_of(database: Database, run: str, site: Site, progress: Progress) -> 
         times.setdefault(freeze(timed[trial.round].proposal.source, trial.values), trial.time_us)
     if not times:
         return
-    own = {name: stored["settings"].get(name) for name in FIXED_FOR_A_RUN}
+    own = judged_as(stored["settings"])
     settings = load_settings(**own).model_copy(update={"baseline": (), "host": None})
     source = stored_operator(stored["operator_path"], stored["operator_source"], settings)
     try:

@@ -1,5 +1,7 @@
 """Errors whose message is written for the user."""
 
+import re
+
 INTERRUPTED = 130
 
 
@@ -43,6 +45,22 @@ class OutOfBudget(KerneloptError):
     """No more model calls may be made."""
 
     exit_code = 1
+
+
+class Paused(KerneloptError):
+    """The run waits for replies in files."""
+
+    exit_code = 4
+
+    def __init__(self, awaiting: dict[str, str]) -> None:
+        """The path of each prompt, with that of its reply."""
+        super().__init__("\n".join(f"Answer {prompt} in {reply}" for prompt, reply in awaiting.items()))
+        self.awaiting = awaiting
+
+    @staticmethod
+    def awaited_in(message: str) -> dict[str, str]:
+        """From the message of a pause that was stored."""
+        return dict(re.findall(r"^Answer (.+?\.prompt\.md) in (.+)$", message, re.M))
 
 
 class Fault(KerneloptError):

@@ -14,8 +14,12 @@ def shipped(name: str) -> Path:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    return parse_toml(path.read_text(encoding="utf-8-sig"))
+
+
+def parse_toml(text: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
     else:
         import tomli as tomllib
-    return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    return tomllib.loads(text)

@@ -1,5 +1,6 @@
-"""Wires the parts together for `run`, `run --resume`, `check` and a job of a batch."""
+"""Wires the parts together for `run`, `check` and a job of a batch."""
 
+import shlex
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,30 +15,36 @@ from kernelopt.errors import (
     KerneloptError,
     NoDraft,
     OutOfBudget,
+    Paused,
 )
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.setup import Site, open_site, target_of
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import previous_best
 from kernelopt.history.journal import SqlJournal
-from kernelopt.history.queries import find_run, stored_run
+from kernelopt.history.queries import stored_run
 from kernelopt.history.recall import Recall
 from kernelopt.history.seeds import tuning_seeds
+from kernelopt.llm.briefing import Briefing
 from kernelopt.llm.client import Client, Meter
+from kernelopt.llm.desk import Desk
+from kernelopt.llm.folder import Folder
+from kernelopt.llm.knowledge import Knowledge
 from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.proposer import ModelProposer
 from kernelopt.loop.carry import Carrier
 from kernelopt.loop.export import Subject, check_writable, export
 from kernelopt.loop.loop import Loop
 from kernelopt.loop.offer import Offer
-from kernelopt.loop.protocols import Proposer
+from kernelopt.loop.protocols import Model, Proposer
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import read_baselines, read_operator
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
-from kernelopt.records.rounds import Budget, Proposal, Round, best_of, new_id
-from kernelopt.settings import FIXED_FOR_A_RUN, Settings, load_settings
+from kernelopt.records.rounds import Budget, Proposal, Round, Stop, best_of, last_word, new_id
+from kernelopt.records.verdict import Evidence
+from kernelopt.settings import Settings
 from kernelopt.tuning.tuner import Tuner
 
 
@@ -53,44 +60,46 @@ def check(operator: Path, kernel: Path, settings: Settings, progress: Progress) 
         )
 
 
-def resume(prefix: str, flags: dict[str, Any], progress: Progress) -> Result:
-    """Go on with a stored run. Flags such as --rounds override what it was started with."""
-    flags = {name: value for name, value in flags.items() if value is not None}
-    if fixed := [name for name in FIXED_FOR_A_RUN if name in flags]:
-        raise BadInput(f"--{fixed[0].replace('_', '-')} cannot be changed for a run that is resumed")
-    with closing(Database(load_settings(**flags).db, create=False)) as database:
-        stored = find_run(database, prefix)
-    settings = load_settings(**stored["settings"] | flags)
-    return run(Path(stored["operator_path"]), settings, progress, stored["id"])
-
-
-def run(path: Path, settings: Settings, progress: Progress, run_id: str | None = None) -> Result:
-    source = read_operator(path, settings)
+def run(source: Source, settings: Settings, progress: Progress, run_id: str | None = None) -> Result:
     check_settings(settings, resumed=bool(run_id))
     with closing(Database(settings.db)) as database, open_site(settings, progress) as site:
         journal = SqlJournal(database, run_id or new_id(), site.versions)
-        return see_through(Sitting(source, settings, site, journal, progress))
+        carry = settings.recall and not settings.start_from
+        return see_through(Sitting(source, settings, site, journal, progress, carry=carry))
 
 
 def see_through(sitting: "Sitting") -> Result:
     try:
         sitting.play()
+    except Paused as pause:
+        best, found = best_of(sitting.rounds), _whereabouts(sitting)
+        result = (
+            result_of(best.verdict, **found)
+            if best
+            else Result(status="paused", evidence=sitting.evidence, **found)
+        )
+        message = f"{pause}\nThen go on with: {sitting.resuming}"
+        return replace(result, status="paused", message=message, awaiting=pause.awaiting)
     except BaseException as error:
         if sitting.subject:
             _keep_what_was_found(error, sitting)
         raise
-    kernel, journal, first = sitting.export(), sitting.journal, sitting.rounds[0]
-    verdict, notes = (best_of(sitting.rounds) or sitting.rounds[-1]).verdict, [sitting.cut_short]
+    first, stop = sitting.rounds[0], sitting.stop
+    verdict, notes = last_word(sitting.rounds), [stop.message if stop else ""]
     if first.proposal.kind == "given" and (began := first.verdict.time_us) and verdict.time_us:
         notes.append(f"Your own kernel takes {began:,.1f} us, {began / verdict.time_us:.2f} times as long.")
     verdict = replace(verdict, notes=(*verdict.notes, *filter(None, notes)))
-    return result_of(
-        verdict,
-        target=sitting.site.target.name,
-        run=journal.run,
-        kernel=kernel,
-        history=journal.database.name,
-    )
+    return result_of(verdict, stopped_by=stop.limit if stop else None, **_whereabouts(sitting))
+
+
+def _whereabouts(sitting: "Sitting") -> dict[str, Any]:
+    journal, target = sitting.journal, sitting.site.target.name
+    return {
+        "target": target,
+        "run": journal.run,
+        "kernel": sitting.export(),
+        "history": journal.database.name,
+    }
 
 
 def check_settings(settings: Settings, resumed: bool = False) -> None:
@@ -102,7 +111,10 @@ def check_settings(settings: Settings, resumed: bool = False) -> None:
     if not (resumed or settings.draft or settings.start_from or (settings.model and settings.rounds)):
         raise BadInput("--no-draft leaves nothing to try without --model and at least one round")
     check_writable(settings.out)
+    if (folder := settings.reply_folder) and not folder.is_dir():
+        check_writable(folder, "--model files:")
     Prompts(settings.prompts)
+    Knowledge(settings.prompts)
 
 
 @dataclass
@@ -123,7 +135,14 @@ class Sitting:
     rounds: list[Round] = field(default_factory=list)
     subject: Subject | None = None
     """Set once the run is in the history."""
-    cut_short: str = ""
+    evidence: Evidence | None = None
+    stop: Stop | None = None
+
+    @property
+    def resuming(self) -> str:
+        """The command that goes on with the run."""
+        elsewhere = f" --db {shlex.quote(self.journal.database.name)}" * bool(self.settings.db)
+        return f"kernelopt run --resume {self.journal.run[:8]}{elsewhere}"
 
     def play(self, only_carry: bool = False) -> None:
         settings, journal = self.settings, self.journal
@@ -131,6 +150,9 @@ class Sitting:
         if stored and stored["operator_source"] != self.source.text:
             raise CannotResume(f"{self.source} has changed since run {journal.run} began. Start a new run")
         drafting = settings.draft and not (only_carry or settings.start_from)
+        asking = bool(settings.model and settings.rounds and not only_carry)
+        # First, so that a model that cannot be called costs no draft.
+        client = Client(settings, self.progress, self.meter) if asking and not settings.reply_folder else None
         with self.site.gate(self.source, settings, self.progress, drafting) as gate:
             starters = self._carrier(gate)
             if drafting:
@@ -147,21 +169,21 @@ class Sitting:
             self.rounds = loop.rounds
             self._begin(gate, stored)
             try:
-                loop.run(starters, self._model(gate))
+                loop.run(starters, self._model(gate, client) if asking else None)
+                self.stop = loop.limits.stop
                 if not loop.rounds:
-                    raise OutOfBudget(f"No kernel was tried. {loop.spending.cut_short}")
+                    raise OutOfBudget(f"No kernel was tried. {self.stop.message if self.stop else ''}")
             except BaseException as error:
+                status = "error" if isinstance(error, Exception) else "interrupted"
                 with suppress(HistoryTrouble, ClaimLost):
-                    journal.set_status("error" if isinstance(error, Exception) else "interrupted", str(error))
+                    journal.set_status("paused" if isinstance(error, Paused) else status, str(error))
                 raise
         if only_carry:
             journal.set_status("interrupted")
             return
-        self.cut_short = loop.spending.cut_short
-        if best_of(loop.rounds):
-            journal.set_status("passed", self.cut_short)
-        else:
-            journal.set_status("rejected", loop.rounds[-1].verdict.message)
+        limit, reason = (self.stop.limit, self.stop.message) if self.stop else (None, "")
+        verdict = last_word(loop.rounds)
+        journal.set_status("passed" if verdict.passed else "rejected", verdict.message or reason, limit)
 
     def export(self) -> str | None:
         if not (self.subject and (best := best_of(self.rounds))):
@@ -173,7 +195,7 @@ class Sitting:
         return path
 
     def _begin(self, gate: Gate, stored: dict[str, Any] | None) -> None:
-        backend, journal = gate.backend, self.journal
+        backend, journal, self.evidence = gate.backend, self.journal, gate.backend.evidence
         if stored:
             models = {each.verdict.timing.time_model for each in self.rounds if each.verdict.timing}
             same = (stored["evidence"], stored["target"]) == (backend.evidence, gate.target.name)
@@ -220,12 +242,18 @@ class Sitting:
             self.progress.say(f"No draft: {reason}." + " The model starts from scratch." * needed)
             return []
 
-    def _model(self, gate: Gate) -> Proposer | None:
-        if not self.settings.model:
-            return None
-        client = Client(self.settings.model, self.settings.api_base, self.meter)
-        recall = Recall(self.journal.database, self.journal.run, gate.operator, gate.target)
-        return ModelProposer(client, Prompts(self.settings.prompts), gate, recall)
+    def _model(self, gate: Gate, client: Client | None) -> Model:
+        settings, journal = self.settings, self.journal
+        briefing = Briefing(
+            gate,
+            self.site.versions,
+            Prompts(settings.prompts),
+            Knowledge(settings.prompts) if settings.knowledge else None,
+            Recall(journal.database, journal.run, gate.operator, gate.target) if settings.recall else None,
+            settings.prompt_tokens,
+        )
+        desk = Desk(client or Folder(str(settings.model), gate.operator, gate.target), journal)
+        return ModelProposer(desk, briefing, settings.parallel, self.progress)
 
 
 def _keep_what_was_found(error: BaseException, sitting: Sitting) -> None:
@@ -234,6 +262,6 @@ def _keep_what_was_found(error: BaseException, sitting: Sitting) -> None:
     with suppress(KerneloptError):
         if kernel := sitting.export():
             sitting.progress.say(f"The best kernel so far is in {kernel}")
-    sitting.progress.say(f"To go on: kernelopt run --resume {run[:8]}")
+    sitting.progress.say(f"To go on: {sitting.resuming}")
     if isinstance(error, KerneloptError):
         error.run, error.kernel = run, kernel

@@ -5,6 +5,7 @@ import shlex
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, ValidationError, field_validator
 from pydantic_settings import (
@@ -15,6 +16,7 @@ from pydantic_settings import (
 )
 
 from kernelopt.errors import BadInput
+from kernelopt.records.exchange import FILES
 from kernelopt.records.operator import Precision, Rules, Tolerance
 from kernelopt.records.rounds import Budget
 
@@ -59,6 +61,14 @@ class Settings(BaseSettings):
     trials: int = Field(16, ge=0)
     run_minutes: float | None = Field(None, gt=0)
     run_dollars: float | None = Field(None, ge=0)
+    run_tokens: int | None = Field(None, ge=0)
+    stop_speedup: float | None = Field(None, gt=0)
+    stop_floor: float = Field(1.1, ge=0)
+    parallel: int = Field(1, ge=1, le=32)
+    prompt_tokens: int = Field(16000, gt=0)
+    reply_tokens: int | None = Field(None, gt=0)
+    knowledge: bool = True
+    recall: bool = True
     draft: bool = True
     strict: bool = False
     precision: Precision = "default"
@@ -96,7 +106,12 @@ class Settings(BaseSettings):
 
     @property
     def budget(self) -> Budget:
-        return Budget(self.rounds, self.trials, self.run_minutes, self.run_dollars)
+        limits = self.run_minutes, self.run_dollars, self.run_tokens, self.stop_speedup, self.stop_floor
+        return Budget(self.rounds, self.trials, *limits)
+
+    @property
+    def reply_folder(self) -> Path | None:
+        return Path(self.model.removeprefix(FILES)) if self.model and self.model.startswith(FILES) else None
 
     def storable(self) -> dict[str, Any]:
         """A run's own, with absolute paths, and without anything that may hold a password."""
@@ -128,6 +143,20 @@ class Settings(BaseSettings):
     @classmethod
     def _as_text(cls, value: Any) -> Any:
         return str(value) if isinstance(value, int | Path | date | time) else value
+
+    @field_validator("model")
+    @classmethod
+    def _with_a_whole_path(cls, value: str | None) -> str | None:
+        if value == FILES:
+            raise ValueError(f"should name a folder, as in {FILES}replies")
+        return in_folder(value, Path.cwd()) if value else None
+
+    @field_validator("api_base")
+    @classmethod
+    def _a_url(cls, value: str | None) -> str | None:
+        if value and not (urlsplit(value).scheme in ("http", "https") and urlsplit(value).hostname):
+            raise ValueError("should be a URL, as in http://localhost:8000/v1")
+        return value
 
     @field_validator("device")
     @classmethod
@@ -185,6 +214,18 @@ class Settings(BaseSettings):
         return init_settings, env_settings, TomlConfigSettingsSource(settings_cls)
 
 
+def in_folder(model: str, root: Path) -> str:
+    """With the path of `files:DIR` taken from `root`."""
+    return (
+        f"{FILES}{root / Path(model.removeprefix(FILES)).expanduser()}" if model.startswith(FILES) else model
+    )
+
+
+def judged_as(stored: dict[str, Any]) -> dict[str, Any]:
+    """Of a stored run's settings, those that decide how its candidates are judged."""
+    return {name: stored.get(name) for name in FIXED_FOR_A_RUN}
+
+
 def card_numbers(text: str) -> list[int]:
     numbers: list[int] = []
     for part in text.split(","):
@@ -212,12 +253,13 @@ def load_settings(**given: Any) -> Settings:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        name = first["loc"][0]
+        name, first_input = first["loc"][0], first["input"]
         if first["type"] == "extra_forbidden":
             raise BadInput(
                 f"unknown setting '{name}'. Settings: {', '.join(Settings.model_fields)}"
             ) from None
         reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
-        raise BadInput(f"{name} = {first['input']!r}: {reason}") from None
+        # A URL can hold a password.
+        raise BadInput(f"{name}{f' = {first_input!r}' * (name != 'api_base')}: {reason}") from None
     except (ValueError, OSError) as error:
         raise BadInput(f"cannot read {FILE}: {error}") from None

@@ -11,12 +11,12 @@ from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run
 from kernelopt.loop.export import check_writable
-from kernelopt.operators.load import stored_operator
+from kernelopt.operators.load import file_and_function, stored_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.records.rounds import Proposal, Round, best_of, new_id
 from kernelopt.runner import Sitting, see_through
-from kernelopt.settings import FIXED_FOR_A_RUN, Settings, load_settings
+from kernelopt.settings import Settings, judged_as, load_settings
 
 
 def verify(prefix: str, count: int, flags: dict[str, Any], progress: Progress) -> Result:
@@ -53,10 +53,10 @@ def verify(prefix: str, count: int, flags: dict[str, Any], progress: Progress) -
 
 def _settings(stored: dict[str, Any], flags: dict[str, Any], progress: Progress) -> Settings:
     """How the operator is judged comes from the run. Where and on what comes from here."""
-    own = {name: stored["settings"].get(name) for name in FIXED_FOR_A_RUN}
+    own = judged_as(stored["settings"])
     own["target"] = own["target"].strip().lower().removesuffix("sim")
     for path in own["baseline"] or ():
-        if not Path(path.rpartition(":")[0] or path).exists():
+        if not file_and_function(Path(path))[0].exists():
             progress.say(f"The baseline {path} is not on this machine, so it is left out.")
             own["baseline"] = [each for each in own["baseline"] if each != path]
     only_gate = {"draft": False, "rounds": 0, "trials": 0}

@@ -7,7 +7,7 @@ from pathlib import Path
 from kernelopt.batch.manifest import Job
 from kernelopt.errors import BadInput
 from kernelopt.operators.files import files_of, read_source, saved_place
-from kernelopt.operators.load import read_baselines, read_operator
+from kernelopt.operators.load import file_and_function, read_operator
 from kernelopt.records.operator import Source, digest
 from kernelopt.settings import Settings
 
@@ -41,8 +41,7 @@ def unpack(files: dict[str, bytes], path: Path, settings: Settings, folder: Path
         (folder / name).write_bytes(content)
     prompts = folder / "prompts"
     further = [
-        folder / f"further/{index}/operator/{each.name}"
-        for index, each in enumerate(filter(None, (*settings.baseline, settings.start_from)))
+        folder / f"further/{index}/operator/{each.name}" for index, each in enumerate(_further(settings))
     ]
     moved = {
         "baseline": tuple(further[: len(settings.baseline)]),
@@ -53,14 +52,17 @@ def unpack(files: dict[str, bytes], path: Path, settings: Settings, folder: Path
     return folder / "operator" / path.name, settings.model_copy(update=moved)
 
 
+def _further(settings: Settings) -> list[Path]:
+    return [*settings.baseline, *filter(None, [settings.start_from])]
+
+
 def _further_files(settings: Settings) -> dict[str, Path]:
     """The kernel to start from and the baselines, each in a folder of its own."""
-    sources = [each.source for each in read_baselines(settings)]
-    if start := settings.start_from:
-        sources.append(Source(str(start.absolute()), read_source(start, "kernel file")))
+    files = [file_and_function(each)[0].absolute() for each in _further(settings)]
+    sources = [Source(str(each), read_source(each, "kernel file")) for each in files]
     return {
         f"further/{index}/{name}": path
-        for index, source in enumerate(filter(None, sources))
+        for index, source in enumerate(sources)
         for name, path in files_of(source).items()
     }
 

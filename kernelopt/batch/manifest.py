@@ -11,9 +11,10 @@ from kernelopt.errors import BadInput
 from kernelopt.gate.setup import target_of
 from kernelopt.operators.files import imported_names, read_source, syntax_error
 from kernelopt.operators.load import file_and_function
+from kernelopt.records.exchange import FILES
 from kernelopt.resources import read_toml
 from kernelopt.runner import check_settings
-from kernelopt.settings import FOR_A_WHOLE_BATCH, Settings, load_settings
+from kernelopt.settings import FOR_A_WHOLE_BATCH, Settings, in_folder, load_settings
 
 _NOT_FOR_ONE_OPERATOR = (*FOR_A_WHOLE_BATCH, "db", "out")
 _NEVER_OPERATORS = ("__init__.py", "conftest.py")
@@ -96,6 +97,8 @@ def _table(given: dict[str, Any], root: Path) -> dict[str, Any]:
     for key in ("out", "prompts", "db", "start_from"):
         if isinstance(table.get(key), str) and "://" not in table[key]:
             table[key] = str(root / Path(table[key]).expanduser())
+    if isinstance(table.get("model"), str) and table["model"] != FILES:
+        table["model"] = in_folder(table["model"], root)
     for key in {"tensors", "baseline"} & table.keys():
         table[key] = [root / each for each in _texts(table[key], key)]
     return table

@@ -16,7 +16,7 @@ from kernelopt.batch.outcome import Outcome, outcome_of
 from kernelopt.batch.pool import Pool
 from kernelopt.batch.report import write_report
 from kernelopt.batch.summary import Report, causes_of, groups_of
-from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, HistoryTrouble
+from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, HistoryTrouble, Paused
 from kernelopt.history.database import Database
 from kernelopt.history.ledger import spending
 from kernelopt.history.queue import Entry, Queue
@@ -74,6 +74,8 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> Report:
 def _exit_code(outcomes: list[Outcome]) -> int:
     if any(each.state == "trouble" for each in outcomes):
         return EnvironmentTrouble.exit_code
+    if any(each.state == "paused" for each in outcomes):
+        return Paused.exit_code
     return int(any(each.status != "passed" for each in outcomes))
 
 

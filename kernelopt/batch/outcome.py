@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt.batch.manifest import Job
-from kernelopt.errors import HistoryTrouble
+from kernelopt.errors import HistoryTrouble, Paused
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import Stored, stored_round
 from kernelopt.history.journal import SqlJournal
@@ -14,7 +14,7 @@ from kernelopt.history.queries import stored_run
 from kernelopt.history.queue import OPEN, Entry, State
 from kernelopt.loop.export import Subject, export
 from kernelopt.records.result import Result, result_of
-from kernelopt.records.rounds import Round, best_of
+from kernelopt.records.rounds import Round, best_of, last_word
 from kernelopt.targets.catalog import find_target
 
 # Beyond the noise of a timing.
@@ -50,17 +50,21 @@ def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> Outcome
             with suppress(HistoryTrouble):
                 journal.set_kernel(known["kernel"])
     if rounds:
-        result = result_of((best or rounds[-1]).verdict, **known)
+        result = result_of(last_word(rounds), stopped_by=run and run["stopped_by"], **known)
     else:
         reason = "the batch ended before this operator had a verdict"
         result = Result(status="error", message=reason, evidence=run["evidence"] if run else None, **known)
     if entry.state in OPEN:
         result = replace(result, notes=(*result.notes, "The batch ended before this run did."))
+    elif entry.state == "paused":
+        awaiting = Paused.awaited_in(entry.message)
+        result = replace(result, status="paused", stage=None, message=entry.message, awaiting=awaiting)
     elif entry.message:
         result = replace(result, status="error", stage=None, message=entry.message)
     elif run and best and run["message"]:
         result = replace(result, notes=(*result.notes, run["message"]))
     costs = [each.proposal.exchange.cost_usd for each in rounds if each.proposal.exchange]
+    costs += [each.cost_usd for each in journal.other_exchanges()]
     return Outcome(
         **{field.name: getattr(result, field.name) for field in fields(result)},
         **_against_the_previous_best(database, rounds),

@@ -63,6 +63,12 @@ def lead(report: Report) -> list[str]:
     lines.append(f"Cost: ${report.cost_usd:,.2f} in {report.model_calls} model calls.{unpriced}")
     if unfunded := sum(each.state == "unfunded" for each in results):
         lines.append(f"The batch's dollar budget cut the model rounds of {unfunded} jobs short.")
+    if prompts := [prompt for each in results for prompt in each.awaiting]:
+        folders = ", ".join(dict.fromkeys(str(Path(each).parent) for each in prompts))
+        lines.append(
+            f"Paused: {len(prompts)} prompts in {folders} wait for their .reply.md files. "
+            f"Then run the batch again with --name {report.name}."
+        )
     return lines + [f"Stopped early: {report.stopped}. Run it again under the same name to go on."] * bool(
         report.stopped
     )
@@ -163,8 +169,8 @@ def _junit(report: Report) -> str:
         case = ElementTree.SubElement(
             suite, "testcase", classname=one.target or "", name=printable(one.path), time=f"{one.seconds:.1f}"
         )
-        if one.status == "error":
-            kind, text = "skipped" if one.state in OPEN else "error", one.message
+        if one.status in ("error", "paused"):
+            kind, text = "skipped" if one.state in (*OPEN, "paused") else "error", one.message
         else:
             kind, text = "failure", one.message if one.status == "rejected" else one.regression
         if text := printable(text):

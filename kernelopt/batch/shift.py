@@ -18,6 +18,7 @@ from kernelopt.errors import (
     HistoryTrouble,
     KerneloptError,
     OutOfBudget,
+    Paused,
     ReferenceLost,
 )
 from kernelopt.gate.setup import Site, open_site, target_of
@@ -114,10 +115,14 @@ def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> 
             source, site = read_operator(path, settings), SITES.get(settings, progress)
             journal = SqlJournal(claim.database, entry.run, site.versions, claim.write)
             origin = (str(order.path), order.settings)
-            sitting = Sitting(source, settings, site, journal, progress, origin, ledger.pay_for, carry=True)
+            sitting = Sitting(
+                source, settings, site, journal, progress, origin, ledger.pay_for, settings.recall
+            )
             sitting.play(only_carry=entry.recheck)
     except (HistoryTrouble, ClaimLost):
         raise
+    except Paused as pause:
+        claim.end("paused", str(pause), headroom_us=_headroom_us(sitting.rounds) if sitting.rounds else None)
     except CannotResume:
         claim.end("pending", run=new_id())
     except Exception as error:  # noqa: BLE001 - whatever one operator brings out, the others go on
@@ -138,7 +143,8 @@ def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> 
             broken = sitting.rounds and not best_of(sitting.rounds)
             claim.end("pending", recheck=False, headroom_us=None if broken else headroom)
         else:
-            claim.end("unfunded" if ledger.refusal else "done", headroom_us=headroom)
+            unfunded = sitting.stop and sitting.stop.message == ledger.refusal != ""
+            claim.end("unfunded" if unfunded else "done", headroom_us=headroom)
 
 
 def _headroom_us(rounds: list[Round]) -> float:

@@ -88,7 +88,7 @@ def _group(target: str | None, evidence: str, model: int | None, own: list[Outco
 def causes_of(outcomes: list[Outcome]) -> list[Cause]:
     alike = defaultdict(list)
     for each in outcomes:
-        if each.status != "passed":
+        if each.status not in ("passed", "paused"):
             # Without the operator's path, which most errors begin with.
             said = re.sub(r"^/.*?\.py(:\w+)?:? ", "", each.message)
             cause = each.stage or ("unfinished" if each.state in OPEN else "error")

@@ -46,6 +46,14 @@ def run(
     trials: options.Trials = None,
     run_minutes: options.RunMinutes = None,
     run_dollars: options.RunDollars = None,
+    run_tokens: options.RunTokens = None,
+    stop_speedup: options.StopSpeedup = None,
+    stop_floor: options.StopFloor = None,
+    parallel: options.Parallel = None,
+    prompt_tokens: options.PromptTokens = None,
+    reply_tokens: options.ReplyTokens = None,
+    no_knowledge: options.NoKnowledge = False,
+    no_recall: options.NoRecall = False,
     no_draft: options.NoDraft = False,
     strict: options.Strict = None,
     precision: options.Precision = None,
@@ -74,14 +82,17 @@ def run(
     with reporting(as_json):
         from kernelopt import runner
         from kernelopt.cli.progress import shown_progress
+        from kernelopt.operators.load import read_operator
+        from kernelopt.resume import resume as resume_run
         from kernelopt.settings import load_settings
 
         flags = options.given(context)
         with shown_progress() as progress:
             if resume and not operator:
-                result = runner.resume(resume, flags, progress)
+                result = resume_run(resume, flags, progress)
             elif operator and not resume:
-                result = runner.run(operator, load_settings(**flags), progress)
+                settings = load_settings(**flags)
+                result = runner.run(read_operator(operator, settings), settings, progress)
             else:
                 raise BadInput("give either an operator file or --resume RUN")
     conclude(result, as_json, details=False)

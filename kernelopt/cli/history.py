@@ -111,12 +111,14 @@ def _print_run(run: dict[str, Any]) -> None:
     rounds = run["rounds"]
     out.print(plain(f"{run['operator']} for {run['target']}: {run['status']}", "bold"))
     facts = {"run": run["run"], "started": f"{_time(run['started'])} UTC", "operator": run["operator_path"]}
-    facts |= {"kernel": run["kernel"], "message": run["message"]}
-    if asked := [each for each in rounds if each["model"]]:
+    facts |= {"kernel": run["kernel"], "message": run["message"], "stop": run["stopped_by"]}
+    if asked := [each for each in (*rounds, *run["requests"]) if each["reply"] is not None]:
         tokens = sum(each["prompt_tokens"] + each["reply_tokens"] for each in asked)
         costs = [each["cost_usd"] for each in asked]
-        facts["model"] = f"{asked[-1]['model']}, {tokens:,} tokens, " + (
-            "price unknown" if None in costs else f"${sum(costs):.4f}"
+        facts["model"] = (
+            f"{asked[-1]['model']}, "
+            + f"{tokens:,} tokens, " * bool(tokens)
+            + ("price unknown" if None in costs else f"${sum(costs):.4f}")
         )
     for name, value in facts.items():
         if value:
@@ -131,6 +133,8 @@ def _print_run(run: dict[str, Any]) -> None:
             [each["number"], each["kind"], numbers.get(each["parent"]), trials, each["summary"], outcome]
         )
     print_table(["round", "kind", "parent", "trials", "change", "verdict"], rows)
+    if run["lessons"]:
+        out.print(plain("\n".join(["\nLessons:", *(f"- {lesson}" for lesson in run["lessons"])])))
 
 
 def _print_round(one: dict[str, Any], evidence: str) -> None:
@@ -141,6 +145,8 @@ def _print_round(one: dict[str, Any], evidence: str) -> None:
         profile.insert(0, "range {:,.1f} to {:,.1f} us".format(*timing["range_us"]))
     sections = {
         "verdict": "\n".join([_outcome(one, evidence), *profile, *verdict["notes"]]),
+        "reflection": "\n".join(f"{name}: {text}" for name, text in (one["reflection"] or {}).items()),
+        "cards": ", ".join(one["cards"] or ()),
         "checked": "\n".join(verdict["checked"]),
         "versions": ", ".join(f"{name} {version}" for name, version in one["versions"].items()),
         **{name: one[name] for name in ("prompt", "reply", "source")},

@@ -41,12 +41,26 @@ Input = Annotated[
 Tensors = Annotated[
     list[Path] | None, typer.Option(metavar="FILE", help="A safetensors file that is one more case.")
 ]
-Model = Annotated[str | None, typer.Option(help="A LiteLLM model name. With none, no model is called.")]
+Model = Annotated[
+    str | None, typer.Option(help="A LiteLLM model name, or files:DIR. With none, no model is called.")
+]
 ApiBase = Annotated[str | None, typer.Option(metavar="URL", help="An OpenAI-compatible server.")]
 Rounds = Annotated[int | None, typer.Option(help="Model rounds. Default: 6.")]
 Trials = Annotated[int | None, typer.Option(help="Tuning trials for the whole run. Default: 16.")]
 RunMinutes = Annotated[float | None, typer.Option(help="After this, a run starts no model round or trial.")]
 RunDollars = Annotated[float | None, typer.Option(help="What a run's model calls may cost.")]
+RunTokens = Annotated[int | None, typer.Option(help="The tokens that a run's model calls may use.")]
+StopSpeedup = Annotated[float | None, typer.Option(metavar="X", help="Stop once a kernel has this speed-up.")]
+StopFloor = Annotated[
+    float | None, typer.Option(metavar="X", help="Ask no model within X times the floor. Default: 1.1.")
+]
+Parallel = Annotated[int | None, typer.Option(help="Model rounds under way at once. Default: 1.")]
+PromptTokens = Annotated[int | None, typer.Option(help="The budget of one prompt. Default: 16,000.")]
+ReplyTokens = Annotated[int | None, typer.Option(help="The limit for one reply. Default: the provider's.")]
+NoKnowledge = Annotated[bool, typer.Option("--no-knowledge", help="Put no knowledge cards in prompts.")]
+NoRecall = Annotated[
+    bool, typer.Option("--no-recall", help="Neither quote earlier runs nor start from their best kernel.")
+]
 NoDraft = Annotated[bool, typer.Option("--no-draft", help="Have the model start from scratch.")]
 
 
@@ -54,7 +68,9 @@ def given(context: typer.Context) -> dict[str, Any]:
     """The flags that were given, as settings."""
     from kernelopt.settings import Settings
 
-    flags = context.params | {"draft": False if context.params.get("no_draft") else None}
+    flags = context.params | {
+        name[3:]: False for name, on in context.params.items() if name[:3] == "no_" and on
+    }
     return {
         name: value
         for name, value in flags.items()

@@ -12,13 +12,13 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelopt.errors import INTERRUPTED, KerneloptError
+from kernelopt.errors import INTERRUPTED, KerneloptError, Paused
 from kernelopt.records.text import printable
 
-# Text from operators and models must not reach the terminal as markup or escapes.
 if TYPE_CHECKING:
     from kernelopt.records.result import Result
 
+# Text from operators and models must not reach the terminal as markup or escapes.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
@@ -56,8 +56,6 @@ def reporting(as_json: bool) -> Iterator[None]:
         message = str(error) or "interrupted"
         err.print(Text.assemble(("error: ", "bold red"), plain(message)))
         if as_json:
-            from dataclasses import asdict
-
             from kernelopt.records.result import Result
 
             found: dict[str, Any] = {name: getattr(error, name, None) for name in ("run", "kernel")}
@@ -72,4 +70,4 @@ def conclude(result: "Result", as_json: bool, details: bool) -> None:
         print_json(asdict(result))
     else:
         print_result(result, details)
-    raise typer.Exit(0 if result.status == "passed" else 1)
+    raise typer.Exit({"passed": 0, "paused": Paused.exit_code}.get(result.status, 1))

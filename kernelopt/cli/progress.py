@@ -66,6 +66,10 @@ def print_result(result: Result, details: bool) -> None:
                 "bold green",
             )
         )
+    elif result.status == "paused":
+        so_far = f". The best so far: {speed(result.time_us, result.speedup, evidence)}" * bool(result.kernel)
+        out.print(plain(f"\nPaused for a reply{so_far}", "bold yellow"))
+        out.print(plain(textwrap.indent(result.message, "  ")))
     else:
         verdict = "No kernel passed. The last was rejected" if result.run else "Rejected"
         out.print(plain(f"\n{verdict} at the {result.stage} stage", "bold red"))
@@ -102,6 +106,8 @@ def print_result(result: Result, details: bool) -> None:
         ):
             rows += [(label * (index == 0), line) for index, line in enumerate(lines)]
     rows += [("note", note) for note in result.notes]
+    if result.stopped_by == "rounds":
+        rows.append(("note", "Model rounds stopped because all of --rounds were played."))
     if result.run:
         rows += [("kernel", result.kernel)] if result.kernel else []
         rows.append(("history", f"{result.history} (kernelopt history show {result.run[:8]})"))

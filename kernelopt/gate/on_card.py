@@ -10,11 +10,9 @@ from kernelopt.gate.backend import CaseTime
 from kernelopt.gate.judge import Judge
 from kernelopt.launch.launcher import Launcher, Worker
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
+from kernelopt.records.execution import TURNS, Assignment, Baseline, Build, Execution, Parcel
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.verdict import Evidence
-
-_TURNS = 5
 
 
 class OnCard:
@@ -98,9 +96,11 @@ class CardAttempt(ExitStack):
         self.prepare(real)
         own, others = [], []
         # In turns, so that a drifting clock or temperature touches all contenders alike.
-        for _ in range(_TURNS if baselines else 2):
+        for _ in range(TURNS if baselines else 2):
             others.append(self._judge.time_baselines(real.case) if baselines else {})
             own.append(self.worker.call("time_us", float, self._timeout))
+        has_parts = baselines and len(build.launches) + len(build.calls) > 1
+        parts = self.worker.call("kernel_us", dict[str, float], self._timeout) if has_parts else {}
         self.check_as_timed(real)
         time_us = statistics.median(own)
         profile = [
@@ -109,7 +109,10 @@ class CardAttempt(ExitStack):
         ]
         if baselines and "compile" not in others[0]:
             profile.append("torch.compile fails on this operator, so eager is the only baseline")
+        profile += [f"{name}: {us:.1f} us" for name, us in parts.items()]
+        share = (min(sum(parts.values()) / time_us, 1.0) if parts else None) if build.calls else 1.0
         if build.calls:
-            profile.append(f"left to torch: {', '.join(call.op for call in build.calls)}")
+            rest = "" if share is None else f"{(1 - share) * time_us:.1f} us in "
+            profile.append(f"left to torch: {rest}{', '.join(call.op for call in build.calls)}")
         medians = {name: statistics.median(turn[name] for turn in others) for name in others[0]}
-        return CaseTime(time_us, medians, None if build.calls else 1.0, tuple(profile))
+        return CaseTime(time_us, medians, share, tuple(profile))

@@ -30,7 +30,9 @@ class Record:
 
     def compiled(self, builds: list[Build], cases: tuple[str, ...], target: Target) -> None:
         launches = dict.fromkeys(launch for build in builds for launch in build.launches)
-        kernels = tuple(KernelReport(launch.kernel, launch.grid, launch.memory) for launch in launches)
+        kernels = tuple(
+            KernelReport(each.kernel, each.grid, each.memory, each.resources) for each in launches
+        )
         choices = {name: choice for build in builds for name, choice in build.choices.items()}
         notes = [note for build in builds for note in build.notes]
         if self.verdict.evidence != "measured":

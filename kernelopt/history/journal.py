@@ -4,13 +4,22 @@ import dataclasses
 from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import Connection, Table, select, update
+from sqlalchemy import Connection, Table, delete, select, update
 
 from kernelopt.history.database import Database
-from kernelopt.history.rows import error_signature, insert_once, now, round_of, storable
-from kernelopt.history.tables import rounds, runs, trials
+from kernelopt.history.rows import (
+    columns_of,
+    error_signature,
+    insert_once,
+    now,
+    request_of,
+    round_of,
+    storable,
+)
+from kernelopt.history.tables import lessons, requests, rounds, runs, trials
+from kernelopt.records.exchange import Exchange, Request
 from kernelopt.records.operator import Operator, digest
-from kernelopt.records.rounds import Round, Trial, new_id
+from kernelopt.records.rounds import Limit, Round, Trial, new_id
 from kernelopt.records.target import Target
 
 Writer = Callable[[Callable[[Connection], None]], None]
@@ -42,6 +51,7 @@ class SqlJournal:
             operator_hash=operator.identity,
             cases=operator.uses,
             signature=operator.signature,
+            operations=" ".join(operator.operations),
             dtype=operator.dtype,
             target=target.name,
             vendor=target.vendor,
@@ -53,16 +63,16 @@ class SqlJournal:
             started=now(),
         )
 
-    def set_status(self, status: str, message: str = "") -> None:
-        self._update(status=status, message=message, ended=None if status == "running" else now())
+    def set_status(self, status: str, message: str = "", stopped_by: Limit | None = None) -> None:
+        ended = None if status == "running" else now()
+        self._update(status=status, message=message, stopped_by=stopped_by, ended=ended)
 
     def set_kernel(self, path: str) -> None:
         self._update(kernel=path)
 
     def add_round(self, ended: Round) -> None:
         proposal, verdict = ended.proposal, ended.verdict
-        self._insert(
-            rounds,
+        row = dict(
             id=ended.id,
             run=self.run,
             number=ended.number,
@@ -82,8 +92,33 @@ class SqlJournal:
             versions=self._versions,
             seconds=ended.seconds,
             ended=now(),
+            reflection=proposal.reflection,
             **(dataclasses.asdict(proposal.exchange) if proposal.exchange else {"shown": []}),
         )
+
+        def add(connection: Connection) -> None:
+            insert_once(connection, rounds, **row)
+            connection.execute(delete(requests).where(requests.c.id == proposal.request))
+
+        self._write(add)
+
+    def put_request(self, request: Request) -> None:
+        def put(connection: Connection) -> None:
+            connection.execute(delete(requests).where(requests.c.id == request.id))
+            insert_once(connection, requests, run=self.run, **columns_of(request))
+
+        self._write(put)
+
+    def requests(self) -> list[Request]:
+        own = select(requests).where(requests.c.run == self.run).order_by(*requests.c["number", "searches"])
+        return self.database.read(lambda connection: list(map(request_of, connection.execute(own))))
+
+    def other_exchanges(self) -> list[Exchange]:
+        return [each.exchange for each in self.requests() if each.exchange]
+
+    def add_lessons(self, texts: list[str]) -> None:
+        for text in texts:
+            self._insert(lessons, id=digest(self.run + text), run=self.run, text=text)
 
     def add_trial(self, trial: Trial) -> None:
         self._insert(

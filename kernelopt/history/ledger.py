@@ -11,7 +11,8 @@ from kernelopt.history.database import Database
 from kernelopt.history.queue import Claim
 from kernelopt.history.rows import insert_once
 from kernelopt.history.tables import batches, charges, jobs
-from kernelopt.records.rounds import Completion, new_id, refusal_to_spend
+from kernelopt.records.exchange import Completion
+from kernelopt.records.rounds import new_id, refusal_to_spend
 
 _WAIT_SECONDS = 0.5
 

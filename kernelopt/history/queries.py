@@ -7,7 +7,7 @@ from sqlalchemy import Executable, func, select
 
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
-from kernelopt.history.tables import rounds, runs, trials
+from kernelopt.history.tables import lessons, requests, rounds, runs, trials
 
 Rows = list[dict[str, Any]]
 _RUN = (runs.c.id.label("run"), runs.c.operator, runs.c.target, runs.c.evidence)
@@ -21,6 +21,10 @@ def list_runs(database: Database, limit: int | None) -> Rows:
         .order_by(rounds.c.speedup.desc())
         .limit(1)
     )
+    in_rounds, besides = (
+        select(func.sum(table.c.cost_usd)).where(table.c.run == runs.c.id).scalar_subquery()
+        for table in (rounds, requests)
+    )
     statement = select(
         *_RUN,
         runs.c.status,
@@ -29,7 +33,7 @@ def list_runs(database: Database, limit: int | None) -> Rows:
         best.scalar_subquery().label("speedup"),
         best.with_only_columns(rounds.c.time_us).scalar_subquery().label("time_us"),
         select(func.count()).where(own).scalar_subquery().label("rounds"),
-        select(func.sum(rounds.c.cost_usd)).where(own).scalar_subquery().label("cost_usd"),
+        func.coalesce(in_rounds + besides, in_rounds, besides).label("cost_usd"),
     )
     return _rows(database, statement.order_by(runs.c.started.desc()).limit(limit))
 
@@ -50,12 +54,16 @@ def stored_run(database: Database, run: str) -> dict[str, Any] | None:
 
 def show_run(database: Database, prefix: str) -> dict[str, Any]:
     run = find_run(database, prefix)
-    own = rounds.c.run == run["id"]
+    run = {"run": run.pop("id"), **run}
+    own = rounds.c.run == run["run"]
     return {
-        "run": run.pop("id"),
         **run,
         "rounds": _rows(database, select(rounds).where(own).order_by(rounds.c.number)),
         "trials": _rows(database, select(trials).join(rounds).where(own).order_by(trials.c.ended)),
+        "requests": _rows(database, select(requests).where(requests.c.run == run["run"])),
+        "lessons": [
+            row["text"] for row in _rows(database, select(lessons).where(lessons.c.run == run["run"]))
+        ],
     }
 
 

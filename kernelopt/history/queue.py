@@ -14,7 +14,7 @@ from kernelopt.records.operator import digest
 from kernelopt.records.rounds import new_id
 
 T = TypeVar("T")
-State = Literal["pending", "running", "done", "unfunded", "failed", "trouble"]
+State = Literal["pending", "running", "done", "paused", "unfunded", "failed", "trouble"]
 """`unfunded` ended without some of its model rounds. `trouble` is with the environment or the provider."""
 OPEN = ("pending", "running")
 

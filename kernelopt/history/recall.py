@@ -1,64 +1,152 @@
-"""Finds the rounds of earlier runs that a prompt should quote."""
+"""Finds what earlier runs have to tell a prompt."""
 
 import difflib
+from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, Select, select
 
 from kernelopt.history.database import Database
 from kernelopt.history.rows import error_signature
-from kernelopt.history.tables import rounds, runs
+from kernelopt.history.search import matching_rounds
+from kernelopt.history.tables import lessons, rounds, runs
+from kernelopt.records.exchange import Precedent
 from kernelopt.records.operator import Operator
-from kernelopt.records.rounds import Precedent
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import Verdict
 
-_OF_EACH_KIND = 2
-_DIFF_LINES = 60
+_OF_EACH_KIND, _MOST_LESSONS, _MOST_MATCHES = 2, 6, 4
+# Only this many runs are looked at, so that a look-up does not slow down as the history grows.
+_RECENT_RUNS, _RELATED_RUNS = 300, 20
+_LEAST_OVERLAP = 0.5
+_DIFF_LINES, _EXAMPLE_CHARACTERS = 60, 6000
+_CHANGE = 1.02
+
+_before = rounds.alias("before")
+_QUOTED = select(
+    *rounds.c["id", "run", "summary", "source", "message", "speedup", "reflection"],
+    *runs.c["operator", "evidence"],
+    *(column.label(f"old_{column.name}") for column in _before.c["source", "message", "speedup"]),
+).select_from(rounds.join(runs).outerjoin(_before, rounds.c.parent == _before.c.id))
+_PASSED = _QUOTED.where(rounds.c.status == "passed", rounds.c.kind.not_in(("carried", "verified")))
+_REPAIRS = _PASSED.where(_before.c.status == "rejected")
 
 
 class Recall:
     def __init__(self, database: Database, run: str, operator: Operator, target: Target) -> None:
         self._database, self._run, self._operator, self._target = database, run, operator, target
 
-    def __call__(self, verdict: Verdict | None) -> list[Precedent]:
-        """Repairs of the same failure, then repairs, gains and losses on operators of the same kind."""
-        before = rounds.alias("before")
-        alike = runs.c.signature == self._operator.signature
-        repair = (before.c.status == "rejected") & (before.c.stage != "reply")
-        wanted: list[ColumnElement[bool]] = [
-            alike & repair,
-            alike & (rounds.c.speedup > before.c.speedup * 1.02),
-            alike & (rounds.c.speedup < before.c.speedup * 0.98) & (rounds.c.kind == "model"),
-        ]
-        if verdict and not verdict.passed:
-            wanted.insert(0, repair & (before.c.error_signature == error_signature(verdict)))
-        statement = (
-            select(
-                *rounds.c["id", "summary", "source", "speedup"],
-                *runs.c["operator", "evidence"],
-                *(column.label(f"old_{column.name}") for column in before.c["source", "message", "speedup"]),
-            )
-            .select_from(rounds.join(runs).join(before, rounds.c.parent == before.c.id))
-            .where(rounds.c.status == "passed", runs.c.vendor == self._target.vendor, runs.c.id != self._run)
-            .where(rounds.c.kind.not_in(("carried", "verified")))
-            .order_by((runs.c.dtype == self._operator.dtype).desc(), rounds.c.ended.desc())
-            .limit(_OF_EACH_KIND)
-        )
-        rows = self._database.read(
-            lambda connection: [row for each in wanted for row in connection.execute(statement.where(each))]
-        )
+    def precedents(self, verdict: Verdict | None) -> list[Precedent]:
+        """For a kernel with this verdict, or for writing the first. The most useful come first."""
+        by_model = rounds.c.kind == "model"
+        wanted: dict[str, Select[Any]] = {
+            "repair": _REPAIRS,
+            "gain": _PASSED.where(rounds.c.speedup > _before.c.speedup * _CHANGE, by_model),
+            "loss": _PASSED.where(rounds.c.speedup * _CHANGE < _before.c.speedup, by_model),
+        }
+        found = []
+        if verdict is None:
+            fastest = _PASSED.order_by(rounds.c.speedup.desc().nulls_last())
+            found += [each for each in self._of_related("example", fastest) if each.code][:1]
+        elif verdict.passed:
+            wanted["repair"] = wanted.pop("repair")
+        else:
+            found += self._repairs_of(verdict)
+            wanted = {"repair": _REPAIRS}
+        for kind, statement in wanted.items():
+            found += self._of_related(kind, statement.order_by(rounds.c.ended.desc()))
         distinct: dict[str, Precedent] = {}
-        for precedent in map(_precedent, rows):
-            distinct.setdefault(precedent.diff, precedent)
+        for each in found:
+            distinct.setdefault(each.code, each)
         return list(distinct.values())
 
+    def lessons(self) -> list[str]:
+        """Those that were distilled from runs on related operators."""
+        statement = select(lessons.c.run, lessons.c.text).where(lessons.c.run.in_(self._related))
+        rows = self._database.read(
+            lambda connection: connection.execute(statement.order_by(lessons.c.id)).all()
+        )
+        ordered = sorted(rows, key=lambda row: self._related.index(row.run))
+        return list(dict.fromkeys(row.text for row in ordered))[:_MOST_LESSONS]
 
-def _precedent(row: Row[Any]) -> Precedent:
-    lines = list(
-        difflib.unified_diff(row.old_source.splitlines(), row.source.splitlines(), lineterm="", n=1)
-    )[2:]
-    diff = "\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES))
+    def search(self, text: str) -> list[Precedent]:
+        """A model writes loosely, so the last words are dropped until something matches."""
+        words, found = text.split()[:8], list[str]()
+        while words and not found:
+            found = matching_rounds(self._database, " ".join(words), self._elsewhere, _MOST_MATCHES)
+            words.pop()
+        rows = self._rows(_QUOTED.where(rounds.c.id.in_(found)).order_by(rounds.c.ended.desc()))
+        return [_precedent("match", row) for row in rows]
+
+    @property
+    def _elsewhere(self) -> ColumnElement[bool]:
+        return (runs.c.vendor == self._target.vendor) & (runs.c.id != self._run)
+
+    @cached_property
+    def _related(self) -> list[str]:
+        """Runs whose operators share most of their operations with this one, the closest first."""
+        own = set(self._operator.operations)
+        recent = (
+            select(*runs.c["id", "signature", "operations", "dtype", "target", "started"])
+            .where(self._elsewhere)
+            .order_by(runs.c.started.desc())
+            .limit(_RECENT_RUNS)
+        )
+        same = recent.where(runs.c.signature == self._operator.signature)
+
+        def overlap(row: Row[Any]) -> float:
+            theirs = set((row.operations or "").split())
+            return (
+                1
+                if row.signature == self._operator.signature
+                else len(own & theirs) / max(len(own | theirs), 1)
+            )
+
+        def closeness(row: Row[Any]) -> tuple[Any, ...]:
+            return (
+                overlap(row),
+                row.dtype == self._operator.dtype,
+                row.target == self._target.name,
+                row.started,
+            )
+
+        rows = {row for each in (same, recent) for row in self._rows(each) if overlap(row) >= _LEAST_OVERLAP}
+        return [row.id for row in sorted(rows, key=closeness, reverse=True)[:_RELATED_RUNS]]
+
+    def _of_related(self, kind: str, statement: Select[Any]) -> list[Precedent]:
+        rows = self._rows(statement.where(rounds.c.run.in_(self._related)))
+        rows.sort(key=lambda row: self._related.index(row.run))
+        return [_precedent(kind, row) for row in rows[:_OF_EACH_KIND]]
+
+    def _repairs_of(self, verdict: Verdict) -> list[Precedent]:
+        """On any operator."""
+        same = _REPAIRS.where(_before.c.error_signature == error_signature(verdict), self._elsewhere)
+        rows = self._rows(same.order_by(_before.c.ended.desc()).limit(_OF_EACH_KIND))
+        return [_precedent("repair", row) for row in rows]
+
+    def _rows(self, statement: Select[Any]) -> list[Row[Any]]:
+        def read(connection: Connection) -> list[Row[Any]]:
+            return list(connection.execute(statement))
+
+        return self._database.read(read)
+
+
+def _precedent(kind: Any, row: Row[Any]) -> Precedent:
+    if kind == "example":
+        code = row.source.strip() * (len(row.source) <= _EXAMPLE_CHARACTERS)
+    else:
+        old, new = (row.old_source or "").splitlines(), row.source.splitlines()
+        lines = list(difflib.unified_diff(old, new, lineterm="", n=1))[2:] if new else []
+        code = "\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES))
     return Precedent(
-        row.id, row.operator, row.summary, row.old_message, diff, row.speedup, row.old_speedup, row.evidence
+        kind=kind,
+        round=row.id,
+        operator=row.operator,
+        summary=row.summary,
+        lesson=(row.reflection or {}).get("lesson", ""),
+        code=code,
+        failure=(row.message if kind == "match" else row.old_message) or "",
+        speedup=row.speedup,
+        parent_speedup=row.old_speedup,
+        evidence=row.evidence,
     )

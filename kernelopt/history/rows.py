@@ -1,5 +1,6 @@
 """Between records and rows."""
 
+import dataclasses
 import re
 from datetime import datetime, timezone
 from typing import Any
@@ -7,8 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Connection, Row, Table, insert, select
 
+from kernelopt.records.exchange import Completion, Exchange, Request
 from kernelopt.records.operator import digest
-from kernelopt.records.rounds import Exchange, Proposal, Round
+from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.verdict import Verdict
 
 _VERDICT = TypeAdapter(Verdict)
@@ -25,10 +27,28 @@ def round_of(row: Row[Any]) -> Round:
             row.reply_tokens,
             row.cost_usd,
             tuple(row.shown),
+            tuple(row.cards or ()),
+            row.task,
         )
     problem = row.message if row.stage == "reply" else ""
-    proposal = Proposal(row.kind, row.summary, row.source, row.parent, problem, exchange)
+    proposal = Proposal(
+        row.kind, row.summary, row.source, row.parent, problem, exchange, row.reflection or {}
+    )
     return Round(row.number, proposal, _VERDICT.validate_python(row.verdict), row.seconds, row.id)
+
+
+def request_of(row: Row[Any]) -> Request:
+    completion = None
+    if row.reply is not None:
+        completion = Completion(row.reply, row.cut_off, row.prompt_tokens, row.reply_tokens, row.cost_usd)
+    asked = row.id, row.number, row.task, row.parent, row.system, row.prompt
+    return Request(*asked, tuple(row.shown), tuple(row.cards), row.searches, row.model, completion)
+
+
+def columns_of(request: Request) -> dict[str, Any]:
+    columns = dataclasses.asdict(request)
+    answer = columns.pop("completion") or {"text": None}
+    return {"prompt": columns.pop("user"), "reply": answer.pop("text"), **columns, **answer}
 
 
 def insert_once(connection: Connection, table: Table, **values: Any) -> None:

@@ -15,7 +15,7 @@ from sqlalchemy import (
     Text,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 
 metadata = MetaData(
     naming_convention={
@@ -46,6 +46,8 @@ runs = Table(
     Column("kernel", Text),
     Column("started", DateTime, nullable=False, index=True),
     Column("ended", DateTime),
+    Column("operations", Text),
+    Column("stopped_by", String(16)),
     Index(None, "signature", "vendor"),
     Index(None, "operator_hash", "target"),
 )
@@ -79,7 +81,40 @@ rounds = Table(
     Column("versions", JSON, nullable=False),
     Column("seconds", Float, nullable=False),
     Column("ended", DateTime, nullable=False),
+    Column("task", String(16)),
+    Column("cards", JSON),
+    Column("reflection", JSON),
     Index(None, "run", "number", unique=True),
+)
+
+# The model calls that are in no round: those under way or not yet gated, searches and distillations.
+requests = Table(
+    "requests",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("run", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("number", Integer, nullable=False),
+    Column("searches", Integer, nullable=False),
+    Column("task", String(16), nullable=False),
+    Column("parent", ForeignKey("rounds.id")),
+    Column("model", Text, nullable=False),
+    Column("system", Text, nullable=False),
+    Column("prompt", Text, nullable=False),
+    Column("shown", JSON, nullable=False),
+    Column("cards", JSON, nullable=False),
+    Column("reply", Text),
+    Column("cut_off", Boolean),
+    Column("prompt_tokens", Integer),
+    Column("reply_tokens", Integer),
+    Column("cost_usd", Float),
+)
+
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("run", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("text", Text, nullable=False),
 )
 
 trials = Table(

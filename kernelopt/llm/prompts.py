@@ -18,7 +18,9 @@ class Prompts:
             undefined=jinja2.StrictUndefined,
             trim_blocks=True,
             lstrip_blocks=True,
+            keep_trailing_newline=True,
         )
+        self._templates.filters["us"] = "{:,.1f} us".format
 
     def render(self, name: str, **context: Any) -> str:
         try:

@@ -1,82 +1,120 @@
-"""One model round: choose a parent, write the prompt, read the reply."""
+"""Model rounds: keep some prompts under way, and turn the oldest one's reply into a proposal."""
 
+import ast
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
-from kernelopt.errors import Fault
-from kernelopt.gate.gate import Gate
-from kernelopt.llm.client import Client
-from kernelopt.llm.prompts import Prompts
-from kernelopt.llm.replies import source_of, summary_of
-from kernelopt.records.rounds import Completion, Exchange, Precedent, Proposal, Round, best_of
-from kernelopt.records.verdict import Verdict
+from kernelopt.errors import EnvironmentTrouble, Fault, HistoryTrouble, OutOfBudget, Paused
+from kernelopt.llm import replies
+from kernelopt.llm.briefing import MOST_SEARCHES, Briefing
+from kernelopt.llm.desk import Desk
+from kernelopt.llm.strategy import next_plan
+from kernelopt.records.exchange import Completion, Request, estimated_tokens
+from kernelopt.records.progress import Progress
+from kernelopt.records.rounds import Proposal, Round, model_rounds
 
-_MOST_REPAIRS = 3
+# Fewer rounds teach no more than their own reflections say.
+_FEWEST_TO_DISTIL = 3
 
 
 class ModelProposer:
-    def __init__(
-        self,
-        client: Client,
-        prompts: Prompts,
-        gate: Gate,
-        recall: Callable[[Verdict | None], list[Precedent]],
-    ) -> None:
-        self._client, self._prompts, self._gate, self._recall = client, prompts, gate, recall
+    def __init__(self, desk: Desk, briefing: Briefing, parallel: int, progress: Progress) -> None:
+        self._desk, self._briefing, self._parallel, self._progress = desk, briefing, parallel, progress
 
-    def propose(self, rounds: Sequence[Round]) -> Proposal:
-        parent = choose_parent(rounds)
-        precedents = self._recall(parent.verdict if parent else None)
-        gate = self._gate
-        context = {
-            "operator": gate.operator,
-            "target": gate.target,
-            "evidence": gate.backend.evidence,
-            "rules": gate.rules,
-            "floors_us": gate.floors_us,
-            "parent": parent,
-            "rounds": rounds,
-            "precedents": precedents,
-        }
-        task = "convert" if parent is None else "optimise" if parent.verdict.passed else "repair"
-        system, user = self._prompts.render("system", **context), self._prompts.render(task, **context)
-        completion = self._client.complete(system, user)
-        exchange = Exchange(
-            model=self._client.model,
-            prompt=f"{system}\n\n{user}",
-            reply=completion.text,
-            prompt_tokens=completion.prompt_tokens,
-            reply_tokens=completion.reply_tokens,
-            cost_usd=completion.cost_usd,
-            shown=tuple(each.round for each in precedents),
-        )
+    def propose(self, rounds: Sequence[Round], room: Callable[[], int]) -> Proposal | None:
+        """A reply that has been paid for is proposed even if there is no room left."""
+        number = len(model_rounds(rounds)) + 1
+        while True:
+            allowed = min(room(), self._parallel)
+            request = self._keep_under_way(rounds, number, allowed)
+            if not (request and self._desk.has(request)):
+                return None
+            self._progress.doing("waiting for the model")
+            try:
+                request = self._desk.answered(request)
+            except Paused:
+                if room():
+                    raise
+                return None
+            except Exception:
+                self._desk.finish()
+                raise
+            assert request.completion
+            text = replies.search_of(request.completion.text)
+            if not (text and self._briefing.memory and request.searches < MOST_SEARCHES):
+                return _proposal(request, request.completion, rounds)
+            self._progress.say(f"The model searches the history for: {text}")
+            self._desk.store.put_request(self._briefing.after_search(request, text))
+
+    def distil(self, rounds: Sequence[Round]) -> None:
+        """The run's result stands whether or not this works."""
+        played = model_rounds(rounds)
+        if (
+            sum(bool(each.proposal.source) for each in played) < _FEWEST_TO_DISTIL
+            or not self._briefing.memory
+        ):
+            return
+        stored = (each for each in self._desk.store.requests() if each.task == "distil")
+        request = next((each for each in stored if each.number == len(played)), None)
+        request = request or self._briefing.for_lessons(len(played), rounds)
+        self._progress.doing("distilling lessons")
         try:
-            source, problem = _new_source(completion, parent, rounds), ""
-        except Fault as fault:
-            source, problem = "", str(fault)
-        return Proposal(
-            "model", summary_of(completion.text), source, parent.id if parent else None, problem, exchange
-        )
+            self._desk.send(request)
+            if completion := self._desk.answered(request).completion:
+                self._desk.store.add_lessons(replies.lessons_of(completion.text))
+        except Paused as pause:
+            prompt = list(pause.awaiting)[-1]
+            self._progress.say(f"To keep this run's lessons, answer {prompt} too, and resume the run.")
+        except HistoryTrouble:
+            raise
+        except (EnvironmentTrouble, OutOfBudget) as trouble:
+            self._progress.say(f"No lessons were distilled: {trouble}")
+
+    def _keep_under_way(self, rounds: Sequence[Round], first: int, count: int) -> Request | None:
+        """Sends what is missing of `count` rounds, and gives the request for the first."""
+        stored = {each.number: each for each in self._desk.store.requests() if each.task != "distil"}
+        for number in range(first, first + count):
+            if number not in stored:
+                under_way = [each for at, each in stored.items() if at >= first]
+                plan = next_plan(rounds, under_way)
+                siblings = sum(each.parent == (plan.parent and plan.parent.id) for each in under_way)
+                stored[number] = self._briefing.for_round(number, plan, rounds, siblings)
+                if (tokens := estimated_tokens(stored[number].prompt)) > self._briefing.tokens:
+                    self._progress.say(
+                        f"The prompt has about {tokens:,} tokens, which is over its budget. "
+                        "The rules, the operator and the kernel are never cut."
+                    )
+            self._desk.send(stored[number])
+        return stored.get(first)
 
 
-def choose_parent(rounds: Sequence[Round]) -> Round | None:
-    """The latest failure while repairing it is worth a round, and otherwise the best kernel."""
-    gated = [each for each in rounds if each.proposal.source]
-    best = best_of(rounds)
-    if not gated or gated[-1].verdict.passed or (best and gated[-1].proposal.kind not in ("model", "given")):
-        return best
-    by_id = {each.id: each for each in rounds}
-    failures = 0
-    link: Round | None = gated[-1]
-    while link and not link.verdict.passed:
-        failures, link = failures + 1, by_id.get(link.proposal.parent or "")
-    return gated[-1] if failures <= _MOST_REPAIRS else best
+def _proposal(request: Request, completion: Completion, rounds: Sequence[Round]) -> Proposal:
+    parent = next((each.proposal.source for each in rounds if each.id == request.parent), "")
+    try:
+        source, problem = _new_source(completion, parent, rounds), ""
+    except Fault as fault:
+        source, problem = "", str(fault)
+    summary, reflection = replies.summary_of(completion.text), replies.reflection_of(completion.text)
+    return Proposal(
+        "model", summary, source, request.parent, problem, request.exchange, reflection, request.id
+    )
 
 
-def _new_source(completion: Completion, parent: Round | None, rounds: Sequence[Round]) -> str:
+def _new_source(completion: Completion, parent: str, rounds: Sequence[Round]) -> str:
     if completion.cut_off:
         raise Fault("the reply was cut off at the model's token limit. Reason less, and prefer a patch")
-    source = source_of(completion.text, parent.proposal.source if parent else "")
+    source = replies.source_of(completion.text, parent)
+    essence = _essence(source)
     for earlier in rounds:
-        if earlier.proposal.source.strip() == source.strip():
-            raise Fault(f"the result is the same file as in round {earlier.number}")
+        if earlier.proposal.source and _essence(earlier.proposal.source) == essence:
+            stage = earlier.verdict.stage
+            outcome = f"was rejected at {stage}" if stage else "passed"
+            raise Fault(f"the result repeats round {earlier.number}, which {outcome}. It was not gated again")
     return source
+
+
+def _essence(source: str) -> str:
+    """Without comments and layout."""
+    with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
+        return ast.dump(ast.parse(source))
+    return source.strip()

@@ -1,42 +1,88 @@
-"""From a model's reply to a candidate's source."""
+"""Reads a model's reply: its reflection, and the candidate that it describes."""
 
 import re
+import textwrap
 
 from kernelopt.errors import Fault
+from kernelopt.operators.files import syntax_error
 
+_FIELDS = ("review", "cause", "hypothesis", "change", "reason", "lesson")
+_LONGEST_FIELD, _MOST_LESSONS = 700, 5
 _PATCH = re.compile(r"^<{5,9} ?SEARCH[ \t]*\n(.*?)^={5,9}[ \t]*\n(.*?)^>{5,9} ?REPLACE", re.M | re.S)
-_FENCE = re.compile(r"^```[\w]*[ \t]*\n(.*?)^```", re.M | re.S)
+_FENCE = re.compile(r"^( {0,8})(`{3,})[^`\n]*\n(.*?)^ {0,8}\2", re.M | re.S)
+_CODE_BEGINS = re.compile(r"^(?:import \w+|from [\w.]+ import )", re.M)
+# As plain text, in bold, in a list or as a heading.
+_LABEL = re.compile(rf"^[ \t#*_>\d.-]*({'|'.join(_FIELDS)})[*_ ]*(?:[:\uff1a][*_]*|$)", re.M | re.I)
 
 
-def without_thinking(reply: str) -> str:
-    return reply.replace("\r\n", "\n").rpartition("</think>")[2]
+def reflection_of(reply: str) -> dict[str, str]:
+    """Whichever of its fields it gives."""
+    pieces = _LABEL.split(_prose(reply))
+    found: dict[str, str] = {}
+    for label, text in zip(pieces[1::2], pieces[2::2], strict=True):
+        if paragraph := " ".join(text.strip().partition("\n\n")[0].split()):
+            found.setdefault(label.lower(), paragraph[:_LONGEST_FIELD])
+    return found
 
 
 def summary_of(reply: str) -> str:
-    text = without_thinking(reply)
-    found = re.search(r"^\W*Change\b[\s*:]*(.+)", text, re.M | re.I)
-    prose = (line for line in _FENCE.sub("", _PATCH.sub("", text)).splitlines() if line.strip())
-    return (found[1] if found else next(prose, "no summary")).strip()[:200]
+    first = next((line.strip() for line in _prose(reply).splitlines() if line.strip()), "no summary")
+    text = reflection_of(reply).get("change", first)
+    return text if len(text) <= 200 else f"{text[:197]}..."
+
+
+def search_of(reply: str) -> str:
+    """What it wants looked up in the history, if it offers no code."""
+    text = _answer(reply)
+    found = re.search(r"^[ \t*`]*Search[*]*:[*]* *(.+)", text, re.M | re.I)
+    return found[1].strip("`*\"' ")[:200] if found and not re.search("ModelNew\\(|<{5}", text) else ""
+
+
+def lessons_of(reply: str) -> list[str]:
+    items = re.findall(r"^(?:[-*]|\d+\.) +(.+(?:\n +\S.*)*)", _prose(reply), re.M)
+    return [" ".join(item.split())[:_LONGEST_FIELD] for item in items[:_MOST_LESSONS]]
 
 
 def source_of(reply: str, parent: str) -> str:
     """The parent with the reply's patches applied, or the whole file that the reply holds."""
-    text = without_thinking(reply)
+    text = _answer(reply)
+    if not text.strip():
+        raise Fault(
+            "the reply was cut off while it was thinking" if "<think>" in reply else "the reply is empty"
+        )
     patches = _PATCH.findall(text)
     if len(patches) != len(re.findall(r"^<{5,9} ?SEARCH", text, re.M)):
-        raise Fault("a SEARCH block lacks its ======= or its >>>>>>> REPLACE line")
-    files = [
-        block for block in _FENCE.findall(text) if "class ModelNew" in block and not _PATCH.search(block)
-    ]
+        raise Fault("a SEARCH block lacks its ======= or its >>>>>>> REPLACE line, or the reply was cut off")
+    if re.search(r"^ {0,8}```.*\n\s*\S", _FENCE.sub("", _PATCH.sub("", text)), re.M):
+        raise Fault("the reply was cut off: its last code block does not end")
+    whole = _whole_file(_PATCH.sub("", text))
     if patches and parent:
         for number, (old, new) in enumerate(patches, 1):
             parent = _patched(parent, old, new, number)
         return parent
-    if files:
-        return str(files[-1])
+    if whole:
+        return whole
     if patches:
         raise Fault("the reply is a patch, but there is no kernel to apply it to. Send a whole file")
     raise Fault("the reply holds neither a SEARCH/REPLACE block nor a code block with class ModelNew")
+
+
+def _answer(reply: str) -> str:
+    text = re.sub(r"\r\n?", "\n", reply).replace("\0", "").rpartition("</think>")[2]
+    return "" if text.lstrip().startswith("<think>") else text
+
+
+def _prose(reply: str) -> str:
+    text = _FENCE.sub("\n", _PATCH.sub("\n", _answer(reply)))
+    return _CODE_BEGINS.split(text.partition("```")[0])[0]
+
+
+def _whole_file(text: str) -> str:
+    blocks = [textwrap.dedent(block) for _, _, block in _FENCE.findall(text)]
+    # Copying from a chat window can drop the fence.
+    if not blocks and (start := _CODE_BEGINS.search(text)) and not syntax_error(text[start.start() :]):
+        blocks = [text[start.start() :]]
+    return next((block for block in reversed(blocks) if "class ModelNew" in block), "")
 
 
 def _patched(source: str, old: str, new: str, number: int) -> str:

@@ -22,13 +22,13 @@ class Subject:
     uses: list[str]
 
 
-def check_writable(out: Path) -> None:
-    """Before the run, so that a bad --out does not cost one."""
+def check_writable(out: Path, flag: str = "--out ") -> None:
+    """Before the run, so that a bad folder does not cost one."""
     nearest = next(folder for folder in (out.absolute(), *out.absolute().parents) if folder.exists())
     if not nearest.is_dir():
-        raise BadInput(f"--out {out}: {nearest} is not a folder")
+        raise BadInput(f"{flag}{out}: {nearest} is not a folder")
     if not os.access(nearest, os.W_OK | os.X_OK):
-        raise BadInput(f"--out {out}: {nearest} is not writable")
+        raise BadInput(f"{flag}{out}: {nearest} is not writable")
 
 
 def export(best: Round, subject: Subject, out: Path) -> Path:

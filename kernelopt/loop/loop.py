@@ -6,10 +6,10 @@ from contextlib import closing
 
 from kernelopt.errors import OutOfBudget
 from kernelopt.gate.gate import Gate
-from kernelopt.loop.protocols import Journal, Proposer, Tuner
-from kernelopt.loop.spending import Spending
+from kernelopt.loop.limits import Limits
+from kernelopt.loop.protocols import Journal, Model, Proposer, Tuner
 from kernelopt.records.progress import Progress
-from kernelopt.records.rounds import Budget, Proposal, Round, Trial
+from kernelopt.records.rounds import Budget, Proposal, Round, Stop, Trial, model_rounds
 from kernelopt.records.verdict import Verdict
 
 
@@ -19,30 +19,28 @@ class Loop:
     ) -> None:
         self._gate, self._tuner, self._journal, self._progress = gate, tuner, journal, progress
         self.rounds, self._trials = journal.past()
-        self._budget, self.spending = budget, Spending(budget, self.rounds)
+        self._budget, self.limits = budget, Limits(budget, self.rounds, journal.other_exchanges)
 
-    def run(self, starters: Sequence[Proposer], model: Proposer | None) -> None:
+    def run(self, starters: Sequence[Proposer], model: Model | None) -> None:
         for starter in starters:
             while proposal := starter.propose(self.rounds):
                 self._play(proposal, time.monotonic())
-        if model and self._budget.rounds and not self._model_rounds():
+        if model and not model_rounds(self.rounds):
             self._tune(until=self._budget.trials // 2)
         if model:
             self._ask(model)
         self._tune(until=self._budget.trials)
+        if model and self.limits.allow_a_call():
+            model.distil(self.rounds)
 
-    def _ask(self, model: Proposer) -> None:
-        while self._model_rounds() < self._budget.rounds and self.spending.allows_a_call():
-            self._progress.doing("waiting for the model")
+    def _ask(self, model: Model) -> None:
+        try:
             started = time.monotonic()
-            try:
-                proposal = model.propose(self.rounds)
-            except OutOfBudget as refusal:
-                self.spending.cut_short = str(refusal)
-                return
-            if not proposal:
-                return
-            self._play(proposal, started)
+            while proposal := model.propose(self.rounds, self.limits.room):
+                self._play(proposal, started)
+                started = time.monotonic()
+        except OutOfBudget as refusal:
+            self.limits.stop = Stop("dollars", str(refusal))
 
     def _play(self, proposal: Proposal, started: float) -> Round:
         number = len(self.rounds) + 1
@@ -59,7 +57,7 @@ class Loop:
 
     def _tune(self, until: int) -> None:
         while len(self._trials) < until and (chosen := self._tuner.choose(self.rounds, self._trials)):
-            if not self.spending.has_time():
+            if not self.limits.allow_a_trial():
                 break
             parent, configs = chosen
             count = min(configs, until - len(self._trials))
@@ -69,7 +67,7 @@ class Loop:
                     self._journal.add_trial(trial)
                     self._trials.append(trial)
                     self._progress.trial_ended(number, count, trial, parent.verdict.evidence)
-                    if number < count and not self.spending.has_time():
+                    if number < count and not self.limits.allow_a_trial():
                         break
             self._gate_winner(parent)
         # A run that was stopped between a trial and its winner's round.
@@ -84,6 +82,3 @@ class Loop:
 
     def _trials_of(self, parent: Round) -> list[Trial]:
         return [trial for trial in self._trials if trial.round == parent.id]
-
-    def _model_rounds(self) -> int:
-        return sum(each.proposal.kind == "model" for each in self.rounds)

@@ -10,6 +10,9 @@ from kernelopt.records.target import Target
 CANDIDATE_FILE = "candidate.py"
 LOST_DOUBLE_BUFFERING = "fits in UB only because the compiler turned double buffering off"
 
+TURNS = 5
+"""How often each contender is timed on a card."""
+
 Parcel = dict[str, Any]
 """Values packed by `worker.mailbox`. The orchestrator only hands it on."""
 
@@ -45,6 +48,7 @@ class Launch:
     tensor_bytes: tuple[int, ...] = ()
     """Of each of those arguments; 0 where it is no tensor."""
     ir: str = ""
+    resources: dict[str, int] = field(default_factory=dict, hash=False)
 
 
 @dataclass(frozen=True)

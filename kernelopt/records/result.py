@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from kernelopt.records.diagnosis import Diagnosis
+from kernelopt.records.rounds import Limit
 from kernelopt.records.verdict import Evidence, Stage, Verdict
 
 
@@ -40,6 +41,10 @@ class Result:
     """The flags that changed how it was judged, tolerances among them."""
     degenerate: bool = False
     """The operator ignores its input. Leave it out of means."""
+    stopped_by: Limit | None = None
+    """What ended the model rounds or the tuning."""
+    awaiting: dict[str, str] = field(default_factory=dict)
+    """For a paused run, the path of each prompt with that of the reply that it waits for."""
 
 
 def result_of(verdict: Verdict, **more: Any) -> Result:

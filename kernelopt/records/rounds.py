@@ -5,40 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kernelopt.records.exchange import Exchange
 from kernelopt.records.verdict import Verdict
 
 Kind = Literal["draft", "model", "tuned", "carried", "given", "verified"]
 """Carried: the best kernel of earlier runs. Given: the user's own. Verified: another run's, on a card."""
+Limit = Literal["rounds", "time", "tokens", "dollars", "speedup", "floor"]
 Setting = bool | int | float | str | None
 
 
 def new_id() -> str:
     # Random, so that histories from different machines can be merged.
     return secrets.token_hex(8)
-
-
-@dataclass(frozen=True)
-class Completion:
-    text: str
-    cut_off: bool
-    prompt_tokens: int
-    reply_tokens: int
-    cost_usd: float | None
-
-
-@dataclass(frozen=True)
-class Exchange:
-    """One call of a model."""
-
-    model: str
-    prompt: str
-    reply: str
-    prompt_tokens: int
-    reply_tokens: int
-    cost_usd: float | None
-    """None where the model has no known price."""
-    shown: tuple[str, ...] = ()
-    """The past rounds that the prompt quoted."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +29,10 @@ class Proposal:
     problem: str = ""
     """Why the reply was not usable."""
     exchange: Exchange | None = None
+    reflection: dict[str, str] = field(default_factory=dict)
+    """The model's own account: review, cause, hypothesis, change, reason and lesson."""
+    request: str | None = field(default=None, compare=False)
+    """The stored request that its round replaces."""
 
 
 @dataclass(frozen=True)
@@ -86,28 +68,24 @@ class Seeds:
 
 
 @dataclass(frozen=True)
-class Precedent:
-    """A round of an earlier run that is worth quoting."""
-
-    round: str
-    operator: str
-    summary: str
-    failure: str
-    """The rejection that it repaired, if it was a repair."""
-    diff: str
-    speedup: float | None
-    parent_speedup: float | None
-    evidence: str
-
-
-@dataclass(frozen=True)
 class Budget:
-    """What one run may spend."""
+    """What one run may spend, and when it has done enough."""
 
     rounds: int
     trials: int
     minutes: float | None = None
     dollars: float | None = None
+    tokens: int | None = None
+    speedup: float | None = None
+    floor: float = 0
+    """No model round begins once the best kernel is within this many times the floor."""
+
+
+@dataclass(frozen=True)
+class Stop:
+    limit: Limit
+    message: str
+    """Empty if the run simply played all its rounds."""
 
 
 def refusal_to_spend(limit: float, spent: float, dearest: float, priced: bool) -> str:
@@ -119,9 +97,18 @@ def refusal_to_spend(limit: float, spent: float, dearest: float, priced: bool) -
     return ""
 
 
+def model_rounds(rounds: Sequence[Round]) -> list[Round]:
+    return [each for each in rounds if each.proposal.kind == "model"]
+
+
 def best_of(rounds: Sequence[Round]) -> Round | None:
     """The fastest passing round. The earliest wins a tie; with no times, the latest."""
     passing = [each for each in rounds if each.verdict.passed]
     if any(each.verdict.timing for each in passing):
         return max(passing, key=lambda each: each.verdict.speedup or 0.0)
     return passing[-1] if passing else None
+
+
+def last_word(rounds: Sequence[Round]) -> Verdict:
+    """The verdict that stands for a run: its best kernel's, or else its last rejection."""
+    return (best_of(rounds) or rounds[-1]).verdict

@@ -39,6 +39,8 @@ class KernelReport:
     grid: tuple[int, int, int]
     memory: dict[str, int]
     """Peak bytes in each on-chip memory."""
+    resources: dict[str, int] = field(default_factory=dict)
+    """On a GPU, what is known of each lane's `registers` and `scratch_bytes`, and of `waves_per_simd`."""
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -45,3 +46,27 @@ class Timer:
         end.record()
         torch.cuda.synchronize()
         return float(start.elapsed_time(end)) * 1e3
+
+
+class Stopwatch:
+    """Device time of the parts of one call."""
+
+    def __init__(self) -> None:
+        self._laps: list[tuple[str, torch.cuda.Event, torch.cuda.Event]] = []
+
+    def reset(self) -> None:
+        self._laps = []
+
+    @contextmanager
+    def lap(self, name: str) -> Iterator[None]:
+        start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+        start.record()
+        yield
+        end.record()
+        self._laps.append((name, start, end))
+
+    def totals_us(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for name, start, end in self._laps:
+            totals[name] = totals.get(name, 0.0) + float(start.elapsed_time(end)) * 1e3
+        return totals

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -10,7 +12,7 @@ from triton.runtime import Autotuner, JITFunction
 from kernelopt.errors import Fault
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 from kernelopt.worker.candidate.host import Host, grid_of
-from kernelopt.worker.timer import Timer
+from kernelopt.worker.timer import Stopwatch, Timer
 from kernelopt.worker.trees import map_tensors, tensors
 
 
@@ -20,6 +22,7 @@ class Card(Host):
     def __init__(self, assignment: Assignment, cache: str, kind: str = "cuda") -> None:
         os.environ["TRITON_CACHE_DIR"] = cache
         super().__init__(assignment, kind)
+        self._stopwatch: Stopwatch | None = None
         self.intercept(JITFunction, "run", self._launch)
         self.intercept(Autotuner, "run", self._autotune)
 
@@ -43,6 +46,20 @@ class Card(Host):
             self.conduct.check()
         self.runtime.empty_cache()
         return time_us
+
+    def kernel_us(self) -> dict[str, float]:
+        """The time of a call in each of its kernels. Taking it slows the call a little."""
+        stopwatch = self._stopwatch = Stopwatch()
+
+        def call(*inputs: Any) -> Any:
+            stopwatch.reset()
+            return self._timed_call(*inputs)
+
+        with self.blame(), torch.no_grad():
+            Timer().median_us(call, self._inputs)
+        self._stopwatch = None
+        self.runtime.empty_cache()
+        return stopwatch.totals_us()
 
     def run_as_timed(self, parcel: Parcel) -> Execution:
         """New values at an address that it has seen, through the code path that was timed."""
@@ -75,12 +92,16 @@ class Card(Host):
     def _launch(
         self, run: Callable[..., Any], kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any
     ) -> Any:
-        compiled = run(kernel, *args, grid=grid, warmup=warmup or self.muted, **kwargs)
+        with self._stopwatch.lap(kernel.fn.__name__) if self._stopwatch else nullcontext():
+            compiled = run(kernel, *args, grid=grid, warmup=warmup or self.muted, **kwargs)
         if not warmup:
             defaults = {each.name: each.default for each in kernel.params if each.has_default}
             named = defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs
             spills = getattr(compiled, "n_spills", 0)
             notes = (f"spills {spills} registers",) if spills else ()
-            memory = {"shared": compiled.metadata.shared} if self.device.type == "cuda" else {}
-            self.launches.append(Launch(kernel.fn.__name__, grid_of(grid, named), memory, notes))
+            launch = Launch(kernel.fn.__name__, grid_of(grid, named), notes=notes)
+            if self.device.type == "cuda":
+                resources = {"registers": getattr(compiled, "n_regs", 0), "scratch_bytes": 4 * spills}
+                launch = replace(launch, memory={"shared": compiled.metadata.shared}, resources=resources)
+            self.launches.append(launch)
         return compiled

@@ -4,6 +4,7 @@ import dataclasses
 import inspect
 import math
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
@@ -18,6 +19,7 @@ from kernelopt.worker.trees import tensors
 
 _MOST_ASCEND_PROGRAMS = 65535
 _MOST_ALTERNATIVES = 11
+_AMD_FIGURES = {"registers": "TotalNumVgprs", "scratch_bytes": "ScratchSize", "waves_per_simd": "Occupancy"}
 
 
 class Compiler(Host):
@@ -88,7 +90,12 @@ class Compiler(Host):
         shared, room = compiled.metadata.shared, self.assignment.target.on_chip_kib["shared"] * 1024
         if shared > room:
             raise Fault(f"{launch.kernel} needs {shared} bytes of shared memory, and {room} are available")
-        return dataclasses.replace(launch, memory={"shared": shared})
+        assembly = compiled.asm.get("amdgcn", "")
+        found = {
+            name: re.search(rf"^; {label}: (\d+)", assembly, re.M) for name, label in _AMD_FIGURES.items()
+        }
+        resources = {name: int(figure[1]) for name, figure in found.items() if figure}
+        return dataclasses.replace(launch, memory={"shared": shared}, resources=resources)
 
     def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
         if math.prod(launch.grid) > _MOST_ASCEND_PROGRAMS:

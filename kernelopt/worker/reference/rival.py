@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from kernelopt.errors import Fault
-from kernelopt.records.execution import Baseline, Measurement, Parcel
+from kernelopt.records.execution import TURNS, Baseline, Measurement, Parcel
 from kernelopt.records.operator import Rules, Source
 from kernelopt.records.target import Target
 from kernelopt.worker.devices import on_device, open_device
@@ -21,8 +21,6 @@ from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.timer import Timer
 from kernelopt.worker.trees import map_tensors, tensors
-
-_TURNS = 5
 
 
 class Rival:
@@ -57,7 +55,7 @@ class Rival:
         else:
             raise Fault("its results differ from the operator's")
         if not self._on_npu:
-            return Measurement(median(Timer().median_us(call, inputs) for _ in range(_TURNS)))
+            return Measurement(median(Timer().median_us(call, inputs) for _ in range(TURNS)))
         timer = NpuTimer(self._target, self._device)
         return dataclasses.replace(timer.measure(call, inputs), wall_us=timer.wall_us(call, inputs))
 

@@ -38,5 +38,5 @@ def _lanes(mask: Array, pointers: Array) -> Array:
 @cache
 def _by_address(dtype: np.dtype[Any]) -> Array:
     """All memory, with an element starting at every byte. `Memory` has checked the addresses."""
-    everything = (ctypes.c_char * _BYTES).from_address(_FIRST)
+    everything: Any = (ctypes.c_char * _BYTES).from_address(_FIRST)
     return np.ndarray((_BYTES // 16,), dtype, buffer=everything, strides=(1,))

@@ -1,0 +1,103 @@
+"""Knowledge cards, and which of them the evidence calls for."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from kernelopt.errors import BadInput
+from kernelopt.llm.symptoms import Symptom, symptoms_of
+from kernelopt.records.operator import Operator
+from kernelopt.records.rounds import Round
+from kernelopt.records.target import Target
+from kernelopt.resources import parse_toml, shipped
+
+_MOST_REPAIRS, _MOST_PATTERNS = 2, 3
+_TELLING: tuple[Symptom, ...] = get_args(Symptom)
+_FILE = re.compile(r"\+\+\+\n(.*?)\n\+\+\+\n+(.+)", re.S)
+
+
+class Example(BaseModel):
+    """The operator that a card's code is a kernel for."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    forward: str
+    inputs: dict[str, str]
+    init: str = "pass"
+
+
+class Header(BaseModel):
+    """Every condition that is given has to hold."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True)
+    vendors: tuple[Literal["ascend", "nvidia", "amd"], ...] = ("ascend", "nvidia", "amd")
+    error: re.Pattern[str] | None = None
+    """It makes the card one for repairs."""
+    symptoms: tuple[Symptom, ...] = ()
+    """Any of them."""
+    operations: re.Pattern[str] | None = None
+    """In the names of the operator's ATen operations, sorted and joined by spaces."""
+    source: re.Pattern[str] | None = None
+    """In the kernel, if there is one."""
+    example: Example | None = None
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    header: Header
+    text: str
+
+
+class Knowledge:
+    def __init__(self, overrides: Path | None) -> None:
+        """A user's `cards` folder adds cards, and replaces ours file by file."""
+        folders = [each / "cards" for each in (shipped("prompts"), overrides) if each]
+        paths = {
+            path.relative_to(folder).with_suffix("").as_posix(): path
+            for folder in folders
+            for path in sorted(folder.rglob("[!.]*.md"))
+        }
+        self.cards = [_read(name, path) for name, path in paths.items()]
+
+    def choose(
+        self, operator: Operator, target: Target, parent: Round | None, seen: Counter[str]
+    ) -> list[Card]:
+        """The best fitting first. Those that this run has `seen` give way to others."""
+        failure = parent.verdict.message if parent and not parent.verdict.passed else None
+        symptoms = symptoms_of(parent.verdict if parent else None, target)
+        ranked = []
+        for card in self.cards:
+            header = card.header
+            tests = [(header.operations, " ".join(operator.operations))]
+            tests += [(header.source, parent.proposal.source)] if parent else []
+            if target.vendor not in header.vendors or any(
+                test and not test.search(text) for test, text in tests
+            ):
+                continue
+            narrowness = sum(bool(test) for test, _ in tests)
+            if failure is not None:
+                if header.error and (found := header.error.search(failure)):
+                    ranked.append(((0, -narrowness, -len(found[0])), card))
+            elif not header.error and (shared := symptoms.intersection(header.symptoms)):
+                ranked.append(((seen[card.name], min(map(_TELLING.index, shared)), -narrowness), card))
+        ranked.sort(key=lambda pair: pair[0])
+        return [card for _, card in ranked[: _MOST_PATTERNS if failure is None else _MOST_REPAIRS]]
+
+
+def _read(name: str, path: Path) -> Card:
+    try:
+        if not (found := _FILE.fullmatch(path.read_text(encoding="utf-8-sig"))):
+            raise ValueError("it should begin with a TOML header between two lines of +++")
+        header = Header(**parse_toml(found[1]))
+        if not (header.error or header.symptoms):
+            raise ValueError("it names neither an error nor symptoms, so no prompt would carry it")
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise BadInput(f"the knowledge card {path}: {first['loc'][0]}: {first['msg']}") from None
+    except (OSError, ValueError) as error:
+        raise BadInput(f"the knowledge card {path}: {error}") from None
+    return Card(name, header, found[2].strip())
