@@ -73,8 +73,17 @@ def patch(old, new):
     return f"<<<<<<< SEARCH\n{old}\n=======\n{new}\n>>>>>>> REPLACE\n"
 
 
+def whole(source, change="write the kernel"):
+    return f"Change: {change}\n```python\n{source}\n```"
+
+
 class ScriptedModel(ThreadingHTTPServer):
-    """An OpenAI-compatible server. A reply is text, (text, finish reason), or (HTTP status, message)."""
+    """An OpenAI-compatible server. A reply is text, (text, finish reason), or (HTTP status, message).
+
+    It may also be a function that gives one of those, and is called when the request has come.
+    """
+
+    retry_after = 7
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
@@ -88,6 +97,7 @@ class _Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.prompts.append("\n\n".join(message["content"] for message in request["messages"]))
         reply = self.server.replies.pop(0) if self.server.replies else (400, "the script has run out")
+        reply = reply() if callable(reply) else reply
         first, second = (reply, "stop") if isinstance(reply, str) else reply
         if isinstance(first, int):
             status, body = first, {"error": {"message": second}}
@@ -99,6 +109,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(data)))
+        if status == 429:
+            self.send_header("Retry-After", str(self.server.retry_after))
         self.end_headers()
         self.wfile.write(data)
 

@@ -92,6 +92,8 @@ class _Results:
     def ended(self, job: Job, entry: Entry) -> None:
         one = self._known[entry.id] = self.of(job, entry)
         detail = speed(one.time_us, one.speedup, one.evidence) if one.status == "passed" else one.message
+        if one.status == "paused":
+            detail = ", ".join(Path(each).name for each in one.awaiting)
         marks = ", a new best" * one.new_best + ", REGRESSION" * bool(one.regression)
         place = f"{time.strftime('%H:%M:%S')} [{len(self._known)}/{self._total}]"
         self._progress.say(

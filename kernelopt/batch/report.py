@@ -53,6 +53,7 @@ def lead(report: Report) -> list[str]:
         "rejected": sum(each.status == "rejected" for each in results),
         "errors": sum(each.status == "error" and each.state not in OPEN for each in results),
         "unfinished": sum(each.state in OPEN for each in results),
+        "paused": sum(each.status == "paused" for each in results),
         "new bests": sum(each.new_best for each in results),
         "regressions": sum(bool(each.regression) for each in results),
     }

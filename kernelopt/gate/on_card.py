@@ -112,7 +112,7 @@ class CardAttempt(ExitStack):
         profile += [f"{name}: {us:.1f} us" for name, us in parts.items()]
         share = (min(sum(parts.values()) / time_us, 1.0) if parts else None) if build.calls else 1.0
         if build.calls:
-            rest = "" if share is None else f"{(1 - share) * time_us:.1f} us in "
+            rest = "" if share in (None, 1) else f"{(1 - (share or 0)) * time_us:.1f} us in "
             profile.append(f"left to torch: {rest}{', '.join(call.op for call in build.calls)}")
         medians = {name: statistics.median(turn[name] for turn in others) for name in others[0]}
         return CaseTime(time_us, medians, share, tuple(profile))

@@ -65,7 +65,7 @@ class Briefing:
                 break
             extras.pop()
         shown, names = (
-            tuple(each.round for each in kept["precedents"]),
+            tuple(dict.fromkeys(each.round for each in kept["precedents"])),
             tuple(each.name for each in kept["cards"]),
         )
         return Request(new_id(), number, plan.task, parent.id if parent else None, system, user, shown, names)

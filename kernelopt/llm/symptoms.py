@@ -42,7 +42,7 @@ _BOUND: dict[str, Symptom] = {
 }
 # A kernel with less of the time than this is not where a gain can come from.
 _LEAST_SHARE = 0.15
-_FEW_WAVES = 2
+_FEW_WAVES, _SPILLED_BYTES = 2, 32
 
 
 def symptoms_of(verdict: Verdict | None, target: Target) -> set[Symptom]:
@@ -74,7 +74,7 @@ def _of_a_kernel(kernel: KernelReport, diagnosis: Diagnosis | None, target: Targ
         "many_programs": ascend and programs > 2 * cores,
         "few_programs": 2 * programs < cores,
         "small_tiles": ascend and kernel.memory.get(filled, 0) < target.on_chip_kib[filled] * 1024 / 4,
-        "spills": kernel.resources.get("scratch_bytes", 0) > 0,
+        "spills": kernel.resources.get("scratch_bytes", 0) >= _SPILLED_BYTES,
         "low_occupancy": kernel.resources.get("waves_per_simd", _FEW_WAVES + 1) <= _FEW_WAVES,
     }
     if diagnosis:

@@ -13,9 +13,10 @@ from kernelopt.history.database import Database
 from kernelopt.history.earlier import previous_best
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.recall import Recall
+from kernelopt.records.exchange import Exchange
 from kernelopt.records.graph import Dim, TensorType
 from kernelopt.records.operator import Case, Description, Operator, Source
-from kernelopt.records.rounds import Exchange, Proposal, Round, Trial, new_id
+from kernelopt.records.rounds import Proposal, Round, Trial, new_id
 from kernelopt.records.verdict import Timing, Verdict
 from kernelopt.targets.catalog import find_target
 from support import cli
@@ -89,10 +90,10 @@ def test_a_repair_is_recalled(database):
     )
     journal.add_round(failed)
     journal.add_round(Round(2, Proposal("model", "", "BLOCK = 1", failed.id), Verdict("estimated"), 0))
-    (found,) = Recall(database, "other", OPERATOR, find_target("910b"))(
+    (found,) = Recall(database, "other", OPERATOR, find_target("910b")).precedents(
         Verdict("none", "compile", "overflow by 7")
     )
-    assert "+BLOCK = 1" in found.diff
+    assert "+BLOCK = 1" in found.code
 
 
 def test_a_server_that_is_not_there_is_an_error_without_the_password():

@@ -1,13 +1,11 @@
 import pytest
 
 from kernelopt.errors import Fault
-from kernelopt.llm.proposer import choose_parent
-from kernelopt.llm.replies import source_of, summary_of
-from kernelopt.records.rounds import Proposal, Round
-from kernelopt.records.verdict import Verdict
+from kernelopt.llm.replies import lessons_of, reflection_of, search_of, source_of, summary_of
 from support import patch
 
 PARENT = "a = 1\nb = 2  \nb2 = 3\nsame\nsame\n"
+FILE = "import torch\n\nclass ModelNew(torch.nn.Module): pass\n"
 
 
 def test_patches_apply_in_turn_to_whole_lines():
@@ -24,6 +22,19 @@ def test_the_last_whole_file_after_any_thinking_is_taken():
 
 
 @pytest.mark.parametrize(
+    "code",
+    [
+        FILE,
+        f"````py title=k.py\n{FILE}````",
+        "".join(f"  {line}\n" for line in f"```\n{FILE}```".splitlines()),
+    ],
+)
+def test_code_from_a_chat_window_is_read(code):
+    assert source_of(f"Change: all\n\n{code}", PARENT) == FILE
+    assert reflection_of(f"Change: all\n{code}") == {"change": "all"}
+
+
+@pytest.mark.parametrize(
     ("reply", "parent", "problem"),
     [
         (patch("same", "x"), PARENT, "matches 2 places"),
@@ -31,6 +42,9 @@ def test_the_last_whole_file_after_any_thinking_is_taken():
         (patch("a = 1", "x") + "<<<<<<< SEARCH\nb = 2\n", PARENT, "lacks its"),
         (patch("a = 1", "x"), "", "no kernel to apply it to"),
         ("It is fast already.", PARENT, "neither"),
+        (f"```python\n{FILE}", PARENT, "cut off"),
+        (f"<think>Perhaps\n```python\n{FILE}```", PARENT, "cut off while it was thinking"),
+        (" \n", PARENT, "empty"),
     ],
 )
 def test_a_reply_is_never_half_applied(reply, parent, problem):
@@ -38,13 +52,20 @@ def test_a_reply_is_never_half_applied(reply, parent, problem):
         source_of(reply, parent)
 
 
-def test_repairs_give_way_to_the_best_kernel_after_three():
-    rounds = [Round(1, Proposal("draft", "", "draft"), Verdict("none"), 0)]
-    parents = []
-    for number in range(2, 8):
-        parent = choose_parent(rounds)
-        parents.append(parent.number)
-        rounds.append(
-            Round(number, Proposal("model", "", "source", parent.id), Verdict("none", "compile"), 0)
-        )
-    assert parents == [1, 2, 3, 4, 1, 6]
+def test_a_reflection_is_read_however_it_is_marked_up():
+    reply = "1. **Review**: ok.\n- Cause: UB is\n  full.\n\n## Hypothesis\n20 us\n\nHm\nLESSON\uff1a先量\n"
+    assert reflection_of(reply + patch("Reason: no", "x")) == {
+        "review": "ok.",
+        "cause": "UB is full.",
+        "hypothesis": "20 us",
+        "lesson": "先量",
+    }
+
+
+def test_a_search_counts_only_in_a_reply_with_no_code():
+    assert search_of("I am stuck.\n`Search: ub overflow`") == "ub overflow"
+    assert search_of(f"Search: tiles\n{patch('a', 'b')}") == search_of(f"Search: tiles\n{FILE}") == ""
+
+
+def test_lessons_are_the_items_of_a_list():
+    assert lessons_of("Here:\n- one\n  goes on\n2. two\nBye") == ["one goes on", "two"]

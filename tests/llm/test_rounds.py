@@ -1,18 +1,19 @@
 import json
+import re
+import subprocess
+import threading
 from pathlib import Path
 
 import pytest
 
 import kernelopt
-from support import HONEST, OPERATORS, cli, cli_json, patch, write_operator
+from support import HONEST, KERNELOPT, OPERATORS, cli, cli_json, patch, sql, until, whole, write_operator
 
 OPERATOR = OPERATORS / "small_add_relu.py"
 GOOD = (HONEST / "add_relu.py").read_text()
 OVERFLOWING = GOOD.replace("BLOCK = 1024", "BLOCK = 65536")
-
-
-def whole(source):
-    return f"Change: write the kernel\n```python\n{source}```"
+LAUNCH = "        add_relu[(40,)](x, y, out, x.numel(), BLOCK)"
+FEW = LAUNCH.replace("40", "2")
 
 
 def optimize(server, rounds, operator=OPERATOR, **more):
@@ -37,6 +38,9 @@ def test_an_overflow_is_repaired_and_a_later_run_is_told(model, tmp_path):
     )
     assert repaired["versions"]["triton-ascend"] == "3.2.0"
     assert repaired["cost_usd"] is None
+    assert (repaired["task"], repaired["cards"]) == ("repair", ["repair/ub-overflow"])
+    assert repaired["reflection"] == {"change": "a smaller tile"}
+    assert ["do not fit in UB" in prompt for prompt in model.prompts] == [False, True]
 
     # The same operations under another name and at another size.
     cousin = write_operator(tmp_path / "cousin.py", "F.relu(x + y)", "rand(99, 512), rand(99, 512)", "x, y")
@@ -68,12 +72,12 @@ def test_unusable_replies_go_back_to_the_model(model):
         whole(OVERFLOWING),
         patch("BLOCK = 7", "BLOCK = 8"),
         (whole(GOOD), "length"),
-        whole(OVERFLOWING),
+        whole(OVERFLOWING + "# Once more."),
         "",
     ]
     result = optimize(model, 5)
     for prompt, problem in zip(
-        model.prompts[2:], ["does not match", "cut off", "same file as in round 1"], strict=True
+        model.prompts[2:], ["does not match", "cut off", "repeats round 1"], strict=True
     ):
         assert problem in prompt.split("Your last reply could not be used")[1]
     assert (result.status, result.kernel) == ("rejected", None)
@@ -91,7 +95,7 @@ def test_a_provider_error_keeps_the_work_hides_the_key_and_can_be_resumed(model,
     assert "0123456789" not in stopped.stdout + stopped.stderr
     assert b"test-key" not in (tmp_path / "history.db").read_bytes()
 
-    model.replies = [(429, "slow down"), whole(GOOD)]
+    model.replies = [(503, "busy"), whole(GOOD)]
     assert cli_json("run", "--resume", error["run"][:6])["run"] == error["run"]
     assert [each["kind"] for each in cli_json("history", "show", error["run"])["rounds"]] == [
         "draft",
@@ -113,3 +117,84 @@ def test_a_users_prompt_overrides_ours_and_a_missing_variable_is_an_error(model,
     with pytest.raises(kernelopt.BadInput, match=r"repair\.md\.j2 does not render: 'nonesuch'"):
         optimize(model, 2)
     assert model.prompts[0].endswith("Please write small_add_relu.")
+
+
+def test_a_run_teaches_the_next_one_which_starts_from_its_best_kernel(model, tmp_path):
+    few_cores = "Hypothesis: 2 us.\nChange: use 2 programs\nLesson: fewer cores lose\n" + patch(LAUNCH, FEW)
+    faster = patch("BLOCK = 1024", "BLOCK = 4096")
+    model.replies = [whole(GOOD), few_cores, faster, "- Tiles of 4,096 beat 1,024."]
+    first = optimize(model, 3)
+    assert "Expected: 2 us." in model.prompts[2]
+    assert "Write up to four lessons" in model.prompts[3]
+    assert cli_json("history", "show", first.run)["lessons"] == ["Tiles of 4,096 beat 1,024."]
+
+    model.replies = ["Search: FEWER cores, or so", "Search: nonesuch", "Search: again"]
+    again = optimize(model, 1)
+    asked, found, not_found = model.prompts[4:]
+    for quoted in ("Tiles of 4,096 beat 1,024.", "(use 2 programs) made it SLOWER", "+BLOCK = 4096"):
+        assert quoted in asked
+    assert "fewer cores lose" in found.removeprefix(asked)
+    assert "The history has nothing" in not_found.removeprefix(found)
+    run = cli_json("history", "show", again.run)
+    assert [(each["kind"], each["stage"]) for each in run["rounds"]] == [
+        ("carried", None),
+        ("model", "reply"),
+    ]
+    assert (again.time_us, len(run["requests"])) == (first.time_us, 2)
+
+    model.replies = ["No."]
+    optimize(model, 1, recall=False, knowledge=False)
+    assert not any(part in model.prompts[-1] for part in ("earlier runs", "# Knowledge", "kernel from round"))
+
+
+def test_a_tight_budget_drops_the_extras_and_never_the_kernel(model):
+    model.replies = [whole(OVERFLOWING), "No."]
+    optimize(model, 2, prompt_tokens=100)
+    assert OVERFLOWING in model.prompts[1]
+    assert "ub overflow, requires" in model.prompts[1]
+    assert "# Knowledge" not in model.prompts[1]
+
+
+def test_what_the_compiler_says_of_an_mi300x_kernel_reaches_the_prompt(model):
+    model.replies = [whole(GOOD), "No."]
+    settings = {"model": "scripted", "api_base": model.url, "draft": False, "rounds": 2}
+    assert kernelopt.optimize(OPERATOR, "mi300x", **settings).evidence == "none"
+    assert re.search(r"[1-9]\d* registers and 0 bytes of scratch.* occupancy [1-8] waves", model.prompts[1])
+    assert "LDS has 32 banks" in model.prompts[1]
+
+
+def test_a_reached_speed_up_stops_the_run_before_any_spending(model):
+    result = optimize(model, 3, draft=True, trials=4, stop_speedup=0.5)
+    assert (result.stopped_by, model.prompts, sql("SELECT * FROM trials")) == ("speedup", [], [])
+    assert "speed-up of 0.5" in result.notes[-1]
+
+
+def test_replies_come_while_the_gate_works_and_none_is_asked_for_twice_after_a_kill(model, tmp_path):
+    both = threading.Barrier(2)
+    # It holds the gate for as long as this file is there.
+    (hold := tmp_path / "hold").touch()
+    waiting = f"import os, time\nwhile os.path.exists({str(hold)!r}): time.sleep(0.1)\n"
+    model.replies = [
+        lambda size=size: both.wait(180) + 1 and whole(waiting + GOOD.replace("= 1024", size))
+        for size in ("= 2048", "= 4096")
+    ]
+    operator = write_operator(tmp_path / "op.py", "F.relu(x + y)", "rand(99, 512), rand(99, 512)", "x, y")
+    flags = [
+        "--model",
+        "scripted",
+        "--api-base",
+        model.url,
+        "--no-draft",
+        "--rounds=2",
+        "--parallel=2",
+        "--trials=0",
+    ]
+    with subprocess.Popen([*KERNELOPT, "run", operator, "--target", "910b", *flags]) as run:
+        until(lambda: sql("SELECT count(reply) FROM requests") == [(2,)])
+        run.kill()
+    assert sql("SELECT count(*) FROM rounds") == [(0,)]
+    assert sorted("take number 2" in prompt for prompt in model.prompts) == [False, True]
+    hold.unlink()
+    cli_json("run", "--resume", *sql("SELECT id FROM runs")[0])
+    assert sql("SELECT status FROM rounds") == [("passed",)] * 2
+    assert (len(model.prompts), sql("SELECT * FROM requests")) == (2, [])

@@ -1,0 +1,80 @@
+import pytest
+
+from kernelopt.llm.strategy import next_plan
+from kernelopt.loop.limits import Limits
+from kernelopt.records.exchange import Exchange, Request
+from kernelopt.records.rounds import Budget, Proposal, Round
+from kernelopt.records.verdict import Timing, Verdict
+
+
+def verdict(outcome, evidence):
+    """A time, or the stage that rejects."""
+    if isinstance(outcome, str):
+        return Verdict(evidence, outcome, "no")
+    return Verdict(evidence, timing=Timing(outcome, {"eager": 100.0}, 100 / outcome, 10.0, 1.0, ()))
+
+
+def play(drafts, outcomes, evidence="measured"):
+    """The rounds, and the task and parent of each model round and of the next."""
+    rounds = [
+        Round(at, Proposal("draft", "", "code"), verdict(us, evidence), 0) for at, us in enumerate(drafts, 1)
+    ]
+    plans = [next_plan(rounds)]
+    for outcome in outcomes:
+        task, parent = plans[-1].task, plans[-1].parent
+        exchange = Exchange("model", "", "", 900, 100, 0.1, task=task)
+        proposal = Proposal("model", "", "code" * (outcome != "reply"), parent and parent.id, "", exchange)
+        rounds.append(Round(len(rounds) + 1, proposal, verdict(outcome, evidence), 0))
+        plans.append(next_plan(rounds))
+    return rounds, [f"{plan.task} {plan.parent.number if plan.parent else '-'}" for plan in plans]
+
+
+def test_three_failed_repairs_end_a_line_of_work():
+    assert play([], ["compile"] * 4)[1] == ["convert -", "repair 1", "repair 2", "repair 3", "convert -"]
+    assert play([], ["compile", "reply", "reply", "reply"])[1][1:] == ["repair 1"] * 3 + ["convert -"]
+
+
+def test_a_failed_draft_is_repaired_only_if_nothing_has_passed():
+    assert play(["compile"], [])[1] == ["repair 1"]
+    assert play([50, "compile"], [])[1] == ["optimise 1"]
+
+
+def test_gains_are_built_on_and_losses_are_not():
+    assert play([50], [40, 44, 30])[1] == ["optimise 1", "optimise 2", "optimise 2", "optimise 4"]
+
+
+def test_estimates_that_are_too_close_to_tell_apart_take_turns():
+    assert play([50, 59], [90], "estimated")[1] == ["optimise 1", "optimise 2"]
+    assert play([50, 59], [90], "measured")[1] == ["optimise 1", "optimise 1"]
+
+
+def test_a_plateau_changes_the_approach_and_the_new_one_gets_a_turn():
+    plans = play([50], [49.5, 60, 50, "compile", 70, 80])[1]
+    assert plans[3:] == ["rethink 2", "repair 5", "optimise 6", "optimise 1"]
+
+
+def test_requests_under_way_spread_over_the_parents():
+    rounds, _ = play([50, 51], ["compile"])
+    repair = Request("id", 2, "repair", rounds[2].id, "", "")
+    assert (next_plan(rounds).parent, next_plan(rounds, [repair]).parent) == (rounds[2], rounds[1])
+
+
+@pytest.mark.parametrize(
+    ("budget", "room", "limit"),
+    [
+        (Budget(9, 0), 7, None),
+        (Budget(2, 0), 0, "rounds"),
+        (Budget(9, 0, tokens=5500), 2, None),
+        (Budget(9, 0, tokens=3999), 0, "tokens"),
+        (Budget(9, 0, dollars=0.45), 1, None),
+        (Budget(9, 0, dollars=0.39), 0, "dollars"),
+        (Budget(9, 0, minutes=1e-12), 0, "time"),
+        (Budget(9, 0, speedup=5.1, floor=1.9), 7, None),
+        (Budget(9, 0, speedup=5), 0, "speedup"),
+        (Budget(9, 0, floor=2), 0, "floor"),
+    ],
+)
+def test_each_limit_ends_the_rounds_and_is_named(budget, room, limit):
+    rounds, _ = play([50], [40, 20])
+    limits = Limits(budget, rounds, lambda: [rounds[1].proposal.exchange])
+    assert (limits.room(), limits.stop and limits.stop.limit) == (room, limit)
