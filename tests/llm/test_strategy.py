@@ -50,7 +50,7 @@ def test_estimates_that_are_too_close_to_tell_apart_take_turns():
 
 def test_a_plateau_changes_the_approach_and_the_new_one_gets_a_turn():
     plans = play([50], [49.5, 60, 50, "compile", 70, 80])[1]
-    assert plans[3:] == ["rethink 2", "repair 5", "optimise 6", "optimise 1"]
+    assert plans[3:] == ["rethink 2", "repair 5", "optimise 6", "optimise 4"]
 
 
 def test_requests_under_way_spread_over_the_parents():
