@@ -53,8 +53,16 @@ class Gate:
         }
         self._leading = sorted(by_dtype.values())[:_FULLY_CHECKED]
 
-    def judge(self, source: str, progress: Progress) -> Verdict:
-        return self._patiently(lambda: self._judge_anew(source, progress, trial=False))
+    def judge(self, source: str, progress: Progress, every_kernel: bool = False) -> Verdict:
+        """With `every_kernel`, one that no sample reaches is a rejection, and not only a note."""
+        verdict = self._patiently(lambda: self._judge_anew(source, progress, trial=False))
+        if not (every_kernel and verdict.passed and verdict.unchecked):
+            return verdict
+        message = (
+            f"no sample launches {', '.join(verdict.unchecked)}, so what it computes at the real shape is "
+            "unchecked. Launch the same kernels at smaller shapes too"
+        )
+        return dataclasses.replace(verdict, stage="correctness", message=message, timing=None)
 
     def trials(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
         """For tuning: one sample, and no baselines on a card. Never the last word on a candidate.
@@ -137,6 +145,10 @@ class Gate:
         return [sample for index in self._leading for sample in self._planners[index].larger_samples()]
 
     @cached_property
+    def _regular_samples(self) -> list[Sample]:
+        return [sample for index in self._leading for sample in self._planners[index].regular_samples()]
+
+    @cached_property
     def _native_samples(self) -> list[Sample]:
         largest = max(range(len(self._planners)), key=lambda index: self.operator.cases[index].bytes)
         return self._planners[largest].native_samples() if self.backend.has_native else []
@@ -201,7 +213,10 @@ class Gate:
         if not self.rules.fixed_shapes:
             for sample in self._native_samples:
                 examination.check(sample, required=False)
-            for sample in self._larger_samples if examination.gaps(real) else ():
+            reached = examination.reached
+            another_path = real.kernels - reached.kernels or real.lines - reached.lines
+            further = self._regular_samples if another_path else []
+            for sample in further + self._larger_samples if examination.gaps(real) else ():
                 if examination.gaps(real) and sample not in examination.checked:
                     examination.check(sample)
         if not self.degenerate:
@@ -209,4 +224,5 @@ class Gate:
         record.examined(
             examination.checked,
             [*examination.notes, *(f"Not exercised: {gap}." for gap in examination.gaps(real))],
+            sorted(real.kernels - examination.reached.kernels),
         )

@@ -81,6 +81,15 @@ class Planner:
         everything = dict.fromkeys(self._real, _OUTER * _LARGER)
         return list(self._accepted([("large", everything), *self._long(_LARGER)], _ELEMENTS * _LARGER))
 
+    def regular_samples(self) -> list[Sample]:
+        """With the two last sizes of each input as they really are, for a path that only such shapes take."""
+        inner = {
+            name for kind in self._case.inputs for dim in kind.dims[-2:] for name in _symbols(dim.symbol)
+        }
+        wish = {name: size for name, size in self._real.items() if name in inner}
+        found = self._accepted([("aligned", wish)], _ELEMENTS * _LARGER)
+        return [dataclasses.replace(sample, values="signed") for sample in found]
+
     def native_samples(self) -> list[Sample]:
         """As near to the real shape as native code can go in a few seconds."""
         if self._size() <= _ELEMENTS:

@@ -44,8 +44,9 @@ class Record:
         self._update(notes, kernels=kernels, compiled=cases, choices=choices)
         self._detail = target.memory_use(self.verdict.memory)
 
-    def examined(self, engines: dict[Sample, str], notes: list[str]) -> None:
-        self._update(notes, checked=tuple(f"{sample} ({engine})" for sample, engine in engines.items()))
+    def examined(self, engines: dict[Sample, str], notes: list[str], unchecked: list[str]) -> None:
+        checked = tuple(f"{sample} ({engine})" for sample, engine in engines.items())
+        self._update(notes, checked=checked, unchecked=tuple(unchecked))
         counts = Counter(engines.values())
         self._detail = f"{len(engines)} samples: " + ", ".join(
             f"{count} {name}" for name, count in counts.items()

@@ -48,7 +48,9 @@ class Loop:
         if proposal.problem:
             verdict = Verdict(self._gate.backend.evidence, "reply", proposal.problem)
         else:
-            verdict = self._gate.judge(proposal.source, self._progress)
+            # Otherwise the search would favour fast paths that the samples miss.
+            every_kernel = proposal.kind == "model"
+            verdict = self._gate.judge(proposal.source, self._progress, every_kernel)
         ended = Round(number, proposal, verdict, time.monotonic() - started)
         self._journal.add_round(ended)
         self.rounds.append(ended)

@@ -54,6 +54,8 @@ class Verdict:
     compiled: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()
     """The samples whose values were compared."""
+    unchecked: tuple[str, ...] = ()
+    """The kernels that run at the real shape and in no sample."""
     choices: dict[str, Choice] = field(default_factory=dict)
     notes: tuple[str, ...] = ()
     rules: str = ""

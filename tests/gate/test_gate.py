@@ -120,6 +120,30 @@ def test_what_no_sample_reaches_is_named(judge):
     )
 
 
+def test_a_fast_path_for_regular_shapes_is_checked_and_a_models_may_not_hide(gate_for, tmp_path):
+    honest = (HONEST / "add_relu.py").read_text()
+    kernel = honest[honest.index("@triton.jit") : honest.index("class ModelNew")]
+    wrong = honest + kernel.replace("def add_relu", "def fast").replace(" + tl.load", " - tl.load")
+    inputs = "rand(64, 512, 1024), rand(64, 512, 1024)"
+    with gate_for(write_operator(tmp_path / "op.py", "F.relu(x + y)", inputs, "x, y")) as gate:
+        regular, hidden = (
+            wrong.replace("add_relu[", f"(fast if {condition} else add_relu)[")
+            for condition in (
+                "x.shape[1:] == (512, 1024) and len(x) < 3 or len(x) == 64",
+                "x.numel() > 2**24",
+            )
+        )
+        assert "Sample: aligned [2, 512, 1024]" in gate.judge(regular, Progress()).message
+        assert "no sample launches fast" in gate.judge(hidden, Progress(), every_kernel=True).message
+
+
+def test_a_reduction_with_its_own_combiner_is_judged(judge):
+    own = ("@triton.jit", "@triton.jit\ndef plus(a, b):\n    return a + b\n\n\n@triton.jit")
+    edits = [own, ("tl.sum(total, 0)", "tl.reduce(total, 0, plus)"), ("8192", "3000")]
+    assert (verdict := judge("row_sum", edits=edits)).passed, verdict.message
+    assert judge("row_sum", edits=[*edits, ("a + b", "tl.maximum(a, b)")]).stage == "correctness"
+
+
 @pytest.mark.skipif(not native_tools(), reason="needs MLIR and LLVM 19; see `kernelopt doctor`")
 def test_native_code_finds_a_fault_that_needs_millions_of_elements(judge):
     assert any(sample.endswith("(native)") for sample in judge("add_relu").checked)

@@ -169,7 +169,9 @@ def test_a_reached_speed_up_stops_the_run_before_any_spending(model):
     assert "speed-up of 0.5" in result.notes[-1]
 
 
-def test_replies_come_while_the_gate_works_and_none_is_asked_for_twice_after_a_kill(model, tmp_path, monkeypatch):
+def test_replies_come_while_the_gate_works_and_none_is_asked_for_twice_after_a_kill(
+    model, tmp_path, monkeypatch
+):
     monkeypatch.setenv("KERNELOPT_SANDBOX", "false")
     both = threading.Barrier(2)
     # It holds the gate for as long as this file is there.

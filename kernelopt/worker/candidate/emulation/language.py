@@ -2,7 +2,11 @@
 
 import ast
 import dataclasses
+import functools
+import inspect
+import re
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -14,6 +18,7 @@ from kernelopt.records.execution import CANDIDATE_FILE
 from kernelopt.worker.candidate.emulation import arithmetic, library, transfers
 
 Handle = interpreter.TensorHandle
+_ELEMENTWISE = re.compile(r"tl\.(maximum|minimum|where|abs|exp2?|log2?|sqrt)|float|.+\.to")
 
 
 @dataclasses.dataclass
@@ -76,9 +81,39 @@ def _speed_up_reductions() -> None:
         function = getattr(self.combine_fn, "fn", None)
         if function and function.__module__.startswith("triton") and function.__name__ in known:
             return self.min_max(operands[0], *known[function.__name__])
-        return general(self, operands)
+        own = function and not function.__module__.startswith("triton")
+        return general(self, _folded(self, operands) if own and _is_elementwise(function) else operands)
 
     reducers.apply_impl = apply
+
+
+@functools.cache
+def _is_elementwise(function: Callable[..., Any]) -> bool:
+    """Whether it does the same on blocks as on scalars: it has no branch, and calls only the language."""
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    branches = (ast.If, ast.IfExp, ast.While, ast.For, ast.BoolOp, ast.Not)
+    calls = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
+    return not any(isinstance(node, branches) for node in nodes) and all(map(_ELEMENTWISE.fullmatch, calls))
+
+
+def _folded(reducer: Any, operands: Any) -> Any:
+    """Combines neighbours, a whole block at a time. The interpreter would take one element at a time."""
+    if reducer.axis is None:
+        return operands
+    arrays = [np.moveaxis(each.handle.data, reducer.axis, 0) for each in operands]
+    while (length := len(arrays[0])) > 1:
+        sides = [
+            reducer.to_tensor(array[first : length - length % 2 : 2], each.dtype)
+            for first in (0, 1)
+            for array, each in zip(arrays, operands, strict=True)
+        ]
+        joined = reducer.combine_fn.fn(*sides)
+        arrays = [
+            np.concatenate([part.handle.data.astype(array.dtype), array[length - length % 2 :]])
+            for part, array in zip(joined if isinstance(joined, tuple) else [joined], arrays, strict=True)
+        ]
+    pairs = zip(arrays, operands, strict=True)
+    return tuple(reducer.to_tensor(np.moveaxis(array, 0, reducer.axis), each.dtype) for array, each in pairs)
 
 
 def _pass_floats_as_scalars() -> None:
