@@ -3,6 +3,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from kernelopt.gate.judge import Judge
 from kernelopt.records.progress import Progress
 from kernelopt.targets.native import native_tools
 from support import HONEST, OPERATORS, ROOT, tomllib, write_operator
@@ -162,6 +163,16 @@ def test_an_operator_that_ignores_its_input_is_flagged_and_needs_no_kernel(gate_
         assert (verdict.passed, verdict.degenerate) == (True, True), verdict.message
         assert "same result whatever its input" in verdict.notes[0]
         assert not gate.judge(source.replace("ones", "zeros"), Progress()).passed
+
+
+def test_weights_that_happen_to_hide_the_input_are_drawn_again(gate_for, tmp_path):
+    """One draw in four gives zeros."""
+    init = "self.register_buffer('on', (rand(1) < 0.75).long())"
+    path = write_operator(tmp_path / "op.py", "x * self.on", "rand(8, 8)", init=init)
+    with gate_for(path) as gate:
+        for _ in range(12):
+            with Judge(gate.backend.launcher, gate.operator.source, **gate._judge._arguments) as judge:
+                assert not judge.ignores_its_input(gate.samples[0])
 
 
 @pytest.mark.gpu

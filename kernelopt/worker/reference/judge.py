@@ -25,6 +25,7 @@ from kernelopt.worker.trees import by_path, map_tensors, tensors
 
 # Past this many elements, float64 on the CPU would take several GB.
 _MOST_WIDE_ELEMENTS = 1 << 26
+_WEIGHT_DRAWS = 12
 
 
 class Judge:
@@ -73,6 +74,14 @@ class Judge:
         return ""
 
     def ignores_its_input(self, sample: Sample) -> bool:
+        """If only some weights make it so, as by saturating a clamp, the checks will start from others."""
+        for _ in range(_WEIGHT_DRAWS):
+            if not self._is_constant(sample):
+                return False
+            self._constructor_seed = secrets.randbits(31)
+        return True
+
+    def _is_constant(self, sample: Sample) -> bool:
         """Whether one set of weights gives the same output, to within rounding, for very different inputs."""
         _, model, first = self._draw(sample)
         outputs = []
