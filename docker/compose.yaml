@@ -39,6 +39,20 @@ services:
     volumes:
       - ${KERNELOPT_DATA:-../experiments}:/data
 
+  # docker compose -f docker/compose.yaml up web, then http://localhost:8765. It has no login.
+  web:
+    <<: *kernelopt
+    profiles: [web]
+    build:
+      context: ..
+      dockerfile: docker/cpu.Dockerfile
+    restart: unless-stopped
+    # It needs no provider's key.
+    env_file: []
+    command: [serve, --bind, 0.0.0.0]
+    ports:
+      - 127.0.0.1:${KERNELOPT_WEB_PORT:-8765}:8765
+
   ascend:
     <<: *kernelopt
     profiles: [ascend]

@@ -6,12 +6,14 @@ from kernelopt.errors import BadInput, EnvironmentTrouble, KerneloptError
 
 if TYPE_CHECKING:
     from kernelopt.api import check, optimize
+    from kernelopt.deploy.api import apply, load
     from kernelopt.records.result import Result
 
 __version__ = "0.1.0"
-__all__ = ["BadInput", "EnvironmentTrouble", "KerneloptError", "Result", "check", "optimize"]
+__all__ = ["BadInput", "EnvironmentTrouble", "KerneloptError", "Result", "apply", "check", "load", "optimize"]
 
 _LAZY = {"check": "kernelopt.api", "optimize": "kernelopt.api", "Result": "kernelopt.records.result"}
+_LAZY |= {"apply": "kernelopt.deploy.api", "load": "kernelopt.deploy.api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -9,6 +9,7 @@ from itertools import islice
 from kernelopt.errors import BadInput, Fault
 from kernelopt.estimate.fit import Measured, fit, median_error
 from kernelopt.estimate.model import Workload
+from kernelopt.export.writing import write_whole
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.setup import Site, open_site, target_of
 from kernelopt.gate.space import freeze, freeze_choices
@@ -17,7 +18,6 @@ from kernelopt.history.earlier import measured_runs
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.loop.export import write_whole
 from kernelopt.operators.load import stored_operator
 from kernelopt.records.execution import Launch
 from kernelopt.records.operator import Call

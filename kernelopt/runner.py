@@ -17,6 +17,9 @@ from kernelopt.errors import (
     OutOfBudget,
     Paused,
 )
+from kernelopt.export.folder import export
+from kernelopt.export.layouts import layouts_of
+from kernelopt.export.writing import check_writable
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.setup import Site, open_site, target_of
 from kernelopt.history.database import Database
@@ -33,13 +36,12 @@ from kernelopt.llm.knowledge import Knowledge
 from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.proposer import ModelProposer
 from kernelopt.loop.carry import Carrier
-from kernelopt.loop.export import Subject, check_writable, export
 from kernelopt.loop.loop import Loop
 from kernelopt.loop.offer import Offer
 from kernelopt.loop.protocols import Model, Proposer
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import read_baselines, read_operator
-from kernelopt.records.operator import Source
+from kernelopt.records.operator import Operator, Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
 from kernelopt.records.rounds import Budget, Proposal, Round, Stop, best_of, last_word, new_id
@@ -81,7 +83,7 @@ def see_through(sitting: "Sitting") -> Result:
         message = f"{pause}\nThen go on with: {sitting.resuming}"
         return replace(result, status="paused", message=message, awaiting=pause.awaiting)
     except BaseException as error:
-        if sitting.subject:
+        if sitting.row:
             _keep_what_was_found(error, sitting)
         raise
     first, stop = sitting.rounds[0], sitting.stop
@@ -133,9 +135,12 @@ class Sitting:
     offered: list[Proposal] = field(default_factory=list)
     """Kernels to gate in place of a draft."""
     rounds: list[Round] = field(default_factory=list)
-    subject: Subject | None = None
-    """Set once the run is in the history."""
+    row: dict[str, Any] | None = None
+    """The run's, once it is in the history."""
+    operator: Operator | None = None
     evidence: Evidence | None = None
+    kernel: str | None = None
+    """The path of the last export."""
     stop: Stop | None = None
 
     @property
@@ -186,16 +191,19 @@ class Sitting:
         journal.set_status("passed" if verdict.passed else "rejected", verdict.message or reason, limit)
 
     def export(self) -> str | None:
-        if not (self.subject and (best := best_of(self.rounds))):
+        if not (self.row and (best := best_of(self.rounds))):
             return None
-        path = str(export(best, self.subject, self.settings.out))
+        path = self.kernel = str(
+            export(replace(best, versions=best.versions or self.site.versions), self.row, self.settings.out)
+        )
         # The file is what matters, and the history may be why the run has stopped.
         with suppress(HistoryTrouble):
             self.journal.set_kernel(path)
         return path
 
     def _begin(self, gate: Gate, stored: dict[str, Any] | None) -> None:
-        backend, journal, self.evidence = gate.backend, self.journal, gate.backend.evidence
+        backend, journal = gate.backend, self.journal
+        self.operator, self.evidence = gate.operator, backend.evidence
         if stored:
             models = {each.verdict.timing.time_model for each in self.rounds if each.verdict.timing}
             same = (stored["evidence"], stored["target"]) == (backend.evidence, gate.target.name)
@@ -207,10 +215,9 @@ class Sitting:
             journal.set_status("running")
         else:
             path, settings = self.origin or (str(self.source), self.settings)
-            journal.start(
-                gate.operator, path, gate.target, backend.evidence, str(gate.rules), settings.storable()
-            )
-        self.subject = Subject(journal.run, gate.operator.name, gate.target, gate.operator.uses)
+            judged = gate.target, backend.evidence, str(gate.rules)
+            journal.start(gate.operator, path, *judged, settings.storable(), layouts_of(gate))
+        self.row = stored or stored_run(journal.database, journal.run)
 
     def _carrier(self, gate: Gate) -> list[Proposer]:
         alike = (

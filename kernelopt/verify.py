@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
+from kernelopt.export.writing import check_writable
 from kernelopt.gate.setup import open_site, target_of
 from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run
-from kernelopt.loop.export import check_writable
 from kernelopt.operators.load import file_and_function, stored_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result

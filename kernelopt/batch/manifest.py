@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt.errors import BadInput
+from kernelopt.export.folder import MANIFEST
 from kernelopt.gate.setup import target_of
 from kernelopt.operators.files import imported_names, read_source, syntax_error
 from kernelopt.operators.load import file_and_function
@@ -134,6 +135,10 @@ def _operators(pattern: str, root: Path) -> list[str]:
     elif (root / pattern).exists() or not glob.has_magic(pattern):
         return [os.path.normpath(pattern)]
     found = [name for name in _glob(pattern, root) if name.endswith(".py")]
+    # An earlier run's output may lie among the operators.
+    found = [
+        name for name in found if not any((root / up / MANIFEST).exists() for up in Path(name).parents[:-1])
+    ]
     imported: set[str] = set()
     defined = {}
     for name in found:

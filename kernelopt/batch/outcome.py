@@ -7,15 +7,14 @@ from typing import Any
 
 from kernelopt.batch.manifest import Job
 from kernelopt.errors import HistoryTrouble, Paused
+from kernelopt.export.folder import export
 from kernelopt.history.database import Database
-from kernelopt.history.earlier import Stored, stored_round
+from kernelopt.history.earlier import stored_round
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import stored_run
 from kernelopt.history.queue import OPEN, Entry, State
-from kernelopt.loop.export import Subject, export
 from kernelopt.records.result import Result, result_of
 from kernelopt.records.rounds import Round, best_of, last_word
-from kernelopt.targets.catalog import find_target
 
 # Beyond the noise of a timing.
 _SLOWER = 1.05
@@ -44,8 +43,7 @@ def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> Outcome
     best = best_of(rounds)
     known: dict[str, Any] = {"target": job.target, "history": database.name, "run": run and run["id"]}
     if run and best:
-        subject = Subject(run["id"], run["operator"], find_target(run["target"]), run["cases"])
-        known["kernel"] = str(export(best, subject, out))
+        known["kernel"] = str(export(best, run, out))
         if run["kernel"] != known["kernel"]:
             with suppress(HistoryTrouble):
                 journal.set_kernel(known["kernel"])
@@ -89,14 +87,14 @@ def _against_the_previous_best(database: Database, rounds: list[Round]) -> dict[
         regression = f"is now rejected at {again.stage}: {again.message}"
     elif previous and again.time_us and again.time_us > previous * _SLOWER:
         regression = f"now takes {again.time_us:,.1f} us, and took {previous:,.1f} us ({again.evidence})"
+    changes = _changes(then.round.versions, now.round.versions)
     bar = min(filter(None, (previous, again.time_us)), default=0.0) * _FASTER
     return {
         "previous_us": previous,
         "new_best": bool(
             best and best is not rounds[0] and best.verdict.time_us and best.verdict.time_us < bar
         ),
-        "regression": regression
-        and f"The best kernel of run {then.run[:8]} {regression}{_changes(then, now)}",
+        "regression": regression and f"The best kernel of run {then.run[:8]} {regression}{changes}",
     }
 
 
@@ -104,10 +102,10 @@ def _time_model(one: Round) -> int | None:
     return one.verdict.timing.time_model if one.verdict.timing else None
 
 
-def _changes(then: Stored, now: Stored) -> str:
+def _changes(then: dict[str, str], now: dict[str, str]) -> str:
     changed = [
-        f"{name} {then.versions.get(name, 'none')} to {now.versions.get(name, 'none')}"
-        for name in then.versions | now.versions
-        if then.versions.get(name) != now.versions.get(name)
+        f"{name} {then.get(name, 'none')} to {now.get(name, 'none')}"
+        for name in then | now
+        if then.get(name) != now.get(name)
     ]
     return f"\nChanged since: {', '.join(changed)}" if changed else ""

@@ -1,7 +1,6 @@
 """Writes a batch's report as Markdown, HTML, JSON and JUnit XML."""
 
 import json
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -11,9 +10,9 @@ import jinja2
 
 from kernelopt.batch.outcome import Outcome
 from kernelopt.batch.summary import FAST_P, Report
+from kernelopt.export.writing import write_whole
 from kernelopt.history.queue import OPEN
-from kernelopt.loop.export import write_whole
-from kernelopt.records.text import printable, speed
+from kernelopt.records.text import markdown, printable, speed
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ def write_report(report: Report) -> None:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"markdown": _markdown, "printable": printable}
+    templates.filters |= {"markdown": markdown, "printable": printable}
     context = {"report": report, "lead": lead(report), "tables": tables(report)}
     texts = {kind: templates.get_template(f"report.{kind}.j2").render(context) for kind in ("md", "html")}
     texts |= {"json": json.dumps(asdict(report), indent=2), "xml": _junit(report)}
@@ -157,10 +156,6 @@ def _row(one: Outcome, folder: Path) -> list[object]:
         kernel or "-",
         " ".join([*slower, *one.notes]),
     ]
-
-
-def _markdown(value: object) -> str:
-    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", " ".join(printable(value).split()))
 
 
 def _junit(report: Report) -> str:

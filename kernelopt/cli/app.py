@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, cards, history, options
+from kernelopt.cli import batch, cards, history, options, servers
 from kernelopt.cli.output import conclude, plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
@@ -134,6 +134,8 @@ def check(
 app.command()(batch.batch)
 app.command()(cards.verify)
 app.command()(cards.calibrate)
+app.command()(servers.serve)
+app.command()(servers.mcp)
 
 
 @app.command()

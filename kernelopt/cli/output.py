@@ -28,13 +28,13 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def print_json(value: Any) -> None:
-    print(json.dumps(value, indent=2))
+    print(json.dumps(value, indent=2, default=str))
 
 
 def print_table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(box=None, pad_edge=False, header_style="bold")
     for header in headers:
-        table.add_column(header, overflow="fold")
+        table.add_column(plain(header), overflow="fold")
     for row in rows:
         table.add_row(
             *(cell if isinstance(cell, Text) else plain("-" if cell is None else cell) for cell in row)

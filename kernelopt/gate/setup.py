@@ -24,11 +24,9 @@ from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.settings import Settings
 from kernelopt.targets.cards import cards_of, choose_card, survey
-from kernelopt.targets.catalog import all_targets, find_target
+from kernelopt.targets.catalog import chips_meant_by, find_target
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
-# These names mean whichever of some chips is found.
-_FAMILIES = {"910b": ("910b",), "ascend910b": ("910b",), "a2a3": ("910b", "910c")}
 _EVIDENCE = {
     "measured": "times are measured",
     "estimated": "no card, so times are estimates",
@@ -74,12 +72,11 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     if not settings.target:
         raise BadInput("no target: pass --target, for example --target 910b")
     target, device = find_target(settings.target), settings.card
-    family = _FAMILIES.get(settings.target.strip().lower())
-    if family and device != "none" and (machine or not (settings.host or settings.ray)):
+    family = chips_meant_by(settings.target)
+    if len(family) > 1 and device != "none" and (machine or not (settings.host or settings.ray)):
         cards = (machine or cards_of(target.vendor)).cards
         cards = cards if device is None else cards[int(device) :][:1]
-        found = (each for card in cards for each in all_targets() if card.is_a(each))
-        target = next((each for each in found if each.name.startswith(family)), target)
+        target = next((each for card in cards for each in family if card.is_a(each)), target)
     own = {
         name: value
         for chip, table in settings.time_model.items()

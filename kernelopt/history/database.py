@@ -22,7 +22,13 @@ _POSTGRES_WRITE_LOCK = (
 )
 _CONNECT_ARGUMENTS = {
     "sqlite": {"timeout": _BUSY_SECONDS},
-    "postgresql": {"connect_timeout": 10, "keepalives_idle": 30, "tcp_user_timeout": 60_000},
+    # A prepared statement's one plan would not suit both common and rare words.
+    "postgresql": {
+        "prepare_threshold": None,
+        "connect_timeout": 10,
+        "keepalives_idle": 30,
+        "tcp_user_timeout": 60_000,
+    },
 }
 
 
@@ -57,6 +63,15 @@ class Database:
 
     def close(self) -> None:
         self._engine.dispose()
+
+    def driver_connection(self) -> Any:
+        """For SQL that is not ours. What it raises derives from `driver_error`."""
+        return self._engine.raw_connection()
+
+    @property
+    def driver_error(self) -> type[Exception]:
+        error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
+        return error
 
     def read(self, work: Callable[[Connection], T]) -> T:
         return self._transact(work, write=False)
@@ -101,6 +116,8 @@ class Database:
         from alembic import command
         from alembic.config import Config
 
+        from kernelopt.history.derived import rebuild
+
         config = Config()
         config.set_main_option(
             "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
@@ -108,7 +125,9 @@ class Database:
 
         def migrate(connection: Connection) -> None:
             config.attributes["connection"] = connection
-            command.upgrade(config, "head")
+            if _format(connection)[1] != REVISION:
+                command.upgrade(config, "head")
+                rebuild(connection)
 
         self.write(migrate)
 

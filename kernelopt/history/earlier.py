@@ -1,12 +1,14 @@
 """The best kernel of earlier runs, which a batch builds on."""
 
 from dataclasses import dataclass
+from typing import Any
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import select
 
 from kernelopt.history.database import Database
+from kernelopt.history.queries import plain_rows
 from kernelopt.history.rows import round_of
-from kernelopt.history.tables import rounds, runs
+from kernelopt.history.tables import bests, rounds, runs
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Round
 
@@ -15,7 +17,6 @@ from kernelopt.records.rounds import Round
 class Stored:
     run: str
     round: Round
-    versions: dict[str, str]
 
 
 def previous_best(
@@ -27,28 +28,16 @@ def previous_best(
     time_model: int | None = None,
 ) -> Stored | None:
     same = {"operator_hash": operator.identity, "target": target, "rules": rules, "evidence": evidence}
-    comparable = (
+    statement = (
         select(rounds)
-        .select_from(rounds.join(runs))
-        .where(*(runs.c[name] == value for name, value in same.items()), rounds.c.status == "passed")
-    )
-    carried = rounds.alias("carried")
-
-    def find(connection: Connection) -> Stored | None:
-        # A run that carried a kernel forward stands for all before it, whose times may no longer hold.
-        carrying = comparable.join(carried, (carried.c.run == runs.c.id) & (carried.c.kind == "carried"))
-        since = connection.scalar(carrying.with_only_columns(func.max(runs.c.started)))
-        statement = comparable.where(runs.c.started >= since) if since else comparable
-        order = (
-            (rounds.c.time_model == time_model).desc(),
-            rounds.c.time_model.desc(),
-            rounds.c.time_us,
-            rounds.c.ended.desc(),
+        .join(runs)
+        .where(
+            rounds.c.id.in_(select(bests.c.round)), *(runs.c[name] == value for name, value in same.items())
         )
-        row = connection.execute(statement.order_by(*order).limit(1)).first()
-        return Stored(row.run, round_of(row), row.versions) if row else None
-
-    return database.read(find)
+        .order_by((rounds.c.time_model == time_model).desc(), rounds.c.time_model.desc())
+    )
+    row = database.read(lambda connection: connection.execute(statement.limit(1)).first())
+    return Stored(row.run, round_of(row)) if row else None
 
 
 def measured_runs(database: Database, target: str) -> list[str]:
@@ -62,4 +51,12 @@ def stored_round(database: Database, round_id: str) -> Stored:
     row = database.read(
         lambda connection: connection.execute(select(rounds).where(rounds.c.id == round_id)).one()
     )
-    return Stored(row.run, round_of(row), row.versions)
+    return Stored(row.run, round_of(row))
+
+
+def best_kernels(database: Database, targets: list[str]) -> list[dict[str, Any]]:
+    """The run of each best round, with the round's `source`, `verdict` and `number`."""
+    statement = select(runs, *rounds.c["source", "verdict", "number", "speedup"]).join_from(rounds, runs)
+    return plain_rows(
+        database, statement.where(rounds.c.id.in_(select(bests.c.round)), runs.c.target.in_(targets))
+    )

@@ -1,11 +1,12 @@
 """Writes one run into the history, each round as it ends, and reads it back for a resumed run."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from sqlalchemy import Connection, Table, delete, select, update
 
+from kernelopt.history import derived
 from kernelopt.history.database import Database
 from kernelopt.history.rows import (
     columns_of,
@@ -18,11 +19,11 @@ from kernelopt.history.rows import (
 )
 from kernelopt.history.tables import lessons, requests, rounds, runs, trials
 from kernelopt.records.exchange import Exchange, Request
-from kernelopt.records.operator import Operator, digest
+from kernelopt.records.operator import Layout, Operator, digest
 from kernelopt.records.rounds import Limit, Round, Trial, new_id
 from kernelopt.records.target import Target
 
-Writer = Callable[[Callable[[Connection], None]], None]
+Writer = Callable[[Callable[[Connection], object]], object]
 
 
 class SqlJournal:
@@ -41,6 +42,7 @@ class SqlJournal:
         evidence: str,
         rules: str,
         settings: dict[str, Any],
+        layouts: Sequence[Layout] = (),
     ) -> None:
         self._insert(
             runs,
@@ -50,6 +52,7 @@ class SqlJournal:
             operator_source=operator.source.text,
             operator_hash=operator.identity,
             cases=operator.uses,
+            layouts=list(map(dataclasses.asdict, layouts)),
             signature=operator.signature,
             operations=" ".join(operator.operations),
             dtype=operator.dtype,
@@ -97,7 +100,9 @@ class SqlJournal:
         )
 
         def add(connection: Connection) -> None:
-            insert_once(connection, rounds, **row)
+            if insert_once(connection, rounds, **row):
+                derived.index_round(connection, ended.id)
+                derived.refresh_best(connection, self.run)
             connection.execute(delete(requests).where(requests.c.id == proposal.request))
 
         self._write(add)
@@ -117,8 +122,12 @@ class SqlJournal:
         return [each.exchange for each in self.requests() if each.exchange]
 
     def add_lessons(self, texts: list[str]) -> None:
-        for text in texts:
-            self._insert(lessons, id=digest(self.run + text), run=self.run, text=text)
+        def add(connection: Connection) -> None:
+            for text in texts:
+                insert_once(connection, lessons, id=digest(self.run + text), run=self.run, text=text)
+            derived.index_run(connection, self.run)
+
+        self._write(add)
 
     def add_trial(self, trial: Trial) -> None:
         self._insert(
@@ -149,5 +158,7 @@ class SqlJournal:
     def _update(self, **values: Any) -> None:
         def change(connection: Connection) -> None:
             connection.execute(update(runs).where(runs.c.id == self.run).values(**storable(values)))
+            if "status" in values:
+                derived.index_run(connection, self.run)
 
         self._write(change)

@@ -1,5 +1,7 @@
-"""What `kernelopt history` shows. Each row is a dict that is ready for JSON."""
+"""Runs, their rounds, and the best of them. Each row is a dict that is ready for JSON."""
 
+import difflib
+import re
 from datetime import datetime
 from typing import Any
 
@@ -7,13 +9,21 @@ from sqlalchemy import Executable, func, select
 
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
-from kernelopt.history.tables import lessons, requests, rounds, runs, trials
+from kernelopt.history.filters import Filters
+from kernelopt.history.tables import bests, lessons, requests, rounds, runs, trials
 
 Rows = list[dict[str, Any]]
-_RUN = (runs.c.id.label("run"), runs.c.operator, runs.c.target, runs.c.evidence)
+RUN = (runs.c.id.label("run"), runs.c.operator, runs.c.target, runs.c.evidence)
+_EVERYTHING = Filters()
+_BEST = (
+    *RUN,
+    *runs.c["operator_hash", "rules", "kernel", "started", "cases"],
+    rounds.c.number.label("round"),
+    *rounds.c["time_us", "speedup", "time_model", "summary"],
+)
 
 
-def list_runs(database: Database, limit: int | None) -> Rows:
+def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTHING, skip: int = 0) -> Rows:
     own = rounds.c.run == runs.c.id
     best = (
         select(rounds.c.speedup)
@@ -26,22 +36,18 @@ def list_runs(database: Database, limit: int | None) -> Rows:
         for table in (rounds, requests)
     )
     statement = select(
-        *_RUN,
-        runs.c.status,
-        runs.c.started,
-        runs.c.kernel,
+        *RUN,
+        *runs.c["status", "started", "kernel"],
         best.scalar_subquery().label("speedup"),
         best.with_only_columns(rounds.c.time_us).scalar_subquery().label("time_us"),
         select(func.count()).where(own).scalar_subquery().label("rounds"),
         func.coalesce(in_rounds + besides, in_rounds, besides).label("cost_usd"),
-    )
-    return _rows(database, statement.order_by(runs.c.started.desc()).limit(limit))
+    ).where(*filters.on_runs())
+    return plain_rows(database, statement.order_by(runs.c.started.desc()).limit(limit).offset(skip))
 
 
 def find_run(database: Database, prefix: str) -> dict[str, Any]:
-    found = _rows(
-        database, select(runs).where(runs.c.id.startswith(prefix.lower(), autoescape=True)).limit(2)
-    )
+    found = plain_rows(database, select(runs).where(_begins(runs.c.id, prefix)).limit(2))
     if len(found) != 1:
         problem = "more than one run begins with" if found else "there is no run"
         raise BadInput(f"{problem} '{prefix}' in {database.name}")
@@ -49,50 +55,101 @@ def find_run(database: Database, prefix: str) -> dict[str, Any]:
 
 
 def stored_run(database: Database, run: str) -> dict[str, Any] | None:
-    return next(iter(_rows(database, select(runs).where(runs.c.id == run))), None)
+    return next(iter(plain_rows(database, select(runs).where(runs.c.id == run))), None)
 
 
 def show_run(database: Database, prefix: str) -> dict[str, Any]:
     run = find_run(database, prefix)
     run = {"run": run.pop("id"), **run}
     own = rounds.c.run == run["run"]
+    taught = plain_rows(database, select(lessons).where(lessons.c.run == run["run"]))
     return {
         **run,
-        "rounds": _rows(database, select(rounds).where(own).order_by(rounds.c.number)),
-        "trials": _rows(database, select(trials).join(rounds).where(own).order_by(trials.c.ended)),
-        "requests": _rows(database, select(requests).where(requests.c.run == run["run"])),
-        "lessons": [
-            row["text"] for row in _rows(database, select(lessons).where(lessons.c.run == run["run"]))
-        ],
+        "rounds": plain_rows(database, select(rounds).where(own).order_by(rounds.c.number)),
+        "trials": plain_rows(database, select(trials).join(rounds).where(own).order_by(trials.c.ended)),
+        "requests": plain_rows(database, select(requests).where(requests.c.run == run["run"])),
+        "lessons": [row["text"] for row in taught],
     }
 
 
-def best_rounds(database: Database) -> Rows:
+def find_round(database: Database, name: str) -> dict[str, Any]:
+    """`RUN:NUMBER`, a run for its best round, or the start of a round's own id."""
+    statement = select(rounds, *runs.c["operator", "target", "evidence"]).join(runs)
+    prefix, colon, number = name.partition(":")
+    if not colon and not plain_rows(database, select(runs.c.id).where(_begins(runs.c.id, prefix)).limit(1)):
+        found = plain_rows(database, statement.where(_begins(rounds.c.id, prefix)).limit(2))
+        if len(found) != 1:
+            problem = "more than one round begins with" if found else "there is no run or round"
+            raise BadInput(f"{problem} '{name}' in {database.name}")
+        return found[0]
+    run = find_run(database, prefix)["id"]
+    played = plain_rows(database, statement.where(rounds.c.run == run).order_by(rounds.c.number))
+    chosen = (
+        next((each for each in played if str(each["number"]) == number), None) if colon else best_row(played)
+    )
+    if not chosen:
+        lacks = (
+            f"{len(played)} rounds, so no round {number}"
+            if colon
+            else "no kernel that passed; name a round as RUN:N"
+        )
+        raise BadInput(f"run {run[:8]} has {lacks}")
+    return chosen
+
+
+def rounds_by_id(database: Database, ids: list[str]) -> Rows:
+    return plain_rows(database, select(*rounds.c["run", "number"]).where(rounds.c.id.in_(ids)))
+
+
+def trials_of(database: Database, round_id: str) -> Rows:
+    return plain_rows(database, select(trials).where(trials.c.round == round_id))
+
+
+def best_row(played: Rows) -> dict[str, Any] | None:
+    """Of one run's rounds, as `best_of` chooses."""
+    passing = [each for each in played if each["status"] == "passed"]
+    timed = [each for each in passing if each["speedup"]]
+    return max(timed, key=lambda each: each["speedup"]) if timed else next(reversed(passing), None)
+
+
+def round_name(row: dict[str, Any]) -> str:
+    return f"{row['run'][:8]}:{row['number']}"
+
+
+def source_diff(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
+    before, after = (each["source"].splitlines() for each in (old, new))
+    return list(difflib.unified_diff(before, after, round_name(old), round_name(new), lineterm=""))
+
+
+def best_rounds(
+    database: Database, filters: Filters = _EVERYTHING, limit: int | None = None, skip: int = 0
+) -> Rows:
     """The fastest round for each operator and target. Only times of one kind are ever compared."""
-    comparable = (runs.c.operator_hash, runs.c.target, runs.c.evidence, runs.c.rules, rounds.c.time_model)
-    rank = func.row_number().over(partition_by=comparable, order_by=(rounds.c.time_us, rounds.c.ended))
-    columns = (
-        rounds.c.number.label("round"),
-        rounds.c.time_us,
-        rounds.c.speedup,
-        rounds.c.time_model,
-        rounds.c.summary,
-    )
-    ranked = (
-        select(*_RUN, runs.c.rules, runs.c.kernel, *columns, rank.label("rank"))
-        .join_from(runs, rounds)
-        .where(rounds.c.status == "passed")
-        .subquery()
-    )
-    statement = select(*(column for column in ranked.c if column.name != "rank")).where(ranked.c.rank == 1)
-    return _rows(database, statement.order_by(ranked.c.operator, ranked.c.target))
+    if filters.since or filters.until or filters.status:
+        comparable = (*runs.c["operator_hash", "target", "evidence", "rules"], rounds.c.time_model)
+        rank = func.row_number().over(partition_by=comparable, order_by=(rounds.c.time_us, rounds.c.ended))
+        passed = select(rounds.c.id, rank.label("rank")).join(runs).where(rounds.c.status == "passed")
+        ranked = passed.where(*filters.on_runs()).subquery()
+        chosen = select(ranked.c.id).where(ranked.c.rank == 1)
+    else:
+        chosen = select(bests.c.round)
+    statement = select(*_BEST).join_from(rounds, runs).where(rounds.c.id.in_(chosen), *filters.on_runs())
+    order = (*runs.c["operator", "target", "evidence"], runs.c.started.desc())
+    return plain_rows(database, statement.order_by(*order).limit(limit).offset(skip))
 
 
-def _rows(database: Database, statement: Executable) -> Rows:
+def plain_rows(database: Database, statement: Executable) -> Rows:
     if not database.exists:
         return []
     rows = database.read(lambda connection: connection.execute(statement).mappings().all())
-    return [{key: _plain(value) for key, value in row.items()} for row in rows]
+    return [{str(key): _plain(value) for key, value in row.items()} for row in rows]
+
+
+def _begins(column: Any, prefix: str) -> Any:
+    """As a range, which the key's index can serve."""
+    if not re.fullmatch(r"[0-9a-fA-F]{1,16}", prefix):
+        return column.is_(None)
+    return column.between(prefix.lower().ljust(16, "0"), prefix.lower().ljust(16, "f"))
 
 
 def _plain(value: Any) -> Any:

@@ -8,8 +8,8 @@ from sqlalchemy import ColumnElement, Connection, Row, Select, select
 
 from kernelopt.history.database import Database
 from kernelopt.history.rows import error_signature
-from kernelopt.history.search import matching_rounds
-from kernelopt.history.tables import lessons, rounds, runs
+from kernelopt.history.search import matches
+from kernelopt.history.tables import lessons, rounds, runs, texts
 from kernelopt.records.exchange import Precedent
 from kernelopt.records.operator import Operator
 from kernelopt.records.target import Target
@@ -71,11 +71,17 @@ class Recall:
 
     def search(self, text: str) -> list[Precedent]:
         """A model writes loosely, so the last words are dropped until something matches."""
-        words, found = text.split()[:8], list[str]()
+        words, found = text.split()[:8], list[int]()
         while words and not found:
-            found = matching_rounds(self._database, " ".join(words), self._elsewhere, _MOST_MATCHES)
+            found = matches(
+                self._database, " ".join(words), [self._elsewhere, texts.c.round.is_not(None)], _MOST_MATCHES
+            )
             words.pop()
-        rows = self._rows(_QUOTED.where(rounds.c.id.in_(found)).order_by(rounds.c.ended.desc()))
+        rows = self._rows(
+            _QUOTED.where(rounds.c.id.in_(select(texts.c.round).where(texts.c.id.in_(found)))).order_by(
+                rounds.c.ended.desc()
+            )
+        )
         return [_precedent("match", row) for row in rows]
 
     @property
@@ -92,7 +98,7 @@ class Recall:
             .order_by(runs.c.started.desc())
             .limit(_RECENT_RUNS)
         )
-        same = recent.where(runs.c.signature == self._operator.signature)
+        same = recent.where(runs.c.signature == self._operator.signature).limit(2 * _RELATED_RUNS)
 
         def overlap(row: Row[Any]) -> float:
             theirs = set((row.operations or "").split())

@@ -34,7 +34,9 @@ def round_of(row: Row[Any]) -> Round:
     proposal = Proposal(
         row.kind, row.summary, row.source, row.parent, problem, exchange, row.reflection or {}
     )
-    return Round(row.number, proposal, _VERDICT.validate_python(row.verdict), row.seconds, row.id)
+    return Round(
+        row.number, proposal, _VERDICT.validate_python(row.verdict), row.seconds, row.id, row.versions
+    )
 
 
 def request_of(row: Row[Any]) -> Request:
@@ -51,10 +53,12 @@ def columns_of(request: Request) -> dict[str, Any]:
     return {"prompt": columns.pop("user"), "reply": answer.pop("text"), **columns, **answer}
 
 
-def insert_once(connection: Connection, table: Table, **values: Any) -> None:
-    """A transaction that is repeated may have been committed the first time."""
-    if not connection.scalar(select(table.c.id).where(table.c.id == values["id"])):
-        connection.execute(insert(table).values(**storable(values)))
+def insert_once(connection: Connection, table: Table, **values: Any) -> bool:
+    """Whether it was new. A transaction that is repeated may have been committed the first time."""
+    if connection.scalar(select(table.c.id).where(table.c.id == values["id"])):
+        return False
+    connection.execute(insert(table), storable(values))
+    return True
 
 
 def storable(values: dict[str, Any]) -> dict[str, Any]:

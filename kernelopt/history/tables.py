@@ -2,6 +2,7 @@
 
 from sqlalchemy import (
     JSON,
+    BigInteger,
     Boolean,
     Column,
     DateTime,
@@ -14,8 +15,9 @@ from sqlalchemy import (
     Table,
     Text,
 )
+from sqlalchemy.dialects.postgresql import TSVECTOR
 
-REVISION = "0002"
+REVISION = "0003"
 
 metadata = MetaData(
     naming_convention={
@@ -48,8 +50,9 @@ runs = Table(
     Column("ended", DateTime),
     Column("operations", Text),
     Column("stopped_by", String(16)),
-    Index(None, "signature", "vendor"),
-    Index(None, "operator_hash", "target"),
+    Column("layouts", JSON),
+    Index(None, "signature", "vendor", "started"),
+    Index(None, "operator_hash", "target", "started"),
 )
 
 rounds = Table(
@@ -66,7 +69,7 @@ rounds = Table(
     Column("status", String(16), nullable=False),
     Column("stage", String(16)),
     Column("message", Text, nullable=False),
-    Column("error_signature", String(16), index=True),
+    Column("error_signature", String(16)),
     Column("verdict", JSON, nullable=False),
     Column("time_us", Float),
     Column("speedup", Float),
@@ -85,6 +88,7 @@ rounds = Table(
     Column("cards", JSON),
     Column("reflection", JSON),
     Index(None, "run", "number", unique=True),
+    Index(None, "error_signature", "ended"),
 )
 
 # The model calls that are in no round: those under way or not yet gated, searches and distillations.
@@ -166,4 +170,23 @@ charges = Table(
     Column("owner", String(16), nullable=False),
     Column("cost_usd", Float),
     Column("answered", Boolean, nullable=False),
+)
+
+# These two follow from the others; see derived.py.
+bests = Table(
+    "bests",
+    metadata,
+    Column("round", ForeignKey("rounds.id"), primary_key=True),
+    Column("series", String(16), nullable=False, index=True),
+)
+
+# Its words are in `texts_index`, which is an FTS5 table in SQLite and a GIN index in PostgreSQL.
+texts = Table(
+    "texts",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+    Column("run", ForeignKey("runs.id"), nullable=False, index=True),
+    Column("round", ForeignKey("rounds.id")),
+    Column("text", Text, nullable=False),
+    Column("words", Text().with_variant(TSVECTOR, "postgresql")),
 )

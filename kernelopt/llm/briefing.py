@@ -85,6 +85,20 @@ class Briefing:
         user = f"{asked.user}\n\n{answer}"
         return replace(asked, id=new_id(), user=user, shown=shown, searches=searches, completion=None)
 
+    def for_an_agent(self) -> str:
+        """What a first prompt says, without its task and the form of a reply."""
+        gate, memory = self.gate, self.memory
+        known = {
+            "cards": self.knowledge.choose(gate.operator, gate.target, None, Counter())
+            if self.knowledge
+            else [],
+            "precedents": memory.precedents(None) if memory else [],
+            "lessons": memory.lessons() if memory else [],
+        }
+        return self.prompts.render(
+            "agent", **self._context([]), **known, rounds=[], parent=None, unusable=None
+        )
+
     def for_lessons(self, number: int, rounds: Sequence[Round]) -> Request:
         context, kept = self._context(rounds), list(rounds)
         system = self.prompts.render("parts/role", **context)

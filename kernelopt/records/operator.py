@@ -84,6 +84,8 @@ class Case:
     bytes: int
     """Every input and weight read once, and every output written once."""
     constructor: str
+    arguments: str = ""
+    """Their outline, as JSON: the dtype and shape of each tensor, and the other values."""
 
     @property
     def outputs_known(self) -> bool:
@@ -92,6 +94,20 @@ class Case:
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.inputs))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A case, as whoever uses or tests its kernel needs to know it."""
+
+    arguments: str
+    weights: tuple[str, ...]
+    tf32: bool
+    """Whether its products may be rounded to TF32."""
+    small_shapes: tuple[tuple[int, ...], ...]
+    """At which a CPU can run it. Empty if there are none."""
+    small_sizes: tuple[tuple[int, int], ...]
+    """What the constructor's numbers then become."""
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,8 @@ class Round:
     verdict: Verdict
     seconds: float
     id: str = field(default_factory=new_id)
+    versions: dict[str, str] = field(default_factory=dict, compare=False)
+    """Of the software that judged it. Known once it has been read from the history."""
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,11 @@ class Target:
     def evidence_without_card(self) -> Literal["estimated", "none"]:
         return "estimated" if self.time_model else "none"
 
+    @property
+    def device(self) -> str:
+        """What torch calls its cards."""
+        return "npu" if self.vendor == "ascend" else "cuda"
+
     def memory_use(self, used: dict[str, int]) -> str:
         """Bytes used of each on-chip memory, in words."""
         room = self.on_chip_kib

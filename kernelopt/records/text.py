@@ -10,3 +10,8 @@ def printable(text: object) -> str:
 
 def speed(time_us: float | None, speedup: float | None, evidence: str | None) -> str:
     return "no time" if time_us is None else f"{time_us:,.1f} us, {speedup:.2f}x ({evidence})"
+
+
+def markdown(text: object) -> str:
+    """On one line, and with nothing that Markdown would obey."""
+    return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", " ".join(printable(text).split()))

@@ -8,6 +8,8 @@ from kernelopt.errors import BadInput
 from kernelopt.records.target import Target
 from kernelopt.resources import read_toml, shipped
 
+_FAMILIES = {"910b": ("910b",), "ascend910b": ("910b",), "a2a3": ("910b", "910c")}
+
 
 @cache
 def all_targets() -> tuple[Target, ...]:
@@ -16,6 +18,12 @@ def all_targets() -> tuple[Target, ...]:
         family = read_toml(path)
         rows += [{"name": name, **family["defaults"], **chip} for name, chip in family["chips"].items()]
     return TypeAdapter(tuple[Target, ...]).validate_python(sorted(rows, key=lambda row: row["name"]))
+
+
+def chips_meant_by(name: str) -> list[Target]:
+    """Some names stand for whichever chip of a family is found."""
+    family = _FAMILIES.get(name.strip().lower())
+    return [each for each in all_targets() if each.name.startswith(family)] if family else [find_target(name)]
 
 
 def find_target(name: str) -> Target:

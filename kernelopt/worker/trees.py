@@ -46,3 +46,26 @@ def by_path(results: dict[str, Any]) -> dict[str, Any]:
 def memory_of(tensor: torch.Tensor) -> int:
     """Equal for tensors that share their storage, meta tensors too."""
     return int(tensor.untyped_storage()._cdata)
+
+
+def outline(tree: Any) -> Any:
+    """For JSON, with no tensor's values."""
+    if isinstance(tree, torch.Tensor):
+        return {"dtype": dtype_name(tree.dtype), "shape": list(tree.shape)}
+    if isinstance(tree, torch.dtype):
+        return {"dtype": dtype_name(tree)}
+    if isinstance(tree, Mapping):
+        return {"items": {str(key): outline(item) for key, item in tree.items()}}
+    if isinstance(tree, tuple | list):
+        return list(map(outline, tree))
+    return tree if isinstance(tree, bool | int | float | str | None) else repr(tree)
+
+
+def from_outline(tree: Any) -> Any:
+    """With meta tensors."""
+    if not isinstance(tree, dict):
+        return list(map(from_outline, tree)) if isinstance(tree, list) else tree
+    if "items" in tree:
+        return {key: from_outline(item) for key, item in tree["items"].items()}
+    dtype = getattr(torch, tree["dtype"])
+    return torch.empty(tree["shape"], dtype=dtype, device="meta") if "shape" in tree else dtype

@@ -36,8 +36,12 @@ def record(database, evidence="estimated", times=(), time_model=1, first="draft"
 
 
 def test_the_migrations_build_exactly_the_tables(database):
+    def is_declared(name, *_):
+        # Each database has a search index of its own kind.
+        return not (name or "").startswith("texts_index")
+
     def examine(connection):
-        context = MigrationContext.configure(connection)
+        context = MigrationContext.configure(connection, opts={"include_name": is_declared})
         return context.get_current_revision(), compare_metadata(context, tables.metadata)
 
     assert database.read(examine) == (tables.REVISION, [])

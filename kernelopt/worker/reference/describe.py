@@ -1,5 +1,6 @@
 """Reads an operator on meta tensors, so that its size costs no memory."""
 
+import json
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,7 @@ from kernelopt.worker.mailbox import Mailbox, Opaque
 from kernelopt.worker.reference.export import export, graph_of, input_types
 from kernelopt.worker.reference.forms import Example, graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.trees import dtype_name, leaves, map_tensors, tensors
+from kernelopt.worker.trees import dtype_name, leaves, map_tensors, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 
@@ -80,6 +81,7 @@ class Reader:
                     calls=tuple(recorder.calls),
                     bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
                     constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), arguments))),
+                    arguments=json.dumps(outline(inputs)),
                 )
             )
         notes = ("Dropout is switched off.",) if file.dropped_out else ()

@@ -1,0 +1,1 @@
+"""Puts kernels from the history to work in the user's own process."""

@@ -1,0 +1,150 @@
+"""Stands in for a module's forward(), and sends each call to a kernel or to the original."""
+
+import copy
+import inspect
+import json
+import os
+from collections.abc import Callable
+from contextlib import nullcontext
+from functools import partial
+from typing import Any
+
+import torch
+
+from kernelopt.deploy.kernels import Kernel
+from kernelopt.deploy.traces import trace
+from kernelopt.worker.trees import leaves, outline, tensors
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
+_MOST_ROUTES = 4096
+
+
+class _Bound:
+    """A kernel's module, working on the weights of the user's."""
+
+    def __init__(self, kernel: Kernel, names: dict[str, str], owner: torch.nn.Module) -> None:
+        self.kernel, self._owner, self._names = kernel, owner, names
+        self._links: list[tuple[dict[str, Any], str, dict[str, Any], str]] = []
+        self._module: torch.nn.Module | None = None
+        self._device: torch.device | None = None
+
+    def __call__(self, device: torch.device, arguments: tuple[Any, ...]) -> Any:
+        if self._module is None:
+            self._module = self.kernel.module()
+            self._links = [
+                (*_slot(self._module, ours), *_slot(self._owner, theirs))
+                for ours, theirs in self._names.items()
+            ]
+        # The user may have replaced a tensor since the last call.
+        for ours, name, theirs, their_name in self._links:
+            ours[name] = theirs[their_name]
+        if device != self._device:
+            self._module, self._device = self._module.to(device), device
+        with (
+            torch.no_grad(),
+            nullcontext() if device.type == "cpu" else getattr(torch, device.type).device(device),
+        ):
+            return self._module(*arguments)
+
+
+class Switch:
+    def __init__(self, module: torch.nn.Module, kernels: list[Kernel]) -> None:
+        self._module, self._kernels = module, kernels
+        self._original: Callable[..., Any] = partial(type(module).forward, module)
+        self._routes: dict[object, _Bound | None] = {}
+        self.kernel_calls = self.fallbacks = 0
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments = self._positional(args, kwargs)
+        inputs = tensors(arguments)
+        bound = self._route(arguments, inputs) if inputs else None
+        if bound is None:
+            self.fallbacks += 1
+            return self._original(*args, **kwargs)
+        self.kernel_calls += 1
+        return bound(inputs[0].device, arguments)
+
+    def __repr__(self) -> str:
+        kernels = "; ".join(map(str, self._kernels)) or "no kernel"
+        return f"<kernelopt: {kernels}; {self.kernel_calls} kernel calls, {self.fallbacks} fallbacks>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Switch":
+        return Switch(copy.deepcopy(self._module, memo), self._kernels)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A saved model loads without kernelopt, and without its kernels."""
+        return partial, (type(self._module).forward, self._module)
+
+    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        """Empty if they cannot all be given by position."""
+        if not kwargs:
+            return args
+        bound = inspect.signature(self._original).bind(*args, **kwargs)
+        return () if bound.kwargs else bound.args
+
+    def _route(self, arguments: tuple[Any, ...], inputs: list[torch.Tensor]) -> _Bound | None:
+        device, parts = inputs[0].device, list(self._module.modules())
+        weights = [
+            each
+            for part in parts
+            for each in (*part._parameters.values(), *part._buffers.values())
+            if each is not None
+        ]
+        used = (*inputs, *weights)
+        if torch.is_grad_enabled() and any(each.requires_grad for each in used):
+            return None
+        if any(
+            each.device != device or type(each) not in _PLAIN or each.layout != torch.strided for each in used
+        ):
+            return None
+        interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
+        usable = [each for each in self._kernels if interpreted or each.device == device.type]
+        # A kernel would skip the hooks of the submodules.
+        hooked = any(part._forward_hooks or part._forward_pre_hooks for part in parts[1:])
+        if hooked or not usable or torch.is_autocast_enabled(device.type):
+            return None
+        call = tuple(
+            (path, leaf.dtype, leaf.shape) if isinstance(leaf, torch.Tensor) else (path, repr(leaf))
+            for path, leaf in leaves(arguments)
+        )
+        dense = all(each.is_contiguous() for each in used)
+        key = (
+            call,
+            dense,
+            tuple((id(part), part.training) for part in parts),
+            tuple((each.dtype, each.shape) for each in weights),
+        )
+        if key not in self._routes:
+            if len(self._routes) >= _MOST_ROUTES:
+                self._routes = {known: bound for known, bound in self._routes.items() if bound}
+            fitting = (each for each in usable if dense or not each.settings.get("fixed_shapes"))
+            self._routes[key] = self._bind(list(fitting), arguments)
+        return self._routes[key]
+
+    def _bind(self, kernels: list[Kernel], arguments: tuple[Any, ...]) -> _Bound | None:
+        layout = json.dumps(outline(arguments))
+        for kernel in kernels:
+            if (
+                layout in kernel.layouts
+                and (names := matching_names(kernel, layout, self._module, arguments)) is not None
+            ):
+                return _Bound(kernel, names, self._module)
+        return None
+
+
+def matching_names(
+    kernel: Kernel, layout: str, module: torch.nn.Module, arguments: Any
+) -> dict[str, str] | None:
+    """The module's name for each of the operator's weights, if the two compute the same."""
+    theirs = trace(module, arguments)
+    ours = kernel.reference_trace(layout) if theirs else None
+    return (
+        dict(zip(ours.state, theirs.state, strict=True)) if ours and theirs and ours.is_like(theirs) else None
+    )
+
+
+def _slot(module: torch.nn.Module, name: str) -> tuple[dict[str, Any], str]:
+    """The table that holds a tensor of the state_dict, and its key there."""
+    path, _, last = name.rpartition(".")
+    owner = module.get_submodule(path)
+    return (owner._parameters if last in owner._parameters else owner._buffers), last

@@ -1,0 +1,92 @@
+"""Tells whether two modules compute the same, from the operations that they run on meta tensors."""
+
+import copy
+from contextlib import nullcontext
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelopt.worker.trees import map_tensors, tensors
+
+
+@dataclass
+class Trace:
+    steps: list[str] = field(default_factory=list)
+    state: list[str] = field(default_factory=list)
+    """The names of the weights and buffers, in the order of their first use."""
+    constants: list[torch.Tensor] = field(default_factory=list)
+    """Any other tensors that it uses."""
+
+    def is_like(self, other: "Trace") -> bool:
+        pairs = zip(self.constants, other.constants, strict=False)
+        return self.steps == other.steps and all(
+            not (one.is_meta or two.is_meta) and torch.equal(one.cpu(), two.cpu()) for one, two in pairs
+        )
+
+
+class _Recorder(TorchDispatchMode):
+    def __init__(self, inputs: Any, state: dict[str, Any]) -> None:
+        super().__init__()
+        self.trace, self._state = Trace(), {id(tensor): name for name, tensor in state.items()}
+        # Holding the tensors keeps their ids from being reused.
+        self._known: dict[int, tuple[str, torch.Tensor, torch.Tensor]] = {}
+        for tensor in tensors(inputs):
+            self._meet(tensor, "input")
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if "device" in kwargs:
+            kwargs["device"] = torch.device("meta")
+        self.note(func, args, kwargs)
+        args, kwargs = map_tensors(lambda tensor: self._known[id(tensor)][1], (args, kwargs))
+        result = func(*args, **kwargs)
+        for tensor in tensors(result):
+            self._meet(tensor, "result")
+        return result
+
+    def note(self, *step: Any) -> None:
+        self.trace.steps.append(repr(map_tensors(self._name, step)))
+
+    def _name(self, tensor: torch.Tensor) -> str:
+        if id(tensor) not in self._known:
+            if name := self._state.get(id(tensor)):
+                self.trace.state.append(name)
+            else:
+                self.trace.constants.append(tensor)
+            self._meet(tensor, "state" if name else "constant")
+        return self._known[id(tensor)][0]
+
+    def _meet(self, tensor: torch.Tensor, role: str) -> None:
+        blank = tensor if tensor.is_meta else torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+        name = f"{role} {len(self._known)} {tensor.dtype} {list(tensor.shape)}"
+        self._known.setdefault(id(tensor), (name, blank, tensor))
+
+
+class _NoDropout(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0] if "dropout" in getattr(func, "__name__", "") else func(*args, **(kwargs or {}))
+
+
+def trace(module: torch.nn.Module, arguments: Any, as_gated: bool = False) -> Trace | None:
+    """None if it cannot be called so, or needs values. The gate runs an operator with no dropout."""
+    state = module.state_dict(keep_vars=True)
+    inputs = map_tensors(lambda each: torch.empty(each.shape, dtype=each.dtype, device="meta"), arguments)
+    recorder = _Recorder(inputs, state)
+    try:
+        # A copy, so that what forward() stores stays out of the user's module. It shares the weights.
+        shared = {id(each): each for each in (*module.parameters(), *module.buffers())}
+        twin = copy.deepcopy(module, shared)
+        with (
+            torch.inference_mode(False),
+            torch.no_grad(),
+            recorder,
+            _NoDropout() if as_gated else nullcontext(),
+        ):
+            result = twin.forward(*inputs)
+        recorder.note(type(result).__name__, result)
+    except Exception:  # noqa: BLE001 - any module may be tried with any operator's arguments
+        return None
+    return recorder.trace

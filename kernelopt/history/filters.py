@@ -1,0 +1,66 @@
+"""Narrows a view of the history by operator, target, status and date."""
+
+import re
+from dataclasses import dataclass
+from datetime import datetime, timedelta, timezone
+
+from sqlalchemy import ColumnElement, func
+
+from kernelopt.errors import BadInput
+from kernelopt.history.rows import now, storable
+from kernelopt.history.tables import rounds, runs
+from kernelopt.targets.catalog import chips_meant_by
+
+STATUSES = ("passed", "rejected", "paused", "running", "interrupted", "error")
+_UNITS = {"m": "minutes", "h": "hours", "d": "days", "w": "weeks"}
+
+
+@dataclass(frozen=True)
+class Filters:
+    """As the user wrote them. Empty stands for any."""
+
+    operator: str = ""
+    target: str = ""
+    status: str = ""
+    since: str = ""
+    until: str = ""
+
+    def on_runs(self) -> list[ColumnElement[bool]]:
+        return self._clauses(runs.c.status)
+
+    def on_rounds(self) -> list[ColumnElement[bool]]:
+        """`passed` and `rejected` are then said of a round, and the other statuses still of its run."""
+        own = self.status.lower() in ("passed", "rejected")
+        return self._clauses(func.coalesce(rounds.c.status, runs.c.status) if own else runs.c.status)
+
+    def _clauses(self, status: ColumnElement[str]) -> list[ColumnElement[bool]]:
+        clauses: list[ColumnElement[bool]] = []
+        if self.operator:
+            part = storable({"name": self.operator})["name"].rpartition("/")[2].removesuffix(".py")
+            clauses.append(runs.c.operator.icontains(part, autoescape=True))
+        if self.target:
+            clauses.append(runs.c.target.in_([each.name for each in chips_meant_by(self.target)]))
+        if self.status:
+            if self.status.lower() not in STATUSES:
+                raise BadInput(f"unknown status '{self.status}'. Statuses: {', '.join(STATUSES)}")
+            clauses.append(status == self.status.lower())
+        if self.since:
+            clauses.append(runs.c.started >= _moment(self.since, end_of_day=False))
+        if self.until:
+            clauses.append(runs.c.started < _moment(self.until, end_of_day=True))
+        return clauses
+
+
+def _moment(text: str, end_of_day: bool) -> datetime:
+    text = text.strip()
+    try:
+        if found := re.fullmatch(r"(\d+)([mhdw])", text):
+            return now() - timedelta(**{_UNITS[found[2]]: int(found[1])})
+        moment = datetime.fromisoformat(re.sub(r"Z$", "+00:00", text))
+        if moment.tzinfo:
+            return moment.astimezone(timezone.utc).replace(tzinfo=None)
+        return moment + timedelta(days=end_of_day and ":" not in text)
+    except (ValueError, OverflowError):
+        raise BadInput(
+            f"'{text}' is neither a date such as 2026-03-01 or 2026-03-01T18:00, nor an age such as 12h or 7d"
+        ) from None

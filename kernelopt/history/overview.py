@@ -1,0 +1,95 @@
+"""Views across many runs: trends, failures by cause, and batches."""
+
+from collections import Counter, defaultdict
+from typing import Any
+
+from sqlalchemy import bindparam, func, select
+
+from kernelopt.errors import BadInput
+from kernelopt.history.database import Database
+from kernelopt.history.filters import Filters
+from kernelopt.history.queries import RUN, Rows, plain_rows
+from kernelopt.history.tables import batches, jobs, rounds, runs
+
+TREND_RUNS, FAILURE_RUNS = 14, 500
+_EXAMPLES = 5
+
+
+def trends(database: Database, bests: Rows) -> list[list[float]]:
+    """For each of `best_rounds`, the best times of the latest runs that compare with it, oldest first."""
+    names = ("operator_hash", "target", "evidence", "rules")
+    fastest = select(func.min(rounds.c.time_us)).where(
+        rounds.c.run == runs.c.id, func.coalesce(rounds.c.time_model, 0) == bindparam("model")
+    )
+    statement = (
+        select(fastest.scalar_subquery())
+        .select_from(runs)
+        .where(*(runs.c[name] == bindparam(name) for name in names))
+        .order_by(runs.c.started.desc())
+        .limit(TREND_RUNS)
+    )
+    series = [{name: row[name] for name in names} | {"model": row["time_model"] or 0} for row in bests]
+    if not series:
+        return []
+    found = database.read(lambda connection: [connection.scalars(statement, each).all() for each in series])
+    return [[us for us in reversed(times) if us] for times in found]
+
+
+def failures(database: Database, filters: Filters) -> Rows:
+    """The rejections of the latest runs, the commonest cause first."""
+    latest = select(runs.c.id).where(*filters.on_runs()).order_by(runs.c.started.desc()).limit(FAILURE_RUNS)
+    child = rounds.alias("child")
+    repaired = select(child.c.id).where(child.c.parent == rounds.c.id, child.c.status == "passed").exists()
+    statement = (
+        select(*RUN, *rounds.c["number", "stage", "message", "error_signature"], repaired.label("repaired"))
+        .join_from(rounds, runs)
+        .where(rounds.c.run.in_(latest), rounds.c.status == "rejected")
+    )
+    alike = defaultdict(list)
+    for row in plain_rows(database, statement.order_by(rounds.c.ended.desc())):
+        alike[row["error_signature"]].append(row)
+    causes = [
+        {"count": len(rows), "repaired": sum(row["repaired"] for row in rows), "latest": rows[:_EXAMPLES]}
+        for rows in alike.values()
+    ]
+    return sorted(causes, key=lambda cause: -cause["count"])
+
+
+def list_batches(database: Database, limit: int, skip: int) -> Rows:
+    rows = plain_rows(database, select(batches).order_by(batches.c.started.desc()).limit(limit).offset(skip))
+    own = _jobs().where(jobs.c.batch.in_([row["id"] for row in rows]))
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for job in plain_rows(database, own):
+        counts[job["batch"]][_outcome(job)] += 1
+    return [row | {"outcomes": dict(counts[row["id"]].most_common())} for row in rows]
+
+
+def show_batch(database: Database, batch: str) -> dict[str, Any]:
+    if not (found := plain_rows(database, select(batches).where(batches.c.id == batch))):
+        raise BadInput(f"there is no batch '{batch}' in {database.name}")
+    own = rounds.c.run == runs.c.id
+    best = (
+        select(rounds.c.speedup)
+        .where(own, rounds.c.speedup.is_not(None))
+        .order_by(rounds.c.speedup.desc())
+        .limit(1)
+    )
+    figures = {
+        "speedup": best,
+        "time_us": best.with_only_columns(rounds.c.time_us),
+        "carried_us": select(rounds.c.time_us).where(own, rounds.c.kind == "carried").limit(1),
+    }
+    statement = _jobs().add_columns(*(each.scalar_subquery().label(name) for name, each in figures.items()))
+    rows = plain_rows(database, statement.where(jobs.c.batch == batch).order_by(jobs.c.path, jobs.c.target))
+    return found[0] | {"jobs": [row | {"outcome": _outcome(row)} for row in rows]}
+
+
+def _jobs() -> Any:
+    columns = (*jobs.c["batch", "path", "target", "state", "message"], *runs.c["status", "evidence"])
+    return select(*columns, runs.c.id.label("run")).outerjoin_from(jobs, runs, jobs.c.run == runs.c.id)
+
+
+def _outcome(job: dict[str, Any]) -> str:
+    if job["state"] in ("failed", "trouble"):
+        return "error"
+    return str(job["status"] or "error") if job["state"] in ("done", "unfunded") else str(job["state"])

@@ -1,0 +1,1 @@
+"""Tools that let a coding agent be the model."""

@@ -1,0 +1,1 @@
+"""`kernelopt serve`: the history, read-only, in a browser."""

@@ -1,0 +1,98 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import kernelopt
+from kernelopt.records.progress import Progress
+from kernelopt.targets.cards import cards_of
+from kernelopt.targets.catalog import all_targets, find_target
+from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
+from support import cli_json, write_operator
+
+NORM = "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.weight"
+WITHOUT_KERNELOPT = (
+    "import runpy, sys; sys.modules['kernelopt'] = None; runpy.run_path(sys.argv.pop(), run_name='__main__')"
+)
+
+
+def python(target, *arguments, **more):
+    """With the target's Triton."""
+    toolchain = ensure_toolchain(recipe_for(find_target(target)), Progress(), False)
+    path = os.pathsep.join(map(str, filter(None, (toolchain.folder, os.environ.get("PYTHONPATH")))))
+    environment = os.environ | {"PYTHONPATH": path} | more
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+
+
+def present_card():
+    names = [each.name for each in all_targets() for card in cards_of("nvidia").cards if card.is_a(each)]
+    return names[0] if names else pytest.skip("needs an NVIDIA A100, H100 or H200")
+
+
+def optimize(target, **more):
+    write_operator(
+        Path("norm.py"),
+        NORM,
+        "randn(24, 256)",
+        init="self.weight = nn.Parameter(torch.ones(sizes))",
+        init_inputs="256",
+    )
+    return kernelopt.optimize("norm.py", target, trials=0, **more)
+
+
+@pytest.mark.parametrize("target", ["910b", pytest.param("card", marks=pytest.mark.gpu)])
+def test_the_folder_holds_a_report_and_a_test_that_can_fail(target):
+    result = optimize(target := present_card() if target == "card" else target)
+    kernel = Path(result.kernel)
+    report = kernel.with_name("report.md").read_text()
+    for part in (
+        f"Evidence: {result.evidence}",
+        "forward only",
+        result.checked[0],
+        "| torch | 2.",
+        f"{result.time_us:.1f}",
+    ):
+        assert part in report
+    assert ("It has not run on a card" in report) == (target == "910b")
+    (test,) = kernel.parent.glob("test_*.py")
+    passed = python(target, "-c", WITHOUT_KERNELOPT, test)
+    assert (passed.returncode, "Ran 1 test" in passed.stderr, "skipped" in passed.stderr) == (
+        0,
+        True,
+        False,
+    ), passed.stderr
+    kernel.write_text(kernel.read_text().replace("tl.rsqrt(", "1.01 * tl.rsqrt("))
+    assert "not close" in python(target, test).stderr
+    assert [
+        each["operator"]
+        for each in cli_json("batch", ".", "--target", target, "--deadline", "0s", code=1)["results"]
+    ] == ["norm"]
+
+
+def test_load_and_apply_with_a_kernel_that_has_met_no_card(location, monkeypatch):
+    monkeypatch.setenv("KERNELOPT_DB", location)
+    optimize("mi300x")
+    done = python("mi300x", Path(__file__).with_name("user.py"), "mi300x", "cpu", TRITON_INTERPRET="1")
+    assert done.returncode == 0, done.stderr
+    Path("norm.py").write_text(Path("norm.py").read_text().replace("1e-6", "1e-5"))
+    with pytest.raises(kernelopt.BadInput, match=r"no kernel for norm\.py as it is now"):
+        kernelopt.load("norm.py", "mi300x")
+
+
+@pytest.mark.gpu
+def test_load_and_apply_on_a_card():
+    optimize(target := present_card())
+    done = python(target, Path(__file__).with_name("user.py"), target, "cuda")
+    assert done.returncode == 0, done.stderr
+
+
+def test_a_kernel_that_was_judged_more_loosely_has_to_be_asked_for():
+    optimize("mi300x", precision="tf32", atol=0.1)
+    asked = {"allow_estimated": True}
+    for needed in ({"precision": "tf32"}, {"allow_tolerance": True}):
+        with pytest.warns(UserWarning, match=f"needs {next(iter(needed))}="):
+            assert "no kernel" in repr(kernelopt.load("norm.py", "mi300x", **asked).forward)
+        asked |= needed
+    assert "norm, round" in repr(kernelopt.load("norm.py", "mi300x", **asked).forward)
