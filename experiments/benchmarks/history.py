@@ -137,10 +137,8 @@ def main() -> None:
         both = [stack.enter_context(closing(Database(place))) for place in places]
         for database, size in zip(both, SIZES, strict=True):
             fill(database, size)
-        print(
-            f"| {both[0].kind}, ms | {SIZES[0]:,} rounds | {SIZES[1]:,} rounds | ratio |")
-        print("|---|---:|---:|---:|"
-        )
+        print(f"| {both[0].kind}, ms | {SIZES[0]:,} rounds | {SIZES[1]:,} rounds | ratio |")
+        print("|---|---:|---:|---:|")
         small, large = map(calls_on, both)
         for name in small:
             # In turns, so that other work on the machine touches both alike.

@@ -40,13 +40,23 @@ def find_device() -> str:
     utils = types.SimpleNamespace(get_device_properties=lambda device: cores)
     driver = types.SimpleNamespace(utils=utils, get_current_device=lambda: 0, get_benchmarker=lambda: None)
     importlib.import_module("triton").runtime.driver.set_active(driver)
+    mend(importlib.import_module("triton.runtime.interpreter"))
+    return "cpu"
+
+
+def mend(interpreter: Any) -> None:
+    launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
     # Triton 3.2 hands options such as `multibuffer` on to the kernel.
-    executor = importlib.import_module("triton.runtime.interpreter").GridExecutor
-    launch = executor.__call__
-    executor.__call__ = lambda self, *args, **named: launch(
+    interpreter.GridExecutor.__call__ = lambda self, *args, **named: launch(
         self, *args, **{name: value for name, value in named.items() if name in self.arg_names}
     )
-    return "cpu"
+
+    def with_an_index(tensor: Any, *more: Any) -> None:
+        patch(tensor, *more)
+        # NumPy 2.4 no longer turns an array of one element into an int.
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    interpreter._patch_lang_tensor = with_an_index
 
 
 def load(name: str) -> Any:
