@@ -113,14 +113,16 @@ def _install(recipe: Recipe, home: Path, progress: Progress) -> None:
         version = installed_version("torch")
         torch = f"torch=={version.split('+')[0]}" if version else "torch"
         progress.say(f"It has no wheels for Python {_running()}, so it gets {base} and its own {torch}")
-        _run([base, "-m", "venv", str(home / "venv")], progress)
+        run_step([base, "-m", "venv", str(home / "venv")], progress)
         python = str(home / "venv/bin/python")
-        _run([*_installer(python), torch, "numpy"], progress)
-    _run([*_installer(python), "--target", str(home / "site"), *recipe.packages, *recipe.helpers], progress)
+        run_step([*installer(python), torch, "numpy"], progress)
+    run_step(
+        [*installer(python), "--target", str(home / "site"), *recipe.packages, *recipe.helpers], progress
+    )
     (home / "ready").touch()
 
 
-def _installer(python: str) -> list[str]:
+def installer(python: str) -> list[str]:
     if python != sys.executable or util.find_spec("pip"):
         return [python, "-m", "pip", "install", "--disable-pip-version-check"]
     if uv := _uv():
@@ -143,7 +145,7 @@ def _uv_python(recipe: Recipe, progress: Progress | None = None) -> str:
         if progress is None:
             return f"a Python {best} from uv"
         if not _output([uv, "python", "find", best]):
-            _run([uv, "python", "install", best], progress)
+            run_step([uv, "python", "install", best], progress)
         if found := _output([uv, "python", "find", best]):
             return found
     raise EnvironmentTrouble(
@@ -163,7 +165,7 @@ def _output(command: list[str]) -> str:
     return done.stdout.strip() if done.returncode == 0 else ""
 
 
-def _run(command: list[str], progress: Progress) -> None:
+def run_step(command: list[str], progress: Progress) -> None:
     tail: deque[str] = deque(maxlen=6)
     with subprocess.Popen(
         command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
