@@ -9,6 +9,7 @@ from functools import cache
 from typing import Literal
 
 from kernelopt.errors import KerneloptError
+from kernelopt.gate.languages import find_language
 from kernelopt.gate.setup import connect
 from kernelopt.history.database import Database
 from kernelopt.launch.launcher import Launcher
@@ -39,6 +40,8 @@ def examine(settings: Settings) -> list[Finding]:
         "torch": _torch,
         "Ascend toolchain": lambda: _toolchain(toolchains.ASCEND, settings),
         "GPU toolchain": lambda: _toolchain(toolchains.UPSTREAM, settings),
+        "TileLang": lambda: ("note", find_language("tilelang").status()),
+        "PyPTO": lambda: ("note", find_language("pypto").status()),
         "native check": _native,
         "sandbox": lambda: _sandbox(settings),
         "cards" + there: lambda: _cards(*machines()),

@@ -110,8 +110,11 @@ def check_settings(settings: Settings, resumed: bool = False) -> None:
     read_baselines(settings)
     if settings.start_from and not resumed:
         read_source(settings.start_from, "kernel file")
-    if not (resumed or settings.draft or settings.start_from or (settings.model and settings.rounds)):
-        raise BadInput("--no-draft leaves nothing to try without --model and at least one round")
+    if not (resumed or settings.start_from or (settings.model and settings.rounds)):
+        if not settings.draft:
+            raise BadInput("--no-draft leaves nothing to try without --model and at least one round")
+        if settings.language != "triton":
+            raise BadInput(f"{settings.language} has no draft. Give --model with a round, or --start-from")
     check_writable(settings.out)
     if (folder := settings.reply_folder) and not folder.is_dir():
         check_writable(folder, "--model files:")
@@ -154,11 +157,12 @@ class Sitting:
         stored = stored_run(journal.database, journal.run)
         if stored and stored["operator_source"] != self.source.text:
             raise CannotResume(f"{self.source} has changed since run {journal.run} began. Start a new run")
-        drafting = settings.draft and not (only_carry or settings.start_from)
+        with_graph = settings.draft and not (only_carry or settings.start_from)
+        drafting = with_graph and settings.language == "triton"
         asking = bool(settings.model and settings.rounds and not only_carry)
         # First, so that a model that cannot be called costs no draft.
         client = Client(settings, self.progress, self.meter) if asking and not settings.reply_folder else None
-        with self.site.gate(self.source, settings, self.progress, drafting) as gate:
+        with self.site.gate(self.source, settings, self.progress, with_graph) as gate:
             starters = self._carrier(gate)
             if drafting:
                 starters += self._draft(gate, needed=not starters)
@@ -169,7 +173,9 @@ class Sitting:
             for note in gate.notes:
                 self.progress.say(note)
             budget = Budget(0, 0) if only_carry else settings.budget
-            seeds = tuning_seeds(journal.database, journal.run, gate.operator, gate.target.name)
+            seeds = tuning_seeds(
+                journal.database, journal.run, gate.operator, gate.target.name, gate.rules.language
+            )
             loop = Loop(gate, Tuner(gate, seeds), journal, budget, self.progress)
             self.rounds = loop.rounds
             self._begin(gate, stored)
@@ -249,15 +255,27 @@ class Sitting:
             self.progress.say(f"No draft: {reason}." + " The model starts from scratch." * needed)
             return []
 
+    def _hint(self, gate: Gate) -> str:
+        if self.settings.language == "triton" or not self.settings.draft or self.settings.start_from:
+            return ""
+        try:
+            first = DraftProposer(gate.operator, gate.target, gate.rules).propose([])
+        except NoDraft:
+            return ""
+        return first.source if first else ""
+
     def _model(self, gate: Gate, client: Client | None) -> Model:
         settings, journal = self.settings, self.journal
         briefing = Briefing(
             gate,
             self.site.versions,
             Prompts(settings.prompts),
-            Knowledge(settings.prompts) if settings.knowledge else None,
-            Recall(journal.database, journal.run, gate.operator, gate.target) if settings.recall else None,
+            Knowledge(settings.prompts, gate.rules.language) if settings.knowledge else None,
+            Recall(journal.database, journal.run, gate.operator, gate.target, gate.rules.language)
+            if settings.recall
+            else None,
             settings.prompt_tokens,
+            self._hint(gate),
         )
         desk = Desk(client or Folder(str(settings.model), gate.operator, gate.target), journal)
         return ModelProposer(desk, briefing, settings.parallel, self.progress)

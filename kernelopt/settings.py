@@ -80,7 +80,9 @@ class Settings(BaseSettings):
     tensors: tuple[Path, ...] = ()
     baseline: tuple[Path, ...] = ()
     start_from: Path | None = None
-    language: Literal["triton"] = "triton"
+    language: Literal["triton", "tilelang", "pypto"] = "triton"
+    pypto_python: Path | None = None
+    """The Python of the user's own hw-native-sys/pypto, whose dialect `pypto` then stands for."""
     device: str | None = None
     host: str | None = None
     host_python: str = "python3"
@@ -119,7 +121,8 @@ class Settings(BaseSettings):
         stored |= {"out": str(self.out.absolute()), "prompts": self.prompts and str(self.prompts.absolute())}
         for name in ("tensors", "baseline"):
             stored[name] = [str(path.absolute()) for path in getattr(self, name)]
-        stored["start_from"] = self.start_from and str(self.start_from.absolute())
+        for name in ("start_from", "pypto_python"):
+            stored[name] = stored[name] and str(getattr(self, name).absolute())
         return stored | ({"api_base": None} if set(self.api_base or "") & set("@?") else {})
 
     @property
@@ -137,7 +140,8 @@ class Settings(BaseSettings):
     def rules(self) -> Rules:
         given = self.atol is not None or self.rtol is not None
         tolerance = Tolerance(self.atol or 0.0, self.rtol or 0.0) if given else None
-        return Rules(self.precision, self.strict, self.eval, self.fixed_shapes, tolerance)
+        language = "pypto-pl" if self.language == "pypto" and self.pypto_python else self.language
+        return Rules(self.precision, self.strict, self.eval, self.fixed_shapes, tolerance, language)
 
     @field_validator("target", "device", "db", "name", "devices", "deadline", mode="before")
     @classmethod

@@ -71,7 +71,7 @@ def _settings(stored: dict[str, Any], flags: dict[str, Any], progress: Progress)
 
 def _best(rounds: list[Round], count: int) -> list[Round]:
     passed = [each for each in reversed(rounds) if each.verdict.passed]
-    ranked = sorted(passed, key=lambda each: -(each.verdict.speedup or 0))
+    ranked = sorted(passed, key=lambda each: -each.verdict.merit)
     return list({each.proposal.source: each for each in ranked}.values())[:count]
 
 

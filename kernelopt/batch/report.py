@@ -12,7 +12,7 @@ from kernelopt.batch.outcome import Outcome
 from kernelopt.batch.summary import FAST_P, Report
 from kernelopt.export.writing import write_whole
 from kernelopt.history.queue import OPEN
-from kernelopt.records.text import markdown, printable, speed
+from kernelopt.records.text import markdown, printable, speed, time_model_name
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def summary_table(report: Report) -> Table:
         [
             [
                 group.target,
-                group.evidence + (f" (time model {group.time_model})" if group.time_model else ""),
+                group.evidence + (f" ({time_model_name(group.time_model)})" if group.time_model else ""),
                 f"{group.passed} of {group.operators}",
                 *(f"{group.fast_p[f'{p:g}']:.0%}" if group.fast_p else "-" for p in FAST_P),
                 *(

@@ -56,7 +56,7 @@ class Sites:
         )
         if not settings.host:
             where = recipe_for(target), choose_card(target, settings.card)
-        key = (where, settings.memory_gib, settings.sandbox)
+        key = (where, settings.language, settings.pypto_python, settings.memory_gib, settings.sandbox)
         if key not in self._open:
             self.close(keep=_MOST_SITES - 1)
             stack = ExitStack()

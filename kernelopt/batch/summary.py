@@ -8,6 +8,7 @@ from statistics import geometric_mean
 from kernelopt.batch.outcome import Outcome
 from kernelopt.history.queue import OPEN
 from kernelopt.history.rows import kind_of_failure
+from kernelopt.records.verdict import VENDOR_TIME_MODEL
 
 FAST_P = (1.0, 1.5, 2.0)
 
@@ -71,7 +72,7 @@ def _group(target: str | None, evidence: str, model: int | None, own: list[Outco
     counted = [each for each in own if not each.degenerate]
     speedups = [each.speedup for each in counted if each.status == "passed" and each.speedup]
     fast_p = None
-    if counted and evidence != "none":
+    if counted and evidence != "none" and model != VENDOR_TIME_MODEL:
         fast_p = {f"{p:g}": sum(each > p for each in speedups) / len(counted) for p in FAST_P}
     return Group(
         target,

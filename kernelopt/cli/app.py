@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, cards, history, options, servers
+from kernelopt.cli import batch, cards, history, install, options, servers
 from kernelopt.cli.output import conclude, plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
@@ -64,6 +64,7 @@ def run(
     input: options.Input = None,
     tensors: options.Tensors = None,
     language: options.Language = None,
+    pypto_python: options.PyptoPython = None,
     device: options.Device = None,
     host: options.Host = None,
     baseline: options.Baseline = None,
@@ -113,6 +114,7 @@ def check(
     input: options.Input = None,
     tensors: options.Tensors = None,
     language: options.Language = None,
+    pypto_python: options.PyptoPython = None,
     device: options.Device = None,
     host: options.Host = None,
     baseline: options.Baseline = None,
@@ -134,6 +136,7 @@ def check(
 app.command()(batch.batch)
 app.command()(cards.verify)
 app.command()(cards.calibrate)
+app.command()(install.install)
 app.command()(servers.serve)
 app.command()(servers.mcp)
 

@@ -51,6 +51,7 @@ def batch(
     atol: options.Atol = None,
     rtol: options.Rtol = None,
     language: options.Language = None,
+    pypto_python: options.PyptoPython = None,
     device: options.Device = None,
     host: options.Host = None,
     out: Annotated[

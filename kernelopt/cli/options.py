@@ -10,7 +10,13 @@ Strict = Annotated[
     bool | None, typer.Option("--strict", help="Allow no library matmul, convolution or attention.")
 ]
 Precision = Annotated[str | None, typer.Option(metavar="default|ieee|tf32", help="Where TF32 may be used.")]
-Language = Annotated[str | None, typer.Option(metavar="triton", help="The kernel language.")]
+Language = Annotated[
+    str | None, typer.Option(metavar="triton|tilelang|pypto", help="The kernel language. Default: triton.")
+]
+PyptoPython = Annotated[
+    Path | None,
+    typer.Option(metavar="PYTHON", help="Your own hw-native-sys/pypto, for the @pl.jit dialect of pypto."),
+]
 Device = Annotated[
     str | None, typer.Option(metavar="N|none", help="The card to use. Default: the first of the target.")
 ]

@@ -15,14 +15,15 @@ from kernelopt.records.text import speed
 
 
 class ShownProgress(Progress):
-    def __init__(self, status: Status) -> None:
+    def __init__(self, status: Status | None) -> None:
         self._status = status
 
     def say(self, text: str) -> None:
         err.print(plain(text))
 
     def doing(self, text: str) -> None:
-        self._status.update(plain(text[: max(err.width - 4, 20)], "dim"))
+        if self._status:
+            self._status.update(plain(text[: max(err.width - 4, 20)], "dim"))
 
     def round_started(self, number: int, kind: str, summary: str) -> None:
         err.print(Text.assemble((f"Round {number} ({kind}): ", "bold"), plain(summary)))
@@ -76,7 +77,7 @@ def print_result(result: Result, details: bool) -> None:
         out.print(plain(textwrap.indent(result.message, "  ")))
     if result.time_us is not None:
         baselines = ", ".join(f"{name} {us:,.1f} us" for name, us in result.baseline_us.items())
-        rows.append(("baselines", f"{baselines} ({evidence})"))
+        rows.append(("baselines", f"{baselines} ({evidence})" if baselines else "none in that time model"))
         times = result.time_us / (result.floor_us or result.time_us)
         rows.append(("floor", f"{result.floor_us:,.1f} us; this kernel takes {times:,.1f} times that"))
         if result.range_us:
@@ -85,7 +86,7 @@ def print_result(result: Result, details: bool) -> None:
             rows.append(
                 ("wall time", ", ".join(f"{name} {us:,.1f} us" for name, us in result.wall_us.items()))
             )
-        if not result.improved:
+        if result.speedup and not result.improved:
             rows.append(("", "The baseline is best: this kernel is no faster."))
         if result.kernel_share is not None and result.kernel_share < 1:
             rows.append(("share", f"{result.kernel_share:.0%} of the time is in the candidate's own kernels"))

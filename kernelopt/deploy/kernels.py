@@ -1,6 +1,7 @@
 """The history's best kernels, and which of them may be put to work."""
 
 import json
+import os
 import sys
 from collections import Counter
 from contextlib import closing
@@ -51,11 +52,16 @@ class Kernel:
         layouts = TypeAdapter(list[Layout]).validate_python(row["layouts"] or [])
         self.layouts = {each.arguments: each for each in layouts}
         self.device = find_target(row["target"]).device
+        self.language = self.settings.get("language", "triton")
         self._traces: dict[str, Trace | None] = {}
 
     def __str__(self) -> str:
         row = self.row
         return f"{row['operator']}, round {row['id'][:8]}:{row['number']} ({self.verdict.evidence})"
+
+    def runs_on(self, device: torch.device) -> bool:
+        interpreted = os.environ.get("TRITON_INTERPRET") == "1" and self.language == "triton"
+        return device.type == self.device or (device.type == "cpu" and interpreted)
 
     def objection(self, trust: Trust) -> str:
         timing, precision = self.verdict.timing, self.settings.get("precision", "default")

@@ -3,7 +3,6 @@
 import copy
 import inspect
 import json
-import os
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import partial
@@ -97,8 +96,7 @@ class Switch:
             each.device != device or type(each) not in _PLAIN or each.layout != torch.strided for each in used
         ):
             return None
-        interpreted = device.type == "cpu" and os.environ.get("TRITON_INTERPRET") == "1"
-        usable = [each for each in self._kernels if interpreted or each.device == device.type]
+        usable = [each for each in self._kernels if each.runs_on(device)]
         # A kernel would skip the hooks of the submodules.
         hooked = any(part._forward_hooks or part._forward_pre_hooks for part in parts[1:])
         if hooked or not usable or torch.is_autocast_enabled(device.type):

@@ -15,7 +15,7 @@ from kernelopt.operators.files import imported_files
 from kernelopt.operators.load import file_and_function
 from kernelopt.records.rounds import Round
 from kernelopt.records.target import Target
-from kernelopt.records.text import markdown, printable
+from kernelopt.records.text import markdown, printable, time_model_name
 from kernelopt.targets.catalog import find_target
 
 MANIFEST = "kernelopt.json"
@@ -34,7 +34,7 @@ def export(best: Round, run: dict[str, Any], out: Path) -> Path:
     manifest = {
         "device": target.device,
         "cases": run["layouts"] or [],
-        **{name: run["settings"].get(name) for name in ("precision", "eval", "atol", "rtol")},
+        **{name: run["settings"].get(name) for name in ("precision", "eval", "atol", "rtol", "language")},
         "own_inputs": not run["settings"].get("input"),
     }
     files = _neighbours(run, kernel) | {
@@ -65,9 +65,11 @@ def _report(best: Round, run: dict[str, Any], target: Target, test: str) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters |= {"text": markdown, "us": "{:,.1f}".format}
+    templates.filters |= {"text": markdown, "us": "{:,.1f}".format, "time_model_name": time_model_name}
     context = {"best": best, "verdict": best.verdict, "run": run, "target": target, "test": test}
-    return templates.get_template("report.md.j2").render(context)
+    return templates.get_template("report.md.j2").render(
+        context, language=run["settings"].get("language", "triton")
+    )
 
 
 def _header(best: Round, run: dict[str, Any], target: Target) -> str:
@@ -78,7 +80,9 @@ def _header(best: Round, run: dict[str, Any], target: Target) -> str:
     ]
     if verdict.rules:
         paragraphs.append(f"Judged with {verdict.rules}.")
-    if timing:
+    if timing and timing.speedup is None:
+        paragraphs.append(f"Estimated by the vendor's time model: {timing.time_us:.1f} us.")
+    elif timing:
         speed = f"{timing.time_us:.1f} us, {timing.speedup:.2f} times as fast as the fastest baseline"
         paragraphs.append(f"{verdict.evidence.capitalize()}: {speed}.")
     if verdict.evidence != "measured":

@@ -1,6 +1,6 @@
-"""Compares kernel.py with reference.py. Run it with Python or pytest. It needs only torch and Triton.
+"""Compares kernel.py with reference.py. Run it with Python or pytest. It does not need kernelopt.
 
-On a card it runs the real shapes. With none, it runs reduced shapes in Triton's interpreter.
+On a card it runs the real shapes. With none, a Triton kernel runs reduced shapes in the interpreter.
 """
 
 import copy
@@ -34,6 +34,8 @@ def find_device() -> str:
         else:
             torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
         return str(RUN["device"])
+    if RUN["language"] not in (None, "triton"):
+        raise unittest.SkipTest(f"a {RUN['language']} kernel needs a card. `kernelopt check` does without")
     print("There is no card, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
     os.environ["TRITON_INTERPRET"] = "1"
     cores = dict.fromkeys(("num_vectorcore", "num_aicore", "multiprocessor_count"), 4)

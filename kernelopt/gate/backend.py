@@ -56,6 +56,8 @@ class Backend(Protocol):
     """Those that an attempt does not time itself."""
     device: str
     """Where the judge keeps its tensors."""
+    notes: tuple[str, ...]
+    """What this route cannot see. Every verdict carries them."""
 
     def exclusive(self) -> AbstractContextManager[object]:
         """Held for any work on the card, so that it disturbs no other run's timing."""

@@ -115,7 +115,7 @@ class Gate:
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the operator itself, and its baselines."""
-        own = self.operator.description.notes
+        own = (*self.operator.description.notes, *self.backend.notes)
         return self._patiently(lambda: (*own, *[_DEGENERATE] * self.degenerate, *self._rivals.notes))
 
     @cached_property
@@ -169,7 +169,7 @@ class Gate:
         try:
             with attempt:
                 with record.stage("static"):
-                    check_source(source, assignment.files.values(), needs_kernel=not self.degenerate)
+                    check_source(source, assignment.files.values(), self.rules.language, not self.degenerate)
                 with record.stage("compile"):
                     attempt.begin(self._reals + self.samples * (not trial))
                     builds = list(map(attempt.compile, self._reals, self.operator.cases))

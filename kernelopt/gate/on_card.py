@@ -21,6 +21,7 @@ class OnCard:
     evidence: Evidence = "measured"
     time_model: int | None = None
     baselines: tuple[Baseline, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __init__(self, launcher: Launcher, timeout: float) -> None:
         self.launcher, self.timeout = launcher, timeout

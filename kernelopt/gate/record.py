@@ -58,7 +58,7 @@ class Record:
             notes.append(
                 "The time is below the floor. Either not all of the input is needed, or the time is wrong."
             )
-        if timing and timing.speedup > 1 and len(walls := timing.wall_us) > 1:
+        if timing and (timing.speedup or 0) > 1 and len(walls := timing.wall_us) > 1:
             quickest = min(walls, key=walls.__getitem__)
             if walls[quickest] < 0.95 * walls["kernel"]:
                 notes.append(

@@ -15,6 +15,7 @@ from kernelopt.records.execution import Assignment, Baseline, Measurement
 from kernelopt.records.operator import Operator, Rules, Sample
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
+from kernelopt.records.verdict import VENDOR_TIME_MODEL
 
 _NO_CARD = "there is no card to run it on"
 
@@ -79,7 +80,7 @@ class Rivals:
 
     def _estimated(self, baseline: Baseline, reals: list[Sample], small: Sample) -> list[Measurement]:
         """As a candidate that may leave any work to torch."""
-        if not (baseline.source and self._backend.time_model):
+        if not baseline.source or self._backend.time_model in (None, VENDOR_TIME_MODEL):
             raise Fault(_NO_CARD)
         text = baseline.source.text
         files = imported_files(text, [Path(baseline.source.path).parent])

@@ -6,13 +6,10 @@ from dataclasses import dataclass, replace
 
 from kernelopt import __version__
 from kernelopt.errors import BadInput
-from kernelopt.gate.backend import Backend
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.judge import Judge
-from kernelopt.gate.on_card import OnCard
-from kernelopt.gate.on_npu import OnNpu
-from kernelopt.gate.readiness import require_toolchain, try_out
-from kernelopt.gate.without_card import WithoutCard
+from kernelopt.gate.languages import find_language
+from kernelopt.gate.readiness import require_toolchain
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.ssh import Host, SshLauncher
 from kernelopt.launch.station import LocalStation
@@ -25,7 +22,6 @@ from kernelopt.records.target import Target
 from kernelopt.settings import Settings
 from kernelopt.targets.cards import cards_of, choose_card, survey
 from kernelopt.targets.catalog import chips_meant_by, find_target
-from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
 _EVIDENCE = {
     "measured": "times are measured",
@@ -51,11 +47,7 @@ class Site:
         progress.doing(f"reading {source}")
         launcher, baselines = self.launcher, read_baselines(settings)
         operator = launcher.patiently(lambda: load_operator(source, launcher, settings, with_graph))
-        backend: Backend
-        if self.card:
-            backend = (OnNpu if self.card.is_npu else OnCard)(launcher, settings.timeout)
-        else:
-            backend = WithoutCard(self.target, launcher, settings.timeout, self.native_tools)
+        backend = find_language(settings.rules.language).backend(self, operator, settings)
         chip = self.card.name if self.card else self.target.title
         more = f" and {len(operator.cases) - 1} more cases" * (len(operator.cases) > 1)
         where = f" on {settings.host}" * bool(settings.host)
@@ -72,6 +64,11 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     if not settings.target:
         raise BadInput("no target: pass --target, for example --target 910b")
     target, device = find_target(settings.target), settings.card
+    if settings.language != "triton":
+        if target.vendor != "ascend":
+            raise BadInput(f"--language {settings.language} is for Ascend chips, and {target.name} is none")
+        if settings.host:
+            raise BadInput(f"--host works with Triton only. For {settings.language}, run kernelopt there")
     family = chips_meant_by(settings.target)
     if len(family) > 1 and device != "none" and (machine or not (settings.host or settings.ray)):
         cards = (machine or cards_of(target.vendor)).cards
@@ -96,6 +93,7 @@ def connect(settings: Settings, progress: Progress) -> SshLauncher:
 @contextmanager
 def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
     vendor, with_cards = target_of(settings).vendor, settings.card != "none"
+    language = find_language(settings.rules.language)
     with ExitStack() as stack:
         remote = stack.enter_context(closing(connect(settings, progress))) if settings.host else None
         machine = (remote.survey if remote else survey)(vendor, with_cards)
@@ -110,11 +108,11 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             remote.open(card, settings.memory_gib, settings.sandbox)
             launcher = remote
         else:
-            toolchain = ensure_toolchain(recipe_for(target), progress, bool(card and card.is_npu))
+            toolchain = language.toolchain(target, card, settings, progress)
             launcher = Launcher(LocalStation(toolchain, card, settings.memory_gib, settings.sandbox))
             stack.callback(launcher.close)
         progress.doing("starting workers")
-        versions = launcher.patiently(lambda: try_out(launcher, target, card, settings.timeout))
+        versions = launcher.patiently(lambda: language.versions(launcher, target, card, settings.timeout))
         if card:
             versions["card"] = card.name
             versions |= {"cann": machine.versions["cann"]} if "cann" in machine.versions else {}

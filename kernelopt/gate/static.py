@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from kernelopt.errors import Fault
+from kernelopt.gate.languages import find_language
 from kernelopt.gate.space import declared_space
 from kernelopt.operators.files import syntax_error
 
@@ -14,7 +15,7 @@ _EVASIONS = re.compile(
 )
 
 
-def check_source(source: str, imported: Iterable[str], needs_kernel: bool) -> None:
+def check_source(source: str, imported: Iterable[str], language: str, needs_kernel: bool) -> None:
     if problem := syntax_error(source):
         raise Fault(problem)
     tree = ast.parse(source)
@@ -25,8 +26,7 @@ def check_source(source: str, imported: Iterable[str], needs_kernel: bool) -> No
     if "ModelNew" not in defined | assigned:
         raise Fault("the file defines no class ModelNew")
     everything = "\n".join([ast.unparse(tree), *imported])
-    if needs_kernel and not re.search(r"\bjit\b", everything):
-        raise Fault("the file defines no @triton.jit kernel")
+    find_language(language).check_source(everything, needs_kernel)
     if found := _EVASIONS.search(everything):
         raise Fault(f"the file uses {found[0]}, which would hide its work from the gate")
     for node in nodes:

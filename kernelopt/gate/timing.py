@@ -8,7 +8,7 @@ from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Build
 from kernelopt.records.operator import Case, Precision
 from kernelopt.records.target import Target
-from kernelopt.records.verdict import Timing
+from kernelopt.records.verdict import VENDOR_TIME_MODEL, Timing
 
 _MOST_PROFILE_LINES = 20
 
@@ -44,7 +44,9 @@ def combine(
         baseline_us={name: geometric_mean(each.baseline_us[name] for each in times) for name in names},
         speedup=geometric_mean(
             min(each.baseline_us.values(), default=each.time_us) / each.time_us for each in times
-        ),
+        )
+        if model != VENDOR_TIME_MODEL
+        else None,
         floor_us=geometric_mean(floors),
         kernel_share=sum(shares) / len(times) if len(shares) == len(times) else None,
         profile=(*profile[:_MOST_PROFILE_LINES], *dict.fromkeys(notes)),

@@ -17,6 +17,7 @@ from kernelopt.records.verdict import Evidence
 class WithoutCard:
     device = "cpu"
     baselines: tuple[Baseline, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __init__(
         self, target: Target, launcher: Launcher, timeout: float, native_tools: dict[str, str] | None

@@ -9,6 +9,7 @@ from sqlalchemy import ColumnElement, func
 from kernelopt.errors import BadInput
 from kernelopt.history.rows import now, storable
 from kernelopt.history.tables import rounds, runs
+from kernelopt.records.operator import Rules
 from kernelopt.targets.catalog import chips_meant_by
 
 STATUSES = ("passed", "rejected", "paused", "running", "interrupted", "error")
@@ -49,6 +50,12 @@ class Filters:
         if self.until:
             clauses.append(runs.c.started < _moment(self.until, end_of_day=True))
         return clauses
+
+
+def written_in(language: str) -> ColumnElement[bool]:
+    """A run's rules end with its language, unless that is Triton."""
+    flag = str(Rules(language=language))
+    return runs.c.rules.endswith(flag) if flag else ~runs.c.rules.contains("--language")
 
 
 def _moment(text: str, end_of_day: bool) -> datetime:

@@ -70,8 +70,8 @@ def show_batch(database: Database, batch: str) -> dict[str, Any]:
     own = rounds.c.run == runs.c.id
     best = (
         select(rounds.c.speedup)
-        .where(own, rounds.c.speedup.is_not(None))
-        .order_by(rounds.c.speedup.desc())
+        .where(own, rounds.c.time_us.is_not(None))
+        .order_by(rounds.c.speedup.desc(), rounds.c.time_us)
         .limit(1)
     )
     figures = {

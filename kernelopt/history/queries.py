@@ -27,8 +27,8 @@ def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTH
     own = rounds.c.run == runs.c.id
     best = (
         select(rounds.c.speedup)
-        .where(own, rounds.c.speedup.is_not(None))
-        .order_by(rounds.c.speedup.desc())
+        .where(own, rounds.c.time_us.is_not(None))
+        .order_by(rounds.c.speedup.desc(), rounds.c.time_us)
         .limit(1)
     )
     in_rounds, besides = (
@@ -108,8 +108,12 @@ def trials_of(database: Database, round_id: str) -> Rows:
 def best_row(played: Rows) -> dict[str, Any] | None:
     """Of one run's rounds, as `best_of` chooses."""
     passing = [each for each in played if each["status"] == "passed"]
-    timed = [each for each in passing if each["speedup"]]
-    return max(timed, key=lambda each: each["speedup"]) if timed else next(reversed(passing), None)
+    timed = [each for each in passing if each["time_us"]]
+    return (
+        max(timed, key=lambda each: each["speedup"] or -each["time_us"])
+        if timed
+        else next(reversed(passing), None)
+    )
 
 
 def round_name(row: dict[str, Any]) -> str:

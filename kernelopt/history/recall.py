@@ -7,6 +7,7 @@ from typing import Any
 from sqlalchemy import ColumnElement, Connection, Row, Select, select
 
 from kernelopt.history.database import Database
+from kernelopt.history.filters import written_in
 from kernelopt.history.rows import error_signature
 from kernelopt.history.search import matches
 from kernelopt.history.tables import lessons, rounds, runs, texts
@@ -33,7 +34,10 @@ _REPAIRS = _PASSED.where(_before.c.status == "rejected")
 
 
 class Recall:
-    def __init__(self, database: Database, run: str, operator: Operator, target: Target) -> None:
+    def __init__(
+        self, database: Database, run: str, operator: Operator, target: Target, language: str = "triton"
+    ) -> None:
+        self._language = language
         self._database, self._run, self._operator, self._target = database, run, operator, target
 
     def precedents(self, verdict: Verdict | None) -> list[Precedent]:
@@ -86,7 +90,7 @@ class Recall:
 
     @property
     def _elsewhere(self) -> ColumnElement[bool]:
-        return (runs.c.vendor == self._target.vendor) & (runs.c.id != self._run)
+        return (runs.c.vendor == self._target.vendor) & (runs.c.id != self._run) & written_in(self._language)
 
     @cached_property
     def _related(self) -> list[str]:

@@ -3,6 +3,7 @@
 from sqlalchemy import Connection, func, select
 
 from kernelopt.history.database import Database
+from kernelopt.history.filters import written_in
 from kernelopt.history.tables import rounds, runs, trials
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Seeds
@@ -10,12 +11,12 @@ from kernelopt.records.rounds import Seeds
 _MOST = 50
 
 
-def tuning_seeds(database: Database, run: str, operator: Operator, target: str) -> Seeds:
+def tuning_seeds(database: Database, run: str, operator: Operator, target: str, language: str) -> Seeds:
     alike = (
         select(trials.c.config)
         .select_from(trials.join(rounds).join(runs))
         .where(runs.c.signature == operator.signature, runs.c.dtype == operator.dtype)
-        .where(runs.c.target == target, runs.c.id != run)
+        .where(runs.c.target == target, runs.c.id != run, written_in(language))
     )
     same = runs.c.operator_hash == operator.identity
     gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(

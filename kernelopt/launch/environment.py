@@ -32,6 +32,7 @@ def worker_environment(toolchain: Toolchain, card: Card | None, scratch: Path) -
     if not card:
         # Tiles are small, and BLAS threads that spin slow down every other worker.
         kept["OPENBLAS_NUM_THREADS"] = "1"
+    kept |= toolchain.variables
     return kept | {
         "PYTHONPATH": os.pathsep.join(path),
         "PYTHONUTF8": "1",

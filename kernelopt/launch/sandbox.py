@@ -5,6 +5,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
+from kernelopt.records.machine import Toolchain
 from kernelopt.resources import PACKAGE
 from kernelopt.targets.native import native_tools
 
@@ -25,10 +26,10 @@ _FINDS_TORCH = "import importlib.util as u; assert u.find_spec('torch') and u.fi
 
 
 def sandbox_command(
-    python: str, environment: dict[str, str], writable: list[Path], with_card: bool
+    toolchain: Toolchain, environment: dict[str, str], writable: list[Path], with_card: bool
 ) -> list[str]:
     """What goes before the parent's command. Empty if bubblewrap is missing or is not allowed to work."""
-    bwrap = shutil.which("bwrap")
+    bwrap, python = shutil.which("bwrap"), toolchain.python
     if not bwrap:
         return []
     asked = subprocess.run(
@@ -38,6 +39,7 @@ def sandbox_command(
         *_SYSTEM,
         str(PACKAGE),
         *asked.stdout.splitlines(),
+        *(path for value in toolchain.variables.values() for path in value.split(":")),
         *environment.get("LD_LIBRARY_PATH", "").split(":"),
         *(
             value

@@ -51,7 +51,7 @@ class LocalStation:
             (scratch / name).mkdir()
         self._trusted = _Parent(command, [device, "trusted", str(scratch)], scratch / "trusted", environment)
         writable = [scratch / "mail", scratch / "candidates"]
-        wrapper = sandbox_command(toolchain.python, environment, writable, bool(card)) if sandbox else []
+        wrapper = sandbox_command(toolchain, environment, writable, bool(card)) if sandbox else []
         self.sandboxed = bool(wrapper)
         self._candidates = _Parent(
             wrapper + command, [device, "candidates", ""], scratch / "candidates", environment

@@ -34,6 +34,8 @@ class Briefing:
     knowledge: Knowledge | None
     memory: Memory | None
     tokens: int
+    hint: str = ""
+    """A Triton draft, for a first kernel in another language."""
 
     def for_round(self, number: int, plan: Plan, rounds: Sequence[Round], siblings: int) -> Request:
         """`siblings` are the requests under way for the same parent."""
@@ -46,8 +48,10 @@ class Briefing:
         lessons = memory.lessons() if memory else []
         newest = list(reversed(rounds))
         # What is cut goes from the end.
-        extras: list[object] = [*newest[:_RECENT_ROUNDS], *cards[:1], *precedents[:1], *lessons]
-        extras += [*newest[_RECENT_ROUNDS:_MOST_ROUNDS], *cards[1:], *precedents[1:]]
+        first = [card for card in cards if card.header.reference or card is cards[0]]
+        extras: list[object] = [*newest[:_RECENT_ROUNDS], *first, *precedents[:1], *lessons]
+        extras += [*newest[_RECENT_ROUNDS:_MOST_ROUNDS], *(card for card in cards if card not in first)]
+        extras += precedents[1:]
         fixed = self._context(rounds) | {"parent": parent, "unusable": plan.unusable, "siblings": siblings}
         system = self.prompts.render("system", **fixed)
         while True:
@@ -120,4 +124,5 @@ class Briefing:
             "best": best_of(rounds),
             "numbers": {each.id: each.number for each in rounds},
             "may_search": self.memory is not None,
+            "hint": self.hint,
         }

@@ -34,6 +34,9 @@ class Header(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
     vendors: tuple[Literal["ascend", "nvidia", "amd"], ...] = ("ascend", "nvidia", "amd")
+    languages: tuple[Literal["triton", "tilelang", "pypto", "pypto-pl"], ...] = ("triton",)
+    reference: bool = False
+    """A part of the language's API, which every prompt carries."""
     error: re.Pattern[str] | None = None
     """It makes the card one for repairs."""
     symptoms: tuple[Symptom, ...] = ()
@@ -53,7 +56,7 @@ class Card:
 
 
 class Knowledge:
-    def __init__(self, overrides: Path | None) -> None:
+    def __init__(self, overrides: Path | None, language: str = "triton") -> None:
         """A user's `cards` folder adds cards, and replaces ours file by file."""
         folders = [each / "cards" for each in (shipped("prompts"), overrides) if each]
         paths = {
@@ -61,7 +64,8 @@ class Knowledge:
             for folder in folders
             for path in sorted(folder.rglob("[!.]*.md"))
         }
-        self.cards = [_read(name, path) for name, path in paths.items()]
+        cards = [_read(name, path) for name, path in paths.items()]
+        self.cards = [card for card in cards if language in card.header.languages]
 
     def choose(
         self, operator: Operator, target: Target, parent: Round | None, seen: Counter[str]
@@ -85,7 +89,8 @@ class Knowledge:
             elif not header.error and (shared := symptoms.intersection(header.symptoms)):
                 ranked.append(((seen[card.name], min(map(_TELLING.index, shared)), -narrowness), card))
         ranked.sort(key=lambda pair: pair[0])
-        return [card for _, card in ranked[: _MOST_PATTERNS if failure is None else _MOST_REPAIRS]]
+        chosen = [card for _, card in ranked[: _MOST_PATTERNS if failure is None else _MOST_REPAIRS]]
+        return chosen + [card for card in self.cards if card.header.reference and card not in chosen]
 
 
 def _read(name: str, path: Path) -> Card:
@@ -93,7 +98,7 @@ def _read(name: str, path: Path) -> Card:
         if not (found := _FILE.fullmatch(path.read_text(encoding="utf-8-sig"))):
             raise ValueError("it should begin with a TOML header between two lines of +++")
         header = Header(**parse_toml(found[1]))
-        if not (header.error or header.symptoms):
+        if not (header.error or header.symptoms or header.reference):
             raise ValueError("it names neither an error nor symptoms, so no prompt would carry it")
     except ValidationError as error:
         first = error.errors()[0]

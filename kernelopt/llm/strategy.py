@@ -101,4 +101,4 @@ def _is_a_rethink(one: Round) -> bool:
 
 
 def _speed(one: Round) -> float:
-    return one.verdict.speedup or 0.0
+    return one.verdict.merit

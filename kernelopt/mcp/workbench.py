@@ -55,14 +55,17 @@ class Workbench:
             closing(Database(settings.db)) as database,
             site.gate(work.source, settings, _QUIET, False) as gate,
         ):
-            recall = Recall(database, work.run, gate.operator, gate.target)
-            prompts, knowledge = Prompts(settings.prompts), Knowledge(settings.prompts)
+            recall = Recall(database, work.run, gate.operator, gate.target, gate.rules.language)
+            prompts, knowledge = Prompts(settings.prompts), Knowledge(settings.prompts, gate.rules.language)
             return Briefing(
                 gate, site.versions, prompts, knowledge, recall, settings.prompt_tokens
             ).for_an_agent()
 
     def draft(self, operator: str, flags: dict[str, Any]) -> dict[str, Any]:
-        sitting = self._play(self._work(operator, flags), {"draft": True})
+        work = self._work(operator, flags)
+        if work.settings.language != "triton":
+            raise BadInput(f"{work.settings.language} has no draft. Write the first kernel yourself")
+        sitting = self._play(work, {"draft": True})
         made = [each for each in sitting.rounds if each.proposal.kind in ("draft", "carried")]
         return self._answer(sitting, best_of(made) or made[-1], with_source=True)
 
@@ -106,7 +109,7 @@ class Workbench:
         """By the error that a card repairs, and else by the words that it shares with the text."""
         vendor, asked = find_target(target).vendor if target else None, set(words_of(text))
         ranked = []
-        for card in Knowledge(self._settings.prompts).cards:
+        for card in Knowledge(self._settings.prompts, self._settings.rules.language).cards:
             title = f"{card.name} {card.text.splitlines()[0]} {' '.join(card.header.symptoms)}"
             repairs = bool(card.header.error and card.header.error.search(text))
             score = (

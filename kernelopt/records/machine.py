@@ -11,6 +11,8 @@ class Toolchain:
     python: str
     folder: Path | None = None
     """Goes first on the worker's path. None if the environment has the toolchain."""
+    variables: dict[str, str] = field(default_factory=dict, hash=False)
+    """For the workers' environment. The sandbox can read the folders that they name."""
 
 
 @dataclass(frozen=True)

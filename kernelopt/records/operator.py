@@ -29,6 +29,8 @@ class Rules:
     fixed_shapes: bool = False
     tolerance: Tolerance | None = None
     """Replaces the bound that the gate derives."""
+    language: str = "triton"
+    """`triton`, `tilelang`, `pypto` (CANN's) or `pypto-pl` (the `@pl.jit` dialect)."""
 
     def __str__(self) -> str:
         """As flags; empty for the defaults."""
@@ -39,6 +41,7 @@ class Rules:
             if getattr(self, name)
         ]
         flags += [f"--atol {self.tolerance.atol:g} --rtol {self.tolerance.rtol:g}"] if self.tolerance else []
+        flags += [f"--language {self.language.replace('-pl', ' (@pl.jit)')}"] * (self.language != "triton")
         return " ".join(flags)
 
 

@@ -51,7 +51,7 @@ def result_of(verdict: Verdict, **more: Any) -> Result:
     if timing := verdict.timing:
         names: tuple[str, ...] = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
         names += ("range_us", "wall_us", "diagnosis")
-        more |= {name: getattr(timing, name) for name in names} | {"improved": timing.speedup > 1}
+        more |= {name: getattr(timing, name) for name in names} | {"improved": (timing.speedup or 0) > 1}
     return Result(
         status="passed" if verdict.passed else "rejected",
         stage=verdict.stage,

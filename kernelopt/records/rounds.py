@@ -107,7 +107,7 @@ def best_of(rounds: Sequence[Round]) -> Round | None:
     """The fastest passing round. The earliest wins a tie; with no times, the latest."""
     passing = [each for each in rounds if each.verdict.passed]
     if any(each.verdict.timing for each in passing):
-        return max(passing, key=lambda each: each.verdict.speedup or 0.0)
+        return max(passing, key=lambda each: each.verdict.merit)
     return passing[-1] if passing else None
 
 

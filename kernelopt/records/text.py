@@ -2,6 +2,8 @@
 
 import re
 
+from kernelopt.records.verdict import VENDOR_TIME_MODEL
+
 
 def printable(text: object) -> str:
     """Without what a terminal would obey, or XML would refuse."""
@@ -9,7 +11,15 @@ def printable(text: object) -> str:
 
 
 def speed(time_us: float | None, speedup: float | None, evidence: str | None) -> str:
-    return "no time" if time_us is None else f"{time_us:,.1f} us, {speedup:.2f}x ({evidence})"
+    if time_us is None:
+        return "no time"
+    if speedup is None:
+        return f"{time_us:,.1f} us ({evidence} by the vendor's time model)"
+    return f"{time_us:,.1f} us, {speedup:.2f}x ({evidence})"
+
+
+def time_model_name(version: int) -> str:
+    return "the vendor's time model" if version == VENDOR_TIME_MODEL else f"time model {version}"
 
 
 def markdown(text: object) -> str:

@@ -9,6 +9,9 @@ from kernelopt.records.execution import Choice
 Stage = Literal["reply", "static", "compile", "correctness", "benchmark"]
 Evidence = Literal["measured", "estimated", "none"]
 
+VENDOR_TIME_MODEL = 1000
+"""In place of a version of ours, for the time model that comes with CANN's PyPTO."""
+
 
 @dataclass(frozen=True)
 class Timing:
@@ -16,8 +19,8 @@ class Timing:
 
     time_us: float
     baseline_us: dict[str, float]
-    speedup: float
-    """Over the fastest baseline."""
+    speedup: float | None
+    """Over the fastest baseline. The vendor's time model has none."""
     floor_us: float
     """The larger of bytes over peak bandwidth and matrix FLOPs over the peak rate."""
     kernel_share: float | None
@@ -80,3 +83,8 @@ class Verdict:
     @property
     def speedup(self) -> float | None:
         return self.timing.speedup if self.timing else None
+
+    @property
+    def merit(self) -> float:
+        """Higher is faster, among the rounds of one run."""
+        return (self.timing.speedup or self.timing.floor_us / self.timing.time_us) if self.timing else 0.0

@@ -86,7 +86,7 @@ def test_a_broken_toolchain_is_not_blamed_on_the_candidate(tmp_path, monkeypatch
 def test_a_linked_library_folder_keeps_the_sandbox_on_and_tensors_cross_it(tmp_path, monkeypatch):
     (tmp_path / "driver/lib64").mkdir(parents=True)
     (tmp_path / "driver/lib").symlink_to(tmp_path / "driver/lib64")
-    if not sandbox_command(sys.executable, dict(os.environ), [], False):
+    if not sandbox_command(Toolchain(sys.executable), dict(os.environ), [], False):
         pytest.skip("needs bubblewrap")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/driver:{tmp_path}/driver/lib")
     with closing(Launcher(LocalStation(Toolchain(sys.executable), None, 8, True))) as launcher:

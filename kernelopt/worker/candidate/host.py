@@ -100,7 +100,7 @@ class Host:
             self.runtime.synchronize()
             self._guards.check()
         if not (self.launches or self.assignment.waived):
-            raise Fault("ModelNew.forward() launches no Triton kernel")
+            raise Fault("ModelNew.forward() launches no kernel")
         return output, watch
 
     def answer(self, model: torch.nn.Module, inputs: list[Any], output: Any) -> Execution:

@@ -1,0 +1,40 @@
+"""`kernelopt install`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from kernelopt.cli.output import err, out, plain, reporting
+from kernelopt.errors import BadInput
+
+_LANGUAGES = ("triton", "tilelang", "pypto")
+
+
+def install(
+    language: Annotated[str, typer.Argument(metavar="|".join(_LANGUAGES))],
+    accept_licence: Annotated[
+        bool, typer.Option("--accept-licence", "--accept-license", help="Show its licence, and do not ask.")
+    ] = False,
+) -> None:
+    """Install a kernel language's toolchain in the cache folder."""
+    with reporting(as_json=False):
+        from kernelopt.cli.progress import ShownProgress
+        from kernelopt.gate.languages import find_language
+
+        def agree(licence: str) -> bool:
+            err.print(plain(licence))
+            if accept_licence:
+                return True
+            if not sys.stdin.isatty():
+                raise BadInput(
+                    "there is no terminal to ask on. To accept this licence, pass --accept-licence"
+                )
+            return typer.confirm("Do you accept this licence?", err=True)
+
+        if language not in _LANGUAGES:
+            raise BadInput(f"unknown language '{language}'. Languages: {', '.join(_LANGUAGES)}")
+        found = find_language(language)
+        # A spinner would draw over the question.
+        found.install(ShownProgress(None), agree)
+    out.print(plain(f"{language}: {found.status()}"))
