@@ -1,6 +1,5 @@
 """CANN's PyPTO. Its licence limits what it may be used for, so only `kernelopt install pypto` fetches it."""
 
-import os
 import platform
 import shutil
 import sys
@@ -41,6 +40,7 @@ def shortfall() -> str:
 def find_pypto() -> Toolchain:
     if missing := shortfall():
         raise EnvironmentTrouble(f"CANN's PyPTO is {missing}. Run: {COMMAND}")
+    _require_compiler()
     return Toolchain(sys.executable, home() / "site", {"KERNELOPT_PYPTO_CALCULATOR": str(_calculator())})
 
 
@@ -49,19 +49,22 @@ def install_pypto(progress: Progress, agree: Callable[[str], bool]) -> None:
         return
     if sys.platform != "linux" or sys.version_info[:2] > _NEWEST_PYTHON:
         raise EnvironmentTrouble(f"PyPTO {VERSION} has wheels for Linux only, and for Python up to 3.12")
-    compiler = shutil.which(os.environ.get("CXX") or "g++")
-    if not compiler:
-        raise EnvironmentTrouble("PyPTO's interpreter has to be built. Install g++, or name a compiler in CXX")
+    _require_compiler()
     try:
         home().mkdir(parents=True, exist_ok=True)
         with FileLock(f"{home()}.lock"), tempfile.TemporaryDirectory(dir=home()) as staging:
             if not (home() / "site").is_dir():
                 _fetch(Path(staging) / "site", progress, agree)
             if not _calculator().is_file():
-                _build_calculator(compiler, Path(staging), progress)
+                _build_calculator(Path(staging), progress)
     except OSError as error:
         hint = "KERNELOPT_CACHE names another folder"
         raise EnvironmentTrouble(f"cannot install PyPTO in {home()}: {error}. {hint}") from None
+
+
+def _require_compiler() -> None:
+    if not shutil.which("g++"):
+        raise EnvironmentTrouble("PyPTO needs g++ on PATH, for its interpreter and for each kernel's loops")
 
 
 def _calculator() -> Path:
@@ -71,14 +74,16 @@ def _calculator() -> Path:
 
 def _fetch(staged: Path, progress: Progress, agree: Callable[[str], bool]) -> None:
     progress.say(f"Fetching pypto=={VERSION}, which holds its licence")
-    run_step([*installer(sys.executable), "--no-deps", "--target", str(staged), f"pypto=={VERSION}"], progress)
+    run_step(
+        [*installer(sys.executable), "--no-deps", "--target", str(staged), f"pypto=={VERSION}"], progress
+    )
     licence = staged / f"pypto-{VERSION}.dist-info/licenses/LICENSE"
     if not agree(licence.read_text(encoding="utf-8")):
         raise BadInput("the licence was not accepted, so PyPTO is not installed")
     staged.rename(home() / "site")
 
 
-def _build_calculator(compiler: str, staging: Path, progress: Progress) -> None:
+def _build_calculator(staging: Path, progress: Progress) -> None:
     progress.say("Building its interpreter (once for each version of torch, a few minutes)")
     torch = Path(str(metadata.distribution("torch").locate_file("torch")))
     libraries = home() / "site/pypto/lib"
@@ -87,7 +92,7 @@ def _build_calculator(compiler: str, staging: Path, progress: Progress) -> None:
     built = staging / "calculator.so"
     # It only calls libtorch, so optimising it would lengthen the build for nothing.
     flags = ["-std=c++17", "-O0", "-w", "-s", "-shared", "-fPIC", "-fno-strict-aliasing", "-D__DEVICE__"]
-    command = [compiler, *flags, f"-D_GLIBCXX_USE_CXX11_ABI={(staging / 'abi').read_text()}"]
+    command = ["g++", *flags, f"-D_GLIBCXX_USE_CXX11_ABI={(staging / 'abi').read_text()}"]
     command += [f"-I{folder}" for folder in headers]
     command += map(str, sorted((libraries / "calculator/src").glob("*.cpp")))
     # A worker has loaded these by the time that it loads the result.

@@ -1,0 +1,32 @@
+"""The sum of two matrices, in CANN's PyPTO."""
+
+import pypto
+import torch
+
+ROWS = 64
+TILE_ROWS = 16
+TILE_COLUMNS = 1024
+SEARCH_SPACE = {"ROWS": [64, 128, 256], "TILE_ROWS": [4, 8, 16], "TILE_COLUMNS": [512, 1024]}
+
+
+@pypto.frontend.jit
+def add(
+    x: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
+    y: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
+    out: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
+):
+    rows, columns = x.shape
+    pypto.set_vec_tile_shapes(TILE_ROWS, TILE_COLUMNS)
+    for row in pypto.loop(0, rows, ROWS):
+        valid = [(rows - row).min(ROWS), columns]
+        left = pypto.view(x, [ROWS, columns], [row, 0], valid_shape=valid)
+        right = pypto.view(y, [ROWS, columns], [row, 0], valid_shape=valid)
+        pypto.assemble(left + right, [row, 0], out)
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x, y):
+        x, y = (each.contiguous() for each in torch.broadcast_tensors(x, y))
+        out = torch.empty_like(x)
+        add(x, y, out)
+        return out

@@ -1,0 +1,45 @@
+"""Imports PyPTO into a worker."""
+
+import ctypes
+import os
+from importlib import import_module, metadata
+from typing import Any
+
+
+def load(on_card: bool) -> Any:
+    # The import itself writes to the home folder, and aborts if it cannot.
+    os.environ["HOME"] = os.getcwd()
+    # Errors alone are logged, to where `apart` or the station reads them.
+    os.environ.pop("ASCEND_MODULE_LOG_LEVEL", None)
+    os.environ.update(ASCEND_SLOG_PRINT_TO_STDOUT="1", ASCEND_GLOBAL_LOG_LEVEL="3")
+    if not on_card:
+        # With CANN in sight it would load the card's runtime.
+        os.environ.pop("ASCEND_HOME_PATH", None)
+    pypto = import_module("pypto")
+    wrapper = kernel_class(pypto)
+    choose_mode = wrapper._set_run_mode
+
+    def as_with_a_card(kernel: Any) -> None:
+        """So that a kernel is in SIM mode only if its file asks for that."""
+        if kernel._runtime_options.get("run_mode") is None:
+            kernel._runtime_options["run_mode"] = pypto.RunMode.NPU
+        choose_mode(kernel)
+
+    wrapper._set_run_mode = as_with_a_card
+    return pypto
+
+
+def kernel_class(pypto: Any) -> Any:
+    return pypto.frontend.parser.entry.JitCallableWrapper
+
+
+def load_calculator() -> None:
+    ctypes.CDLL(os.environ["KERNELOPT_PYPTO_CALCULATOR"], mode=ctypes.RTLD_GLOBAL)
+
+
+class Health:
+    def version(self, on_card: bool) -> str:
+        load(on_card)
+        if not on_card:
+            load_calculator()
+        return metadata.version("pypto")

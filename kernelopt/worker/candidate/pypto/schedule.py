@@ -1,0 +1,40 @@
+"""Reads what PyPTO's time model has left in its folder."""
+
+import json
+import re
+from pathlib import Path
+
+from kernelopt.errors import Fault
+from kernelopt.records.diagnosis import Diagnosis
+
+_CYCLES_PER_US = 1800
+_PIPES = {"MTE_IN": "load", "MTE_OUT": "store", "Vector": "vector", "Cube": "cube"}
+
+
+def read_schedule(kernel: str, folder: Path) -> Diagnosis:
+    """The time is PyPTO's `AICore End-to-End Time`, which it prints only for short kernels.
+
+    That runs from the start of the first task to the end of the last. Each task counts as a program.
+    """
+    lanes, report = (
+        next(folder.rglob(f"_simulate.{name}"), None) for name in ("swim.json", "stat.report.txt")
+    )
+    cores = json.loads(lanes.read_text()) if lanes else []
+    cores = [core["tasks"] for core in cores if core["coreType"] in ("AIC", "AIV") and core["tasks"]]
+    tasks = [task for core in cores for task in core]
+    if not (tasks and report):
+        raise Fault(f"PyPTO's time model ran no task of {kernel}")
+    cycles = max(task["execEnd"] for task in tasks) - min(task["execStart"] for task in tasks)
+    usage = re.findall(r"^Average (\w+) Usage\.*: *([\d.]+)", report.read_text(), re.M)
+    busy = {_PIPES[pipe]: float(used) for pipe, used in usage if pipe in _PIPES and float(used)}
+    working = sum(task["execEnd"] - task["execStart"] for task in tasks) / len(cores)
+    overlaps = sum(busy.values()) > working
+    # A core that has no task is waiting for the scheduler, or for another task's result.
+    busy["launch"] = max(cycles - working, 0)
+    return Diagnosis(
+        kernel,
+        cycles / _CYCLES_PER_US,
+        len(tasks),
+        {pipe: used / _CYCLES_PER_US for pipe, used in busy.items()},
+        "on" if overlaps else "off",
+    )
