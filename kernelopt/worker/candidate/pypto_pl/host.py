@@ -1,0 +1,123 @@
+"""Loads a candidate, and takes over the calls of its `@pl.jit` functions."""
+
+import dataclasses
+import inspect
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+from unittest import mock
+
+import torch
+from pypto.ir.compiled_program import CompiledProgram
+from pypto.jit.decorator import JITFunction
+
+from kernelopt.errors import Fault
+from kernelopt.records.execution import Assignment, Build, Launch, Parcel
+from kernelopt.worker.candidate.host import Host
+from kernelopt.worker.candidate.pypto_pl.interpreter import Survey
+from kernelopt.worker.candidate.pypto_pl.lowering import Lowered, Lowering
+from kernelopt.worker.candidate.pypto_pl.tiles import Unsupported
+from kernelopt.worker.trees import map_tensors, tensors
+
+_REWORDED = {
+    r"--strict allows no library call, and it calls (`\w+`)": (
+        r"torch computes \1 for it. PyPTO takes tensors on the host, so the CPU would do that work"
+    ),
+    "Apart from matmul, convolution and attention, all": "All",
+    r"\s*C\+\+ Traceback.*?(?=\n  line \d+: |\Z)": "",
+}
+
+
+class Launching(Host):
+    """Subclasses decide what happens to a kernel once it is compiled."""
+
+    def __init__(self, assignment: Assignment, device: str, platform: str) -> None:
+        self._start_thread = threading.Thread.start
+        strict = dataclasses.replace(assignment.rules, strict=True)
+        super().__init__(dataclasses.replace(assignment, rules=strict), device, bands=False)
+        self.platform, self.lowering = platform, Lowering(platform)
+        self.repeated_lines: set[int] = set()
+        self._notes: list[str] = []
+        self.intercept(JITFunction, "__call__", self._launch)
+        self.intercept(CompiledProgram, "__call__", self._refuse_compiled)
+
+    def execute(self, name: str, program: Lowered, arguments: list[Any], config: Any) -> None:
+        raise NotImplementedError
+
+    def build(self, parcel: Parcel) -> Build:
+        self.repeated_lines = set()
+        build = super().build(parcel)
+        return dataclasses.replace(build, notes=(*build.notes, *dict.fromkeys(self._notes)))
+
+    def loops(self) -> list[int]:
+        """The lines of those that repeated in the last build."""
+        return sorted(self.repeated_lines)
+
+    def survey(self, name: str, program: Lowered, arguments: list[Any]) -> None:
+        """Checks the bounds at the ends of every loop."""
+        survey = Survey(program.sequential, self.assignment.target)
+        with suppress(Unsupported):
+            survey.run(name, map_tensors(lambda each: each.to("meta"), arguments))
+        self.repeated_lines |= survey.repeated_lines
+
+    def explained(self, error: BaseException) -> str:
+        text = super().explained(error)
+        for old, new in _REWORDED.items():
+            text = re.sub(old, new, text, flags=re.S)
+        # Python's own traceback ends at the launch, and PyPTO knows the line in the kernel.
+        span, lines = getattr(error, "span", None) or {}, self.assignment.source.split("\n")
+        named = re.search(rf'{re.escape(str(self.path))}"?:(\d+)', text)
+        number = span["line"] if span.get("filename") == str(self.path) else int(named[1]) if named else 0
+        if 0 < number <= len(lines):
+            hint = f"\n{hint}" if (hint := getattr(error, "hint", None)) else ""
+            text = f"{text.partition(chr(10) + '  line ')[0]}{hint}\n  line {number}: {lines[number - 1].strip()}"
+        return text.replace(f"{self.path.parent}/", "")
+
+    def _launch(
+        self, _: Callable[..., Any], kernel: Any, *args: Any, config: Any = None, **kwargs: Any
+    ) -> None:
+        bound = inspect.signature(kernel._func).bind(*args, **kwargs)
+        bound.apply_defaults()
+        for name, value in bound.arguments.items():
+            if not all(each.is_contiguous() for each in tensors(value)):
+                raise Fault(f"PyPTO takes only contiguous tensors, and {name} of {kernel.__name__} is not")
+        arguments, on_card = list(bound.arguments.values()), self.platform.removesuffix("sim")
+        if (named := config.platform if config else "a2a3sim") != on_card:
+            self._notes.append(
+                f"As written, {kernel.__name__} runs on {named}. "
+                f'For this chip, call it with config=RunConfig(platform="{on_card}").'
+            )
+        if self.muted:
+            self.launches.append(Launch(kernel.__name__, (1, 1, 1)))
+            return
+        with self._as_pypto():
+            program = self.lowering.lower(kernel, arguments, config)
+            self.execute(kernel.__name__, program, arguments, self.lowering.config(config))
+        self.launches.append(Launch(kernel.__name__, (1, 1, 1), program.memory))
+
+    def _refuse_compiled(self, original: Callable[..., Any], program: Any, *args: Any, **kwargs: Any) -> Any:
+        if self._depth == 1:
+            raise Fault("it calls a compiled program. Call the @pl.jit function itself, which compiles once")
+        return original(program, *args, **kwargs)
+
+    @contextmanager
+    def _as_pypto(self) -> Iterator[None]:
+        """Its threads and its use of torch are not the candidate's."""
+        with (
+            mock.patch.object(threading.Thread, "start", self._start_thread),
+            torch._C._DisableTorchDispatch(),
+            torch._C.DisableTorchFunction(),
+        ):
+            yield
+
+
+class Compiler(Launching):
+    """Compiles at the real shapes, on meta tensors."""
+
+    def __init__(self, assignment: Assignment, platform: str) -> None:
+        super().__init__(assignment, "meta", platform)
+
+    def execute(self, name: str, program: Lowered, arguments: list[Any], config: Any) -> None:
+        self.survey(name, program, arguments)

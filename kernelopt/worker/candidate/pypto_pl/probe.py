@@ -1,0 +1,31 @@
+"""Run as a script by the user's Python: says which PyPTO it has, and where, without importing it."""
+
+import importlib.util
+import json
+import sys
+from pathlib import Path
+
+
+def folders_of(name: str) -> list[Path]:
+    spec = importlib.util.find_spec(name)
+    return list(map(Path, spec.submodule_search_locations or ())) if spec else []
+
+
+def dialect() -> str:
+    folders = folders_of("pypto")
+    for name, part in (("pl", "language"), ("cann", "frontend")):
+        if any((folder / part).is_dir() for folder in folders):
+            return name
+    return "unknown" if folders else "none"
+
+
+if __name__ == "__main__":
+    # The runtime keeps its headers and binaries beside its package.
+    folders = [each.parent for name in ("pypto", "simpler", "simpler_setup") for each in folders_of(name)]
+    found = {
+        "dialect": dialect(),
+        "python": sys.version_info[:2],
+        "missing": [name for name in ("torch", "numpy") if not folders_of(name)],
+        "folders": list(map(str, folders)),
+    }
+    print(json.dumps(found))
