@@ -18,17 +18,7 @@ from kernelopt.targets.toolchains import cache_folder, installer, run_step
 VERSION = "0.1.4"
 _WHEEL = f"tilelang-ascend=={VERSION}"
 # All that its compiler imports, apart from torch.
-_HELPERS = (
-    "numpy<2",
-    "tqdm",
-    "typing_extensions",
-    "cloudpickle",
-    "ml_dtypes",
-    "psutil",
-    "decorator",
-    "attrs",
-)
-_HELPERS += ("packaging", "pyyaml")
+_HELPERS = "numpy<2 tqdm typing_extensions cloudpickle ml_dtypes psutil decorator attrs packaging pyyaml"
 # No one Debian release has both Python 3.11 and a glibc that is new enough.
 _ARM_PACKAGES = {
     "bookworm": "python3.11-minimal libpython3.11-minimal libpython3.11-stdlib libexpat1 zlib1g libffi8 "
@@ -39,7 +29,7 @@ _MIRROR = "KERNELOPT_DEBIAN_MIRROR"
 
 
 def home() -> Path:
-    pins = digest(" ".join((_WHEEL, *_HELPERS, *_ARM_PACKAGES.values(), platform.machine())))[:8]
+    pins = digest(" ".join((_WHEEL, _HELPERS, *_ARM_PACKAGES.values(), platform.machine())))[:8]
     return cache_folder() / "toolchains" / f"tilelang-ascend-{pins}"
 
 
@@ -55,12 +45,16 @@ def cpp_compiler() -> str | None:
     return shutil.which(os.environ.get("CXX") or "g++")
 
 
+def require_cpp_compiler() -> None:
+    if not cpp_compiler():
+        raise EnvironmentTrouble("TileLang's simulator needs g++ 12 or later. Install it, or name it in CXX")
+
+
 def install(progress: Progress) -> None:
     """Only unpacks files in the cache folder, so it needs no root."""
     if sys.platform != "linux":
         raise EnvironmentTrouble("tilelang-ascend has a wheel for Linux only")
-    if not cpp_compiler():
-        raise EnvironmentTrouble("TileLang's simulator needs g++ 12 or later. Install it, or name it in CXX")
+    require_cpp_compiler()
     folder = home()
     try:
         folder.parent.mkdir(parents=True, exist_ok=True)
@@ -79,7 +73,8 @@ def _install(folder: Path, progress: Progress) -> None:
     python = [os.path.realpath(sys.executable)] if _runs_here() else _arm_python(folder, progress)
     _unpack_wheels(folder / "site", progress)
     # -S leaves out the packages of a Python that is shared with kernelopt.
-    script = f'#!/bin/sh\nPYTHONPATH={shlex.quote(str(folder / "site"))} exec {shlex.join(python)} -SP "$@"\n'
+    path = shlex.quote(str(folder / "site")) + '"${PYTHONPATH:+:$PYTHONPATH}"'
+    script = f'#!/bin/sh\nPYTHONPATH={path} exec {shlex.join(python)} -SP "$@"\n'
     (folder / "python").write_text(script, encoding="utf-8")
     (folder / "python").chmod(0o755)
     progress.doing("compiling its Python files")
@@ -87,7 +82,7 @@ def _install(folder: Path, progress: Progress) -> None:
     compiles = sys.executable if sys.version_info[:2] == (3, 11) else str(folder / "python")
     trees = [str(each) for each in (folder / "site", folder / "arm/usr/lib/python3.11") if each.exists()]
     subprocess.run([compiles, "-m", "compileall", "-qq", "-x", "/tests?/", *trees], check=False)
-    run_step([str(folder / "python"), "-c", "import ctypes, numpy"], progress)
+    run_step(["env", "-u", "PYTHONPATH", str(folder / "python"), "-c", "import ctypes, numpy"], progress)
     (folder / "ready").touch()
 
 
@@ -106,7 +101,7 @@ def _unpack_wheels(site: Path, progress: Progress) -> None:
         command += ["--no-compile"]
     command += ["--python-version", "3.11", "--only-binary", ":all:", "--target", str(site)]
     run_step([*command, "--no-deps", _WHEEL], progress)
-    run_step([*command, *_HELPERS], progress)
+    run_step([*command, *_HELPERS.split()], progress)
 
 
 def _arm_python(folder: Path, progress: Progress) -> list[str]:

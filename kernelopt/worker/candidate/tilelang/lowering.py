@@ -1,0 +1,133 @@
+"""The compiler's process. It runs in an aarch64 Python that has TileLang and no torch."""
+
+import functools
+import inspect
+import os
+import pickle
+import re
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from unittest.mock import MagicMock
+
+from kernelopt.errors import Fault
+from kernelopt.records import wire
+from kernelopt.records.execution import CANDIDATE_FILE
+from kernelopt.worker.candidate.tilelang.imports import stand_in_for
+from kernelopt.worker.candidate.tilelang.messages import AUTO_SYNC, Lowered, Parameter, Request
+from kernelopt.worker.candidate.tilelang.planning import Planning
+from kernelopt.worker.source import explain, import_source
+
+
+class _ScriptError(BaseException):
+    """Not an Exception, because TVMScript's parser would catch that at every level on the way out."""
+
+
+class Lowering:
+    def __init__(self, platform: str) -> None:
+        self._platform, self._path = platform, Path(CANDIDATE_FILE).absolute()
+        self._tilelang = _import_tilelang()
+        self._planning = Planning(self._tilelang)
+        self._tilelang.jit = _unlaunchable
+        import_module("tvm.script.parser.core.parser").Parser.report_error = _raise_with_line  # type: ignore[attr-defined]
+
+    def answer(self, request: Request) -> Lowered | str:
+        """A string says why the compiler refuses it."""
+        source = self._path.read_text(encoding="utf-8")
+        try:
+            if "candidate" not in sys.modules:
+                import_source(source, self._path, "candidate")
+            return self._lower(request)
+        except _ScriptError as error:
+            return str(error)
+        except self._tilelang.tvm.TVMError as error:
+            return f"TileLang cannot lower {request.function}: {_gist(error)}"
+        except Exception as error:  # noqa: BLE001 - whatever the candidate raises rejects it
+            return explain(error, self._path, source)
+
+    def _lower(self, request: Request) -> Lowered:
+        tilelang, module = self._tilelang, import_module(request.module)
+        vars(module).update(request.constants)
+        program = inspect.unwrap(getattr(module, request.function))(*request.arguments, **request.keywords)
+        if not isinstance(program, tilelang.tvm.tir.PrimFunc):
+            raise Fault(f"{request.function} has to return its @T.prim_func")
+        passes = {self._pass_name(key): value for key, value in request.passes.items()}
+        with tilelang.tvm.transform.PassContext(opt_level=3, config=passes):
+            # A card would take the first of these routes, and the simulator can only run the last.
+            for target in dict.fromkeys((request.target, "pto")):
+                self._planning.begin(request.function, counts=target == request.target)
+                artifact = tilelang.lower(program, target=target, platform=self._platform)
+        (lowered,) = artifact.device_mod.functions.values()
+        added = set(map(int, dict(lowered.attrs.items()).get("auto_gm_indices", ())))
+        parameters = tuple(
+            _parameter(variable, lowered.buffer_map.get(variable), index in added)
+            for index, variable in enumerate(lowered.params)
+        )
+        return Lowered(
+            str(artifact.kernel_source), parameters, self._planning.peaks, bool(passes.get(AUTO_SYNC))
+        )
+
+    def _pass_name(self, key: str) -> str:
+        keys = self._tilelang.PassConfigKey
+        if key.isupper() and key not in keys.__members__:
+            raise Fault(f"tilelang.PassConfigKey has no {key}")
+        return str(keys[key].value) if key.isupper() else key
+
+
+def _parameter(variable: Any, buffer: Any, added: bool) -> Parameter:
+    if buffer is None:
+        return Parameter(str(variable.name), str(variable.dtype), None, added)
+    return Parameter(str(buffer.name), str(buffer.dtype), tuple(map(str, buffer.shape)), added)
+
+
+def _import_tilelang() -> Any:
+    # Lowering needs only the names of torch's dtypes. The Cython launcher would compile itself on import.
+    stand_in_for(("torch", "torch_npu", "tilelang.jit.adapter.cython"), lambda name: MagicMock(name=name))
+    torch: Any = import_module("torch")
+    torch.__version__ = "2.8.0"
+    torch.cuda.is_available.return_value = False
+    # One pass asks, and has to take the path that it takes beside a card.
+    torch.npu.is_available.return_value = True
+    vars(import_module("torch.nn"))["Module"] = object
+    return import_module("tilelang")
+
+
+def _unlaunchable(function: Callable[..., Any] | None = None, **_: Any) -> Any:
+    """In place of `tilelang.jit`, since the file may call its kernels' factories as it loads."""
+    return functools.wraps(function)(lambda *_, **__: MagicMock()) if function else _unlaunchable
+
+
+def _raise_with_line(parser: Any, node: Any, error: Exception | str) -> None:
+    source = parser.diag.source
+    number = (node.lineno or 1) + source.start_line - 1
+    line = Path(source.source_name).read_text(encoding="utf-8").split("\n")[number - 1].strip()
+    kind = "" if isinstance(error, str) else f"{type(error).__name__}: "
+    raise _ScriptError(f"{kind}{_gist(error)}\n  line {number}: {line}")
+
+
+def _gist(error: Exception | str) -> str:
+    """Without TVM's C++ stack."""
+    text = str(error).strip()
+    last = list(re.finditer(r"^\w*Error: ", text, re.M))[-1:]
+    text = text[last[0].end() :] if last else text
+    return " ".join(text.partition("\nStack trace:")[0].split())[:1000]
+
+
+def main() -> None:
+    answers = os.fdopen(os.dup(1), "wb", buffering=0)
+    # TileLang and the candidate may print.
+    os.dup2(2, 1)
+    lowering = Lowering(sys.argv[1])
+    answers.write(wire.framed(b"ready"))
+    while True:
+        try:
+            request = pickle.loads(wire.read(sys.stdin.buffer))
+        except EOFError:
+            os._exit(0)
+        answers.write(wire.framed(pickle.dumps(lowering.answer(request), protocol=4)))
+
+
+if __name__ == "__main__":
+    main()
