@@ -15,18 +15,14 @@ def add(
     y: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
     out: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
 ):
-    rows, columns = x.shape
     pypto.set_vec_tile_shapes(TILE_ROWS, TILE_COLUMNS)
-    for row in pypto.loop(0, rows, ROWS):
-        valid = [(rows - row).min(ROWS), columns]
-        left = pypto.view(x, [ROWS, columns], [row, 0], valid_shape=valid)
-        right = pypto.view(y, [ROWS, columns], [row, 0], valid_shape=valid)
-        pypto.assemble(left + right, [row, 0], out)
+    for row in pypto.loop(0, x.shape[0], ROWS):
+        out[row : row + ROWS, :] = x[row : row + ROWS, :] + y[row : row + ROWS, :]
 
 
 class ModelNew(torch.nn.Module):
     def forward(self, x, y):
-        x, y = (each.contiguous() for each in torch.broadcast_tensors(x, y))
+        x, y = x.contiguous(), y.contiguous()
         out = torch.empty_like(x)
         add(x, y, out)
         return out

@@ -17,11 +17,9 @@ def matmul(
     b: pypto.Tensor([pypto.STATIC, pypto.STATIC], pypto.DT_FP16),
     out: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP16),
 ):
-    rows, depth = a.shape
     pypto.set_cube_tile_shapes([TILE_M, TILE_M], [TILE_K, L1_K], [TILE_N, TILE_N])
-    for row in pypto.loop(0, rows, ROWS):
-        block = pypto.view(a, [ROWS, depth], [row, 0], valid_shape=[(rows - row).min(ROWS), depth])
-        pypto.assemble(pypto.matmul(block, b, pypto.DT_FP16), [row, 0], out)
+    for row in pypto.loop(0, a.shape[0], ROWS):
+        out[row : row + ROWS, :] = pypto.matmul(a[row : row + ROWS, :], b, pypto.DT_FP16)
 
 
 class ModelNew(torch.nn.Module):

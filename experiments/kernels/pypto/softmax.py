@@ -14,14 +14,12 @@ def softmax(
     scores: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP16),
     out: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP16),
 ):
-    rows, columns = scores.shape
     pypto.set_vec_tile_shapes(TILE_ROWS, TILE_COLUMNS)
-    for row in pypto.loop(0, rows, ROWS):
-        block = pypto.view(scores, [ROWS, columns], [row, 0], valid_shape=[(rows - row).min(ROWS), columns])
-        wide = pypto.cast(block, pypto.DT_FP32)
+    for row in pypto.loop(0, scores.shape[0], ROWS):
+        wide = pypto.cast(scores[row : row + ROWS, :], pypto.DT_FP32)
         weights = pypto.exp(wide - pypto.amax(wide, -1, True))
         shares = weights / pypto.sum(weights, -1, True)
-        pypto.assemble(pypto.cast(shares, pypto.DT_FP16), [row, 0], out)
+        out[row : row + ROWS, :] = pypto.cast(shares, pypto.DT_FP16)
 
 
 class ModelNew(torch.nn.Module):

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
 from kernelopt.estimate.model import Workload
+from kernelopt.gate import on_npu
 from kernelopt.gate.backend import Backend, CaseTime
 from kernelopt.gate.judge import Judge
 from kernelopt.gate.readiness import try_out
@@ -60,7 +61,7 @@ class Pypto:
             ) from None
 
     def backend(self, site: "Site", operator: Operator, settings: Settings) -> Backend:
-        return _WithoutCard(site.launcher, settings.timeout)
+        return (_OnCard if site.card else _WithoutCard)(site.launcher, settings.timeout)
 
     def check_source(self, text: str, needs_kernel: bool) -> None:
         if _OTHER_DIALECT.search(text):
@@ -76,6 +77,17 @@ class Pypto:
             raise Fault("the file defines no @pypto.frontend.jit kernel")
 
 
+class _OnCard(on_npu.OnNpu):
+    def attempt(self, assignment: Assignment, judge: Judge) -> "_CardAttempt":
+        return _CardAttempt(self, assignment, judge)
+
+
+class _CardAttempt(on_npu._Attempt):
+    def take_card(self) -> Worker:
+        self.enter_context(self.backend.exclusive())
+        return self.start("pypto.card:PyptoNpu")
+
+
 class _WithoutCard:
     evidence: Evidence = "estimated"
     time_model: int | None = VENDOR_TIME_MODEL
@@ -84,8 +96,8 @@ class _WithoutCard:
     baselines: tuple[Baseline, ...] = ()
     notes: tuple[str, ...] = (
         "Values come from PyPTO's verify mode, which runs the graph before it is tiled, one trip of a loop "
-        "after another. It shows no fault of the generated code, no race between trips, and not an NPU's "
-        "rounding.",
+        "after another. The generated code is neither built nor run, and races between trips and an NPU's "
+        "rounding do not show.",
         "The time comes from the vendor's model of a 910B1, in PyPTO. It cannot be compared with "
         "kernelopt's own estimates, so there is no baseline.",
     )

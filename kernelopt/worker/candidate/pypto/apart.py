@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from kernelopt.errors import Fault
 from kernelopt.worker.candidate.pypto.failures import Failure, failure_of
 
 _LOG, _ANSWER = "pypto.log", "answer.json"
@@ -40,8 +39,6 @@ def apart(work: Callable[[], Any], candidate: Path) -> Iterator[tuple[Any, Path]
             how = signal.Signals(-status).name if status < 0 else f"status {status}"
             raise Failed(Failure(f"PyPTO's process ended with {how}", None), log)
         answer = json.loads((folder / _ANSWER).read_text())
-        if "refusal" in answer:
-            raise Fault(answer["refusal"])
         if "failure" in answer:
             raise Failed(Failure(**answer["failure"]), log)
         yield answer["result"], folder
@@ -54,8 +51,6 @@ def _serve(work: Callable[[], Any], folder: Path, candidate: Path) -> None:
     os.dup2(log, 2)
     try:
         answer = {"result": work()}
-    except Fault as fault:
-        answer = {"refusal": str(fault)}
     except Exception as error:  # noqa: BLE001 - the parent raises it
         answer = {"failure": failure_of(error, candidate)}
     (folder / _ANSWER).write_text(json.dumps(answer, default=dataclasses.asdict))

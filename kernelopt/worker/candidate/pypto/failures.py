@@ -1,4 +1,4 @@
-"""Puts PyPTO's errors in a few lines. Its exceptions hold a C++ backtrace, and often only its log has the cause."""
+"""Puts PyPTO's errors in a few lines. Its exceptions hold a backtrace, and often only its log has the cause."""
 
 import ast
 import re
@@ -6,12 +6,17 @@ import traceback
 from dataclasses import dataclass
 from pathlib import Path
 
-_MOST_LINES, _LONGEST = 4, 300
-_BACKTRACE = re.compile(r"^\S+\(.*\) \[0x[0-9a-f]+\].*$|, func \w+, file \S+, line \d+|Errcode: F+!", re.M)
+_MOST_LINES, _LONGEST = 5, 300
+_BACKTRACE = re.compile(r"^\S+\(.*\) \[0x[0-9a-f]+\].*$|, func \w+, file \S+, line \d+|Errcode: F\w+!", re.M)
 _LOGGED = re.compile(r"^\[ERROR\] PYPTO\S+ \S+ \[\S+?\]\[(\w+)\]:(?:\[[\w.]+\]:)?\s*(.+)$", re.M)
-_OVERFLOW = re.compile(r"size \[(\d+)\] exceeds MEM_(\w+) size \[(\d+)\]")
+_OVERFLOW = re.compile(r"size ?\[(\d+)\] exceeds MEM_(\w+) size ?\[(\d+)\]")
 _TILE = re.compile(r"outputs: \{ RawTensor \[\d+\] <([^>]+)>")
 _NO_MEMORY = re.compile(r"bad_alloc|MemoryError|can't allocate memory")
+_MEANINGS = {
+    "must match the size": "Types read <shape/valid shape>. The operands' valid shapes differ",
+    "out of bounds for storage": "Types read <shape/valid shape>. The valid part ends outside the tensor",
+    "is not registered": "It lacks this operation, so the values cannot be judged with no card",
+}
 
 
 @dataclass(frozen=True)
@@ -19,6 +24,8 @@ class Failure:
     text: str
     line: int | None
     """In the candidate's file."""
+    is_refusal: bool = False
+    """It is ours, and not PyPTO's."""
 
 
 def failure_of(error: BaseException, candidate: Path) -> Failure:
@@ -34,29 +41,34 @@ def failure_of(error: BaseException, candidate: Path) -> Failure:
         error = cause
     if located := re.search(rf"^filename: {re.escape(str(candidate))}\nlineno: (\d+)", str(error), re.M):
         line = int(located[1])
-    plain = type(error).__name__ in ("RuntimeError", "ParserError", "Fault")
-    return Failure(str(error) if plain else f"{type(error).__name__}: {error}", line)
+    kind = type(error).__name__
+    named = "" if kind in ("RuntimeError", "ParserError", "Fault") else f"{kind}: "
+    return Failure(f"{named}{error}", line, kind == "Fault")
 
 
 def out_of_memory(failure: Failure, log: str) -> bool:
     return bool(_NO_MEMORY.search(failure.text + log))
 
 
-def in_words(failure: Failure, log: str, source: str) -> str:
+def in_words(kernel: str, failure: Failure, log: str, source: str) -> str:
     said = [line.strip() for line in _BACKTRACE.sub("", failure.text).splitlines() if line.strip()]
-    if "OpError" in failure.text:
-        # The lines between are a dump of the graph.
-        said = said[-2:]
-    if overflow := _OVERFLOW.search(log):
+    opening = f"PyPTO rejects {kernel}"
+    if failure.is_refusal:
+        opening = f"{kernel} cannot be judged with no card"
+    elif "OpError" in failure.text:
+        # The lines before these are a dump of the graph.
+        opening, said = f"PyPTO's verify mode cannot run {kernel}", said[-2:]
+        said += [meaning for sign, meaning in _MEANINGS.items() if sign in failure.text]
+    elif overflow := _OVERFLOW.search(log):
         needed, memory, room = overflow.groups()
         tile = _TILE.search(log, overflow.end())
-        which = f"a tile of {tile[1]}" if tile else "one tile"
+        which = f"an operation on a tile of {tile[1]}" if tile else "one operation"
         said = [f"{memory} overflow: {which} needs {int(needed):,} bytes, and {memory} has {int(room):,}"]
     elif failure.line is None:
         # The verifier logs each tensor that the kernel changes as an error.
-        logged = [text.strip() for part, text in _LOGGED.findall(log) if part != "VERIFY"]
-        said = [*said[:_MOST_LINES], *(f"log: {text}" for text in list(dict.fromkeys(logged))[:_MOST_LINES])]
-    lines = source.split("\n")
+        logged = dict.fromkeys(f"log: {text}" for part, text in _LOGGED.findall(log) if part != "VERIFY")
+        said = [*said[:2], *logged]
+    said, lines = said[:_MOST_LINES], source.split("\n")
     if failure.line and failure.line <= len(lines):
-        said = [*said[:_MOST_LINES], f"  line {failure.line}: {lines[failure.line - 1].strip()}"]
-    return "\n".join(line[:_LONGEST] for line in said)
+        said.append(f"  line {failure.line}: {lines[failure.line - 1].strip()}")
+    return f"{opening}: " + "\n".join(line[:_LONGEST] for line in said)

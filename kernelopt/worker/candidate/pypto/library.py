@@ -3,12 +3,13 @@
 import ctypes
 import os
 from importlib import import_module, metadata
+from pathlib import Path
 from typing import Any
 
 
 def load(on_card: bool) -> Any:
     # The import itself writes to the home folder, and aborts if it cannot.
-    os.environ["HOME"] = os.getcwd()
+    os.environ["HOME"] = str(Path.cwd())
     # Errors alone are logged, to where `apart` or the station reads them.
     os.environ.pop("ASCEND_MODULE_LOG_LEVEL", None)
     os.environ.update(ASCEND_SLOG_PRINT_TO_STDOUT="1", ASCEND_GLOBAL_LOG_LEVEL="3")

@@ -17,16 +17,19 @@ from kernelopt.worker.candidate.pypto.calls import KernelCall, bind
 from kernelopt.worker.candidate.pypto.coverage import Reach, follow
 from kernelopt.worker.candidate.pypto.failures import in_words, out_of_memory
 from kernelopt.worker.candidate.pypto.library import kernel_class, load, load_calculator
-from kernelopt.worker.candidate.pypto.schedule import read_schedule
+from kernelopt.worker.candidate.pypto.reports import read_memory, read_schedule
+from kernelopt.worker.candidate.pypto.traps import set_traps
 
 pypto = load(on_card=False)
 pypto_impl = pypto.pypto_impl
+set_traps(pypto)
 
 
 class _Offline(Host):
     def __init__(self, assignment: Assignment, device: str) -> None:
         super().__init__(assignment, device, bands=False)
         self.repeated: set[int] = set()
+        self.memory: dict[object, dict[str, int]] = {}
         self.intercept(kernel_class(pypto), "__call__", self._launch)
 
     def perform(self, call: KernelCall) -> Reach:
@@ -42,8 +45,7 @@ class _Offline(Host):
         except Failed as failed:
             if out_of_memory(failed.failure, failed.log):
                 raise Fault(f"{who} runs out of memory on {call.name}. {if_too_large}") from None
-            cause = in_words(failed.failure, failed.log, self.assignment.source)
-            raise Fault(f"{who} rejects {call.name}: {cause}") from None
+            raise Fault(in_words(call.name, failed.failure, failed.log, self.assignment.source)) from None
 
     def compile(self, call: KernelCall, then: Callable[[], object] = lambda: None) -> Reach:
         """What PyPTO does for a call in its SIM mode, short of running it. For a child process."""
@@ -64,7 +66,7 @@ class _Offline(Host):
             reach = self.perform(call)
             self._lines.update(reach.lines)
             self.repeated.update(reach.repeated)
-        self.launches.append(Launch(call.name, (1, 1, 1)))
+        self.launches.append(Launch(call.name, (1, 1, 1), self.memory.get(call.key, {})))
 
 
 class Compiler(_Offline):
@@ -76,8 +78,8 @@ class Compiler(_Offline):
     def perform(self, call: KernelCall) -> Reach:
         if call.key not in self._compiled:
             advice = "Cover large tensors with pypto.loop, so that the graph holds few tiles"
-            with self.child(call, lambda: self.compile(call), "PyPTO", advice) as (reach, _):
-                self._compiled[call.key] = Reach(**reach)
+            with self.child(call, lambda: self.compile(call), "PyPTO", advice) as (reach, folder):
+                self._compiled[call.key], self.memory[call.key] = Reach(**reach), read_memory(folder)
         self._calls.append(call)
         self.repeated.update(self._compiled[call.key].unknown)
         return self._compiled[call.key]

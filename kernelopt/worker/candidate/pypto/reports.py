@@ -1,4 +1,4 @@
-"""Reads what PyPTO's time model has left in its folder."""
+"""Reads what PyPTO's compiler and time model have left in their folder."""
 
 import json
 import re
@@ -9,6 +9,19 @@ from kernelopt.records.diagnosis import Diagnosis
 
 _CYCLES_PER_US = 1800
 _PIPES = {"MTE_IN": "load", "MTE_OUT": "store", "Vector": "vector", "Cube": "cube"}
+_MEMORIES = {0: "UB", 1: "L1", 4: "L0C"}
+
+
+def read_memory(folder: Path) -> dict[str, int]:
+    """The highest address that any task uses in each on-chip memory."""
+    peaks: dict[str, int] = {}
+    for path in folder.rglob("program.json"):
+        for function in json.loads(path.read_text())["functions"]:
+            for tensor in function["tensors"]:
+                name, end = _MEMORIES.get(tensor["mem_type"].get("asis")), tensor["mem_range"][1]
+                if name and end:
+                    peaks[name] = max(peaks.get(name, 0), end)
+    return peaks
 
 
 def read_schedule(kernel: str, folder: Path) -> Diagnosis:
