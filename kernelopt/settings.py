@@ -17,7 +17,7 @@ from pydantic_settings import (
 
 from kernelopt.errors import BadInput
 from kernelopt.records.exchange import FILES
-from kernelopt.records.operator import Precision, Rules, Tolerance
+from kernelopt.records.operator import Precision, Rules, Tolerance, language_of
 from kernelopt.records.rounds import Budget
 
 FILE = Path("kernelopt.toml")
@@ -140,7 +140,7 @@ class Settings(BaseSettings):
     def rules(self) -> Rules:
         given = self.atol is not None or self.rtol is not None
         tolerance = Tolerance(self.atol or 0.0, self.rtol or 0.0) if given else None
-        language = "pypto-pl" if self.language == "pypto" and self.pypto_python else self.language
+        language = language_of(vars(self))
         return Rules(self.precision, self.strict, self.eval, self.fixed_shapes, tolerance, language)
 
     @field_validator("target", "device", "db", "name", "devices", "deadline", mode="before")

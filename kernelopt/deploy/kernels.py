@@ -20,7 +20,7 @@ from kernelopt.gate.space import freeze_choices
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import best_kernels
 from kernelopt.operators.load import file_and_function
-from kernelopt.records.operator import Layout
+from kernelopt.records.operator import Layout, language_of
 from kernelopt.records.verdict import Verdict
 from kernelopt.settings import load_settings
 from kernelopt.targets.cards import cards_of
@@ -51,8 +51,9 @@ class Kernel:
         self.verdict = TypeAdapter(Verdict).validate_python(row["verdict"])
         layouts = TypeAdapter(list[Layout]).validate_python(row["layouts"] or [])
         self.layouts = {each.arguments: each for each in layouts}
-        self.device = find_target(row["target"]).device
-        self.language = self.settings.get("language", "triton")
+        self.language = language_of(self.settings)
+        # PyPTO's own runtime takes a @pl.jit kernel's tensors to the card.
+        self.device = "cpu" if self.language == "pypto-pl" else find_target(row["target"]).device
         self._traces: dict[str, Trace | None] = {}
 
     def __str__(self) -> str:

@@ -13,6 +13,7 @@ from kernelopt.export.writing import write_whole
 from kernelopt.gate.space import freeze_choices
 from kernelopt.operators.files import imported_files
 from kernelopt.operators.load import file_and_function
+from kernelopt.records.operator import language_of
 from kernelopt.records.rounds import Round
 from kernelopt.records.target import Target
 from kernelopt.records.text import markdown, printable, time_model_name
@@ -34,7 +35,8 @@ def export(best: Round, run: dict[str, Any], out: Path) -> Path:
     manifest = {
         "device": target.device,
         "cases": run["layouts"] or [],
-        **{name: run["settings"].get(name) for name in ("precision", "eval", "atol", "rtol", "language")},
+        **{name: run["settings"].get(name) for name in ("precision", "eval", "atol", "rtol")},
+        "language": language_of(run["settings"]),
         "own_inputs": not run["settings"].get("input"),
     }
     files = _neighbours(run, kernel) | {
@@ -67,9 +69,7 @@ def _report(best: Round, run: dict[str, Any], target: Target, test: str) -> str:
     )
     templates.filters |= {"text": markdown, "us": "{:,.1f}".format, "time_model_name": time_model_name}
     context = {"best": best, "verdict": best.verdict, "run": run, "target": target, "test": test}
-    return templates.get_template("report.md.j2").render(
-        context, language=run["settings"].get("language", "triton")
-    )
+    return templates.get_template("report.md.j2").render(context, language=language_of(run["settings"]))
 
 
 def _header(best: Round, run: dict[str, Any], target: Target) -> str:

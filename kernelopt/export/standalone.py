@@ -34,7 +34,7 @@ def find_device() -> str:
         else:
             torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
         return str(RUN["device"])
-    if RUN["language"] not in (None, "triton"):
+    if RUN["language"] != "triton":
         raise unittest.SkipTest(f"a {RUN['language']} kernel needs a card. `kernelopt check` does without")
     print("There is no card, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
     os.environ["TRITON_INTERPRET"] = "1"
@@ -143,7 +143,10 @@ class KernelTest(unittest.TestCase):
                 if weight.is_floating_point() and weight.numel() and weight.min() == weight.max():
                     weight.add_(torch.rand_like(weight) / 2)
             models[1].load_state_dict(models[0].state_dict())
-            eager, got = (results(model, inputs, device) for model in models)
+            eager = results(models[0], inputs, device)
+            # PyPTO's own runtime takes a @pl.jit kernel's tensors to the card.
+            own_device = "cpu" if RUN["language"] == "pypto-pl" else device
+            got = [each.to(device) for each in results(models[1], inputs, own_device)]
             try:
                 exact = results(models[0], inputs, device, wide=True)
             except RuntimeError:

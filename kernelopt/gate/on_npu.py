@@ -11,20 +11,25 @@ from kernelopt.records.operator import Case, Sample
 
 class OnNpu(OnCard):
     device = "cpu"
+    role = "npu:Npu"
     # The profiler takes seconds to give its answer, so these are timed once and not for each candidate.
     baselines: tuple[Baseline, ...] = (Baseline("eager"), Baseline("compile"))
 
     def attempt(self, assignment: Assignment, judge: Judge) -> CardAttempt:
-        return _Attempt(self, assignment, judge)
+        return _Attempt(self, assignment, judge, self.role)
 
 
 class _Attempt(CardAttempt):
+    def __init__(self, backend: OnCard, assignment: Assignment, judge: Judge, role: str = OnNpu.role) -> None:
+        super().__init__(backend, assignment, judge)
+        self._role = role
+
     def begin(self, samples: list[Sample]) -> None:
         """Triton-Ascend asks the card what to compile for, so nothing can be done ahead."""
 
     def take_card(self) -> Worker:
         self.enter_context(self.backend.exclusive())
-        return self.start("npu:Npu")
+        return self.start(self._role)
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
         self.prepare(real)

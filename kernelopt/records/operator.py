@@ -1,9 +1,10 @@
 """An operator, its cases, and the samples that the gate draws from them."""
 
 import hashlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Literal
+from typing import Any, Literal
 
 from kernelopt.records.graph import Graph, TensorType
 
@@ -43,6 +44,12 @@ class Rules:
         flags += [f"--atol {self.tolerance.atol:g} --rtol {self.tolerance.rtol:g}"] if self.tolerance else []
         flags += [f"--language {self.language.replace('-pl', ' (@pl.jit)')}"] * (self.language != "triton")
         return " ".join(flags)
+
+
+def language_of(settings: Mapping[str, Any]) -> str:
+    """`Rules.language`, from a run's settings."""
+    language: str = settings.get("language", "triton")
+    return "pypto-pl" if language == "pypto" and settings.get("pypto_python") else language
 
 
 @dataclass(frozen=True)
