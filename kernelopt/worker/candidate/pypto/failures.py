@@ -1,4 +1,4 @@
-"""Puts PyPTO's errors in a few lines. Its exceptions hold a backtrace, and often only its log has the cause."""
+"""PyPTO's errors in a few lines. Its exceptions hold a backtrace, and often only its log has the cause."""
 
 import ast
 import re

@@ -18,8 +18,8 @@ def read_memory(folder: Path) -> dict[str, int]:
     for path in folder.rglob("program.json"):
         for function in json.loads(path.read_text())["functions"]:
             for tensor in function["tensors"]:
-                name, end = _MEMORIES.get(tensor["mem_type"].get("asis")), tensor["mem_range"][1]
-                if name and end:
+                name = _MEMORIES.get(tensor.get("mem_type", {}).get("asis"))
+                if name and (end := tensor["mem_range"][1]):
                     peaks[name] = max(peaks.get(name, 0), end)
     return peaks
 
