@@ -22,6 +22,7 @@ from kernelopt.targets.catalog import find_target
 MANIFEST = "kernelopt.json"
 """What the test reads. It also marks the folder as ours."""
 _HERE = Path(__file__).parent
+_BFLOAT16 = _HERE.parent / "worker/candidate/emulation/bfloat16.py"
 
 
 def export(best: Round, run: dict[str, Any], out: Path) -> Path:
@@ -46,6 +47,10 @@ def export(best: Round, run: dict[str, Any], out: Path) -> Path:
         test: (_HERE / "standalone.py").read_text(encoding="utf-8"),
         "report.md": _report(best, run, target, test),
     }
+    if manifest["language"] == "triton" and any(
+        "bfloat16" in text for text in (kernel, *run["cases"], run["operator_source"])
+    ):
+        files["interpreted_bfloat16.py"] = _BFLOAT16.read_text(encoding="utf-8")
     for name, text in files.items():
         write_whole(folder / name, text)
     return folder / "kernel.py"

@@ -36,6 +36,10 @@ def find_device() -> str:
         return str(RUN["device"])
     if RUN["language"] != "triton":
         raise unittest.SkipTest(f"a {RUN['language']} kernel needs a card. `kernelopt check` does without")
+    if not importlib.util.find_spec("triton"):
+        raise ImportError(
+            f"the kernel needs {'triton-ascend' if RUN['device'] == 'npu' else 'triton'}. Install it with pip"
+        )
     print("There is no card, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
     os.environ["TRITON_INTERPRET"] = "1"
     cores = dict.fromkeys(("num_vectorcore", "num_aicore", "multiprocessor_count"), 4)
@@ -47,6 +51,8 @@ def find_device() -> str:
 
 
 def mend(interpreter: Any) -> None:
+    if (HERE / "interpreted_bfloat16.py").exists():
+        load("interpreted_bfloat16").install()
     launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
     # Triton 3.2 hands options such as `multibuffer` on to the kernel.
     interpreter.GridExecutor.__call__ = lambda self, *args, **named: launch(

@@ -96,3 +96,13 @@ def test_a_kernel_that_was_judged_more_loosely_has_to_be_asked_for():
             assert "no kernel" in repr(kernelopt.load("norm.py", "mi300x", **asked).forward)
         asked |= needed
     assert "norm, round" in repr(kernelopt.load("norm.py", "mi300x", **asked).forward)
+
+
+def test_the_folders_test_gets_a_bfloat16_product_right_with_no_card():
+    write_operator(
+        Path("product.py"), "a @ b", "randn(64, 128, dtype=bf16), randn(128, 32, dtype=bf16)", "a, b"
+    )
+    result = kernelopt.optimize("product.py", "910b", trials=0, strict=True, device="none")
+    (test,) = Path(result.kernel).parent.glob("test_*.py")
+    done = python("910b", "-c", WITHOUT_KERNELOPT, test)
+    assert (done.returncode, "skipped" in done.stderr) == (0, False), done.stderr
