@@ -3,13 +3,14 @@
 import pypto
 import torch
 
-ROWS = 64
-TILE_ROWS = 16
+ROWS = 256
+TILE_ROWS = 8
 TILE_COLUMNS = 1024
-SEARCH_SPACE = {"ROWS": [64, 128, 256], "TILE_ROWS": [4, 8, 16], "TILE_COLUMNS": [512, 1024]}
+TILES_IN_A_TASK = 8
+SEARCH_SPACE = {"ROWS": [128, 256], "TILE_ROWS": [4, 8, 16], "TILES_IN_A_TASK": [4, 8, 16]}
 
 
-@pypto.frontend.jit
+@pypto.frontend.jit(pass_options={"vec_nbuffer_setting": {-2: 1, -1: TILES_IN_A_TASK}})
 def add(
     x: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),
     y: pypto.Tensor([pypto.DYNAMIC, pypto.STATIC], pypto.DT_FP32),

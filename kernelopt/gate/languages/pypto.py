@@ -139,7 +139,12 @@ class _Attempt(ExitStack):
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
         parcel, target = self._judge.shapes(real), self._assignment.target
-        kernels = self._compiler.call("schedules", list[Diagnosis], self._timeout, parcel=parcel)
+        try:
+            kernels = self._compiler.call("schedules", list[Diagnosis], self._timeout, parcel=parcel)
+        except WorkerLost as lost:
+            raise Fault(
+                f"{lost}. PyPTO's time model traces every tile, so larger tiles take it less time"
+            ) from None
         own = sum(each.time_us for each in kernels)
         # The vendor's model knows nothing of torch, and work left to torch must not look free.
         rest = Workload((), build.calls, case, target, self._assignment.rules.precision).estimate(target)
