@@ -10,8 +10,10 @@ from typing import TYPE_CHECKING
 from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
 from kernelopt.gate.backend import Backend, CaseTime
 from kernelopt.gate.judge import Judge
+from kernelopt.gate.on_npu import OnNpu
 from kernelopt.gate.readiness import try_out
 from kernelopt.launch.launcher import Launcher, Worker
+from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
 from kernelopt.records.machine import Card, Toolchain
 from kernelopt.records.operator import Case, Operator, Sample
@@ -20,6 +22,7 @@ from kernelopt.records.target import Target
 from kernelopt.records.verdict import Evidence
 from kernelopt.settings import Settings
 from kernelopt.targets import tilelang
+from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
 
 if TYPE_CHECKING:
     from kernelopt.gate.setup import Site
@@ -27,8 +30,6 @@ if TYPE_CHECKING:
 _UNSEEN = (
     "The simulator runs a core's instructions in order, so it cannot see missing synchronisation. "
     "It does not show the chip's own rounding, or what CANN's compiler would refuse.",
-    'Values are those of TileLang\'s PTO route. Without target="pto", a card runs Ascend C code '
-    "that is only generated here.",
 )
 _LARGE = "A tensor has 2**31 elements or more, and nothing here shows whether its offsets overflow."
 
@@ -49,6 +50,9 @@ class TileLang:
     def toolchain(
         self, target: Target, card: Card | None, settings: Settings, progress: Progress
     ) -> Toolchain:
+        if card:
+            # The timer flushes L2 with a Triton kernel.
+            return ensure_toolchain(ASCEND, progress, on_npu=True)
         _platform(target)
         if not tilelang.is_installed():
             raise EnvironmentTrouble("TileLang-Ascend is not installed. Run: kernelopt install tilelang")
@@ -58,9 +62,12 @@ class TileLang:
     def versions(
         self, launcher: Launcher, target: Target, card: Card | None, timeout: float
     ) -> dict[str, str]:
-        return try_out(launcher, target, card, timeout) | {"tilelang-ascend": tilelang.VERSION}
+        version = _version_beside_card(launcher, timeout) if card else tilelang.VERSION
+        return try_out(launcher, target, card, timeout) | {"tilelang-ascend": version}
 
     def backend(self, site: "Site", operator: Operator, settings: Settings) -> Backend:
+        if site.card:
+            return OnAscend(site.launcher, settings.timeout)
         return Simulated(site.launcher, settings.timeout, operator)
 
     def check_source(self, text: str, needs_kernel: bool) -> None:
@@ -70,6 +77,10 @@ class TileLang:
             raise Fault("the file uses TileLang's autotuner. List the options in SEARCH_SPACE instead")
         if needs_kernel and not re.search(r"\bprim_func\b", text):
             raise Fault("the file defines no @T.prim_func kernel")
+
+
+class OnAscend(OnNpu):
+    role = "tilelang.card:TileLangCard"
 
 
 class Simulated:
@@ -126,6 +137,15 @@ class _SimulatedAttempt(ExitStack):
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None:
         return None
+
+
+def _version_beside_card(launcher: Launcher, timeout: float) -> str:
+    try:
+        # Trusted, because its first import builds its launcher, in a folder that the sandbox cannot write.
+        with launcher.worker("candidate.tilelang.installation:Installation", trusted=True) as installation:
+            return installation.call("version", str, timeout)
+    except WorkerLost as lost:
+        raise EnvironmentTrouble(f"TileLang cannot be imported: {lost}") from None
 
 
 def _platform(target: Target) -> str:

@@ -3,6 +3,13 @@
 
 namespace kernelopt {
 
+// The chip adds in a tree. One by one in float32, a long row would lose digits that it keeps.
+using Join = double (*)(double, double);
+inline double sum(double left, double right) { return left + right; }
+// The simulator's skip NaN, and so would hide poison.
+inline double larger(double left, double right) { return left > right || std::isnan(left) ? left : right; }
+inline double smaller(double left, double right) { return left < right || std::isnan(left) ? left : right; }
+
 template <typename T>
 bool compares(T left, T right, pto::CmpMode mode) {
     switch (mode) {
@@ -76,13 +83,47 @@ void SelectScalar(Tile &result, Mask &mask, Tile &chosen, Scratch &, typename Ti
     kernelopt::select(result, mask, chosen, [&](int, int) { return other; });
 }
 
-// The chip adds in a tree. One by one in float32, a long row would lose digits that it keeps.
-template <typename Result, typename Tile, typename Scratch>
-void SumRows(Result &result, Tile &tile, Scratch &) {
+template <kernelopt::Join join, typename Result, typename Tile, typename Scratch>
+void ReduceRows(Result &result, Tile &tile, Scratch &) {
     for (int row = 0; row < tile.GetValidRow(); ++row) {
-        double sum = 0;
-        for (int column = 0; column < tile.GetValidCol(); ++column) sum += kernelopt::at(tile, row, column);
-        kernelopt::at(result, row, 0) = sum;
+        double total = kernelopt::at(tile, row, 0);
+        for (int column = 1; column < tile.GetValidCol(); ++column)
+            total = join(total, kernelopt::at(tile, row, column));
+        kernelopt::at(result, row, 0) = total;
+    }
+}
+
+template <kernelopt::Join join, typename Result, typename Tile, typename... Scratch>
+void ReduceColumns(Result &result, Tile &tile, Scratch &&...) {
+    for (int column = 0; column < tile.GetValidCol(); ++column) {
+        double total = kernelopt::at(tile, 0, column);
+        for (int row = 1; row < tile.GetValidRow(); ++row) total = join(total, kernelopt::at(tile, row, column));
+        kernelopt::at(result, 0, column) = total;
+    }
+}
+
+template <kernelopt::Join join, typename Tile>
+void JoinTiles(Tile &result, Tile &left, Tile &right) {
+    kernelopt::for_each(result, [&](int row, int column) {
+        kernelopt::at(result, row, column) = join(kernelopt::at(left, row, column), kernelopt::at(right, row, column));
+    });
+}
+
+// From float32 to float32 the chip rounds to a whole number, where the simulator copies.
+template <typename Result, typename Tile>
+void Convert(Result &result, Tile &tile, RoundMode mode) {
+    using To = typename Result::DType;
+    using From = typename Tile::DType;
+    bool nearest = mode == RoundMode::CAST_NONE || mode == RoundMode::CAST_RINT;
+    if constexpr (std::is_same_v<To, float> && std::is_same_v<From, float>) {
+        kernelopt::for_each(tile, [&](int row, int column) {
+            kernelopt::at(result, row, column) =
+                applyRoundingToIntegral(kernelopt::at(tile, row, column), nearest ? RoundMode::CAST_RINT : mode);
+        });
+    } else {
+        if (!nearest && mode != RoundMode::CAST_ROUND && !std::is_integral_v<To> && sizeof(To) <= sizeof(From))
+            kernelopt::fail("%s", "this rounding of a cast cannot be judged with no card. Use CAST_RINT");
+        TCVT(result, tile, mode);
     }
 }
 

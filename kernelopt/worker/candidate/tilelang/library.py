@@ -13,7 +13,6 @@ from kernelopt.errors import Fault
 from kernelopt.worker.candidate.tilelang.imports import stand_in_for
 from kernelopt.worker.candidate.tilelang.messages import Lowered, Parameter, Request
 
-_TARGETS = {"auto": "ascendc", "ascendc": "ascendc", "pto": "pto"}
 _OPTIONS = {"target_host", "platform", "execution_backend", "verbose", "debug_root_path"}
 _SIZE_FUNCTIONS = SimpleNamespace(min=min, max=max, int64=int, int32=int)
 _NO_COMPILE = "with no card, a kernel has to come from a top-level function under @tilelang.jit"
@@ -112,13 +111,17 @@ class Factory:
     ) -> None:
         if unknown := others.keys() - _OPTIONS:
             raise TypeError(f"jit() got an unexpected keyword argument '{min(unknown)}'")
-        if target not in _TARGETS:
-            raise Fault(f'the target of @tilelang.jit is {target!r}. Use "pto"')
+        if target != "pto":
+            # The two routes differ, for example in padding, so one's values say little about the other's.
+            raise Fault(
+                f"the target {target!r} cannot be judged with no card, since the simulator runs only PTO "
+                'code. Add target="pto" to @tilelang.jit'
+            )
         if not getattr(function, "__qualname__", "").isidentifier():
             raise Fault(_NO_COMPILE)
         functools.update_wrapper(self, function)
         self._function, self._indices = function, (out_idx, workspace_idx)
-        self._target, self._passes = _TARGETS[target], pass_configs or {}
+        self._passes = pass_configs or {}
         self._kernels: dict[Any, Kernel] = {}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Kernel:
@@ -131,17 +134,8 @@ class Factory:
         if key not in self._kernels:
             names = vars(import_module(function.__module__))
             constants = {name: each for name, each in names.items() if name[:2] != "__" and _is_plain(each)}
-            lowered = self.lower(
-                Request(
-                    function.__module__,
-                    function.__name__,
-                    arguments,
-                    keywords,
-                    constants,
-                    self._passes,
-                    self._target,
-                )
-            )
+            place = function.__module__, function.__name__
+            lowered = self.lower(Request(*place, arguments, keywords, constants, self._passes))
             results, workspaces = (_places(each, len(lowered.parameters)) for each in self._indices)
             self._kernels[key] = Kernel(function.__name__, lowered, results, workspaces)
         return self._kernels[key]

@@ -55,10 +55,8 @@ class Lowering:
             raise Fault(f"{request.function} has to return its @T.prim_func")
         passes = {self._pass_name(key): value for key, value in request.passes.items()}
         with tilelang.tvm.transform.PassContext(opt_level=3, config=passes):
-            # A card would take the first of these routes, and the simulator can only run the last.
-            for target in dict.fromkeys((request.target, "pto")):
-                self._planning.begin(request.function, counts=target == request.target)
-                artifact = tilelang.lower(program, target=target, platform=self._platform)
+            self._planning.kernel = request.function
+            artifact = tilelang.lower(program, target="pto", platform=self._platform)
         (lowered,) = artifact.device_mod.functions.values()
         added = set(map(int, dict(lowered.attrs.items()).get("auto_gm_indices", ())))
         parameters = tuple(

@@ -19,7 +19,6 @@ class Request:
     """The plain values of its module, some of which may have come from torch."""
     passes: dict[str, Any]
     """Keyed by a name in PassConfigKey, or by its value."""
-    target: str
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,7 @@ class Planning:
         self._planner = tilelang.transform.AscendMemoryPlanning
         tilelang.transform.AscendMemoryPlanning = lambda: self._plan
         self.peaks: dict[str, int] = {}
-        self._kernel, self._counts = "", False
-
-    def begin(self, kernel: str, counts: bool) -> None:
-        """`counts` if this lowering is the one that a card would run."""
-        self._kernel, self._counts = kernel, counts
+        self.kernel = ""
 
     def _plan(self, module: Any) -> Any:
         # With its option off, the planner puts the buffers in a row and checks nothing.
@@ -46,8 +42,7 @@ class Planning:
             planned = self._planner()(module)
         if message := self._overflow(planned):
             raise Fault(message)
-        if self._counts:
-            self.peaks = {_MEMORIES[scope][0]: _peak(own) for scope, own in _buffers(planned).items()}
+        self.peaks = {_MEMORIES[scope][0]: _peak(own) for scope, own in _buffers(planned).items()}
         return planned
 
     def _survives(self, module: Any) -> bool:
@@ -67,7 +62,7 @@ class Planning:
                 largest = sorted(buffers, key=lambda each: (-each.size, each.name))[:12]
                 sizes = ", ".join(f"{each.name} {each.size:,}" for each in largest)
                 return (
-                    f"{memory} overflow: {self._kernel} needs {_peak(buffers):,} bytes, and {room:,} are "
+                    f"{memory} overflow: {self.kernel} needs {_peak(buffers):,} bytes, and {room:,} are "
                     f"available. Its buffers, with the compiler's own and the copies for pipelining: {sizes}"
                 )
         return ""

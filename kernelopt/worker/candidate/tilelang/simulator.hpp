@@ -30,7 +30,15 @@
 #define TCMPS CompareScalar
 #define TSEL SelectTiles
 #define TSELS SelectScalar
-#define TROWSUM SumRows
+#define TROWSUM ReduceRows<kernelopt::sum>
+#define TROWMAX ReduceRows<kernelopt::larger>
+#define TROWMIN ReduceRows<kernelopt::smaller>
+#define TCOLSUM ReduceColumns<kernelopt::sum>
+#define TCOLMAX ReduceColumns<kernelopt::larger>
+#define TCOLMIN ReduceColumns<kernelopt::smaller>
+#define TMAX(...) JoinTiles<kernelopt::larger>(__VA_ARGS__)
+#define TMIN(...) JoinTiles<kernelopt::smaller>(__VA_ARGS__)
+#define TCVT Convert
 #define TRECIP Reciprocal
 
 // The simulator's indices are unsigned, and the chip's are not.

@@ -17,6 +17,7 @@ _HEADER = Path(__file__).with_name("simulator.hpp")
 _MOST_LOOPS = 256
 _LOOP = re.compile(r"for \(\w+ (\w+) = ([^;]+); \1 < ([^;]+); \+\+\1\) \{")
 _SCOPE = re.compile(r"#if defined\(__DAV_C220_(CUBE|VEC)__\)(.*?)#endif", re.S)
+_TILE = re.compile(r"pto::Tile<pto::TileType::\w+, ([\w ]+), (\d+, \d+),[^<>]*>&?")
 _LAUNCH = re.compile(r"(\w+)<<<(.+), nullptr, stream>>>(\(.*\));")
 
 
@@ -111,7 +112,7 @@ def _first_error(output: str) -> str:
         error := re.search(r"(?:error: (?:static assertion failed: )?|(?=undefined reference))(.*)", output)
     ):
         return output.strip()[-500:] or "the compiler was killed"
-    text = error[1][:500]
+    text = _TILE.sub(r"\1[\2]", error[1])[:500]
     if place := re.search(r"^(.*/\d+\.cpp):(\d+):\d+: +(?:error|required from here)", output, re.M):
         line = Path(place[1]).read_text(encoding="utf-8").split("\n")[int(place[2]) - 1]
         text += f"\n  in: {line.strip()[:300]}"

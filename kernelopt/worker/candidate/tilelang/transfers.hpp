@@ -131,6 +131,8 @@ void CheckedAssign(Tile &tile, int64_t address) {
     // A tile with a size of its own at run time is checked when it is copied.
     if constexpr (Tile::ValidRow > 0 && Tile::ValidCol > 0)
         kernelopt::check_room(tile, Tile::ValidRow, Tile::ValidCol);
+    if (region == 0 && Tile::isRowMajor && Tile::ValidCol > 1 && address % kernelopt::kBlockBytes)
+        kernelopt::fail("a vector operand starts at byte %ld of UB, and the chip needs a multiple of 32", address);
 }
 
 template <typename Tile, typename Global>
