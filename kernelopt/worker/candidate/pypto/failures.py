@@ -13,8 +13,8 @@ _OVERFLOW = re.compile(r"size ?\[(\d+)\] exceeds MEM_(\w+) size ?\[(\d+)\]")
 _TILE = re.compile(r"outputs: \{ RawTensor \[\d+\] <([^>]+)>")
 _NO_MEMORY = re.compile(r"bad_alloc|MemoryError|can't allocate memory")
 _MEANINGS = {
-    "must match the size": "Types read <shape/valid shape>. The operands' valid shapes differ",
-    "out of bounds for storage": "Types read <shape/valid shape>. The valid part ends outside the tensor",
+    "must match the size": "The operands' valid shapes differ. Types read <shape/valid shape>",
+    "out of bounds for storage": "The valid part ends outside the tensor",
     "is not registered": "It lacks this operation, so the values cannot be judged with no card",
 }
 
@@ -52,13 +52,14 @@ def out_of_memory(failure: Failure, log: str) -> bool:
 
 def in_words(kernel: str, failure: Failure, log: str, source: str) -> str:
     said = [line.strip() for line in _BACKTRACE.sub("", failure.text).splitlines() if line.strip()]
+    meanings = [meaning for sign, meaning in _MEANINGS.items() if sign in failure.text]
     opening = f"PyPTO rejects {kernel}"
     if failure.is_refusal:
         opening = f"{kernel} cannot be judged with no card"
-    elif "OpError" in failure.text:
+    elif meanings or "OpError" in failure.text:
         # The lines before these are a dump of the graph.
         opening, said = f"PyPTO's verify mode cannot run {kernel}", said[-2:]
-        said += [meaning for sign, meaning in _MEANINGS.items() if sign in failure.text]
+        said += meanings
     elif overflow := _OVERFLOW.search(log):
         needed, memory, room = overflow.groups()
         tile = _TILE.search(log, overflow.end())
