@@ -87,7 +87,8 @@ class Simulated:
     device = "cpu"
     evidence: Evidence = "none"
     time_model: int | None = None
-    has_native = False
+    # The simulator is native code, so it can also take a sample near the real shape.
+    has_native = True
     baselines: tuple[Baseline, ...] = ()
 
     def __init__(self, launcher: Launcher, timeout: float, operator: Operator) -> None:

@@ -31,7 +31,7 @@ class Lowering:
         self._tilelang = _import_tilelang()
         self._planning = Planning(self._tilelang)
         self._tilelang.jit = _unlaunchable
-        import_module("tvm.script.parser.core.parser").Parser.report_error = _raise_with_line  # type: ignore[attr-defined]
+        import_module("tvm.script.parser.core.parser").Parser.report_error = _raise_with_line
 
     def answer(self, request: Request) -> Lowered | str:
         """A string says why the compiler refuses it."""
