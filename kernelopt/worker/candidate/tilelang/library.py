@@ -161,8 +161,8 @@ def _compile(*args: Any, **kwargs: Any) -> None:
 
 
 def _is_plain(value: Any) -> bool:
-    if type(value) is tuple:
-        return all(map(_is_plain, value))
+    if type(value) in (tuple, list, dict):
+        return all(map(_is_plain, value.items() if type(value) is dict else value))
     return value is None or type(value) in (bool, int, float, str)
 
 
