@@ -39,7 +39,10 @@ def shortfall() -> str:
 
 def find_pypto() -> Toolchain:
     if missing := shortfall():
-        raise EnvironmentTrouble(f"CANN's PyPTO is {missing}. Run: {COMMAND}")
+        raise EnvironmentTrouble(
+            f"CANN's PyPTO is {missing}. Run: {COMMAND}\n"
+            "For the @pl.jit dialect of hw-native-sys/pypto, name its Python with --pypto-python instead"
+        )
     _require_compiler()
     return Toolchain(sys.executable, home() / "site", {"KERNELOPT_PYPTO_CALCULATOR": str(_calculator())})
 

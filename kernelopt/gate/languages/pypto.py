@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from kernelopt.errors import BadInput, EnvironmentTrouble, Fault
 from kernelopt.estimate.model import Workload
-from kernelopt.gate import on_npu
 from kernelopt.gate.backend import Backend, CaseTime
 from kernelopt.gate.judge import Judge
+from kernelopt.gate.on_npu import OnNpu
 from kernelopt.gate.readiness import try_out
 from kernelopt.launch.launcher import Launcher, Worker
 from kernelopt.launch.protocol import WorkerLost
@@ -77,15 +77,8 @@ class Pypto:
             raise Fault("the file defines no @pypto.frontend.jit kernel")
 
 
-class _OnCard(on_npu.OnNpu):
-    def attempt(self, assignment: Assignment, judge: Judge) -> "_CardAttempt":
-        return _CardAttempt(self, assignment, judge)
-
-
-class _CardAttempt(on_npu._Attempt):
-    def take_card(self) -> Worker:
-        self.enter_context(self.backend.exclusive())
-        return self.start("pypto.card:PyptoNpu")
+class _OnCard(OnNpu):
+    role = "pypto.card:PyptoNpu"
 
 
 class _WithoutCard:
