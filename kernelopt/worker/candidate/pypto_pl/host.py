@@ -26,7 +26,8 @@ _REWORDED = {
         r"torch computes \1 for it. PyPTO takes tensors on the host, so the CPU would do that work"
     ),
     "Apart from matmul, convolution and attention, all": "All",
-    r"\s*C\+\+ Traceback.*?(?=\n  line \d+: |\Z)": "",
+    "^(KernelFault|ValueError): ": "",
+    r"\s*(Check failed: |C\+\+ Traceback|Error: Failed to parse MLIR).*": "",
 }
 
 
@@ -63,17 +64,17 @@ class Launching(Host):
         self.repeated_lines |= survey.repeated_lines
 
     def explained(self, error: BaseException) -> str:
-        text = super().explained(error)
+        text, mark, place = super().explained(error).partition("\n  line ")
         for old, new in _REWORDED.items():
             text = re.sub(old, new, text, flags=re.S)
-        # Python's own traceback ends at the launch, and PyPTO knows the line in the kernel.
+        # Python's traceback ends at the launch, and PyPTO knows the line in the kernel.
         span, lines = getattr(error, "span", None) or {}, self.assignment.source.split("\n")
         named = re.search(rf'{re.escape(str(self.path))}"?:(\d+)', text)
         number = span["line"] if span.get("filename") == str(self.path) else int(named[1]) if named else 0
         if 0 < number <= len(lines):
-            hint = f"\n{hint}" if (hint := getattr(error, "hint", None)) else ""
-            text = f"{text.partition(chr(10) + '  line ')[0]}{hint}\n  line {number}: {lines[number - 1].strip()}"
-        return text.replace(f"{self.path.parent}/", "")
+            mark, place = "\n  line ", f"{number}: {lines[number - 1].strip()}"
+        text += f"\n{hint}" if (hint := getattr(error, "hint", None)) else ""
+        return text.replace(f"{self.path.parent}/", "") + mark + place
 
     def _launch(
         self, _: Callable[..., Any], kernel: Any, *args: Any, config: Any = None, **kwargs: Any

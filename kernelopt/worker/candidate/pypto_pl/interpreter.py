@@ -15,6 +15,7 @@ from pypto import ir
 
 from kernelopt.errors import Fault
 from kernelopt.records.target import Target
+from kernelopt.worker.candidate.pypto_pl import rules
 from kernelopt.worker.candidate.pypto_pl.memory import Memory, region_of
 from kernelopt.worker.candidate.pypto_pl.tiles import INSTRUCTIONS, Kind, Shape, Tile, Unsupported, poison
 
@@ -41,6 +42,7 @@ _SCALARS: dict[str, Callable[..., Any]] = {
     "BitShiftLeft": operator.lshift,
     "BitShiftRight": operator.rshift,
 }
+_ONE_BLOCK = {"get_block_idx": 0, "get_block_num": 1}
 _WITHOUT_EFFECT = {"bar_v", "bar_m", "bar_all", "fence", "cacheinvalid", "sync_src", "sync_dst"}
 
 
@@ -54,7 +56,8 @@ class Interpreter:
     def __init__(self, program: Any, target: Target) -> None:
         self._functions = {each.name: each for each in program.functions.values()}
         self._target, self.memory = target, Memory()
-        self._block, self._blocks = 0, 1
+        cores = {"available_aiv_count": target.cores, "available_cluster_count": target.cube_cores}
+        self._numbers = cores | _ONE_BLOCK
         self.repeated_lines: set[int] = set()
 
     def run(self, name: str, arguments: Sequence[Any]) -> Any:
@@ -151,8 +154,8 @@ class Interpreter:
         family, _, name = call.op.name.partition(".")
         try:
             kind = self._kind(result, values) if isinstance(result, ir.TileType) else None
-            if name in ("get_block_idx", "get_block_num"):
-                return self._block if name == "get_block_idx" else self._blocks
+            if name in self._numbers:
+                return self._numbers[name]
             if family == "tensor":
                 return self._on_tensor(name, operands, dict(call.kwargs))
             if family == "system" and name in _WITHOUT_EFFECT:
@@ -160,9 +163,12 @@ class Interpreter:
             if family != "tile":
                 raise Unsupported(f"pl.{call.op.name}")
             if kind and name == "load":
+                if _in_ub(result):
+                    rules.check_load(kind)
                 return self._load(kind, *operands)
             if name == "store":
-                return self._store(*operands, atomic=bool(call.kwargs.get("atomic")))
+                return self._store(call, *operands)
+            rules.check_operands(name, operands, self._target)
             return self.instruction(name, kind, operands, dict(call.kwargs))
         except ValueError as error:
             raise KernelFault(f"{call.op.name}: {error}", call.span) from None
@@ -174,14 +180,14 @@ class Interpreter:
         count = {**self._functions[name].attrs, **call.attrs}.get("core_num")
         if count is None:
             return self.run(name, operands)
-        self._blocks, result = count if isinstance(count, int) else self._evaluate(count, values), None
-        if self._blocks < 1:
-            raise KernelFault(f"pl.spmd needs a block, and gets {self._blocks}", call.span)
+        blocks, result = count if isinstance(count, int) else self._evaluate(count, values), None
+        if blocks < 1:
+            raise KernelFault(f"pl.spmd needs a block, and gets {blocks}", call.span)
         with self.memory.parallel() as parallel:
-            for block in self.trips(range(self._blocks), False):
-                parallel.iteration = self._block = block
+            for parallel.iteration in self.trips(range(blocks), False):
+                self._numbers |= {"get_block_idx": parallel.iteration, "get_block_num": blocks}
                 result = self.run(name, operands)
-        self._block, self._blocks = 0, 1
+        self._numbers |= _ONE_BLOCK
         return result
 
     def _kind(self, tile: Any, values: Values) -> Kind:
@@ -198,9 +204,15 @@ class Interpreter:
         return Tile(region, kind.valid) if region.is_meta else kind.holding(region.reshape(kind.valid))
 
     def _store(
-        self, tile: Tile, offsets: Shape, tensor: torch.Tensor, sizes: Shape = (), *, atomic: bool
+        self, call: Any, tile: Tile, offsets: Shape, tensor: torch.Tensor, sizes: Shape = ()
     ) -> torch.Tensor:
-        self.memory.store(tensor, offsets, sizes if tensor.dim() > 2 else tile.valid, tile.inside, atomic)
+        values = tile.inside
+        if _in_ub(call.args[0].type):
+            rules.check_store(tile, tensor)
+            # Only the cube's stores convert.
+            values = values.view(tensor.dtype)
+        sizes = sizes if sizes and tensor.dim() > 2 else tile.valid
+        self.memory.store(tensor, offsets, sizes, values, bool(call.kwargs.get("atomic")))
         return tensor
 
     def _on_tensor(self, name: str, operands: list[Any], options: dict[str, Any]) -> Any:
@@ -242,6 +254,10 @@ class Survey(Interpreter):
 
 def _bind(variables: Sequence[Any], results: Sequence[Any], values: Values) -> None:
     values.update((each.unique_id, result) for each, result in zip(variables, results, strict=False))
+
+
+def _in_ub(tile: Any) -> bool:
+    return bool(tile.memory_space == ir.MemorySpace.Vec)
 
 
 def _shape_of(value: Any) -> Sequence[int]:

@@ -1,16 +1,18 @@
 """Compiles a kernel with PyPTO, and keeps what its passes made of it."""
 
 import dataclasses
+import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from pypto import ir
 from pypto.pypto_core import passes
 from pypto.runtime import RunConfig
 
-from kernelopt.errors import EnvironmentTrouble
+from kernelopt.errors import EnvironmentTrouble, Fault
 
 # Every operation is on 2-D tiles by then, and cube and vector work are not yet two programs.
 _LAST_SEQUENTIAL_PASS = "ResolveBackendOpLayouts"
@@ -56,8 +58,14 @@ class Lowering:
         planner = (given and given.memory_planner) or passes.MemoryPlanner.PYPTO
         # PyPTO names a build folder by the second, so two quick builds would share their binaries.
         config = dataclasses.replace(self.config(given), save_kernels_dir=tempfile.mkdtemp())
-        with passes.PassContext([keep], memory_planner=planner):
-            compiled = kernel.compile(*arguments, config=config)
+        try:
+            with passes.PassContext([keep], memory_planner=planner):
+                compiled = kernel.compile(*arguments, config=config)
+        except RuntimeError:
+            # Its own message is a table that breaks lines, and this file has the same after the table.
+            if (report := Path(config.save_kernels_dir, "report/codegen_errors.txt")).exists():
+                raise Fault(re.split(r"\n  \[\w+\]\n", report.read_text(encoding="utf-8"))[-1]) from None
+            raise
         if id(compiled) not in self._known:
             if _LAST_SEQUENTIAL_PASS not in after:
                 raise EnvironmentTrouble(f"this version of PyPTO has no pass {_LAST_SEQUENTIAL_PASS}")

@@ -49,8 +49,8 @@ class Runner(Launching):
             except Unsupported as missing:
                 if self._shortfall:
                     raise Fault(
-                        f"it cannot be judged here, and may be right. The interpreter does not know {missing}, "
-                        f"and PyPTO's simulator cannot run: {self._shortfall}"
+                        f"it cannot be judged here, and may be right. The interpreter does not know "
+                        f"{missing}, and PyPTO's simulator cannot run: {self._shortfall}"
                     ) from None
                 wanted = True
                 self.survey(name, program, arguments)

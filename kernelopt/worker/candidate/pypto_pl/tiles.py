@@ -61,16 +61,6 @@ def _elementwise(function: Callable[..., Any], count: int, kind: Kind, *operands
     return kind.holding(function(*values))
 
 
-def _same_shape(function: Callable[..., Any], count: int, kind: Kind, *operands: Any, **_: Any) -> Tile:
-    shapes = [list(each.data.shape) for each in operands[:count] if isinstance(each, Tile)]
-    if any(shape != shapes[0] for shape in shapes):
-        raise ValueError(
-            f"its tiles have the shapes {' and '.join(map(str, shapes))}, and the instruction does not "
-            "broadcast. Use pl.row_expand_* for a [rows, 1] operand and pl.col_expand_* for a [1, columns] one"
-        )
-    return _elementwise(function, count, kind, *operands)
-
-
 def _reduce(function: Callable[..., Any], dim: int, kind: Kind, tile: Tile, *_: Any, **__: Any) -> Tile:
     if not tile.inside.numel():
         return create(kind)
@@ -205,7 +195,7 @@ _REDUCTIONS: dict[str, Callable[..., Any]] = {
 
 INSTRUCTIONS: dict[str, Callable[..., Any]] = {
     **{name: partial(_elementwise, function, 1) for name, function in _UNARY.items()},
-    **{name + s: partial(_same_shape, function, 2) for name, function in _BINARY.items() for s in ("", "s")},
+    **{name + s: partial(_elementwise, function, 2) for name, function in _BINARY.items() for s in ("", "s")},
     **{
         f"{side}_expand{name}": partial(_elementwise, function, 2)
         for name, function in _EXPANDS.items()
