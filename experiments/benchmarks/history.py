@@ -1,6 +1,6 @@
 """Times the history's look-ups on 10,000 made-up rounds and on 100,000, and prints a Markdown table.
 
-python experiments/benchmarks/history.py [URL URL]    # two empty PostgreSQL databases, in place of SQLite
+python experiments/benchmarks/history.py [DB DB]    # two empty databases, which a later call can use again
 
 The history grows as under a nightly batch: 50 operators, 8 rounds each, for 25 nights and then 250.
 """
@@ -97,6 +97,8 @@ def look_up(database: Database, verdict: Verdict) -> object:
 
 def fill(database: Database, size: int) -> None:
     if queries.list_runs(database, 1):
+        if len(queries.list_runs(database, None)) * ROUNDS == size:
+            return
         sys.exit(f"{database.name} is not empty")
     nights = size // (OPERATORS * ROUNDS)
     # The last night's rounds decide the bests, so working them out before then would only take time.
