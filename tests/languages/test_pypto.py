@@ -1,4 +1,4 @@
-"""CANN's PyPTO. All but the first tests need `kernelopt install pypto`."""
+"""CANN's PyPTO. The marked tests need `kernelopt install pypto`."""
 
 import os
 import re
@@ -233,3 +233,18 @@ def test_our_side_of_the_card_path(tmp_path, monkeypatch):
     assert (result["evidence"], result["time_us"]) == ("measured", pytest.approx(10))
     assert [each["kernel"] for each in result["diagnosis"]] == ["add"]
     assert "eager" in result["baseline_us"]
+
+
+@needs_pypto
+def test_a_branch_of_a_kernel_that_no_sample_takes_is_named(add_gate):
+    branches = f"if whole:\n            {STORE}\n        else:\n            {STORE}"
+    source = changed(STORE, branches).replace("\n):", "\n    whole: bool,\n):")
+    verdict = add_gate.judge(source.replace("add(x, y, out)", "add(x, y, out, len(x) == 600)"), Progress())
+    assert verdict.passed, verdict.message
+    assert "Not exercised: line 23 runs at the real shape, but in no sample." in verdict.notes
+
+
+def test_a_chip_that_it_has_no_model_of_is_bad_input(tmp_path):
+    flags = ["--target", "950", "--device", "none", "--language", "pypto"]
+    result = cli_json("check", write_add(tmp_path), KERNELS / "add.py", *flags, code=2)
+    assert "910B and 910C only" in result["message"]

@@ -11,11 +11,11 @@ _BACKTRACE = re.compile(r"^\S+\(.*\) \[0x[0-9a-f]+\].*$|, func \w+, file \S+, li
 _LOGGED = re.compile(r"^\[ERROR\] PYPTO\S+ \S+ \[\S+?\]\[(\w+)\]:(?:\[[\w.]+\]:)?\s*(.+)$", re.M)
 _OVERFLOW = re.compile(r"size ?\[(\d+)\] exceeds MEM_(\w+) size ?\[(\d+)\]")
 _TILE = re.compile(r"outputs: \{ RawTensor \[\d+\] <([^>]+)>")
-_NO_MEMORY = re.compile(r"bad_alloc|MemoryError|can't allocate memory")
+_NO_MEMORY = re.compile(r"bad_alloc|Resource temporarily unavailable|MemoryError|can't allocate memory")
 _MEANINGS = {
     "must match the size": "The operands' valid shapes differ. Types read <shape/valid shape>",
     "out of bounds for storage": "The valid part ends outside the tensor",
-    "is not registered": "It lacks this operation, so the values cannot be judged with no card",
+    "FB200A": "It lacks this operation, so the values cannot be judged with no card",
 }
 
 
@@ -58,8 +58,8 @@ def in_words(kernel: str, failure: Failure, log: str, source: str) -> str:
         opening = f"{kernel} cannot be judged with no card"
     elif meanings or "OpError" in failure.text:
         # The lines before these are a dump of the graph.
-        opening, said = f"PyPTO's verify mode cannot run {kernel}", said[-2:]
-        said += meanings
+        said = [*(line for line in said[-2:] if "MEM_UNKNOWN" not in line), *meanings]
+        opening = f"PyPTO's verify mode cannot run {kernel}"
     elif overflow := _OVERFLOW.search(log):
         needed, memory, room = overflow.groups()
         tile = _TILE.search(log, overflow.end())

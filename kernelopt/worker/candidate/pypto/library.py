@@ -1,6 +1,7 @@
 """Imports PyPTO into a worker."""
 
 import ctypes
+import json
 import os
 from importlib import import_module, metadata
 from pathlib import Path
@@ -16,6 +17,7 @@ def load(on_card: bool) -> Any:
     if not on_card:
         # With CANN in sight it would load the card's runtime.
         os.environ.pop("ASCEND_HOME_PATH", None)
+        os.environ["TILEFWK_CONFIG_PATH"] = str(_lean_configuration())
     pypto = import_module("pypto")
     wrapper = kernel_class(pypto)
     choose_mode = wrapper._set_run_mode
@@ -28,6 +30,20 @@ def load(on_card: bool) -> Any:
 
     wrapper._set_run_mode = as_with_a_card
     return pypto
+
+
+def _lean_configuration() -> Path:
+    """These settings are read from a file alone."""
+    shipped = metadata.distribution("pypto").locate_file("pypto/lib/configs/tile_fwk_config.json")
+    settings = json.loads(shipped.read_text(encoding="utf-8"))
+    # The stacks of its 128 threads would count against the limit on memory.
+    settings["global"]["codegen"]["parallel_compile"] = 1
+    # The time model would start scripts to draw charts.
+    settings["global"]["simulation"]["args"].append("Model.drawPngThresholdCycle=0")
+    settings["global"]["simulation"]["draw_function_graph"] = False
+    path = Path("tile_fwk_config.json").absolute()
+    path.write_text(json.dumps(settings))
+    return path
 
 
 def kernel_class(pypto: Any) -> Any:

@@ -98,9 +98,6 @@ class Compiler(_Offline):
 
     def _schedule(self, call: KernelCall) -> Diagnosis:
         def play() -> None:
-            # It would start scripts to draw charts.
-            settings = [*pypto.get_global_config("simulation.args"), "Model.drawPngThresholdCycle=0"]
-            pypto.set_global_config("simulation.args", settings)
             described = call.kernel._convert_tensors_with_metadata(call.tensors, call.declared)
             held = list(map(_stand_in, call.tensors, described))
             if problem := pypto_impl.CostModelRunOnceDataFromHost(list(map(_data, held, described)), []):
