@@ -1,12 +1,18 @@
 """PyPTO's own way to run a kernel: ptoas, a C++ compiler, and simpler with its simulator or a card."""
 
+import re
 import shutil
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from pypto.backend._ptoas_locate import find_ptoas_binary
 
+from kernelopt.errors import Fault
+
 _RUNTIME = "tensormap_and_ringbuffer"
+_LOG = Path("output.log")
+"""Where a worker's output goes."""
 
 
 def shortfall(platform: str) -> str:
@@ -30,4 +36,14 @@ def run(compiled: Any, arguments: list[Any], config: Any) -> None:
     # PyPTO would lock the headers' folder and perhaps download to it, and a sandbox allows neither.
     headers = str(import_module("simpler_setup.pto_isa").get_pto_isa_clone_path())
     vars(import_module("pypto.runtime.device_runner"))["ensure_pto_isa_root"] = lambda: headers
-    compiled(*arguments, config=config)
+    start = _LOG.stat().st_size if _LOG.exists() else 0
+    try:
+        compiled(*arguments, config=config)
+    except RuntimeError as error:
+        # The exception has only a code, or all that the C++ compiler said.
+        logged = _LOG.read_bytes()[start:].decode(errors="replace") if _LOG.exists() else ""
+        causes = re.findall(r"(?:\[ERROR\]|\berror:) (.+)", f"{error}\n{logged}")
+        summary = str(error).strip().partition("\n")[0]
+        raise Fault(
+            "\n".join([f"on {config.platform}: {summary}", *list(dict.fromkeys(causes))[:3]])
+        ) from None
