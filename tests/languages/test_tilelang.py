@@ -70,6 +70,15 @@ def test_a_fault_is_rejected_with_its_cause(judge, name):
     assert re.search(fault["says"], verdict.message), verdict.message
 
 
+def test_a_branch_that_only_the_real_shape_takes_is_named(judge):
+    line, indent = "T.tile.add(left, left, right)", "\n" + " " * 20
+    branch = f"{line}{indent}if size == 4096 * 4096:{indent}    T.tile.abs(left, left)"
+    source = (KERNELS / "add.py").read_text().replace(line, branch)
+    number = source[: source.index("T.tile.abs")].count("\n") + 1
+    notes = judge(OPERATORS / "add.py", source).notes
+    assert f"Not exercised: line {number} runs at the real shape, but in no sample." in notes
+
+
 @pytest.mark.parametrize("name", CARDS)
 def test_a_cards_example_passes(judge, tmp_path, name):
     example, code = CARDS[name].header.example, code_of(CARDS[name])

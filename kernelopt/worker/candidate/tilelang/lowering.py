@@ -4,7 +4,6 @@ import functools
 import inspect
 import os
 import pickle
-import re
 import sys
 from collections.abc import Callable
 from importlib import import_module
@@ -18,11 +17,8 @@ from kernelopt.records.execution import CANDIDATE_FILE
 from kernelopt.worker.candidate.tilelang.imports import stand_in_for
 from kernelopt.worker.candidate.tilelang.messages import AUTO_SYNC, Lowered, Parameter, Request
 from kernelopt.worker.candidate.tilelang.planning import Planning
+from kernelopt.worker.candidate.tilelang.reading import Reading, ScriptError, gist
 from kernelopt.worker.source import explain, import_source
-
-
-class _ScriptError(BaseException):
-    """Not an Exception, because TVMScript's parser would catch that at every level on the way out."""
 
 
 class Lowering:
@@ -31,7 +27,7 @@ class Lowering:
         self._tilelang = _import_tilelang()
         self._planning = Planning(self._tilelang)
         self._tilelang.jit = _unlaunchable
-        import_module("tvm.script.parser.core.parser").Parser.report_error = _raise_with_line
+        self._reading = Reading(self._path)
 
     def answer(self, request: Request) -> Lowered | str:
         """A string says why the compiler refuses it."""
@@ -40,17 +36,19 @@ class Lowering:
             if "candidate" not in sys.modules:
                 import_source(source, self._path, "candidate")
             return self._lower(request)
-        except _ScriptError as error:
+        except ScriptError as error:
             return str(error)
         except self._tilelang.tvm.TVMError as error:
-            return f"TileLang cannot lower {request.function}: {_gist(error)}"
+            return f"TileLang cannot lower {request.function}: {gist(error)}"
         except Exception as error:  # noqa: BLE001 - whatever the candidate raises rejects it
             return explain(error, self._path, source)
 
     def _lower(self, request: Request) -> Lowered:
         tilelang, module = self._tilelang, import_module(request.module)
         vars(module).update(request.constants)
-        program = inspect.unwrap(getattr(module, request.function))(*request.arguments, **request.keywords)
+        function = inspect.unwrap(getattr(module, request.function))
+        with self._reading.lines() as lines:
+            program = function(*request.arguments, **request.keywords)
         if not isinstance(program, tilelang.tvm.tir.PrimFunc):
             raise Fault(f"{request.function} has to return its @T.prim_func")
         passes = {self._pass_name(key): value for key, value in request.passes.items()}
@@ -64,7 +62,12 @@ class Lowering:
             for index, variable in enumerate(lowered.params)
         )
         return Lowered(
-            str(artifact.kernel_source), parameters, self._planning.peaks, bool(passes.get(AUTO_SYNC))
+            str(program.attrs["global_symbol"]),
+            str(artifact.kernel_source),
+            parameters,
+            self._planning.peaks,
+            tuple(lines),
+            bool(passes.get(AUTO_SYNC)),
         )
 
     def _pass_name(self, key: str) -> str:
@@ -95,22 +98,6 @@ def _import_tilelang() -> Any:
 def _unlaunchable(function: Callable[..., Any] | None = None, **_: Any) -> Any:
     """In place of `tilelang.jit`, since the file may call its kernels' factories as it loads."""
     return functools.wraps(function)(lambda *_, **__: MagicMock()) if function else _unlaunchable
-
-
-def _raise_with_line(parser: Any, node: Any, error: Exception | str) -> None:
-    source = parser.diag.source
-    number = (node.lineno or 1) + source.start_line - 1
-    line = Path(source.source_name).read_text(encoding="utf-8").split("\n")[number - 1].strip()
-    kind = "" if isinstance(error, str) else f"{type(error).__name__}: "
-    raise _ScriptError(f"{kind}{_gist(error)}\n  line {number}: {line}")
-
-
-def _gist(error: Exception | str) -> str:
-    """Without TVM's C++ stack."""
-    text = str(error).strip()
-    last = list(re.finditer(r"^\w*Error: ", text, re.M))[-1:]
-    text = text[last[0].end() :] if last else text
-    return " ".join(text.partition("\nStack trace:")[0].split())[:1000]
 
 
 def main() -> None:

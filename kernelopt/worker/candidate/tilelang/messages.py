@@ -33,9 +33,13 @@ class Parameter:
 
 @dataclass(frozen=True)
 class Lowered:
+    name: str
+    """That of the `@T.prim_func`."""
     source: str
     """C++ for the PTO instruction set."""
     parameters: tuple[Parameter, ...]
     memory: dict[str, int]
     """Peak bytes in each on-chip memory."""
+    lines: tuple[int, ...]
+    """The candidate's lines that went into it."""
     auto_sync: bool

@@ -81,7 +81,10 @@ class Simulation(Host):
             outcome = program.launch(named, sizes, runs=self.device.type == "cpu" and not self.muted)
         except Fault as fault:
             raise Fault(f"in {kernel.name}, {fault}") from None
-        self.launches.append(Launch(kernel.name, (outcome.blocks, 1, 1), lowered.memory))
+        # One function may choose between several kernels.
+        name = kernel.name if lowered.name == "main" else f"{kernel.name}.{lowered.name}"
+        self._lines.update(lowered.lines)
+        self.launches.append(Launch(name, (outcome.blocks, 1, 1), lowered.memory))
         self._repeated |= _loop_lines(self.assignment.source, kernel.name, outcome.repeated)
 
 
