@@ -236,12 +236,12 @@ def test_our_side_of_the_card_path(tmp_path, monkeypatch):
 
 
 @needs_pypto
-def test_a_branch_of_a_kernel_that_no_sample_takes_is_named(add_gate):
-    branches = f"if whole:\n            {STORE}\n        else:\n            {STORE}"
+def test_a_branch_for_the_real_shape_gets_a_sample(add_gate):
+    branches = f"if whole:\n            {STORE} * 2.0\n        else:\n            {STORE}"
     source = changed(STORE, branches).replace("\n):", "\n    whole: bool,\n):")
     verdict = add_gate.judge(source.replace("add(x, y, out)", "add(x, y, out, len(x) == 600)"), Progress())
-    assert verdict.passed, verdict.message
-    assert "Not exercised: line 23 runs at the real shape, but in no sample." in verdict.notes
+    assert verdict.stage == "correctness"
+    assert "Sample: aligned [600, 2048]" in verdict.message
 
 
 def test_a_chip_that_it_has_no_model_of_is_bad_input(tmp_path):

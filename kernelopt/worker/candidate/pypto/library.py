@@ -35,7 +35,7 @@ def load(on_card: bool) -> Any:
 def _lean_configuration() -> Path:
     """These settings are read from a file alone."""
     shipped = metadata.distribution("pypto").locate_file("pypto/lib/configs/tile_fwk_config.json")
-    settings = json.loads(shipped.read_text(encoding="utf-8"))
+    settings = json.loads(Path(str(shipped)).read_text(encoding="utf-8"))
     # The stacks of its 128 threads would count against the limit on memory.
     settings["global"]["codegen"]["parallel_compile"] = 1
     # The time model would start scripts to draw charts.
