@@ -7,6 +7,7 @@ import shutil
 import subprocess
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from kernelopt.gate.setup import Site
 
 _WORKERS = "candidate.pypto_pl"
+_PERHAPS: Any = Execution | None
 _OTHER_DIALECTS = {
     "none": "has no pypto",
     "cann": "has CANN's PyPTO (@pypto.frontend.jit), for which --language pypto alone is enough",
@@ -197,7 +199,18 @@ class _Attempt(ExitStack):
         return self._loops[id(case)]
 
     def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
-        return self._runner.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
+        first = self._runner.call("run", Execution, self._timeout, parcel=parcel, muted=muted)
+        if muted or self._backend.shortfall or self._judge.compare(first.parcel):
+            return first
+        again: Execution | None = self._runner.call("run_again", _PERHAPS, self._timeout, parcel=parcel)
+        if not again or again.engine == first.engine:
+            return again or first
+        if problem := self._judge.compare(again.parcel):
+            raise Fault(
+                f"it is right in the interpreter and wrong on {self._backend.platform}, so the cause may lie "
+                f"in PyPTO's code generation or runtime. There, {problem}"
+            )
+        return replace(again, engine=f"interpreter and {self._backend.platform}")
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None:
         if not self._backend.on_card:

@@ -4,7 +4,6 @@
 runs one block of many.
 """
 
-import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
@@ -55,7 +54,7 @@ class KernelFault(Fault):
 class Interpreter:
     def __init__(self, program: Any, target: Target) -> None:
         self._functions = {each.name: each for each in program.functions.values()}
-        self._target, self.memory = target, Memory()
+        self._target, self._memory = target, Memory()
         cores = {"available_aiv_count": target.cores, "available_cluster_count": target.cube_cores}
         self._numbers = cores | _ONE_BLOCK
         self.repeated_lines: set[int] = set()
@@ -117,7 +116,7 @@ class Interpreter:
             steps = range(*(self._evaluate(each, values) for each in (loop.start, loop.stop, loop.step)))
             if len(steps) > 1:
                 self.repeated_lines.add(loop.span.begin_line)
-            with self.memory.parallel() if loop.kind.name == "Parallel" else nullcontext() as parallel:
+            with self._memory.parallel() if loop.kind.name == "Parallel" else nullcontext() as parallel:
                 for step in self.trips(steps, any(isinstance(each, int | float) for each in carried)):
                     if parallel:
                         parallel.iteration = steps.index(step)
@@ -183,7 +182,7 @@ class Interpreter:
         blocks, result = count if isinstance(count, int) else self._evaluate(count, values), None
         if blocks < 1:
             raise KernelFault(f"pl.spmd needs a block, and gets {blocks}", call.span)
-        with self.memory.parallel() as parallel:
+        with self._memory.parallel() as parallel:
             for parallel.iteration in self.trips(range(blocks), False):
                 self._numbers |= {"get_block_idx": parallel.iteration, "get_block_num": blocks}
                 result = self.run(name, operands)
@@ -198,9 +197,8 @@ class Interpreter:
         return Kind(shape, _dtype(tile.dtype), valid or shape)
 
     def _load(self, kind: Kind, tensor: torch.Tensor, offsets: Shape, shape: Shape, valid: Shape) -> Any:
-        region = self.memory.load(tensor, offsets, valid)
-        if region.numel() != math.prod(kind.valid):
-            raise Unsupported("a load whose size differs from the valid shape of its tile")
+        rules.check_transfer(valid, kind.valid)
+        region = self._memory.load(tensor, offsets, valid)
         return Tile(region, kind.valid) if region.is_meta else kind.holding(region.reshape(kind.valid))
 
     def _store(
@@ -212,7 +210,8 @@ class Interpreter:
             # Only the cube's stores convert.
             values = values.view(tensor.dtype)
         sizes = sizes if sizes and tensor.dim() > 2 else tile.valid
-        self.memory.store(tensor, offsets, sizes, values, bool(call.kwargs.get("atomic")))
+        rules.check_transfer(sizes, tile.valid)
+        self._memory.store(tensor, offsets, sizes, values, bool(call.kwargs.get("atomic")))
         return tensor
 
     def _on_tensor(self, name: str, operands: list[Any], options: dict[str, Any]) -> Any:
@@ -227,9 +226,9 @@ class Interpreter:
             case "slice", [tensor, shape, offsets]:
                 return region_of(tensor, offsets, shape, "slice")
             case "read", [tensor, index]:
-                return self.memory.load(tensor, index, (1,) * len(index)).item()
+                return self._memory.load(tensor, index, (1,) * len(index)).item()
             case "write", [tensor, index, value]:
-                self.memory.store(tensor, index, (1,) * len(index), torch.tensor(value))
+                self._memory.store(tensor, index, (1,) * len(index), torch.tensor(value))
                 return tensor
         raise Unsupported(f"this form of pl.tensor.{name}")
 

@@ -5,6 +5,7 @@ import re
 import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +28,13 @@ class Lowered:
     """The program that the interpreter runs."""
     final: Any
 
-    @property
+    @cached_property
+    def compares(self) -> bool:
+        bodies = (function.body for function in self.sequential.functions.values())
+        values = (getattr(each, "value", None) for body in bodies for each in statements(body))
+        return any(isinstance(each, ir.Call) and each.op.name in ("tile.cmp", "tile.cmps") for each in values)
+
+    @cached_property
     def memory(self) -> dict[str, int]:
         """Peak bytes in each on-chip memory, from the addresses that the compiler gave the tiles."""
         peaks: dict[str, int] = {}

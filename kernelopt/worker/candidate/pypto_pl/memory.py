@@ -59,7 +59,6 @@ class Parallel:
 class Memory:
     def __init__(self) -> None:
         self._loops: list[Parallel] = []
-        self.written: set[int] = set()
 
     @contextmanager
     def parallel(self) -> Iterator[Parallel]:
@@ -79,7 +78,6 @@ class Memory:
         self, tensor: torch.Tensor, offsets: Shape, sizes: Shape, values: torch.Tensor, atomic: bool = False
     ) -> None:
         region = region_of(tensor, offsets, sizes, "store")
-        self.written.add(memory_of(tensor))
         if region.is_meta:
             return
         values = values.reshape(region.shape).to(region.dtype)

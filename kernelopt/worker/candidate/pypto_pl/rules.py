@@ -1,12 +1,13 @@
 """The commonest things that an instruction refuses. ptoas finds most of them too, where it is installed."""
 
+import math
 import re
 from typing import Any
 
 import torch
 
 from kernelopt.records.target import Target
-from kernelopt.worker.candidate.pypto_pl.tiles import Kind, Tile
+from kernelopt.worker.candidate.pypto_pl.tiles import Kind, Shape, Tile
 
 _BLOCK_BYTES = 32
 _PAIRS = re.compile(r"add|sub|mul|div|maximum|minimum")
@@ -42,3 +43,12 @@ def check_store(tile: Tile, tensor: torch.Tensor) -> None:
     """Of a tile in UB."""
     if tile.data.dtype.itemsize != tensor.dtype.itemsize:
         raise ValueError(f"the tile is {tile.data.dtype} and the tensor {tensor.dtype}. Use pl.cast first")
+
+
+def check_transfer(sizes: Shape, valid: Shape) -> None:
+    """The simulator lets this pass, and the chip's own load and store assert it."""
+    if math.prod(sizes) != math.prod(valid):
+        raise ValueError(
+            f"it moves {list(sizes)} of the tensor for a tile whose valid shape is {list(valid)}, and a card "
+            "needs them equal. Use a 2-D tensor and valid_shape, and not clamp"
+        )

@@ -15,57 +15,74 @@ from kernelopt.worker.candidate.pypto_pl.host import Launching
 from kernelopt.worker.candidate.pypto_pl.interpreter import Interpreter
 from kernelopt.worker.candidate.pypto_pl.lowering import Lowered
 from kernelopt.worker.candidate.pypto_pl.tiles import Unsupported, poison
-from kernelopt.worker.trees import map_tensors, memory_of, tensors
+from kernelopt.worker.mailbox import Mailbox
+from kernelopt.worker.trees import map_tensors, tensors
 
 _SMALL_ELEMENTS = 1 << 21
 _ROUNDS = 30
+_INTERPRETER = "interpreter"
 
 
 class Runner(Launching):
-    """The interpreter sees each shape first, because the runtime checks no bounds."""
+    """The interpreter runs a sample first, because the runtime checks no bounds and poisons nothing."""
 
     def __init__(self, assignment: Assignment, platform: str, shortfall: str, always: bool) -> None:
-        """With no `shortfall` the runtime takes the shapes that come again, or `always` all."""
+        """With no `shortfall` the runtime repeats the first shape of each dtype, or `always` all."""
         super().__init__(assignment, "cpu", platform)
         self._shortfall, self._always = shortfall, always
+        self._on_runtime = False
         self._engines: set[str] = set()
-        self._seen: set[object] = set()
+        self._first_shapes: dict[object, object] = {}
+        self._inputs: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def run(self, parcel: Parcel, muted: bool = False) -> Execution:
-        self._engines, self.repeated_lines = set(), set()
+        dealt = tensors(Mailbox.open(parcel["address"]).unpack(parcel))
+        small, shapes = all(each.numel() <= _SMALL_ELEMENTS for each in dealt), [each.shape for each in dealt]
+        first = self._first_shapes.setdefault(tuple(each.dtype for each in dealt), shapes) == shapes
+        again = small and (first or self._always) and not (muted or self._shortfall)
+        # The answer will overwrite them.
+        self._inputs = [(each, each.clone()) for each in dealt if again]
+        return self.run_on(parcel, muted, on_runtime=not (small or self.platform.endswith("sim")))
+
+    def run_again(self, parcel: Parcel) -> Execution | None:
+        """The last sample on the simulator or the card, if that is due."""
+        if not self._inputs or _INTERPRETER not in self._engines:
+            return None
+        for place, values in self._inputs:
+            place.copy_(values)
+        return self.run_on(parcel, False, on_runtime=True)
+
+    def run_on(self, parcel: Parcel, muted: bool, on_runtime: bool) -> Execution:
+        self._on_runtime, self._engines, self.repeated_lines = on_runtime, set(), set()
         execution = super().run(parcel, muted)
         engine = " and ".join(sorted(self._engines)) or "torch"
         return dataclasses.replace(execution, engine=engine, repeated_loops=tuple(self.repeated_lines))
 
     def execute(self, name: str, program: Lowered, arguments: list[Any], config: Any) -> None:
-        key = (program, *(each.shape for each in tensors(arguments)))
-        small = all(each.numel() <= _SMALL_ELEMENTS for each in tensors(arguments))
-        wanted = not self._shortfall and (self._always or (small and key in self._seen))
-        if wanted and not small:
-            self.survey(name, program, arguments)
-        elif not (wanted and key in self._seen):
+        obstacle = self._shortfall
+        if self.platform.endswith("sim") and program.compares:
+            obstacle = obstacle or "it gets the masks of pl.cmp and pl.cmps wrong in a ragged tile"
+        if obstacle or not self._on_runtime:
             try:
-                self._interpret(name, program, map_tensors(torch.clone, arguments) if wanted else arguments)
+                self._interpret(name, program, arguments)
+                self._engines.add(_INTERPRETER)
+                return
             except Unsupported as missing:
-                if self._shortfall:
+                if obstacle:
                     raise Fault(
                         f"it cannot be judged here, and may be right. The interpreter does not know "
-                        f"{missing}, and PyPTO's simulator cannot run: {self._shortfall}"
+                        f"{missing}, and PyPTO's simulator cannot stand in: {obstacle}"
                     ) from None
-                wanted = True
-                self.survey(name, program, arguments)
-        self._seen.add(key)
-        if wanted:
-            self.dispatch(program, arguments, config)
-        self._engines.add(self.platform if wanted else "interpreter")
+        self.survey(name, program, arguments)
+        self.dispatch(program, arguments, config)
+        self._engines.add(self.platform)
 
     def dispatch(self, program: Lowered, arguments: list[Any], config: Any) -> None:
         runtime.run(program.compiled, arguments, config)
 
     def _interpret(self, name: str, program: Lowered, arguments: list[Any]) -> None:
         """As the runtime does, it gives each argument memory of its own, and copies only what it must."""
-        entry = program.final.get_function(name)
-        directions = [each.name for each in entry.param_directions]
+        directions = [each.name for each in program.final.get_function(name).param_directions]
         staged = [
             poison(each.shape, each.dtype) if direction == "Out" else map_tensors(torch.clone, each)
             for each, direction in zip(arguments, directions, strict=False)
@@ -73,16 +90,9 @@ class Runner(Launching):
         interpreter = Interpreter(program.sequential, self.assignment.target)
         interpreter.run(name, staged)
         self.repeated_lines |= interpreter.repeated_lines
-        for parameter, direction, given, copy in zip(
-            entry.params, directions, arguments, staged, strict=False
-        ):
+        for direction, given, copy in zip(directions, arguments, staged, strict=False):
             if direction != "In":
                 given.copy_(copy)
-            elif tensors(copy) and memory_of(copy) in interpreter.memory.written:
-                raise Fault(
-                    f"{name} writes {parameter.name_hint.partition('__')[0]}, which never comes back from "
-                    "the card. Declare it pl.Out[pl.Tensor] or pl.InOut[pl.Tensor]"
-                )
 
 
 class Card(Runner):
@@ -101,13 +111,14 @@ class Card(Runner):
         """With the runtime's own time for each launch, which leaves out copies to and from the card."""
         self._times_us = times_us = []
         try:
-            return self.run(parcel), times_us
+            return self.run_on(parcel, False, on_runtime=True), times_us
         finally:
             self._times_us = None
 
     def on_host(self, parcel: Parcel) -> Measurement:
         """The time of a call without its launches, and as wall time with them."""
         model, inputs = self.receive(parcel)
+        self._on_runtime = True
 
         def call_us(muted: bool) -> float:
             self.muted, started = muted, time.perf_counter()
