@@ -39,9 +39,9 @@ def gate_for():
                     pytest.skip("needs an NVIDIA A100, H100 or H200" if target == "card" else "needs an NPU")
                 target, device = present[0].name, None
             settings = load_settings(target=target, device=device, **flags)
-            if (target, device) not in sites:
-                sites[target, device] = stack.enter_context(open_site(settings, Progress()))
-            return sites[target, device].gate(read_operator(path, settings), settings, Progress(), with_graph)
+            if (key := (target, device, settings.rules.language)) not in sites:
+                sites[key] = stack.enter_context(open_site(settings, Progress()))
+            return sites[key].gate(read_operator(path, settings), settings, Progress(), with_graph)
 
         yield open_gate
 

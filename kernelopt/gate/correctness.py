@@ -50,7 +50,7 @@ class Examination:
             if problem := self.judge.compare(execution.parcel):
                 raise Fault(problem)
         except (Fault, WorkerLost) as error:
-            how = ", run natively from Triton-Ascend's linalg" if sample.native else ""
+            how = ", run as native code" if sample.native else ""
             raise Fault(f"{error}\nSample: {sample}{how}") from None
         self.checked[sample] = execution.engine
         self.reached.kernels.update(execution.kernels)

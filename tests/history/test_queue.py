@@ -10,7 +10,7 @@ from kernelopt.errors import ClaimLost, EnvironmentTrouble, OutOfBudget
 from kernelopt.history.database import Database
 from kernelopt.history.ledger import Ledger, spending
 from kernelopt.history.queue import Claim, Queue
-from kernelopt.records.rounds import Completion
+from kernelopt.records.exchange import Completion
 
 
 def numbered_jobs(count):
