@@ -150,7 +150,7 @@ def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> 
 def _headroom_us(rounds: list[Round]) -> float:
     best = best_of(rounds)
     timing = best.verdict.timing if best else None
-    return max(min(timing.time_us, *timing.baseline_us.values()) - timing.floor_us, 0.0) if timing else 0.0
+    return max(min([timing.time_us, *timing.baseline_us.values()]) - timing.floor_us, 0.0) if timing else 0.0
 
 
 def _unexpected(error: Exception) -> str:

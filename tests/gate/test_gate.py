@@ -150,7 +150,7 @@ def test_native_code_finds_a_fault_that_needs_millions_of_elements(judge):
     assert any(sample.endswith("(native)") for sample in judge("add_relu").checked)
     verdict = judge("add_relu", edits=[("BLOCK, n, tl.num", "BLOCK, tl.minimum(n, 3_000_000), tl.num")])
     assert verdict.stage == "correctness"
-    assert "run natively" in verdict.message
+    assert "run as native code" in verdict.message
 
 
 def test_an_operator_that_ignores_its_input_is_flagged_and_needs_no_kernel(gate_for, tmp_path):
