@@ -16,6 +16,7 @@ from pathlib import Path
 from kernelopt.batch.manifest import Manifest
 from kernelopt.batch.pool import Order, Return
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.gate.languages import find_language
 from kernelopt.gate.setup import target_of
 from kernelopt.launch.station import how_it_ended
 from kernelopt.records import wire
@@ -23,7 +24,6 @@ from kernelopt.records.progress import Progress
 from kernelopt.resources import PACKAGE
 from kernelopt.settings import Settings, card_numbers
 from kernelopt.targets.cards import cards_of, choose_card
-from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
 _TIDYING_SECONDS = 20
 
@@ -34,12 +34,15 @@ class LocalPool:
         self._size = manifest.settings.jobs or len(numbers) or 1
         self._idle: list[_Worker] = []
         self._busy: dict[str, _Worker] = {}
-        wanted = {(job.target, job.settings.card, job.settings.host): job.settings for job in manifest.jobs}
+        wanted = {
+            (job.target, job.settings.card, job.settings.host, job.settings.rules.language): job.settings
+            for job in manifest.jobs
+        }
         self._cards = _cards_by_target(numbers, list(wanted.values()))
         for settings in (each for each in wanted.values() if not each.host):
             target = target_of(settings)
             card = choose_card(target, next(iter(self._cards_for(settings)), settings.card))
-            ensure_toolchain(recipe_for(target), progress, bool(card and card.is_npu))
+            find_language(settings.rules.language).toolchain(target, card, settings, progress)
 
     def has_room(self, settings: Settings) -> bool:
         return len(self._busy) < self._size
