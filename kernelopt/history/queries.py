@@ -145,8 +145,9 @@ def best_rounds(
 def plain_rows(database: Database, statement: Executable) -> Rows:
     if not database.exists:
         return []
-    rows = database.read(lambda connection: connection.execute(statement).mappings().all())
-    return [{str(key): _plain(value) for key, value in row.items()} for row in rows]
+    rows = database.read(lambda connection: connection.execute(statement).all())
+    names = [str(name) for name in rows[0]._fields] if rows else []
+    return [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
 
 
 def _begins(column: Any, prefix: str) -> Any:
