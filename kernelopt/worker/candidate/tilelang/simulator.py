@@ -13,6 +13,8 @@ import torch
 from kernelopt.errors import EnvironmentTrouble, Fault
 from kernelopt.worker.candidate.tilelang.compiler import toolchain_folder
 
+# As reported in tile-ai/tilelang-ascend#475.
+_MIXED_WIDTHS = "\nT.min and T.max of a block's index mix 64 and 32 bits, which CANN refuses too. Use `if`"
 _HEADER = Path(__file__).with_name("simulator.hpp")
 _MOST_LOOPS = 256
 _LOOP = re.compile(r"for \(\w+ (\w+) = ([^;]+); \1 < ([^;]+); \+\+\1\) \{")
@@ -90,6 +92,7 @@ class Simulator:
             if errors := self._compile("-shared", "-Wl,-Bsymbolic,-z,defs", str(path), "-o", str(library)):
                 raise Fault(
                     f"the C++ that TileLang makes of {name} does not build on the simulator: {errors}"
+                    + _MIXED_WIDTHS * bool(re.search(r"call to .(min|max)\(", errors))
                 )
             self._programs[source] = Program(library, source)
         return self._programs[source]
