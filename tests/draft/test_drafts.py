@@ -69,9 +69,11 @@ def test_on_ascend_padding_is_masked_by_plain_bounds_and_no_index_vector_is_divi
 
 
 @pytest.mark.parametrize(
-    "path", sorted((ROOT / "experiments/operators").glob("*.py")), ids=lambda path: path.stem
+    "path",
+    sorted(each for each in (ROOT / "experiments/operators").glob("*.py") if each.stem != "matmul"),
+    ids=lambda path: path.stem,
 )
-def test_each_example_is_one_kernel_near_the_floor(gate_for, path):
+def test_each_memory_bound_example_is_one_kernel_near_the_floor(gate_for, path):
     with gate_for(path, with_graph=True) as gate:
         verdict = gate.trial(DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source)
     assert len(verdict.kernels) == 1, verdict.message
