@@ -20,7 +20,7 @@ class OnNpu(OnCard):
 
 
 class _Attempt(CardAttempt):
-    def __init__(self, backend: OnCard, assignment: Assignment, judge: Judge, role: str = OnNpu.role) -> None:
+    def __init__(self, backend: OnCard, assignment: Assignment, judge: Judge, role: str) -> None:
         super().__init__(backend, assignment, judge)
         self._role = role
 

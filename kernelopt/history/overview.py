@@ -8,7 +8,7 @@ from sqlalchemy import bindparam, func, select
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
 from kernelopt.history.filters import Filters
-from kernelopt.history.queries import RUN, Rows, plain_rows
+from kernelopt.history.queries import BEST_OF_RUN, RUN, Rows, plain_rows
 from kernelopt.history.tables import batches, jobs, rounds, runs
 
 TREND_RUNS, FAILURE_RUNS = 14, 500
@@ -68,15 +68,9 @@ def show_batch(database: Database, batch: str) -> dict[str, Any]:
     if not (found := plain_rows(database, select(batches).where(batches.c.id == batch))):
         raise BadInput(f"there is no batch '{batch}' in {database.name}")
     own = rounds.c.run == runs.c.id
-    best = (
-        select(rounds.c.speedup)
-        .where(own, rounds.c.time_us.is_not(None))
-        .order_by(rounds.c.speedup.desc(), rounds.c.time_us)
-        .limit(1)
-    )
     figures = {
-        "speedup": best,
-        "time_us": best.with_only_columns(rounds.c.time_us),
+        "speedup": BEST_OF_RUN,
+        "time_us": BEST_OF_RUN.with_only_columns(rounds.c.time_us),
         "carried_us": select(rounds.c.time_us).where(own, rounds.c.kind == "carried").limit(1),
     }
     statement = _jobs().add_columns(*(each.scalar_subquery().label(name) for name, each in figures.items()))

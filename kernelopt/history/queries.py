@@ -21,16 +21,16 @@ _BEST = (
     rounds.c.number.label("round"),
     *rounds.c["time_us", "speedup", "time_model", "summary"],
 )
+BEST_OF_RUN = (
+    select(rounds.c.speedup)
+    .where(rounds.c.run == runs.c.id, rounds.c.time_us.is_not(None))
+    .order_by(rounds.c.speedup.desc(), rounds.c.time_us)
+    .limit(1)
+)
 
 
 def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTHING, skip: int = 0) -> Rows:
     own = rounds.c.run == runs.c.id
-    best = (
-        select(rounds.c.speedup)
-        .where(own, rounds.c.time_us.is_not(None))
-        .order_by(rounds.c.speedup.desc(), rounds.c.time_us)
-        .limit(1)
-    )
     in_rounds, besides = (
         select(func.sum(table.c.cost_usd)).where(table.c.run == runs.c.id).scalar_subquery()
         for table in (rounds, requests)
@@ -38,8 +38,8 @@ def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTH
     statement = select(
         *RUN,
         *runs.c["status", "started", "kernel"],
-        best.scalar_subquery().label("speedup"),
-        best.with_only_columns(rounds.c.time_us).scalar_subquery().label("time_us"),
+        BEST_OF_RUN.scalar_subquery().label("speedup"),
+        BEST_OF_RUN.with_only_columns(rounds.c.time_us).scalar_subquery().label("time_us"),
         select(func.count()).where(own).scalar_subquery().label("rounds"),
         func.coalesce(in_rounds + besides, in_rounds, besides).label("cost_usd"),
     ).where(*filters.on_runs())
