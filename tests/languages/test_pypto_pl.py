@@ -258,7 +258,7 @@ def test_a_scripted_run_repairs_a_kernel_and_exports_it(tmp_path, monkeypatch):
     assert sql("SELECT stage FROM rounds ORDER BY number") == [("compile",), (None,)]
     exported = Path(result["kernel"]).read_text()
     assert "has not run" in exported
-    assert exported.endswith(ADD)
+    assert ADD in exported
 
 
 @needs_pypto

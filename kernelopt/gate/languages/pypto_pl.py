@@ -71,8 +71,9 @@ class PyptoPl:
         self, launcher: Launcher, target: Target, card: Card | None, timeout: float
     ) -> dict[str, str]:
         platform = platform_of(target, card)
-        found = try_out(launcher, target, card, timeout)
-        return found | _ask(launcher, platform, "versions", dict[str, str], timeout) | {"platform": platform}
+        found = try_out(launcher, target, card, timeout) | {"platform": platform}
+        found.update(_ask(launcher, platform, "versions", dict[str, str], timeout))
+        return found
 
     def backend(self, site: "Site", operator: Operator, settings: Settings) -> Backend:
         return _Backend(site, settings)

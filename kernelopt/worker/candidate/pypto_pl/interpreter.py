@@ -41,6 +41,7 @@ _SCALARS: dict[str, Callable[..., Any]] = {
     "BitShiftLeft": operator.lshift,
     "BitShiftRight": operator.rshift,
 }
+_MOST_BLOCKS = 128
 _ONE_BLOCK = {"get_block_idx": 0, "get_block_num": 1}
 _WITHOUT_EFFECT = {"bar_v", "bar_m", "bar_all", "fence", "cacheinvalid", "sync_src", "sync_dst"}
 
@@ -72,6 +73,9 @@ class Interpreter:
     def trips(self, steps: range, carries_numbers: bool) -> Iterator[int]:
         """The iterations of a loop to run."""
         return iter(steps)
+
+    def blocks(self, count: int) -> Iterator[int]:
+        return iter(range(count))
 
     def instruction(self, name: str, kind: Any, operands: list[Any], options: dict[str, Any]) -> Any:
         if name not in INSTRUCTIONS:
@@ -183,7 +187,7 @@ class Interpreter:
         if blocks < 1:
             raise KernelFault(f"pl.spmd needs a block, and gets {blocks}", call.span)
         with self._memory.parallel() as parallel:
-            for parallel.iteration in self.trips(range(blocks), False):
+            for parallel.iteration in self.blocks(blocks):
                 self._numbers |= {"get_block_idx": parallel.iteration, "get_block_num": blocks}
                 result = self.run(name, operands)
         self._numbers |= _ONE_BLOCK
@@ -241,6 +245,10 @@ class Survey(Interpreter):
         if carries_numbers and len(steps) > 2:
             raise Unsupported("a loop that carries a number")
         return iter(dict.fromkeys((*steps[:1], *steps[-1:])))
+
+    def blocks(self, count: int) -> Iterator[int]:
+        # Where blocks take tiles in turn, any of them may get the last.
+        return super().blocks(count) if count <= _MOST_BLOCKS else self.trips(range(count), False)
 
     def instruction(self, name: str, kind: Any, operands: list[Any], options: dict[str, Any]) -> Any:
         if not kind:

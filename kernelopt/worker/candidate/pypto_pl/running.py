@@ -109,7 +109,8 @@ class Card(Runner):
 
     def run_timed(self, parcel: Parcel) -> tuple[Execution, list[float]]:
         """With the runtime's own time for each launch, which leaves out copies to and from the card."""
-        self._times_us = times_us = []
+        times_us: list[float] = []
+        self._times_us = times_us
         try:
             return self.run_on(parcel, False, on_runtime=True), times_us
         finally:
@@ -126,4 +127,5 @@ class Card(Runner):
             return (time.perf_counter() - started) * 1e6
 
         with self.blame(), torch.no_grad():
-            return Measurement(*(median(call_us(muted) for _ in range(3)) for muted in (True, False)))
+            without, whole = (median(call_us(muted) for _ in range(3)) for muted in (True, False))
+        return Measurement(without, whole)
