@@ -239,6 +239,7 @@ def test_the_example_of_a_reference_card_passes(tmp_path, name):
     with gates("910b") as opened, opened(path) as gate:
         verdict = gate.judge(code if "import" in code else ADD.partition("BLOCKS")[0] + code, Progress())
     assert verdict.passed, verdict.message
+    assert not [note for note in verdict.notes if "Not exercised" in note]
 
 
 @needs_pypto

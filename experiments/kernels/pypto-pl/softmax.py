@@ -5,7 +5,6 @@ import torch
 from pypto.runtime import RunConfig
 
 CONFIG = RunConfig(platform="a2a3", device_id=0)
-BLOCKS = 40
 ROWS = 8
 COLUMNS = 1024
 SEARCH_SPACE = {"COLUMNS": [256, 512, 1024]}
@@ -16,8 +15,8 @@ def softmax(x: pl.Tensor, out: pl.Out[pl.Tensor]):
     """One pass keeps each row's maximum and the sum that goes with it, and a second one divides."""
     height = pl.tensor.dim(x, 0)
     width = pl.tensor.dim(x, 1)
-    for block in pl.spmd(BLOCKS):
-        for top in pl.range(block * ROWS, height, BLOCKS * ROWS):
+    for block in pl.spmd(pl.system.available_aiv_count()):
+        for top in pl.range(block * ROWS, height, pl.tile.get_block_num() * ROWS):
             rows = pl.min(ROWS, height - top)
             scratch = pl.create_tile([ROWS, COLUMNS], dtype=pl.FP32)
             peak = pl.tile.full([1, ROWS], dtype=pl.FP32, value=-3.0e38)

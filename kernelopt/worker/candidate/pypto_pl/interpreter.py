@@ -56,8 +56,8 @@ class Interpreter:
     def __init__(self, program: Any, target: Target) -> None:
         self._functions = {each.name: each for each in program.functions.values()}
         self._target, self._memory = target, Memory()
-        cores = {"available_aiv_count": target.cores, "available_cluster_count": target.cube_cores}
-        self._numbers = cores | _ONE_BLOCK
+        names = ("available_aiv_count", "available_cluster_count")
+        self._numbers = dict(zip(names, self.cores(), strict=True)) | _ONE_BLOCK
         self.repeated_lines: set[int] = set()
 
     def run(self, name: str, arguments: Sequence[Any]) -> Any:
@@ -69,6 +69,10 @@ class Interpreter:
                     values.setdefault(size.unique_id, actual)
         results = self._execute(function.body, values)
         return results[0] if len(results) == 1 else results
+
+    def cores(self) -> tuple[int, int]:
+        """Vector and cube cores. They are few, so that loops repeat at small shapes."""
+        return 6, 3
 
     def trips(self, steps: range, carries_numbers: bool) -> Iterator[int]:
         """The iterations of a loop to run."""
@@ -239,6 +243,9 @@ class Interpreter:
 
 class Survey(Interpreter):
     """Follows the first and the last iteration of every loop on meta tensors, so any shape is quick."""
+
+    def cores(self) -> tuple[int, int]:
+        return self._target.cores, self._target.cube_cores
 
     def trips(self, steps: range, carries_numbers: bool) -> Iterator[int]:
         # A number that is carried along would be wrong in the last iteration.
