@@ -78,7 +78,7 @@ def test_a_broken_toolchain_is_not_blamed_on_the_candidate(tmp_path, monkeypatch
     (tmp_path / "site").mkdir()
     (tmp_path / "site/triton.py").write_text("raise ImportError('half installed')")
     broken = Toolchain(sys.executable, tmp_path / "site")
-    monkeypatch.setattr("kernelopt.gate.setup.ensure_toolchain", lambda *_: broken)
+    monkeypatch.setattr("kernelopt.gate.languages.triton.ensure_toolchain", lambda *_: broken)
     with pytest.raises(kernelopt.EnvironmentTrouble, match="does not start: ImportError: half installed"):
         kernelopt.check(OPERATORS / "softmax.py", HONEST / "softmax.py", "h100", device="none")
 
