@@ -129,7 +129,7 @@ class Planner:
                 if sample.shapes in seen:
                     break
                 if objection := self._objection(sample):
-                    self.refusal = objection
+                    self.refusal = f"it refuses every reduced shape that was tried. The last: {objection}"
                     continue
                 seen.add(sample.shapes)
                 yield sample

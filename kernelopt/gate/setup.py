@@ -26,7 +26,7 @@ from kernelopt.targets.catalog import chips_meant_by, find_target
 _EVIDENCE = {
     "measured": "times are measured",
     "estimated": "no card, so times are estimates",
-    "none": "no card, so no times",
+    "none": "no card, so no times and no tuning",
 }
 
 

@@ -50,7 +50,7 @@ def test_what_won_before_is_tried_first_on_a_similar_operator(gate_for, database
             ({"BLOCK": 64}, 0.9),
         ):
             journal.add_trial(Trial(parent.id, config, parent.verdict.time_us * share))
-        tuner = Tuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name))
+        tuner = Tuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name, "triton"))
         assert [trial.values["BLOCK"] for trial in tuner.trials(parent, [], 2)] == [2112, 64]
 
 
