@@ -29,6 +29,10 @@ class HistoryTrouble(EnvironmentTrouble):
     """The history cannot be read or written, so no work can be kept."""
 
 
+class ModelUnusable(EnvironmentTrouble):
+    """The key, the account or the model's name is wrong, so every call would fail."""
+
+
 class ReferenceLost(EnvironmentTrouble):
     """The worker that runs the operator crashed or hung."""
 

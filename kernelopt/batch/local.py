@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import threading
+import traceback
 from collections import Counter
 from contextlib import suppress
 from pathlib import Path
@@ -148,7 +149,13 @@ def serve(descriptor: int) -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=die_with_the_coordinator, daemon=True).start()
-    with socket.socket(fileno=descriptor) as channel, suppress(EOFError, ConnectionError):
-        while True:
-            wire.send(channel, work(pickle.loads(wire.receive(channel))).encode(errors="replace"))
+    with socket.socket(fileno=descriptor) as channel:
+        try:
+            while True:
+                wire.send(channel, work(pickle.loads(wire.receive(channel))).encode(errors="replace"))
+        except (EOFError, ConnectionError):
+            pass
+        except Exception:  # noqa: BLE001 - after a slow exit, the coordinator would report its own SIGKILL
+            traceback.print_exc()
+            os._exit(1)
     SITES.close()

@@ -17,6 +17,7 @@ from kernelopt.errors import (
     EnvironmentTrouble,
     HistoryTrouble,
     KerneloptError,
+    ModelUnusable,
     OutOfBudget,
     Paused,
     ReferenceLost,
@@ -90,14 +91,14 @@ class _Activity(Progress):
 
 
 def work(order: Order) -> str:
-    """The outcome goes into the history. What is returned is why the history could not be used, if so."""
+    """The outcome goes into the history. What is returned is why no job can be done, if so."""
     try:
         with closing(Database(order.db, known=True)) as database, suppress(ClaimLost):
             claim = Claim(database, order.job, order.owner)
             if entry := claim.take(this_process()):
                 with _heartbeat(claim, order.settings.lease / _BEATS_IN_A_LEASE) as activity:
                     _carry_out(order, claim, entry, activity)
-    except HistoryTrouble as trouble:
+    except (HistoryTrouble, ModelUnusable) as trouble:
         return str(trouble)
     return ""
 
@@ -120,6 +121,9 @@ def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> 
             )
             sitting.play(only_carry=entry.recheck)
     except (HistoryTrouble, ClaimLost):
+        raise
+    except ModelUnusable as trouble:
+        claim.end("trouble", str(trouble))
         raise
     except Paused as pause:
         claim.end("paused", str(pause), headroom_us=_headroom_us(sitting.rounds) if sitting.rounds else None)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from kernelopt.errors import EnvironmentTrouble
+from kernelopt.errors import EnvironmentTrouble, ModelUnusable
 from kernelopt.records.exchange import Completion, Request
 from kernelopt.records.progress import Progress
 from kernelopt.settings import Settings
@@ -31,7 +31,7 @@ class _Passing(EnvironmentTrouble):
 
 class Client:
     def __init__(self, settings: Settings, progress: Progress, meter: Meter | None = None) -> None:
-        """Raises EnvironmentTrouble if the name has no provider, or the provider has no key."""
+        """Raises ModelUnusable if the name has no provider, or the provider has no key."""
         self.name, self._api_base = str(settings.model), settings.api_base
         self._progress, self._meter = progress, meter or (lambda call: call())
         progress.doing("loading LiteLLM")
@@ -92,7 +92,9 @@ class Client:
             return EnvironmentTrouble(f"{message}\nA smaller --prompt-tokens makes prompts shorter")
         # LiteLLM gives a missing key and an empty account the status of trouble that passes.
         lasting = re.search(r"api[_ ]key|credentials|insufficient_quota|current quota", reason, re.I)
-        if status not in (408, 429, *range(500, 600)) or (lasting and "rate limit" not in reason.lower()):
+        if status in (401, 404) or (lasting and "rate limit" not in reason.lower()):
+            return ModelUnusable(message)
+        if status not in (408, 429, *range(500, 600)):
             return EnvironmentTrouble(message)
         trouble = _Passing(message)
         asked = (getattr(error, "litellm_response_headers", None) or {}).get("retry-after", "")
@@ -113,7 +115,7 @@ class Client:
         try:
             provider = self._litellm.get_llm_provider(self.name)[1]
         except self._litellm.BadRequestError:
-            raise EnvironmentTrouble(
+            raise ModelUnusable(
                 f"LiteLLM knows no model {self.name}. Put its provider first, as in openai/{self.name}, "
                 "or name its server with --api-base"
             ) from None
@@ -121,7 +123,7 @@ class Client:
         key = f"{provider.upper()}_API_KEY"
         other_way = any(name.startswith(f"{provider.upper()}_") for name in os.environ)
         if not other_way and self._litellm.validate_environment(self.name)["missing_keys"] == [key]:
-            raise EnvironmentTrouble(f"the model {self.name} needs a key in {key}")
+            raise ModelUnusable(f"the model {self.name} needs a key in {key}")
 
     def _without_secrets(self, text: str, shortest: int) -> str:
         secrets = {value: f"${name}" for name, value in os.environ.items() if _SECRET.search(name)}

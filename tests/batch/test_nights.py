@@ -91,6 +91,33 @@ def test_budgets_for_a_run_and_for_the_night(ops, model):
     assert "in this batch, the budget of $0.015 is spent" in second["notes"][-1]
 
 
+def test_a_refused_key_stops_the_night_but_a_refused_prompt_only_its_job(ops, model):
+    write_operator(ops / "other.py", "x * 3", "rand(16, 64)")
+    flags = ["--name", "night", "--model", "scripted", "--api-base", model.url, "--rounds", 1]
+    model.replies = [(401, "the key is wrong")] * 2
+    report = cli_json(*BATCH, *flags, code=3)
+    assert "the key is wrong" in report["stopped"]
+    assert [each["state"] for each in report["results"]] == ["trouble", "pending"]
+    assert "class ModelNew" in Path(report["results"][0]["kernel"]).read_text()
+
+    model.replies = [(400, "the request exceeds the available context size"), "Let me think."]
+    report = cli_json(*BATCH, *flags, code=3)
+    assert (report["stopped"], [each["state"] for each in report["results"]]) == ("", ["trouble", "done"])
+
+
+def test_a_worker_that_fails_and_is_slow_to_exit_is_not_called_killed(ops, tmp_path, monkeypatch, capfd):
+    manifest = read_manifest(ops, {"target": "h100", "device": "none"})
+    pool, (job,) = LocalPool(manifest, Progress()), manifest.jobs
+    (tmp_path / "sitecustomize.py").write_text("import atexit, time\natexit.register(time.sleep, 60)\n")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    try:
+        pool.submit(Order("", "", "owner", "nonesuch://history", job.path, job.settings), {})
+        assert [each.death for each in pool.wait(120)] == ["exited with status 1"]
+    finally:
+        pool.close()
+    assert "nonesuch" in capfd.readouterr().err
+
+
 def test_the_deadline_ends_with_a_report(ops):
     report = cli_json(*BATCH, "--deadline", "0s", code=1)
     assert (report["stopped"], report["failures"][0]["cause"]) == ("the deadline came", "unfinished")
