@@ -15,6 +15,7 @@ from kernelopt.history.tables import REVISION
 T = TypeVar("T")
 _BUSY_SECONDS = 60
 _RESTART_SECONDS = 180
+_CACHE_KIB = 16 * 1024
 # One writer at a time, as in SQLite. The timeout frees the lock of a client that froze or vanished.
 _POSTGRES_WRITE_LOCK = (
     "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
@@ -155,3 +156,5 @@ def _configure_sqlite(connection: Any, _: Any) -> None:
     # We begin transactions ourselves, so that a migration's DDL is inside one.
     connection.isolation_level = None
     connection.execute("PRAGMA foreign_keys = ON")
+    # Rounds are long rows, and one page of search results outgrows the default of 2 MB.
+    connection.execute(f"PRAGMA cache_size = -{_CACHE_KIB}")

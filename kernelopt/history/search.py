@@ -30,7 +30,8 @@ def search(database: Database, text: str, filters: Filters, limit: int) -> Rows:
         .where(texts.c.id.in_(found))
     )
     rows = plain_rows(database, statement.order_by(texts.c.id.desc()))
-    taught = plain_rows(database, select(lessons).where(lessons.c.run.in_([row["run"] for row in rows])))
+    whole_runs = [row["run"] for row in rows if row["round"] is None]
+    taught = plain_rows(database, select(lessons).where(lessons.c.run.in_(whole_runs)))
     for row in rows:
         error, reflection = row.pop("error"), row.pop("reflection") or {}
         if row["round"] is None:
