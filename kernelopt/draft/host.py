@@ -9,7 +9,7 @@ from kernelopt.draft.constructor import Inherited
 from kernelopt.draft.lower import Program
 from kernelopt.draft.poly import Formula, Poly, Size, Variable
 from kernelopt.draft.text import Names, tidy
-from kernelopt.draft.values import WIDE, Constant, Given, Hosted, Reshape, Shape, Value, storage_of
+from kernelopt.draft.values import WIDE, Constant, Given, Hosted, Power, Reshape, Shape, Value, storage_of
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Scalar
 
@@ -35,6 +35,8 @@ class Host:
         return tidy(size.code(self._variable))
 
     def constant(self, constant: Constant) -> str:
+        if isinstance(constant, Power):
+            return tidy(f"({self.size(constant.size)}) ** {constant.exponent}")
         if isinstance(constant, Scalar):
             if constant.value is None:
                 raise NoDraft("the draft does not cover arithmetic on sizes in floating point")

@@ -12,7 +12,7 @@ from kernelopt.draft.scopes import Scopes
 from kernelopt.draft.terms import Across, Indexed, Kernel, Load, Loop, Select, Store, Term
 from kernelopt.draft.text import Names, indent, tidy, wrapped
 from kernelopt.draft.tiles import block_name
-from kernelopt.draft.values import Constant, Contract, Pointwise, Value
+from kernelopt.draft.values import Constant, Contract, Pointwise, Power, Value
 from kernelopt.records.graph import Scalar
 
 _LONGEST_INLINE = 48
@@ -36,7 +36,7 @@ class KernelWriter:
         self.kernel, self.plan, self.ascend = kernel, plan, ascend
         self.scopes = Scopes(Names())
         self.pointers = {value: self.scopes.names.fresh(f"{tensor}_ptr") for value, tensor in tensors.items()}
-        self.scalars: dict[Scalar, str] = {}
+        self.scalars: dict[Scalar | Power, str] = {}
         """Further arguments that the host has to pass."""
         # Inner loops are faster with 32-bit offsets. The host checks that they suffice.
         self.narrow = bool(plan.loops) and all(product(value.shape).value < 2**31 for value in tensors)
@@ -135,9 +135,10 @@ class KernelWriter:
     def _constant(self, constant: Constant) -> str:
         if isinstance(constant, Poly):
             return self.at.parameter(constant, "count")
-        if isinstance(constant, Scalar):
+        if isinstance(constant, Scalar | Power):
             if constant not in self.scalars:
-                self.scalars[constant] = self.scopes.names.fresh(constant.path.rpartition(".")[2])
+                name = "scale" if isinstance(constant, Power) else constant.path.rpartition(".")[2]
+                self.scalars[constant] = self.scopes.names.fresh(name)
             return self.scalars[constant]
         return repr(constant) if math.isfinite(constant) else f'float("{constant}")'
 

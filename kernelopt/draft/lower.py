@@ -12,6 +12,7 @@ from kernelopt.draft.values import (
     Given,
     Hosted,
     Pointwise,
+    Power,
     Reshape,
     Value,
     expanded,
@@ -22,7 +23,7 @@ from kernelopt.draft.values import (
     storage_of,
 )
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import MOST_NODES, Dim, Graph, Ref, TensorType
+from kernelopt.records.graph import MOST_NODES, Dim, Graph, Ref, Root, TensorType
 
 BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, WIDE: 4, "bool": 1, "uint8": 1}
 BYTES |= {f"int{bits}": bits // 8 for bits in (8, 16, 32, 64)}
@@ -60,6 +61,8 @@ def lower(graph: Graph, context: Context) -> Program:
     def resolve(argument: Any) -> Any:
         if isinstance(argument, Dim):
             return sizes.of(argument)
+        if isinstance(argument, Root):
+            return Power(resolve(argument.of).shape[argument.axis], argument.exponent)
         if not isinstance(argument, Ref):
             return list(map(resolve, argument)) if isinstance(argument, list) else argument
         results = values[argument.node]

@@ -6,7 +6,17 @@ from kernelopt.draft.poly import ONE, ZERO, Poly, slot
 from kernelopt.records.graph import Scalar
 
 Shape = tuple[Poly, ...]
-Constant = bool | int | float | Scalar | Poly
+
+
+@dataclass(frozen=True)
+class Power:
+    """Of a size. The host works it out."""
+
+    size: Poly
+    exponent: float
+
+
+Constant = bool | int | float | Scalar | Power | Poly
 WIDE = "float"
 """The dtype of the draft's own intermediate results: float32, whatever the inputs are."""
 

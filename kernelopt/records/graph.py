@@ -51,7 +51,16 @@ class Scalar:
     value: bool | int | float | str | list[int] | None
 
 
-Atom = Ref | Dim | Scalar | bool | int | float | str | None
+@dataclass(frozen=True)
+class Root:
+    """The square root of a tensor's size, or its inverse."""
+
+    of: Ref
+    axis: int
+    exponent: float
+
+
+Atom = Ref | Dim | Scalar | Root | bool | int | float | str | None
 Argument = Atom | list[Atom]
 
 

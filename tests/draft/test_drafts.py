@@ -96,6 +96,28 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
 
 
 @pytest.mark.parametrize(
+    ("attended", "follows"),
+    [
+        ("(q @ k.mT * (1.0 / math.sqrt(k.size(-1)))).softmax(-1) @ v", True),
+        ("F.scaled_dot_product_attention(q / q.shape[-1] ** 0.5, k, v, scale=0.5)", True),
+        ("(q @ k.mT * 0.125).softmax(-1) @ v", False),
+    ],
+)
+def test_a_scale_follows_the_head_size_unless_it_is_a_literal(gate_for, tmp_path, attended, follows):
+    # Wide enough that the gate shrinks the constructor's size.
+    split = "q, k, v = (t.unflatten(-1, (48, -1)).transpose(1, 2) for t in self.m(x).chunk(3, -1))"
+    init = "self.m = nn.Linear(sizes[0], 3 * sizes[0])"
+    path = write_operator(
+        tmp_path / "op.py", f"{split}\n{attended}", "randn(4, 100, 3072)", init=init, init_inputs="3072"
+    )
+    with gate_for(path, with_graph=True) as gate:
+        source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
+        verdict = gate.judge(source, Progress())
+    assert verdict.passed, verdict.message
+    assert ("0.125" not in source) == follows
+
+
+@pytest.mark.parametrize(
     ("forward", "arguments", "groups", "tests"),
     [
         (

@@ -12,16 +12,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records.graph import MOST_NODES, Dim, Graph, TensorType
-from kernelopt.records.operator import Call, Case, Description, Source
+from kernelopt.records.operator import Call, Case, Description, Source, shrunk
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, op_name, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
-from kernelopt.worker.reference.export import export, graph_of, input_types
+from kernelopt.worker.reference.export import export, graph_of, input_types, plain_graph_of
 from kernelopt.worker.reference.forms import Example, graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
+from kernelopt.worker.reference.roots import with_roots
 from kernelopt.worker.trees import dtype_name, leaves, map_tensors, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
+# Halving both a width and its number of heads would leave the head size as it was.
+_PROBE_SHRINK = 4
 
 
 class _Recorder(TorchDispatchMode):
@@ -106,7 +109,12 @@ def _trace(
 ) -> Graph:
     if isinstance(program, NoDraft):
         raise program
-    return graph_of(program, model, inputs, file.path)
+
+    def smaller() -> Graph:
+        small = map_tensors(lambda t: t.new_empty([shrunk(size, _PROBE_SHRINK) for size in t.shape]), inputs)
+        return plain_graph_of(file.build(file.constructor_arguments(_PROBE_SHRINK)), small, file.path)
+
+    return with_roots(graph_of(program, model, inputs, file.path), smaller)
 
 
 def _blank(tensor: torch.Tensor) -> torch.Tensor:

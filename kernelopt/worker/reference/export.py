@@ -76,13 +76,18 @@ def graph_of(program: ExportedProgram, model: torch.nn.Module, inputs: list[Any]
             other = scalar.value * 1.0625 + 2**-30
             try:
                 with changed(model, inputs, scalar.path, other) as others:
-                    bound = _bind(graph, _convert(export(model, others), model, others, path), scalar, other)
+                    bound = _bind(graph, plain_graph_of(model, others, path), scalar, other)
             except NoDraft:
                 bound = None
         if bound is None:
             pinned.append(scalar)
         graph = bound or graph
     return dataclasses.replace(graph, pinned=tuple(pinned))
+
+
+def plain_graph_of(model: torch.nn.Module, inputs: list[Any], path: Path) -> Graph:
+    """With every Python value built in."""
+    return _convert(export(model, inputs), model, inputs, path)
 
 
 def _bind(graph: Graph, probe: Graph, scalar: Scalar, other: float) -> Graph | None:
