@@ -104,11 +104,11 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
     ],
 )
 def test_a_scale_follows_the_head_size_unless_it_is_a_literal(gate_for, tmp_path, attended, follows):
-    # Wide enough that the gate shrinks the constructor's size.
+    # Wide enough that the gate shrinks the constructor's size. The length is 64 too, by coincidence.
     split = "q, k, v = (t.unflatten(-1, (48, -1)).transpose(1, 2) for t in self.m(x).chunk(3, -1))"
     init = "self.m = nn.Linear(sizes[0], 3 * sizes[0])"
     path = write_operator(
-        tmp_path / "op.py", f"{split}\n{attended}", "randn(4, 100, 3072)", init=init, init_inputs="3072"
+        tmp_path / "op.py", f"{split}\n{attended}", "randn(4, 64, 3072)", init=init, init_inputs="3072"
     )
     with gate_for(path, with_graph=True) as gate:
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source

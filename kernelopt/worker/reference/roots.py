@@ -42,7 +42,9 @@ def _roots_at(graph: Graph, at: int) -> list[Root]:
     return [
         Root(Ref(name, 0), axis, exponent)
         for name, kind in reversed(earlier)
-        for axis, size in reversed(list(enumerate(kind.shape)))
+        for axis, dim in reversed(list(enumerate(kind.dims)))
+        # A free size can only match by chance: export fixes any that Python turns into a float.
+        if dim.symbol.isdigit() and dim.size > 1
         for exponent in (0.5, -0.5)
-        if size > 1 and math.isclose(size**exponent, factor, rel_tol=1e-12)
+        if math.isclose(dim.size**exponent, factor, rel_tol=1e-12)
     ]
