@@ -27,7 +27,7 @@ _POOL_TAPS, _MOST_TAPS = 8, 343
 _ROW = 128
 # A reference may refuse odd sizes, so each shape is tried again as a multiple of these.
 _MULTIPLES = (1, 2, 16, 1920)
-_OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small")
+_OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small", "special", "negative")
 
 
 class Planner:
@@ -39,6 +39,8 @@ class Planner:
         self._real = _real_sizes(case)
         self._last = {name for kind in case.inputs if kind.dims for name in _symbols(kind.dims[-1].symbol)}
         self.refusal = ""
+        integers = any(kind.dtype.startswith("int") for kind in case.inputs)
+        self._values = [values for values in _OTHER_VALUES if integers or values != "negative"]
 
     def real(self, values: Values = "given") -> Sample:
         return Sample(self._index, "real", tuple(kind.shape for kind in self._case.inputs), values)
@@ -60,7 +62,7 @@ class Planner:
             return real + signed
         # Windows are slow in the interpreter, which has checked the bounds at this shape already.
         quick = native and self._windowed
-        others = [dataclasses.replace(found[0], values=values, native=quick) for values in _OTHER_VALUES]
+        others = [dataclasses.replace(found[0], values=values, native=quick) for values in self._values]
         return [found[0], *others, *real, *signed[1:], dataclasses.replace(found[0], strided=True)]
 
     def fixed_samples(self, on_card: bool, native: bool) -> list[Sample]:
@@ -74,7 +76,7 @@ class Planner:
         native = native and self._size() > _ELEMENTS * _LARGER
         # The interpreter gets one sample for its bounds checks, unless even that is too slow.
         first = dataclasses.replace(self.real(), native=native and self._size() > _NATIVE_ELEMENTS * 4)
-        return [first, *(dataclasses.replace(first, values=each, native=native) for each in _OTHER_VALUES)]
+        return [first, *(dataclasses.replace(first, values=each, native=native) for each in self._values)]
 
     def larger_samples(self) -> list[Sample]:
         """For loops and kernels that the usual samples do not reach."""

@@ -11,7 +11,8 @@ from kernelopt.records.graph import Graph, TensorType
 Precision = Literal["default", "ieee", "tf32"]
 CallKind = Literal["stream", "reduction", "indices", "scan", "scattered", "window"]
 """How a vendor's kernel has to go about it."""
-Values = Literal["given", "signed", "large", "small"]
+Values = Literal["given", "signed", "large", "small", "special", "negative"]
+"""`special` has NaN, infinities, zeros and ties among its floats, and `negative` has integers of both signs."""
 
 
 @dataclass(frozen=True)

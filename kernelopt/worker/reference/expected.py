@@ -14,7 +14,7 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelopt.records.operator import Precision
+from kernelopt.records.operator import Precision, Values
 from kernelopt.worker.calls import is_free, op_name
 from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
@@ -200,3 +200,11 @@ def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
     if one.shape != other.shape or one.dtype != other.dtype:
         return False
     return torch.equal(*(tensor.contiguous().view(-1).view(torch.uint8) for tensor in (one, other)))
+
+
+def is_comparable(expected: Expected, values: Values) -> bool:
+    """Infinities that both precisions agree on are results. NaN and overflow are not."""
+    if values == "given" or not expected.eager.is_floating_point():
+        return True
+    agreed = torch.equal(expected.eager.isfinite(), expected.exact.isfinite())
+    return agreed and not expected.exact.isnan().any()

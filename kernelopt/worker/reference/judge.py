@@ -17,7 +17,7 @@ from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.npu.vendor import matching
 from kernelopt.worker.reference.baselines import baselines_of, rehearse
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import Expected, expect, identical
+from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.timer import Timer
@@ -124,7 +124,7 @@ class Judge:
             return {}
         results = [each for each in self._expected.values() if isinstance(each, Expected)]
         moving = [each for each in results if each.spread is not None]
-        if sample.values != "given" and not all(map(_in_domain, moving)):
+        if not all(is_comparable(each, sample.values) for each in moving):
             return {}
         return self._post(sample, room_for([each.eager for each in moving]))
 
@@ -213,11 +213,3 @@ class Judge:
             roomy = elements <= _MOST_WIDE_ELEMENTS
         double = any(kind.dtype == "float64" for kind in (*case.inputs, *case.outputs))
         return torch.float64 if roomy or double else torch.float32
-
-
-def _in_domain(expected: Expected) -> bool:
-    """Infinities that both precisions agree on are results. NaN and overflow are not."""
-    if not expected.eager.is_floating_point():
-        return True
-    agreed = torch.equal(expected.eager.isfinite(), expected.exact.isfinite())
-    return agreed and not expected.exact.isnan().any()

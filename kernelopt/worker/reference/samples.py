@@ -12,7 +12,7 @@ from kernelopt.worker.trees import map_leaves, map_tensors, tensors
 Shape = tuple[int, ...]
 
 # Large enough to overflow exp(), and small enough for an epsilon to matter.
-_SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3}
+_SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0, "negative": 1.0}
 _RANDOM = {"rand", "randn", "rand_like", "randn_like", "normal", "uniform_", "normal_"}
 _SIZES_FIRST = {"rand", "randn", "zeros", "ones", "empty"}
 _SIZES_AFTER_SELF = {"view", "reshape", "expand", "repeat"}
