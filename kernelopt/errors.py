@@ -71,5 +71,9 @@ class Fault(KerneloptError):
     """The candidate is at fault. The gate turns this into a verdict."""
 
 
+class Refusal(Fault):
+    """The candidate's own host code turns a call down."""
+
+
 class NoDraft(KerneloptError):
     """The operator needs something that the draft lacks."""

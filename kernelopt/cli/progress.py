@@ -99,6 +99,7 @@ def print_result(result: Result, details: bool) -> None:
         )
     if result.rules:
         rows.append(("rules", result.rules))
+    rows += [("" if index else "domain", line) for index, line in enumerate(result.domain)]
     if details:
         for label, lines in (
             ("compiled", result.compiled),

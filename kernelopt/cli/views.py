@@ -103,6 +103,8 @@ def print_run(run: Row) -> None:
 
 
 def print_round(one: Row) -> None:
+    from kernelopt.history.rows import domain_lines
+
     verdict = one["verdict"]
     timing = verdict["timing"] or {}
     profile = [f"floor {timing['floor_us']:,.1f} us", *timing["profile"]] if timing else []
@@ -112,6 +114,7 @@ def print_round(one: Row) -> None:
         "verdict": "\n".join([_outcome(one, one["evidence"]), *profile, *verdict["notes"]]),
         "reflection": "\n".join(f"{name}: {text}" for name, text in (one["reflection"] or {}).items()),
         "cards": ", ".join(one["cards"] or ()),
+        "domain": "\n".join(domain_lines(verdict)),
         "checked": "\n".join(verdict["checked"]),
         "versions": ", ".join(f"{name} {version}" for name, version in one["versions"].items()),
         **{name: one[name] for name in ("prompt", "reply", "source")},

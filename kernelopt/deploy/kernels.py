@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from kernelopt.deploy.traces import Trace, trace
 from kernelopt.errors import BadInput
+from kernelopt.gate.guard import guarded, unguarded
 from kernelopt.gate.space import freeze_choices
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import best_kernels
@@ -97,10 +98,15 @@ class Kernel:
     def module(self) -> torch.nn.Module:
         path = self._path.with_name(f"kernelopt_{self.row['id']}_{self.row['number']}.py")
         imported = sys.modules.get(path.stem)
-        imported = imported or _imported(
-            freeze_choices(self.row["source"], self.verdict.choices), path, path.stem
-        )
-        return self._seeded(imported.ModelNew)
+        domain = self.verdict.domain
+        if not imported:
+            source = freeze_choices(unguarded(self.row["source"]), self.verdict.choices)
+            imported = _imported(guarded(source, domain) if domain else source, path, path.stem)
+        module = self._seeded(imported.ModelNew)
+        # It is only called where the user's module computes the same, so with no dropout.
+        for name, mode in domain.modes.items() if domain else ():
+            dict(module.named_modules()).get(name, module).training = mode
+        return module
 
     @cached_property
     def _reference(self) -> torch.nn.Module:

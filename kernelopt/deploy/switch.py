@@ -57,11 +57,18 @@ class Switch:
         arguments = self._positional(args, kwargs)
         inputs = tensors(arguments)
         bound = self._route(arguments, inputs) if inputs else None
-        if bound is None:
-            self.fallbacks += 1
-            return self._original(*args, **kwargs)
-        self.kernel_calls += 1
-        return bound(inputs[0].device, arguments)
+        if bound is not None:
+            try:
+                result = bound(inputs[0].device, arguments)
+            except ValueError as error:
+                # Each kernel's file has a class of its own, which it raises before it does any work.
+                if type(error).__name__ != "OutsideDomain":
+                    raise
+            else:
+                self.kernel_calls += 1
+                return result
+        self.fallbacks += 1
+        return self._original(*args, **kwargs)
 
     def __repr__(self) -> str:
         kernels = "; ".join(map(str, self._kernels)) or "no kernel"

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 
 from kernelopt.draft.places import offset_in
-from kernelopt.draft.poly import ONE, ZERO, Formula, Poly, Size, Variable, poly, product, signed_sum
+from kernelopt.draft.poly import ONE, ZERO, Formula, Poly, Variable, is_static, poly, product, signed_sum
 from kernelopt.draft.schedule import Frame, Schedule, Walk, is_joinable
 from kernelopt.draft.scopes import Scopes
 from kernelopt.draft.terms import Axes, Axis, Fetched, Indexed, Term, axes_of, fetched_in
@@ -288,10 +288,6 @@ def _step_along(guard: Guard, lane: Walk) -> int:
     """By how much the guard's index rises with each element of the lane. 0 if that is not one number."""
     step = max(guard.index.coefficient(lane.axes[-1]).constant or 0, 0)
     return 0 if lane.touches(axes_of(guard.index - _index_of(lane) * step)) else step
-
-
-def is_static(size: Poly) -> bool:
-    return all(isinstance(leaf, Size) and leaf.static for leaf in size.leaves())
 
 
 def _orientation(walk: Walk, frame: Frame) -> str:

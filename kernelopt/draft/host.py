@@ -10,7 +10,6 @@ from kernelopt.draft.lower import Program
 from kernelopt.draft.poly import Formula, Poly, Size, Variable
 from kernelopt.draft.text import Names, tidy
 from kernelopt.draft.values import WIDE, Constant, Given, Hosted, Power, Reshape, Shape, Value, storage_of
-from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Scalar
 
 EXPECT = '''\
@@ -38,8 +37,6 @@ class Host:
         if isinstance(constant, Power):
             return tidy(f"({self.size(constant.size)}) ** {constant.exponent}")
         if isinstance(constant, Scalar):
-            if constant.value is None:
-                raise NoDraft("the draft does not cover arithmetic on sizes in floating point")
             return f"float({constant.path})"
         return self.size(constant) if isinstance(constant, Poly) else _literal(constant)
 

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 
 from kernelopt.draft import loops, passes
-from kernelopt.draft.addressing import Addressing, is_static
-from kernelopt.draft.poly import Poly, product
+from kernelopt.draft.addressing import Addressing
+from kernelopt.draft.poly import Poly, is_static, product
 from kernelopt.draft.schedule import Frame, Schedule, is_reduction, levels
 from kernelopt.draft.scopes import Scopes
 from kernelopt.draft.terms import Across, Indexed, Kernel, Load, Loop, Select, Store, Term

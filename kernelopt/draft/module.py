@@ -3,12 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from kernelopt.draft.addressing import is_static
 from kernelopt.draft.constructor import Inherited
 from kernelopt.draft.host import EXPECT, Host
 from kernelopt.draft.kernel import HELPERS, KernelWriter
 from kernelopt.draft.lower import Program
-from kernelopt.draft.poly import product
+from kernelopt.draft.poly import is_static, product
 from kernelopt.draft.schedule import Walk, schedule
 from kernelopt.draft.step import Context
 from kernelopt.draft.terms import Kernel
@@ -43,7 +42,7 @@ class _Definitions:
         self._stem = f"{stem or 'fused'}_kernel"
         self._known: dict[str, tuple[str, dict[str, str]]] = {}
 
-    def launch(self, kernel: Kernel, host: Host, context: Context) -> list[str]:
+    def launch(self, kernel: Kernel, host: Host, context: Context, timed: bool) -> list[str]:
         plan = schedule(kernel, context)
         own = knobs_for(kernel, plan, context)
         host.require(kernel.ties)
@@ -54,26 +53,41 @@ class _Definitions:
             suffix = f"_{len(self._known) + 1}" * self._several
             constants = {knob: self._names.fresh(knob + suffix) for knob in own}
             self._known[key] = self._names.fresh(self._stem + suffix), constants
-            self.knobs |= {constants[knob]: options for knob, options in own.items()}
+            # No trial could tell one option from another in a kernel that no case launches.
+            self.knobs |= {
+                constants[knob]: each if timed else Knob(each.default, ()) for knob, each in own.items()
+            }
             self.sources.append("\n".join(writer.source(self._known[key][0])))
         return _launch(writer, *self._known[key], host)
 
 
+def rows_fit(form: Form) -> list[str]:
+    """Tests of the arguments: that no row which is held whole, and can grow, is longer than its tile."""
+    context = form.program.context
+    plans = [schedule(kernel, context) for kernel in form.kernels]
+    rows = [walk.size for plan in plans if not plan.products for walk in plan.reduced if walk.whole]
+    growing = (size for size in dict.fromkeys(rows) if not is_static(size))
+    return [f"{tidy(context.sizes.python(size))} <= {size.value}" for size in growing]
+
+
 def write_module(name: str, forms: list[Form], inherited: Inherited) -> str:
-    defined = _Definitions(name, inherited, sum(len(form.kernels) for form in forms) > 1)
+    defined = _Definitions(name, inherited, sum(len(form.kernels) for form in forms if form.graph.timed) > 1)
     knobs, sources, context = defined.knobs, defined.sources, forms[0].program.context
     body = []
     for form in forms:
         host = Host(form.graph.returns, form.program, inherited)
         for kernel in form.kernels:
-            launch = defined.launch(kernel, host, form.program.context)
+            launch = defined.launch(kernel, host, form.program.context, form.graph.timed)
             host.lines += launch
-        body += [f"if {form.graph.when}:", *indent(host.body())] if form.graph.when else host.body()
+        last = form is forms[-1]
+        body += host.body() if last else [f"if {form.graph.when}:", *indent(host.body())]
     sources[:0] = [code for name, code in HELPERS.items() if any(f"{name}(" in each for each in sources)]
     imports = [*inherited.imports, "import torch", "import triton", "import triton.language as tl"]
     if any("libdevice." in source for source in sources):
         imports.append(f"from triton.language.extra{'.ascend' * context.ascend} import libdevice")
     forward = [f"def forward({inherited.signature}):", *indent(body)]
+    if any(re.search(r"\bmath\.", line) for line in body):
+        imports.append("import math")
     for unit, kind in (("vector", "vector"), ("cube", "ai")):
         if any(f"{unit}_cores(" in line for line in forward):
             imports.append("import functools")
@@ -108,7 +122,8 @@ def _launch(writer: KernelWriter, name: str, constants: dict[str, str], host: Ho
     ]
     tiles = " * ".join(counts) or "1"
     if writer.ascend and plan.spread:
-        tiles = f"min({tiles}, {'cube' if plan.products else 'vector'}_cores({host.device}))"
+        # An NPU refuses a launch with no programs, as an empty tensor would give.
+        tiles = f"min({tiles}, {'cube' if plan.products else 'vector'}_cores({host.device})) or 1"
     arguments = [
         *map(host.tensor, writer.pointers),
         *map(host.size, writer.sizes),

@@ -195,3 +195,7 @@ def rounded_up(size: Poly, step: int, name: str) -> Poly:
 
 def cdiv(size: Poly, divisor: Poly | int) -> Poly:
     return (size + divisor - 1) // divisor
+
+
+def is_static(size: Poly) -> bool:
+    return all(isinstance(leaf, Size) and leaf.static for leaf in size.leaves())

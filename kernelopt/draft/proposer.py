@@ -3,17 +3,19 @@
 import dataclasses
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kernelopt.draft.constructor import inherit
 from kernelopt.draft.fusion import fuse
 from kernelopt.draft.lower import PRODUCTS, lower
-from kernelopt.draft.module import Form, write_module
+from kernelopt.draft.module import Form, rows_fit, write_module
 from kernelopt.draft.sizes import Sizes
 from kernelopt.draft.step import Context, Style
 from kernelopt.draft.terms import Kernel
 from kernelopt.draft.values import Packed, Reindex, Reshape, is_copy
 from kernelopt.errors import NoDraft
+from kernelopt.records.graph import Graph
 from kernelopt.records.operator import Operator, Rules
 from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.target import Target
@@ -84,17 +86,36 @@ class DraftProposer:
                 self._drafts[style] = NoDraft("its graph is too deep for the draft")
         return self._drafts[style]
 
+    def _forms(self, graph: Graph, style: Style) -> list[Form]:
+        """A row that is held whole has to fit a tile, so longer ones get kernels that loop."""
+        try:
+            form = self._form(graph, style)
+        except NoDraft:
+            if graph.timed:
+                raise
+            return []
+        fits = " and ".join(rows_fit(form))
+        if fits:
+            with suppress(NoDraft):
+                spare = dataclasses.replace(graph, timed=False)
+                looping = self._form(spare, dataclasses.replace(style, growing_rows=True))
+                short = dataclasses.replace(graph, when=" and ".join(filter(None, (graph.when, fits))))
+                return [dataclasses.replace(form, graph=short), looping]
+        return [form] if form.kernels or graph.timed else []
+
+    def _form(self, graph: Graph, style: Style) -> Form:
+        program = lower(graph, Context(self._target, self._rules.precision, style, Sizes(graph)))
+        return Form(graph, program, fuse(program))
+
     def _write(self, style: Style) -> _Draft:
-        forms = []
-        for graph in self._graphs:
-            program = lower(graph, Context(self._target, self._rules.precision, style, Sizes(graph)))
-            forms.append(Form(graph, program, fuse(program)))
+        every = [form for graph in self._graphs for form in self._forms(graph, style)]
+        forms = [form for form in every if form.graph.timed]
         kernels, library = [kernel for form in forms for kernel in form.kernels], style.products == "library"
         if not all(form.kernels for form in forms):
             raise NoDraft("the operator computes nothing; it only returns views of its arguments")
         if library and not all(any(map(_computes, form.kernels)) for form in forms):
             raise NoDraft("the library would leave it nothing to compute")
-        source = write_module(self._name, forms, self._inherited)
+        source = write_module(self._name, every, self._inherited)
         fused = ", ".join(dict.fromkeys(op for kernel in kernels for op in kernel.fused)) or "a copy"
         most = max(len(form.kernels) for form in forms)
         remarks = [

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from kernelopt.draft.poly import ONE, Poly, poly, product
+from kernelopt.draft.poly import ONE, Poly, is_static, poly, product
 from kernelopt.draft.step import Context
 from kernelopt.draft.terms import (
     Across,
@@ -153,6 +153,7 @@ def _for_the_rest(kernel: Kernel, context: Context) -> Schedule:
     always, never = context.row_limits
     most = (never if context.style.whole_rows else always) if across is lanes[0] else _MOST_CHANNELS
     across.whole = len(reduced) == 1 and across.size.value <= most >> context.style.halvings
+    across.whole &= is_static(across.size) or not context.style.growing_rows
     return Schedule(spread, [*(walk for walk in reduced if walk is not across), across], _framed(lanes[::-1]))
 
 

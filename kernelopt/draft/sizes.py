@@ -3,7 +3,7 @@
 import ast
 import re
 
-from kernelopt.draft.poly import ONE, Poly, Size, as_size, formula, poly
+from kernelopt.draft.poly import ONE, Formula, Poly, Size, Variable, as_size, formula, poly
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Dim, Graph, Input
 
@@ -31,20 +31,38 @@ class Sizes:
         self.required: dict[Poly, Poly] = {}
         """What each of these has to be equal to."""
         self._known: dict[str, Poly] = {}
+        self._sources: dict[Variable, str] = {}
         images = any(_IMAGE_OPERATIONS.search(node.op) for node in graph.nodes)
         self.inputs = sorted(graph.inputs, key=lambda each: each.path.startswith("self."))
         for index, given in enumerate(self.inputs):
             for position, dim in enumerate(given.type.dims):
                 if dim.size != 1 and dim.symbol.isalnum() and not _is_tap(given, position):
                     name = _name(given, position, images and index == 0)
-                    self._known.setdefault(dim.symbol, poly(Size(name, dim.size, dim.symbol.isdigit())))
+                    self._known.setdefault(dim.symbol, self._read(given, position, name))
         # A size such as 2*s0 has no tensor that gives s0 itself.
         for given in self.inputs:
             for position, dim in enumerate(given.type.dims):
                 found = re.fullmatch(r"(\d+)\*(s\d+)", dim.symbol)
                 if found and found[2] not in self._known:
-                    self._known[dim.symbol] = poly(Size(_name(given, position, False), dim.size, False))
+                    self._known[dim.symbol] = self._read(given, position, _name(given, position, False))
                     self._known[found[2]] = self._known[dim.symbol] // int(found[1])
+
+    def _read(self, given: Input, position: int, name: str) -> Poly:
+        dim = given.type.dims[position]
+        size = Size(name, dim.size, dim.symbol.isdigit())
+        self._sources[size] = f"{given.path}.shape[{position}]"
+        return poly(size)
+
+    def python(self, size: Poly) -> str:
+        """From the arguments alone, before any size has been read."""
+
+        def source(variable: Variable) -> str:
+            if isinstance(variable, Formula):
+                arguments = (f"({self.python(each)})" for each in variable.arguments)
+                return f"({variable.template.format(*arguments)})"
+            return self._sources.get(variable, str(variable.value))
+
+        return size.code(source)
 
     def shape_of(self, given: Input) -> tuple[Poly, ...]:
         dims = enumerate(given.type.dims)

@@ -26,6 +26,8 @@ class Style:
     """Copy operands into the layout that a GPU's matrix unit likes, even where that may not pay."""
     whole_rows: bool = True
     """Hold a reduced row in one tile, instead of looping over it."""
+    growing_rows: bool = False
+    """Loop over every row whose length can change from call to call."""
     halvings: int = 0
     """How often the default tiles have been halved to make them fit."""
 

@@ -9,10 +9,13 @@ from typing import Any
 import jinja2
 
 from kernelopt.errors import BadInput
+from kernelopt.export.layouts import domain_of_cases
 from kernelopt.export.writing import write_whole
+from kernelopt.gate.guard import guarded, unguarded
 from kernelopt.gate.space import freeze_choices
 from kernelopt.operators.files import imported_files
 from kernelopt.operators.load import file_and_function
+from kernelopt.records.domain import Domain
 from kernelopt.records.operator import language_of
 from kernelopt.records.rounds import Round
 from kernelopt.records.target import Target
@@ -30,22 +33,24 @@ def export(best: Round, run: dict[str, Any], out: Path) -> Path:
     target, short = find_target(run["target"]), run["id"][:8]
     # The name may come from an imported history.
     folder = out.absolute() / f"{Path(run['operator']).name}-{target.name}-{short}"
-    kernel = freeze_choices(best.proposal.source, best.verdict.choices)
+    kernel = freeze_choices(unguarded(best.proposal.source), best.verdict.choices)
+    domain = best.verdict.domain or domain_of_cases(run, best.verdict)
     # pytest refuses two test files of one name.
     test = f"test_kernel_{short}.py"
     manifest = {
         "device": target.device,
         "cases": run["layouts"] or [],
         **{name: run["settings"].get(name) for name in ("precision", "eval", "atol", "rtol")},
+        "modes": domain.modes,
         "language": language_of(run["settings"]),
         "own_inputs": not run["settings"].get("input"),
     }
     files = _neighbours(run, kernel) | {
-        "kernel.py": f"{_header(best, run, target)}\n{kernel}",
+        "kernel.py": f"{_header(best, run, target)}\n{guarded(kernel, domain)}",
         "reference.py": run["operator_source"],
         MANIFEST: json.dumps(manifest, indent=1) + "\n",
         test: (_HERE / "standalone.py").read_text(encoding="utf-8"),
-        "report.md": _report(best, run, target, test),
+        "report.md": _report(best, run, target, test, domain),
     }
     if manifest["language"] == "triton" and any(
         "bfloat16" in text for text in (kernel, *run["cases"], run["operator_source"])
@@ -65,7 +70,7 @@ def _neighbours(run: dict[str, Any], kernel: str) -> dict[str, str]:
     return {}
 
 
-def _report(best: Round, run: dict[str, Any], target: Target, test: str) -> str:
+def _report(best: Round, run: dict[str, Any], target: Target, test: str, domain: Domain) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(_HERE),
         undefined=jinja2.StrictUndefined,
@@ -74,7 +79,9 @@ def _report(best: Round, run: dict[str, Any], target: Target, test: str) -> str:
     )
     templates.filters |= {"text": markdown, "us": "{:,.1f}".format, "time_model_name": time_model_name}
     context = {"best": best, "verdict": best.verdict, "run": run, "target": target, "test": test}
-    return templates.get_template("report.md.j2").render(context, language=language_of(run["settings"]))
+    return templates.get_template("report.md.j2").render(
+        context, domain=domain, language=language_of(run["settings"])
+    )
 
 
 def _header(best: Round, run: dict[str, Any], target: Target) -> str:

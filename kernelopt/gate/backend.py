@@ -32,10 +32,8 @@ class Attempt(AbstractContextManager[object], Protocol):
     def begin(self, samples: list[Sample]) -> None:
         """Start compiling in the background, unless that has begun. The first sample is a real one."""
 
-    def compile(self, real: Sample, case: Case) -> Build: ...
-
-    def check_addresses(self, real: Sample, case: Case) -> None:
-        """Look for overflowing offsets at the real shape, where that shape itself is not run."""
+    def compile(self, real: Sample, case: Case | None) -> Build:
+        """With no case, only to see that it compiles: the build is not one that will be timed."""
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
         """Source lines of the loops that repeat at the real shape, where that shape itself is not run."""

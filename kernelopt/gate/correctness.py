@@ -3,10 +3,11 @@
 import dataclasses
 from dataclasses import dataclass, field
 
-from kernelopt.errors import Fault
+from kernelopt.errors import Fault, Refusal
 from kernelopt.gate.backend import Attempt
 from kernelopt.gate.judge import Judge
 from kernelopt.launch.protocol import WorkerLost
+from kernelopt.records.execution import Choice
 from kernelopt.records.operator import Sample
 from kernelopt.records.progress import Progress
 
@@ -29,33 +30,72 @@ class Examination:
     """What ran each sample."""
     notes: list[str] = field(default_factory=list)
     reached: Coverage = field(default_factory=Coverage)
+    autotuned: dict[str, int] = field(default_factory=dict)
+    """How many configs each autotuned kernel has."""
 
-    def check(self, sample: Sample, required: bool = True) -> None:
-        """A native sample that is not `required` is left out if the kernel does not build."""
+    def check(self, sample: Sample, required: bool = True) -> bool:
+        """False if it was left out: as a native sample is that is not `required` and does not build."""
+        if sample in self.checked:
+            return True
         self.progress.doing(f"checking {sample}")
         parcel = self.judge.deal(sample)
         if not parcel:
             # These values are outside the operator's domain. The shape is still worth checking.
-            sample = dataclasses.replace(sample, values="given")
-            if sample in self.checked:
-                return
-            parcel = self.judge.deal(sample)
+            given = dataclasses.replace(sample, values="given")
+            return sample.values != "given" and self.check(given, required)
         try:
             execution = self.attempt.run(parcel, sample.native)
             if sample.native and not execution.parcel:
                 self.notes.append(f"No native check: {execution.engine}.")
                 if not required:
-                    return
+                    return False
                 execution = self.attempt.run(parcel)
             if problem := self.judge.compare(execution.parcel):
                 raise Fault(problem)
         except (Fault, WorkerLost) as error:
             how = ", run as native code" if sample.native else ""
-            raise Fault(f"{error}\nSample: {sample}{how}") from None
+            raise type(error)(f"{error}\nSample: {sample}{how}") from None
         self.checked[sample] = execution.engine
+        self.autotuned |= execution.autotuned
         self.reached.kernels.update(execution.kernels)
         self.reached.loops.update(execution.repeated_loops)
         self.reached.lines.update(execution.lines)
+        return True
+
+    def passes(self, sample: Sample) -> bool:
+        """For a sample that a kernel may fail, at the cost of a narrower domain."""
+        try:
+            return self.check(sample)
+        except Fault:
+            return False
+
+    def check_other_configs(self, choices: dict[str, Choice], reals: list[Sample]) -> None:
+        """Triton's autotuner may pick any config that compiles."""
+        plain = [each for each in self.checked if each.values == "signed" or each.name == "one"]
+        samples = [each for each in plain or self.checked if not (each.varied or each.name == "large")]
+        for kernel, count in list(self.autotuned.items()):
+            chosen = choices[kernel].index if kernel in choices else 0
+            for config in ((kernel, index) for index in range(count) if index != chosen):
+                for sample in samples:
+                    try:
+                        self.check(dataclasses.replace(sample, config=config), required=False)
+                    except Refusal:
+                        continue
+                    except Fault:
+                        if self._compiles(dataclasses.replace(reals[sample.case], config=config)):
+                            raise
+                        self.notes.append(f"Config {config[1] + 1} of {kernel} does not compile.")
+                        break
+
+    def _compiles(self, real: Sample) -> bool:
+        try:
+            self.attempt.compile(real, None)
+        except Refusal:
+            # It is pruned at the real shape, and runs at others.
+            return True
+        except Fault:
+            return False
+        return True
 
     def require_real_work(self) -> None:
         """With its launches skipped, an honest candidate is wrong."""

@@ -46,7 +46,7 @@ class CardAttempt(ExitStack):
         if not self._cache:
             worker = self.start("rehearsal:Rehearsal")
             self._cache = worker.call("cache", str, self._timeout)
-            distinct = {(sample.case, sample.shapes, sample.shrink): sample for sample in samples}
+            distinct = {(each.case, each.shapes, each.shrink): each for each in samples}
             parcels = list(map(self._judge.shapes, distinct.values()))
             self._rehearsed = worker.begin("rehearse", type(None), self._timeout, parcels=parcels)
 
@@ -73,11 +73,8 @@ class CardAttempt(ExitStack):
         if kind is None or issubclass(kind, Fault | WorkerLost):
             self._judge.release()
 
-    def compile(self, real: Sample, case: Case) -> Build:
+    def compile(self, real: Sample, case: Case | None) -> Build:
         return self.worker.call("build", Build, self._timeout, parcel=self._judge.lend(real))
-
-    def check_addresses(self, real: Sample, case: Case) -> None:
-        """The real shape itself is run."""
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
         return set()

@@ -3,19 +3,19 @@
 import dataclasses
 import itertools
 import math
-import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property
 
-from kernelopt.records.operator import Case, Sample, Values, shrunk
-
-Sizes = dict[str, int]
+from kernelopt.records.domain import Overload, Sizes, evaluate, names_in
+from kernelopt.records.operator import Case, Sample, Strides, Values, shrunk
 
 _ELEMENTS = 1 << 18
 _WEIGHT_ELEMENTS = 1 << 21
 # The interpreter pays for every program, so outer dimensions stay shorter than the last.
 _OUTER = 301
 _LARGER = 8
+_MOST_ELEMENTS = _ELEMENTS * _LARGER * 4
+_MOST_ROWS, _MOST_STEPS = 20_000, 20_000
 _NATIVE_ELEMENTS = 5 << 20
 _NATIVE_FLOPS = 2e9
 _MOST_FIXED_ELEMENTS = 1 << 28
@@ -31,21 +31,55 @@ _OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small", "special", "neg
 
 
 class Planner:
-    def __init__(self, index: int, case: Case, objection: Callable[[Sample], str], on_card: bool) -> None:
+    def __init__(self, case: Case, objection: Callable[[Sample], str], on_card: bool, native: bool) -> None:
         """`objection` says why the reference refuses a sample, if it does."""
-        self._windowed = any(call.op == "convolution" or "pool" in call.op for call in case.calls)
-        self._taps = _taps(case) if self._windowed and not on_card else 0
-        self._index, self._case, self._objection = index, case, objection
-        self._real = _real_sizes(case)
-        self._last = {name for kind in case.inputs if kind.dims for name in _symbols(kind.dims[-1].symbol)}
+        self.windowed = any(call.op == "convolution" or "pool" in call.op for call in case.calls)
+        self._taps = _taps(case) if self.windowed and not on_card else 0
+        self.case, self.overload = case, case.overload
+        self._objection, self._on_card, self._native = objection, on_card, native
+        self._real = _real_sizes(self.overload)
+        self._last = {name for each in self.overload.tensors if each.dims for name in names_in(each.dims[-1])}
         self.refusal = ""
         integers = any(kind.dtype.startswith("int") for kind in case.inputs)
-        self._values = [values for values in _OTHER_VALUES if integers or values != "negative"]
+        # On a card, an index that the reference refuses would end its process.
+        negative = integers and (self.overload.traced or not on_card)
+        self._values = [values for values in _OTHER_VALUES if negative or values != "negative"]
+
+    def pinned(self, names: Collection[str]) -> "Planner":
+        case = dataclasses.replace(self.case, overload=self.overload.pinned(names))
+        return Planner(case, self._objection, self._on_card, self._native)
 
     def real(self, values: Values = "given") -> Sample:
-        return Sample(self._index, "real", tuple(kind.shape for kind in self._case.inputs), values)
+        name = "real" if self.overload.origin == "case" else "wider"
+        return dataclasses.replace(self.at(name, self._real), values=values)
 
-    def samples(self, few: bool, native: bool) -> list[Sample]:
+    def at(self, name: str, sizes: Sizes, shrink: int = 1) -> Sample:
+        shapes, indices = self._shapes(sizes, shrink), self.overload.indices
+        return Sample(self.overload.case, name, shapes, shrink=shrink, sizes=sizes, indices=indices)
+
+    def near(self, name: str, wish: Sizes, keep: Collection[str], shrink: int) -> Sample | None:
+        """With the sizes in `keep` as wished, if the reference takes them and that is not too slow."""
+        sizes = self.overload.nearest(wish, keep)
+        if sizes is None or any(sizes[each] != wish[each] for each in keep):
+            return None
+        sample = self._for_an_engine(self.at(name, sizes, shrink))
+        return sample if self._is_usable(sample) else None
+
+    def _for_an_engine(self, sample: Sample) -> Sample:
+        slow = self._rows(sample) > _OUTER * _LARGER or self._steps(sample.sizes) > _MOST_STEPS
+        return dataclasses.replace(sample, native=self._native and slow)
+
+    def _rows(self, sample: Sample) -> int:
+        """The interpreter may pay for each."""
+        return math.prod(size for name, size in sample.sizes.items() if name not in self._last)
+
+    def _is_usable(self, sample: Sample) -> bool:
+        quick = self._rows(sample) <= _MOST_ROWS and self._steps(sample.sizes) <= _MOST_STEPS
+        quick |= self._on_card or sample.native
+        small = max(map(math.prod, sample.shapes)) <= _MOST_ELEMENTS
+        return quick and small and not self._objection(sample)
+
+    def samples(self, few: bool) -> list[Sample]:
         """`few` is for a case that is much like one that gets them all."""
         free = list(self._real)
         ragged = dict(zip(free, (301, 37) if self._last else (37, 7), strict=False))
@@ -54,19 +88,37 @@ class Planner:
         )
         wishes = [("ragged", ragged), ("tiny", dict.fromkeys(free, 2)), ("aligned", aligned), *self._long(1)]
         found = list(self._accepted([wishes[0], wishes[2]] if few else wishes, _ELEMENTS))
-        real = [self.real()] if self._size() <= _ELEMENTS and not self._objection(self.real()) else []
+        small = self._size() <= _ELEMENTS and self.overload.origin == "case"
+        real = [self.real()] if small and not self._objection(self.real()) else []
         found = [sample for sample in found if not (real and sample.shapes == real[0].shapes)] + real
         # Signed values show a wrong padding or start value, which matters at every shape.
         signed = [dataclasses.replace(sample, values="signed") for sample in found]
         if few or not found:
             return real + signed
         # Windows are slow in the interpreter, which has checked the bounds at this shape already.
-        quick = native and self._windowed
+        quick = found[0].native or (self._native and self.windowed)
         others = [dataclasses.replace(found[0], values=values, native=quick) for values in self._values]
-        return [found[0], *others, *real, *signed[1:], dataclasses.replace(found[0], strided=True)]
+        laid_out = [
+            dataclasses.replace(found[0], strides=each, native=quick) for each in self._strides(found[0])
+        ]
+        return [found[0], *others, *real, *signed[1:], *laid_out]
 
-    def fixed_samples(self, on_card: bool, native: bool) -> list[Sample]:
+    def _strides(self, sample: Sample) -> list[Strides]:
+        """The kinds that make a difference to these tensors."""
+        pairs = zip(self.overload.tensors, sample.shapes, strict=True)
+        read = [(each.dtype, shape) for each, shape in pairs if "float" in each.dtype and not each.written]
+        kinds: dict[Strides, bool] = {
+            "strided": True,
+            "sliced": True,
+            "transposed": max(map(len, sample.shapes)) > 1,
+            "expanded": bool(read),
+            "aliased": len(set(read)) < len(read),
+        }
+        return [kind for kind, matters in kinds.items() if matters]
+
+    def fixed_samples(self) -> list[Sample]:
         """The real shape alone, with every kind of values."""
+        on_card, native = self._on_card, self._native
         if not on_card and self._size() > _MOST_FIXED_ELEMENTS:
             self.refusal = f"--fixed-shapes with no card allows {_MOST_FIXED_ELEMENTS:,} elements in a tensor"
             return []
@@ -85,9 +137,7 @@ class Planner:
 
     def regular_samples(self) -> list[Sample]:
         """With the two last sizes of each input as they really are, for a path that only such shapes take."""
-        inner = {
-            name for kind in self._case.inputs for dim in kind.dims[-2:] for name in _symbols(dim.symbol)
-        }
+        inner = {name for each in self.overload.tensors for dim in each.dims[-2:] for name in names_in(dim)}
         wish = {name: size for name, size in self._real.items() if name in inner}
         found = self._accepted([("aligned", wish)], _ELEMENTS * _LARGER)
         return [dataclasses.replace(sample, values="signed") for sample in found]
@@ -113,10 +163,10 @@ class Planner:
         return [dataclasses.replace(sample, native=True) for sample in found]
 
     def _size(self) -> int:
-        return max(kind.elements for kind in (*self._case.inputs, *self._case.weights, *self._case.outputs))
+        return max(kind.elements for kind in (*self.case.inputs, *self.case.weights, *self.case.outputs))
 
     def _flops(self) -> int:
-        return sum(call.matrix_flops for call in self._case.calls)
+        return sum(call.matrix_flops for call in self.case.calls)
 
     def _long(self, scale: int) -> list[tuple[str, Sizes]]:
         caps = {name: _ELEMENTS * scale if name in self._last else _OUTER * scale for name in self._real}
@@ -141,8 +191,13 @@ class Planner:
         # A file may need equal sizes to stay equal, as for a symmetric matrix.
         for shrink, tied, multiple in itertools.product(self._shrinks(), (False, True), _MULTIPLES):
             sizes = self._fit(wish, multiple, tied, shrink, budget, odd=name != "aligned")
-            if self._elements(sizes, shrink) <= _ELEMENTS * _LARGER * 4:
-                yield Sample(self._index, name, self._shapes(sizes, shrink), shrink=shrink)
+            inside = self.overload.nearest(sizes)
+            if inside is not None and self._elements(inside, shrink) <= _MOST_ELEMENTS:
+                sample = self.at(name, inside, shrink)
+                # A range may begin at many rows.
+                far = any(inside[each] > max(sizes[each], _OUTER) for each in inside)
+                if not far or self._is_usable(sample := self._for_an_engine(sample)):
+                    yield sample
 
     def _fit(self, wish: Sizes, multiple: int, tied: bool, shrink: int, budget: int, odd: bool) -> Sizes:
         """Every free size small, then each wished one as near its wish as the budget allows."""
@@ -183,15 +238,13 @@ class Planner:
         shrink = self._shrinks()[0]
 
         def accepted(sizes: Sizes) -> bool:
-            small = self._elements(sizes, shrink) <= _ELEMENTS * _LARGER * 4
-            return small and not self._objection(
-                Sample(self._index, "", self._shapes(sizes, shrink), shrink=shrink)
-            )
+            small = self._elements(sizes, shrink) <= _MOST_ELEMENTS
+            return small and not self._objection(self.at("", sizes, shrink))
 
         tries = (
             {name: min(size, real) for name, real in self._real.items()} for size in (2, 4, 8, 16, 32, 64)
         )
-        least = next(filter(accepted, tries), None) if self._windowed else None
+        least = next(filter(accepted, tries), None) if self.windowed else None
         if least is None:
             return dict.fromkeys(self._real, 0)
         for name in least:
@@ -202,7 +255,7 @@ class Planner:
     def _shrinks(self) -> list[int]:
         """Constructor arguments shrink only when the case is too heavy without that."""
         for factor in (2**power for power in range(9)):
-            weights = sum(math.prod(shrunk(n, factor) for n in kind.shape) for kind in self._case.weights)
+            weights = sum(math.prod(shrunk(n, factor) for n in kind.shape) for kind in self.case.weights)
             if (
                 weights <= _WEIGHT_ELEMENTS
                 and self._elements(dict.fromkeys(self._real, 2), factor) <= _ELEMENTS
@@ -212,8 +265,11 @@ class Planner:
 
     def _shapes(self, sizes: Sizes, shrink: int) -> tuple[tuple[int, ...], ...]:
         return tuple(
-            tuple(_value(dim.symbol, sizes) or shrunk(dim.size, shrink) for dim in kind.dims)
-            for kind in self._case.inputs
+            tuple(
+                shrunk(int(dim), shrink) if dim.isdigit() else max(evaluate(dim, sizes), 0)
+                for dim in each.dims
+            )
+            for each in self.overload.tensors
         )
 
     def _elements(self, sizes: Sizes, shrink: int) -> int:
@@ -227,23 +283,8 @@ def _taps(case: Case) -> int:
     return min(max([*steps, _POOL_TAPS]), _MOST_TAPS)
 
 
-def _symbols(expression: str) -> list[str]:
-    return re.findall(r"s\d+", expression)
-
-
-def _value(expression: str, sizes: Sizes) -> int | None:
-    """None for a fixed dimension, and for one whose expression we cannot follow."""
-    symbols = _symbols(expression)
-    if not (symbols and sizes.keys() >= set(symbols) and re.fullmatch(r"[s\d\s()+\-*/]+", expression)):
-        return None
-    return max(int(eval(expression, {"__builtins__": {}}, dict(sizes))), 1)
-
-
-def _real_sizes(case: Case) -> Sizes:
-    """The free symbols, those of later dimensions first."""
-    placed = [(axis, dim) for kind in case.inputs for axis, dim in enumerate(reversed(kind.dims))]
-    sizes: Sizes = {}
-    for _, dim in sorted(placed, key=lambda item: item[0]):
-        if found := re.fullmatch(r"(?:(\d+)\*)?(s\d+)", dim.symbol):
-            sizes.setdefault(found[2], dim.size // int(found[1] or 1))
-    return sizes
+def _real_sizes(overload: Overload) -> Sizes:
+    """The free sizes, those of later dimensions first."""
+    placed = [(axis, dim) for tensor in overload.tensors for axis, dim in enumerate(reversed(tensor.dims))]
+    placed.sort(key=lambda item: item[0])
+    return {name: overload.example[name] for _, dim in placed for name in names_in(dim)}

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from kernelopt.records.domain import Domain
 from kernelopt.records.execution import Build
 from kernelopt.records.operator import Sample
 from kernelopt.records.progress import Progress
@@ -35,12 +36,6 @@ class Record:
         )
         choices = {name: choice for build in builds for name, choice in build.choices.items()}
         notes = [note for build in builds for note in build.notes]
-        if self.verdict.evidence != "measured":
-            notes += [
-                f"Only autotune config {choice.index + 1} of {choice.count} of {name} was checked."
-                for name, choice in choices.items()
-                if choice.count > 1
-            ]
         self._update(notes, kernels=kernels, compiled=cases, choices=choices)
         self._detail = target.memory_use(self.verdict.memory)
 
@@ -51,6 +46,9 @@ class Record:
         self._detail = f"{len(engines)} samples: " + ", ".join(
             f"{count} {name}" for name, count in counts.items()
         )
+
+    def bounded(self, domain: Domain, notes: list[str]) -> None:
+        self._update(notes, domain=domain)
 
     def timed(self, timing: Timing | None) -> None:
         notes = []

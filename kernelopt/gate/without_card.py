@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 
-from kernelopt.errors import Fault
 from kernelopt.estimate.model import Workload, version_of
 from kernelopt.gate.backend import CaseTime
 from kernelopt.gate.judge import Judge
@@ -49,21 +48,15 @@ class _Attempt(ExitStack):
             compiler, parcel = self._worker("compiler:Compiler"), self._judge.shapes(real)
             self._begun[real] = compiler.begin("build", Build, self._backend.timeout, parcel=parcel)
 
-    def compile(self, real: Sample, case: Case) -> Build:
+    def compile(self, real: Sample, case: Case | None) -> Build:
         self.begin([real])
         build = self._begun.pop(real)()
+        if case is None:
+            return build
         if self._backend.time_model:
             build = self._fastest(build, real, case)
         self._choices |= build.choices
         return build
-
-    def check_addresses(self, real: Sample, case: Case) -> None:
-        if max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31:
-            worker = self._worker("interpreter:Addresses", choices=self._choices)
-            try:
-                worker.call("follow", type(None), self._backend.timeout, parcel=self._judge.shapes(real))
-            except Fault as fault:
-                raise Fault(f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64") from None
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
         return self._workload(build, case).repeated_lines if self._backend.time_model else set()

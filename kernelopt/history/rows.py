@@ -84,3 +84,11 @@ def kind_of_failure(message: str) -> str:
 
 def now() -> datetime:
     return datetime.now(timezone.utc).replace(tzinfo=None)
+
+
+def domain_lines(stored: dict[str, Any]) -> tuple[str, ...]:
+    """Of a verdict as the history holds it."""
+    verdict = _VERDICT.validate_python(stored)
+    if verdict.domain or not verdict.passed:
+        return verdict.domain.lines() if verdict.domain else ()
+    return ("its cases alone",)

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import TypeAdapter
 
-from kernelopt.errors import BadInput, EnvironmentTrouble, Fault, ReferenceLost
+from kernelopt.errors import BadInput, EnvironmentTrouble, Fault, ReferenceLost, Refusal
 from kernelopt.launch.protocol import START_SECONDS, Station, WorkerLost
 from kernelopt.records.operator import Source
 
@@ -39,7 +39,8 @@ class Worker:
             if "error" not in answer:
                 result: T = _adapter(returns).validate_python(answer["result"])
                 return result
-            kind = _ERRORS.get(answer["error"], WorkerLost) if self._trusted else Fault
+            blamed = Refusal if answer["error"] == Refusal.__name__ else Fault
+            kind = _ERRORS.get(answer["error"], WorkerLost) if self._trusted else blamed
             raise kind(str(answer["message"]))
         except (ValueError, KeyError, TypeError) as error:
             raise WorkerLost(f"its worker sent an invalid answer: {str(error)[:300]}") from None

@@ -66,7 +66,7 @@ def read_baselines(settings: Settings) -> list[Baseline]:
 
 
 def load_operator(source: Source, launcher: Launcher, settings: Settings, with_graph: bool) -> Operator:
-    arguments = {"source": launcher.placed(source), "training": not settings.eval, "with_graph": with_graph}
+    arguments = {"source": launcher.placed(source), "rules": settings.rules, "with_graph": with_graph}
     try:
         with launcher.worker("reference.describe:Reader", trusted=True) as reader:
             return Operator(source, reader.call("describe", Description, settings.timeout, **arguments))

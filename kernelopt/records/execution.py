@@ -10,6 +10,8 @@ from kernelopt.records.target import Target
 CANDIDATE_FILE = "candidate.py"
 LOST_DOUBLE_BUFFERING = "fits in UB only because the compiler turned double buffering off"
 
+MOST_ASCEND_PROGRAMS = 65535
+
 TURNS = 5
 """How often each contender is timed on a card."""
 
@@ -26,6 +28,8 @@ class Assignment:
     """The user's other files that it imports, by relative path."""
     waived: bool
     """The operator ignores its input, so no kernel has real work to do."""
+    modes: dict[str, bool] = field(default_factory=dict)
+    """As in `Domain.modes`."""
 
 
 @dataclass(frozen=True)
@@ -97,3 +101,19 @@ class Execution:
     kernels: tuple[str, ...] = ()
     repeated_loops: tuple[int, ...] = ()
     """Source lines of the loops that ran at least twice."""
+    autotuned: dict[str, int] = field(default_factory=dict)
+    """How many configs each autotuned kernel has."""
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """One call on meta tensors, with the addresses of its programs followed."""
+
+    kernels: tuple[str, ...]
+    lines: tuple[int, ...]
+    ends: tuple[str, ...]
+    """The arguments and results whose last element it touched."""
+    constants: tuple[str, ...]
+    """The compile-time arguments of each launch."""
+    tile: int
+    """The most elements in one access."""

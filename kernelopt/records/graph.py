@@ -45,7 +45,7 @@ class Ref:
 
 @dataclass(frozen=True)
 class Scalar:
-    """A Python value that `forward` reads: an argument, or an attribute such as `self.eps`."""
+    """A Python value that `forward` reads: an argument, an attribute, or arithmetic on sizes."""
 
     path: str
     value: bool | int | float | str | list[int] | None
@@ -97,3 +97,5 @@ class Graph:
     """Values that were baked into the graph."""
     when: str = ""
     """Of several graphs, the first applies whose test of the arguments holds. The last has none."""
+    timed: bool = True
+    """Some case of the operator's own takes it."""

@@ -2,17 +2,20 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Literal
 
+from kernelopt.records.domain import Domain, IndexRange, Overload, Sizes
 from kernelopt.records.graph import Graph, TensorType
 
 Precision = Literal["default", "ieee", "tf32"]
 CallKind = Literal["stream", "reduction", "indices", "scan", "scattered", "window"]
 """How a vendor's kernel has to go about it."""
 Values = Literal["given", "signed", "large", "small", "special", "negative"]
-"""`special` has NaN, infinities, zeros and ties among its floats, and `negative` has integers of both signs."""
+"""`special` has NaN, infinities, zeros and ties, and `negative` has integers of both signs."""
+Strides = Literal["contiguous", "strided", "sliced", "transposed", "expanded", "aliased"]
+"""`strided` has a gap after each element and `sliced` after each row. `aliased` passes one tensor twice."""
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ class Case:
     constructor: str
     arguments: str = ""
     """Their outline, as JSON: the dtype and shape of each tensor, and the other values."""
+    overload: Overload = field(default=Overload(()))
+    """The calls on which the operator does the same as on this one."""
 
     @property
     def outputs_known(self) -> bool:
@@ -130,6 +135,10 @@ class Description:
     untraced: str
     """Why there is no graph."""
     notes: tuple[str, ...]
+    domain: Domain = field(default=Domain((), ""))
+    """What a kernel should serve. The gate narrows it to what one does."""
+    wider: tuple[Case, ...] = ()
+    """Made from the cases, with more rows or past a guard. They are checked and not timed."""
 
 
 @dataclass(frozen=True)
@@ -179,13 +188,21 @@ class Sample:
     values: Values = "given"
     shrink: int = 1
     """The factor by which large constructor arguments are divided."""
-    strided: bool = False
+    strides: Strides = "contiguous"
     native: bool = False
     """Too large for the interpreter to be quick."""
+    varied: str = ""
+    """A float that gets another value: an argument, or an attribute such as `self.eps`."""
+    config: tuple[str, int] | None = None
+    """A kernel, and the config of its autotune list to use in place of the chosen one."""
+    sizes: Sizes = field(default_factory=dict, compare=False)
+    indices: tuple[IndexRange, ...] = field(default=(), compare=False)
 
     def __str__(self) -> str:
         shapes = " ".join(str(list(shape)) for shape in self.shapes)
-        layout = ", not contiguous" if self.strided else ""
+        layout = {"contiguous": "", "strided": ", not contiguous"}.get(self.strides, f", {self.strides}")
+        layout += f", another {self.varied}" if self.varied else ""
+        layout += f", config {self.config[1] + 1} of {self.config[0]}" if self.config else ""
         shrunk = f", constructor sizes divided by up to {self.shrink}" if self.shrink > 1 else ""
         return f"{self.name} {shapes}, {self.values} values{layout}{shrunk}"
 

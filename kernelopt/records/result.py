@@ -35,6 +35,8 @@ class Result:
     """Peak bytes in each on-chip memory, over all kernels."""
     compiled: tuple[str, ...] = ()
     checked: tuple[str, ...] = ()
+    domain: tuple[str, ...] = ()
+    """The calls that the kernel is valid for, in words."""
     profile: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     rules: str = ""
@@ -60,6 +62,7 @@ def result_of(verdict: Verdict, **more: Any) -> Result:
         memory=verdict.memory,
         compiled=verdict.compiled,
         checked=verdict.checked,
+        domain=verdict.domain.lines() if verdict.domain else (),
         notes=verdict.notes,
         rules=verdict.rules,
         degenerate=verdict.degenerate,

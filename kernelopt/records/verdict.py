@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernelopt.records.diagnosis import Diagnosis
+from kernelopt.records.domain import Domain
 from kernelopt.records.execution import Choice
 
 Stage = Literal["reply", "static", "compile", "correctness", "benchmark"]
@@ -65,6 +66,8 @@ class Verdict:
     """The flags that changed how it was judged, tolerances among them."""
     degenerate: bool = False
     """The operator ignores its input. Leave it out of means."""
+    domain: Domain | None = None
+    """The calls that a kernel which passed is valid for. Without one, it is valid for its cases alone."""
 
     @property
     def passed(self) -> bool:

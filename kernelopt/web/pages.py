@@ -15,6 +15,7 @@ from kernelopt.history import overview, queries
 from kernelopt.history.database import Database
 from kernelopt.history.filters import STATUSES, Filters
 from kernelopt.history.queries import Rows
+from kernelopt.history.rows import domain_lines
 from kernelopt.history.search import search
 from kernelopt.records.text import printable, time_model_name
 from kernelopt.targets.catalog import all_targets, find_target
@@ -30,7 +31,7 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals |= {"charts": charts, "statuses": STATUSES, "targets": all_targets}
-_templates.filters["time_model_name"] = time_model_name
+_templates.filters |= {"time_model_name": time_model_name, "domain_lines": domain_lines}
 _templates.filters |= {"us": "{:,.1f}".format, "when": lambda stamp: stamp[:16].replace("T", " ")}
 
 

@@ -117,12 +117,9 @@ class _Attempt(ExitStack):
             parcel = self._judge.shapes(real)
             self._begun[real] = self._compiler.begin("build", Build, self._timeout, parcel=parcel)
 
-    def compile(self, real: Sample, case: Case) -> Build:
+    def compile(self, real: Sample, case: Case | None) -> Build:
         self.begin([real])
         return self._begun.pop(real)()
-
-    def check_addresses(self, real: Sample, case: Case) -> None:
-        """A kernel gives offsets for each dimension, and PyPTO makes the addresses."""
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
         return set(self._compiler.call("repeating_loops", list[int], self._timeout))

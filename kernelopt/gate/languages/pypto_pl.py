@@ -187,14 +187,11 @@ class _Attempt(ExitStack):
             parcel = self._judge.shapes(real)
             self._begun[real] = self._compiler.begin("build", Build, self._timeout, parcel=parcel)
 
-    def compile(self, real: Sample, case: Case) -> Build:
+    def compile(self, real: Sample, case: Case | None) -> Build:
         self.begin([real])
         build = self._begun.pop(real)()
         self._loops[id(case)] = self._compiler.call("loops", set[int], self._timeout)
         return build
-
-    def check_addresses(self, real: Sample, case: Case) -> None:
-        """Offsets have 64 bits, and the compiler's worker has followed them at the real shape."""
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
         return self._loops[id(case)]

@@ -124,11 +124,8 @@ class _SimulatedAttempt(ExitStack):
     def begin(self, samples: list[Sample]) -> None:
         """With no times there are no trials to compile side by side."""
 
-    def compile(self, real: Sample, case: Case) -> Build:
+    def compile(self, real: Sample, case: Case | None) -> Build:
         return self._worker.call("build", Build, self._timeout, parcel=self._judge.shapes(real))
-
-    def check_addresses(self, real: Sample, case: Case) -> None:
-        """It cannot, and a note says so where it matters."""
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
         return self._worker.call("repeating_loops", set[int], self._timeout)

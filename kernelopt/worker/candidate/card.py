@@ -12,6 +12,7 @@ from triton.runtime import Autotuner, JITFunction
 from kernelopt.errors import Fault
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 from kernelopt.worker.candidate.host import Host, grid_of
+from kernelopt.worker.candidate.offline import launch_config
 from kernelopt.worker.timer import Stopwatch, Timer
 from kernelopt.worker.trees import map_tensors, tensors
 
@@ -81,6 +82,9 @@ class Card(Host):
         return output
 
     def _autotune(self, run: Callable[..., Any], tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        # Only one config ships, so every sample gets the one that won at the first real shape.
+        if choice := self.choices.get(tuner.base_fn.__name__):
+            return launch_config(tuner, choice.index, args, kwargs)
         before = len(self.launches)
         result = run(tuner, *args, **kwargs)
         del self.launches[before:-1]

@@ -10,14 +10,13 @@ from contextlib import suppress
 from typing import Any
 
 from kernelopt.errors import Fault
-from kernelopt.records.execution import Assignment, Build, Choice, Launch, Parcel
+from kernelopt.records.execution import MOST_ASCEND_PROGRAMS, Assignment, Build, Choice, Launch, Parcel
 from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.candidate import bishengir
 from kernelopt.worker.candidate.host import Host, grid_of
 from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
 from kernelopt.worker.trees import tensors
 
-_MOST_ASCEND_PROGRAMS = 65535
 _MOST_ALTERNATIVES = 11
 _AMD_FIGURES = {"registers": "TotalNumVgprs", "scratch_bytes": "ScratchSize", "waves_per_simd": "Occupancy"}
 
@@ -98,10 +97,10 @@ class Compiler(Host):
         return dataclasses.replace(launch, memory={"shared": shared}, resources=resources)
 
     def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
-        if math.prod(launch.grid) > _MOST_ASCEND_PROGRAMS:
+        if math.prod(launch.grid) > MOST_ASCEND_PROGRAMS:
             raise Fault(
                 f"{launch.kernel} is launched with {math.prod(launch.grid):,} programs, and Ascend allows "
-                f"{_MOST_ASCEND_PROGRAMS:,}. Launch one for each core and loop inside it"
+                f"{MOST_ASCEND_PROGRAMS:,}. Launch one for each core and loop inside it"
             )
         if compiled.hash not in self._reports:
             self._reports[compiled.hash] = bishengir.compile_linalg(compiled, self.assignment)

@@ -5,6 +5,8 @@ import torch
 from kernelopt.errors import Fault
 
 _BAND_BYTES = 4096
+# On each side of a sliced row.
+_MARGIN = 3
 # As a float of any width this is NaN, and as an integer it is no plausible result.
 _POISON = {1: 0x5B, 2: 0x7FFF, 4: 0x7FFF_FFFF, 8: 0x7FFF_FFFF_FFFF_FFFF}
 _INTEGERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
@@ -30,10 +32,22 @@ class Guards:
             return raw.view(like.dtype).as_strided(like.shape, like.stride(), band)
         return like.new_empty(0).set_(raw.untyped_storage(), band, like.shape, like.stride())
 
-    def copy_of(self, tensor: torch.Tensor, strided: bool) -> torch.Tensor:
-        """With `strided`, there is a poisoned gap after each element."""
-        room = self.poisoned(tensor.new_empty((*tensor.shape, 2) if strided else tensor.shape), "an input")
-        return (room[..., 0] if strided else room).copy_(tensor)
+    def copy_of(self, tensor: torch.Tensor, strides: str) -> torch.Tensor:
+        """The gaps that the strides leave are poisoned."""
+
+        def room(*shape: int) -> torch.Tensor:
+            return self.poisoned(tensor.new_empty(shape), "an input")
+
+        if strides == "strided":
+            return room(*tensor.shape, 2)[..., 0].copy_(tensor)
+        if strides == "contiguous" or not tensor.dim():
+            return room(*tensor.shape).copy_(tensor)
+        *rows, width = tensor.shape
+        if strides == "sliced":
+            return room(*rows, width + 2 * _MARGIN)[..., _MARGIN:-_MARGIN].copy_(tensor)
+        if strides == "transposed":
+            return room(*tensor.shape[::-1]).permute(*range(tensor.dim())[::-1]).copy_(tensor)
+        return room(*tensor[:1].shape).copy_(tensor[:1]).expand(tensor.shape)
 
     def check(self) -> None:
         guarded, self._guarded = self._guarded, []

@@ -2,15 +2,18 @@
 
 import functools
 import sys
+import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from itertools import repeat
 from pathlib import Path
 from types import FrameType
 from typing import Any
+from unittest import mock
 
 import torch
 
-from kernelopt.errors import Fault
+from kernelopt.errors import Fault, Refusal
 from kernelopt.records.execution import CANDIDATE_FILE, Assignment, Build, Choice, Execution, Launch, Parcel
 from kernelopt.worker.candidate.conduct import Conduct
 from kernelopt.worker.candidate.guards import Guards
@@ -44,6 +47,9 @@ class Host:
         self._module: Any = None
         self._models: dict[str, torch.nn.Module] = {}
         self._last_output: Any = None
+        self._varied = ExitStack()
+        self._forced: tuple[str, int] | None = None
+        self._autotuned: dict[str, int] = {}
 
     def build(self, parcel: Parcel) -> Build:
         # The first call may pack weights or autotune; the second shows what every call costs.
@@ -78,10 +84,25 @@ class Host:
                 arguments = map_tensors(lambda each: each.to(self.device, copy=True), dealt["arguments"])
                 self._models[key] = self._construct(arguments, dealt["seed"])
             _load_state(self._models[key], dealt["state"])
-        strided = dealt.get("strided", False)
-        return self._models[key], map_tensors(
-            lambda each: self._guards.copy_of(each.to(self.device), strided), dealt["inputs"]
-        )
+            self._vary(self._models[key], dealt)
+        made: list[torch.Tensor] = []
+        for tensor, strides in zip(
+            tensors(dealt["inputs"]), dealt.get("strides") or repeat("contiguous"), strict=False
+        ):
+            same = isinstance(strides, int)
+            made.append(made[strides] if same else self._guards.copy_of(tensor.to(self.device), strides))
+        return self._models[key], map_tensors(lambda _: made.pop(0), dealt["inputs"])
+
+    def _vary(self, model: torch.nn.Module, dealt: dict[str, Any]) -> None:
+        """A sample's own attributes and autotune config, until the next sample."""
+        self._varied.close()
+        for path, value in dealt.get("attributes", {}).items():
+            owner, _, name = path.rpartition(".")
+            self._varied.enter_context(mock.patch.object(model.get_submodule(owner), name, value))
+        self._forced = dealt.get("config")
+        if self._forced:
+            kernel, index = self._forced
+            self._varied.enter_context(mock.patch.dict(self.choices, {kernel: Choice(index, 0)}))
 
     def call(self, model: torch.nn.Module, inputs: list[Any]) -> tuple[Any, Watch]:
         self.launches, self._lines = [], set()
@@ -99,8 +120,12 @@ class Host:
             self.conduct.check()
             self.runtime.synchronize()
             self._guards.check()
-        if not (self.launches or self.assignment.waived):
+        empty = not all(each.numel() for each in tensors(inputs))
+        if not (self.launches or self.assignment.waived or empty):
             raise Fault("ModelNew.forward() launches no kernel")
+        if self.assignment.target.vendor == "ascend" and self.assignment.rules.language == "triton":
+            for launch in (each for each in self.launches if not all(each.grid)):
+                raise Fault(f"{launch.kernel} is launched with no programs, and an NPU needs at least one")
         return output, watch
 
     def answer(self, model: torch.nn.Module, inputs: list[Any], output: Any) -> Execution:
@@ -116,9 +141,8 @@ class Host:
         }
         self._last_output = output
         parcel = self._mailbox.pack(output=output, input=inputs, state=state, shared=shared)
-        return Execution(
-            parcel, self.engine, tuple(self._lines), tuple(launch.kernel for launch in self.launches)
-        )
+        kernels = tuple(launch.kernel for launch in self.launches)
+        return Execution(parcel, self.engine, tuple(self._lines), kernels, autotuned=self._autotuned)
 
     def intercept(self, owner: Any, method: str, launch: Callable[..., Any]) -> None:
         """Route `owner.method` through `launch(original, self, *args, **kwargs)`."""
@@ -130,6 +154,8 @@ class Host:
             sys.settrace(None)
             self._depth += 1
             try:
+                if hasattr(kernel, "configs"):
+                    self._meet_autotuner(kernel, args, kwargs)
                 with self._watch.launch((args, kwargs)) if self._watch else nullcontext():
                     return launch(original, kernel, *args, **kwargs)
             except Exception as error:
@@ -142,6 +168,14 @@ class Host:
                 sys.settrace(tracer)
 
         setattr(owner, method, routed)
+
+    def _meet_autotuner(self, tuner: Any, args: Any, kwargs: Any) -> None:
+        name = tuner.base_fn.__name__
+        self._autotuned[name] = len(tuner.configs)
+        if self._forced and self._forced[0] == name:
+            tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+            if not any(each is tuner.configs[self._forced[1]] for each in tuner.prune_configs(kwargs)):
+                raise Refusal("it prunes that config")
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
@@ -159,8 +193,15 @@ class Host:
         try:
             yield
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the candidate raises rejects it
+            refused = isinstance(error, Refusal) or (not self.conduct.violation and self._is_its_own(error))
             self.conduct.violation = ""
-            raise Fault(self.explained(error)) from None
+            raise (Refusal if refused else Fault)(self.explained(error)) from None
+
+    def _is_its_own(self, error: BaseException) -> bool:
+        """Whether the candidate's host code raised it on purpose."""
+        frame = traceback.extract_tb(error.__traceback__)[-1]
+        meant = isinstance(error, AssertionError) or (frame.line or "").startswith("raise ")
+        return meant and frame.filename == str(self.path)
 
     def explained(self, error: BaseException) -> str:
         return explain(error, self.path, self.assignment.source)
@@ -184,7 +225,15 @@ class Host:
             if not isinstance(model, torch.nn.Module):
                 raise Fault("ModelNew is not a torch.nn.Module")
             model.to(self.device).requires_grad_(False)
-        return model.eval() if self.assignment.rules.eval else model
+        if self.assignment.rules.eval:
+            model.eval()
+        for name, mode in self.assignment.modes.items():
+            # As in the exported check, the model's own mode stands for that of a submodule that it lacks.
+            owner = model
+            with suppress(AttributeError):
+                owner = model.get_submodule(name)
+            owner.training = mode
+        return model
 
 
 def _load_state(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> None:

@@ -11,7 +11,7 @@ import torch
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 from kernelopt.worker.candidate.host import Host, grid_of
 from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
-from kernelopt.worker.trees import memory_of, tensors
+from kernelopt.worker.trees import tensors
 
 # Few enough that a loop over the cores' share of a small input repeats.
 _CORES = 3
@@ -67,41 +67,3 @@ class Interpreter(Host):
             )
             self.execute(original, executor, named)
             self.memory.end()
-
-
-class Addresses(Interpreter):
-    """Follows the last program of each launch at the real shape, with no memory behind its pointers.
-
-    That is where a 32-bit offset overflows, which no reduced shape can show.
-    """
-
-    def __init__(self, assignment: Assignment, choices: dict[str, Choice]) -> None:
-        super().__init__(assignment, choices, "meta")
-        self.memory.absent = self.loops.ends_only = True
-        self._starts: dict[int, int] = {}
-
-    def follow(self, parcel: Parcel) -> None:
-        self.call(*self.receive(parcel))
-
-    def start_of(self, tensor: torch.Tensor) -> int:
-        # Far enough apart that no overflow lands in a neighbour.
-        return self._starts.setdefault(memory_of(tensor), (len(self._starts) + 1) << 48)
-
-    def execute(self, original: Callable[..., Any], executor: Any, arguments: dict[str, Any]) -> None:
-        from triton.runtime import interpreter
-
-        def converted(value: Any) -> Any:
-            scalar = interpreter._implicit_cvt(value)
-            if isinstance(value, torch.Tensor):
-                scalar.handle.data[0] = self.start_of(value) + value.storage_offset() * value.element_size()
-            return scalar
-
-        if all(executor.grid):
-            interpreter.interpreter_builder.set_grid_dim(*executor.grid)
-            interpreter.interpreter_builder.set_grid_idx(*(size - 1 for size in executor.grid))
-            executor.fn(
-                **{
-                    key: each if key in executor.constexprs else converted(each)
-                    for key, each in arguments.items()
-                }
-            )

@@ -1,25 +1,28 @@
 """Reads an operator on meta tensors, so that its size costs no memory."""
 
 import json
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 import torch.fx.experimental._config
-from torch.export import ExportedProgram
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.errors import BadInput, NoDraft
-from kernelopt.records.graph import MOST_NODES, Dim, Graph, TensorType
-from kernelopt.records.operator import Call, Case, Description, Source, shrunk
-from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, op_name, touched_bytes
+from kernelopt.records.domain import Domain, Overload
+from kernelopt.records.graph import Dim, Graph, TensorType
+from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
+from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
-from kernelopt.worker.reference.export import export, graph_of, input_types, plain_graph_of
-from kernelopt.worker.reference.forms import Example, graphs_for
+from kernelopt.worker.reference.export import graph_of, with_scalars
+from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
+from kernelopt.worker.reference.overloads import Example, Finder, domain_of
+from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.reference.roots import with_roots
+from kernelopt.worker.reference.tracing import trace
 from kernelopt.worker.trees import dtype_name, leaves, map_tensors, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
@@ -27,18 +30,16 @@ _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_drop
 _PROBE_SHRINK = 4
 
 
-class _Recorder(TorchDispatchMode):
-    """Lists what eager runs, and stands in for values where control flow asks for them."""
+class _Recorder(OnesForValues):
+    """Lists what eager runs."""
 
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op_name(func) == "_local_scalar_dense" and args[0].is_meta:
-            return torch.ones((), dtype=args[0].dtype, device="cpu").item()
-        result = func(*args, **(kwargs or {}))
-        if call := cost_of(func, args, kwargs or {}, result):
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        result = func(*args, **kwargs)
+        if call := cost_of(func, args, kwargs, result):
             self.calls.append(call)
         return result
 
@@ -59,62 +60,72 @@ class _Fuser(TorchFunctionMode):
 
 
 class Reader:
-    def describe(self, source: Source, training: bool, with_graph: bool) -> Description:
+    def describe(self, source: Source, rules: Rules, with_graph: bool) -> Description:
         stand_in_for_npu()
         # The most that nonzero() and indexing by a mask can give stands for what they would give.
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
-        file = OperatorFile(source, torch.device("meta"), training)
-        arguments = file.constructor_arguments()
-        cases, examples = [], []
-        for inputs in [map_tensors(_blank, each) for each in file.read_cases()]:
-            model = file.build(arguments)
-            _check_arguments(file, arguments, inputs)
-            with file.running("Model.forward()"), _Recorder() as recorder, _Fuser(recorder.calls):
-                outputs = model(*inputs)
-            _check_results(file, outputs, recorder.calls)
-            program = _exported(model, inputs, recorder.calls)
-            types = _tied_by_size(inputs) if isinstance(program, NoDraft) else input_types(program)
-            examples.append(Example(model, inputs, outputs, partial(_trace, program, model, inputs, file)))
-            weights = tensors(model.state_dict())
-            cases.append(
-                Case(
-                    inputs=types,
-                    weights=tuple(map(_fixed, weights)),
-                    outputs=tuple(map(_fixed, tensors(outputs))),
-                    calls=tuple(recorder.calls),
-                    bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
-                    constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), arguments))),
-                    arguments=json.dumps(outline(inputs)),
-                )
-            )
-        notes = ("Dropout is switched off.",) if file.dropped_out else ()
+        file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
+        self._arguments, self._finder = file.constructor_arguments(), Finder(file)
+        examples = [self._example(map_tensors(_blank, each), at) for at, each in enumerate(file.read_cases())]
+        # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
+        for example in sorted(examples, key=lambda each: -each.elements):
+            self._finder.place(example)
+        wider = [] if rules.fixed_shapes else self._finder.wider(self._example)
+        domain = domain_of(file, self._arguments, [*examples, *wider])
+        if rules.fixed_shapes:
+            domain = replace(domain.for_cases_alone([each.overload for each in examples]), contiguous=True)
+        graphs: tuple[Graph, ...] = ()
+        untraced = ""
         try:
-            return Description(tuple(cases), graphs_for(examples) if with_graph else (), "", notes)
+            graphs = graphs_for(examples, wider, partial(self._graph, domain)) if with_graph else ()
         except NoDraft as reason:
-            return Description(tuple(cases), (), str(reason), notes)
+            untraced = str(reason)
+        notes = (
+            "It has dropout, which no kernel does, so a kernel is for eval mode alone.",
+        ) * domain.dropout
+        cases, others = (tuple(map(self._case, each)) for each in (examples, wider))
+        return Description(cases, graphs, untraced, notes, domain, others)
 
+    def _example(self, inputs: list[Any], case: int) -> Example:
+        file, model = self._file, self._file.build(self._arguments)
+        _check_arguments(file, self._arguments, inputs)
+        versions = [each._version for each in tensors(inputs)]
+        with file.running("Model.forward()"), _Recorder() as recorder, _Fuser(recorder.calls):
+            outputs = model(*inputs)
+        _check_results(file, outputs, recorder.calls)
+        written = [each._version != old for each, old in zip(tensors(inputs), versions, strict=True)]
+        return Example(model, inputs, outputs, recorder.calls, written, Overload((), case=case))
 
-def _exported(model: torch.nn.Module, inputs: list[Any], calls: list[Call]) -> ExportedProgram | NoDraft:
-    if len(calls) > MOST_NODES:
-        # Export would take minutes, as for a recurrent network.
-        return NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {len(calls):,}")
-    try:
-        return export(model, inputs)
-    except NoDraft as reason:
-        return reason
+    def _case(self, example: Example) -> Case:
+        inputs, outputs, weights = example.inputs, example.outputs, tensors(example.model.state_dict())
+        pairs = zip(example.overload.tensors, tensors(inputs), strict=True)
+        return Case(
+            inputs=tuple(
+                TensorType(each.dtype, tuple(map(Dim, real.shape, each.dims))) for each, real in pairs
+            ),
+            weights=tuple(map(_fixed, weights)),
+            outputs=tuple(map(_fixed, tensors(outputs))),
+            calls=tuple(example.calls),
+            bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
+            constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), self._arguments))),
+            arguments=json.dumps(outline(inputs)),
+            overload=example.overload,
+        )
 
+    def _graph(self, domain: Domain, example: Example) -> Graph:
+        file, model, inputs = self._file, example.model, example.inputs
 
-def _trace(
-    program: ExportedProgram | NoDraft, model: torch.nn.Module, inputs: list[Any], file: OperatorFile
-) -> Graph:
-    if isinstance(program, NoDraft):
-        raise program
+        def retrace(inputs: list[Any], model: torch.nn.Module = model) -> Graph:
+            return graph_of(trace(model, inputs, self._finder.declared(example)), file.path)
 
-    def smaller() -> Graph:
-        small = map_tensors(lambda t: t.new_empty([shrunk(size, _PROBE_SHRINK) for size in t.shape]), inputs)
-        return plain_graph_of(file.build(file.constructor_arguments(_PROBE_SHRINK)), small, file.path)
+        def smaller() -> Graph:
+            small = map_tensors(lambda t: t.new_empty([shrunk(n, _PROBE_SHRINK) for n in t.shape]), inputs)
+            return retrace(small, file.build(file.constructor_arguments(_PROBE_SHRINK)))
 
-    return with_roots(graph_of(program, model, inputs, file.path), smaller)
+        # Where only dropout depends on a mode, the domain asks for another than the one that was traced.
+        modes = [name for name, mode in domain.modes.items() if model.get_submodule(name).training == mode]
+        graph = graph_of(self._finder.trace(example), file.path)
+        return with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
 
 
 def _blank(tensor: torch.Tensor) -> torch.Tensor:
@@ -146,13 +157,3 @@ def _check_results(file: OperatorFile, outputs: Any, calls: list[Call]) -> None:
 
 def _fixed(tensor: torch.Tensor) -> TensorType:
     return TensorType(dtype_name(tensor.dtype), tuple(map(Dim.fixed, tensor.shape)))
-
-
-def _tied_by_size(inputs: list[Any]) -> tuple[TensorType, ...]:
-    """A guess for operators that do not export. The judge drops any shape that the reference refuses."""
-    return tuple(
-        TensorType(
-            dtype_name(tensor.dtype), tuple(Dim(n, f"s{n}") if n > 4 else Dim.fixed(n) for n in tensor.shape)
-        )
-        for tensor in tensors(inputs)
-    )

@@ -1,61 +1,72 @@
 """Sorts an operator's cases into as few graphs as serve them all."""
 
 import dataclasses
-import inspect
+import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph
+from kernelopt.worker.reference.overloads import Example
 from kernelopt.worker.trees import leaves, tensors
 
 _MOST_FORMS = 16
 
 
-@dataclass(frozen=True)
-class Example:
-    """One case on meta tensors."""
-
-    model: torch.nn.Module
-    inputs: list[Any]
-    outputs: Any
-    trace: Callable[[], Graph]
-
-    @property
-    def arguments(self) -> dict[str, Any]:
-        bound = inspect.signature(self.model.forward).bind(*self.inputs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
-
-    def meets(self, condition: str) -> bool:
-        try:
-            return bool(eval(condition, {"torch": torch}, self.arguments))
-        except (AttributeError, LookupError, NameError, TypeError):
-            return False
-
-
-def graphs_for(examples: list[Example]) -> tuple[Graph, ...]:
-    """Each with a test that tells its cases from those of the graphs after it."""
+def graphs_for(
+    cases: list[Example], wider: list[Example], trace: Callable[[Example], Graph]
+) -> tuple[Graph, ...]:
+    """Each with a test that tells its calls from those of the graphs after it."""
     # The largest case has the fewest sizes of 1, which export would take for constants.
-    left = sorted(examples, key=lambda example: -sum(each.numel() for each in tensors(example.inputs)))
+    left = [*sorted(cases, key=lambda example: -example.elements), *wider]
     graphs: list[Graph] = []
     while left:
-        if len(graphs) == _MOST_FORMS:
-            raise NoDraft(f"its cases differ so much that they need more than {_MOST_FORMS} drafts")
         first, *others = left
-        graph, tests = first.trace(), []
-        for condition in _conditions(first, graph):
-            if not all(each.meets(condition) for each in others):
-                tests.append(condition)
-                others = [each for each in others if each.meets(condition)]
-        if not all(_has_dtypes_like(each, first) for each in others):
-            tests += _dtypes(first)
-        left = [each for each in left[1:] if not all(map(each.meets, tests))]
-        graphs.append(dataclasses.replace(graph, when=" and ".join(tests) if left else ""))
-    return tuple(graphs)
+        try:
+            if len(graphs) == _MOST_FORMS:
+                raise NoDraft(f"its cases differ so much that they need more than {_MOST_FORMS} drafts")
+            graph = trace(first)
+        except NoDraft:
+            if first not in wider:
+                raise
+            left = others
+            continue
+        conditions, guards = list(_conditions(first, graph)), _guards(first)
+        alike = [each for each in others if all(_meets(each.arguments, test) for test in conditions + guards)]
+        dtypes = [] if all(_has_dtypes_like(each, first) for each in alike) else _dtypes(first)
+        left = [
+            each for each in others if not (each in alike and all(_meets(each.arguments, t) for t in dtypes))
+        ]
+        tests = _telling(conditions, [call for each in left for call in each.calls_inside()])
+        when = " and ".join([*tests, *guards, *dtypes])
+        graphs.append(dataclasses.replace(graph, when=when, timed=first not in wider))
+    return (*graphs[:-1], dataclasses.replace(graphs[-1], when=""))
+
+
+def _telling(conditions: list[str], calls: list[dict[str, Any]]) -> list[str]:
+    """Those that it takes to turn the calls away."""
+    tests = []
+    for condition in conditions:
+        meeting = [each for each in calls if _meets(each, condition)]
+        tests += [condition] * (len(meeting) < len(calls))
+        calls = meeting
+    return tests
+
+
+def _meets(arguments: dict[str, Any], condition: str) -> bool:
+    try:
+        return bool(eval(condition, {"torch": torch, "math": math}, arguments))
+    except (ArithmeticError, AttributeError, LookupError, NameError, TypeError):
+        return False
+
+
+def _guards(example: Example) -> list[str]:
+    overload = example.overload
+    always = {f"{size.name} >= {low}" for size in overload.sizes for low in (0, 1)}
+    tests = (overload.as_python(test) for test in overload.size_tests() if test not in always)
+    return [f"({test})" if " or " in test else test for test in tests]
 
 
 def _conditions(example: Example, graph: Graph) -> Iterator[str]:

@@ -20,6 +20,7 @@ from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
+from kernelopt.worker.reference.variations import as_laid_out, require_valid_indices, strides_of, vary
 from kernelopt.worker.timer import Timer
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
@@ -47,6 +48,7 @@ class Judge:
         self._constructor_seed = secrets.randbits(31)
         self._expected: dict[str, Any] = {}
         self._held: tuple[Any, ...] = ()
+        self._attributes: dict[str, float] = {}
         self._for_shapes: dict[int, torch.nn.Module] = {}
         self._unrehearsed = list(self._blanks)
         self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
@@ -58,7 +60,7 @@ class Judge:
         inputs = map_tensors(
             lambda each: torch.empty(next(shapes), dtype=each.dtype, device="meta"), self._blanks[sample.case]
         )
-        return Mailbox().pack(arguments=arguments, state=state, inputs=inputs, seed=0)
+        return Mailbox().pack(arguments=arguments, state=state, inputs=inputs, seed=0, config=sample.config)
 
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
@@ -66,9 +68,10 @@ class Judge:
             # Dozens of shapes may be tried, and a large model takes seconds to build.
             if sample.shrink not in self._for_shapes:
                 self._for_shapes = {sample.shrink: self._draw(sample)[1]}
-            inputs = self._inputs(sample)
+            model, inputs = self._for_shapes[sample.shrink], self._inputs(sample)
             with self._file.running("Model.forward()"):
-                self._for_shapes[sample.shrink](*inputs)
+                require_valid_indices(model, inputs, sample)
+                model(*inputs)
         except BadInput as error:
             return str(error)
         return ""
@@ -91,6 +94,7 @@ class Judge:
                 inputs = self._inputs(dataclasses.replace(sample, values=values))
                 varied |= not all(map(identical, tensors(first), tensors(inputs)))
                 with self._file.running("Model.forward()"):
+                    require_valid_indices(model, inputs, sample)
                     outputs.append([each.double() for each in tensors(model(*inputs))])
             except BadInput:
                 return False
@@ -113,11 +117,16 @@ class Judge:
 
     def deal(self, sample: Sample) -> Parcel:
         """Fresh inputs and weights; empty if the sample's values are outside the operator's domain."""
-        self._expected, self._held = {}, ()
+        self._expected, self._held, self._attributes = {}, (), {}
         try:
             _, model, inputs = self._held = self._draw(sample)
             with self._file.running("Model.forward()"):
+                require_valid_indices(model, inputs, sample)
+                self._attributes, usual = vary(model, inputs, sample.varied) if sample.varied else ({}, None)
                 self._expected = expect(model, inputs, self._rules.precision, self._widest(sample))
+                if usual and not difference(self._expected, usual, self._rules.tolerance):
+                    # A kernel that ignored the new value would pass.
+                    return {}
         except BadInput:
             if sample.values == "given":
                 raise
@@ -158,7 +167,13 @@ class Judge:
             self._mailbox = Mailbox.create(max(needed, largest + (64 << 20)), self._file.device)
         # The candidate needs the card's memory next.
         torch.cuda.empty_cache()
-        return self._mailbox.pack(**contents, seed=self._constructor_seed, strided=sample.strided)
+        return self._mailbox.pack(
+            **contents,
+            seed=self._constructor_seed,
+            strides=strides_of(self._cases[sample.case], sample),
+            attributes=self._attributes if sample.varied else {},
+            config=sample.config,
+        )
 
     def compare(self, parcel: Parcel) -> str:
         """What is wrong with the results of the last deal, or an empty string."""
@@ -199,7 +214,8 @@ class Judge:
     def _inputs(self, sample: Sample) -> list[Any]:
         blanks, case, seed = self._blanks[sample.case], self._cases[sample.case], secrets.randbits(31)
         with self._file.running("making its inputs"):
-            return make_inputs(self._meta.recipes, blanks, case, sample, self._file.device, seed)
+            inputs = make_inputs(self._meta.recipes, blanks, case, sample, self._file.device, seed)
+        return as_laid_out(inputs, strides_of(case, sample))
 
     def _widest(self, sample: Sample) -> torch.dtype:
         """float64, unless memory cannot hold the sample several times over in it."""

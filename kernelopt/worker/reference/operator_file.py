@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -24,10 +25,11 @@ _MOST_CASES = 1000
 class OperatorFile:
     def __init__(self, source: Source, device: torch.device, training: bool) -> None:
         self.source, self.path, self.device, self._training = source, Path(source.path), device, training
-        self.dropped_out = False
+        self.dropouts = 0
+        """How often one would have dropped something."""
         self.recipes = Recipes()
         for name in _DROPOUTS:
-            setattr(torch.nn.functional, name, self._no_dropout)
+            setattr(torch.nn.functional, name, partial(self._no_dropout, "alpha" not in name))
         # A file may draw its sizes at random, and every worker has to see the same ones.
         random.seed(0)
         np.random.seed(0)
@@ -97,11 +99,23 @@ class OperatorFile:
             raise BadInput(f"{self.path} has {len(cases):,} cases, and the limit is {_MOST_CASES:,}")
         return cases
 
+    def dynamic_shapes(self) -> Any:
+        """None if the file declares none."""
+        with self.running("get_dynamic_shapes()"):
+            return getattr(self._module, "get_dynamic_shapes", lambda: None)()
+
     def _as_list(self, value: Any, what: str) -> list[Any]:
         if not isinstance(value, list | tuple):
             raise BadInput(f"{self.path}: {what} must return a list of arguments, not {type(value).__name__}")
         return list(value)
 
-    def _no_dropout(self, input: torch.Tensor, *args: Any, **kwargs: Any) -> torch.Tensor:
-        self.dropped_out = True
+    def _no_dropout(
+        self,
+        usually: bool,
+        input: torch.Tensor,
+        p: float = 0.5,
+        training: bool | None = None,
+        inplace: bool = False,
+    ) -> torch.Tensor:
+        self.dropouts += bool(p and (usually if training is None else training))
         return input

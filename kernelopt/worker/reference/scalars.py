@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
 from unittest import mock
@@ -11,6 +11,7 @@ import torch
 
 from kernelopt.records.graph import Scalar
 from kernelopt.worker.devices import on_device
+from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.trees import tensors
 
 
@@ -19,14 +20,10 @@ def attribute_path(qualified: str) -> str:
     return re.sub(r"\.(\d+)(?=\.|$)", r"[\1]", f"self.{qualified}".removesuffix("."))
 
 
-def scalars_read(model: torch.nn.Module, inputs: list[Any]) -> list[Scalar]:
-    """Scalar arguments, and the scalar attributes that one call reads. Sizes of tensors are left out."""
-    owners = {
-        id(module): name for name, module in model.named_modules() if "Dropout" not in type(module).__name__
-    }
-    bound = inspect.signature(model.forward).bind(*inputs)
-    bound.apply_defaults()
-    found: dict[str, Any] = dict(bound.arguments)
+def attributes_read(model: torch.nn.Module, inputs: list[Any]) -> dict[tuple[str, str], Any]:
+    """By the submodule's name and the attribute's."""
+    owners = {id(module): name for name, module in model.named_modules()}
+    found = {}
 
     def note(module: torch.nn.Module, name: str) -> Any:
         value = object.__getattribute__(module, name)
@@ -35,11 +32,30 @@ def scalars_read(model: torch.nn.Module, inputs: list[Any]) -> list[Scalar]:
                 ("_forward", "_backward", "_compiled", "_modules", "_param", "_buffers")
             )
             if not internal:
-                found[f"{attribute_path(owners[id(module)])}.{name}"] = value
+                found[owners[id(module)], name] = value
         return value
 
-    with mock.patch.object(torch.nn.Module, "__getattribute__", note), on_device(torch.device("meta")):
+    with (
+        mock.patch.object(torch.nn.Module, "__getattribute__", note),
+        on_device(torch.device("meta")),
+        OnesForValues(),
+    ):
         model(*inputs)
+    return found
+
+
+def scalars_read(model: torch.nn.Module, inputs: list[Any], modes: Collection[str]) -> list[Scalar]:
+    """Scalar arguments, and the scalar attributes that one call reads. Sizes of tensors are left out.
+
+    Of the modes, only those of the submodules in `modes` count.
+    """
+    bound = inspect.signature(model.forward).bind(*inputs)
+    bound.apply_defaults()
+    found: dict[str, Any] = dict(bound.arguments)
+    for (owner, name), value in attributes_read(model, inputs).items():
+        dropout = "Dropout" in type(model.get_submodule(owner)).__name__
+        if not dropout and (name != "training" or owner in modes):
+            found[f"{attribute_path(owner)}.{name}"] = value
     sizes = {size for tensor in tensors((inputs, model.state_dict())) for size in tensor.shape if size > 8}
     scalars = []
     for path, value in found.items():

@@ -1,0 +1,110 @@
+"""The check of its domain that a kernel ships with. It goes after the kernel's own source."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterable
+from pathlib import Path
+
+from kernelopt.records.domain import Domain, Overload
+from kernelopt.records.operator import digest
+from kernelopt.records.text import printable
+
+_RUNTIME = Path(__file__).with_name("guard_runtime.py.txt")
+_MARK = "\n\n# kernelopt wrote the rest of this file ({}). It lets only these calls through:\n"
+# In a function of its own, so that its names and the kernel's stay apart.
+_FRAME = '''\
+{valid}class OutsideDomain(ValueError):
+    """The kernel was not checked for this call."""
+
+
+def _check_the_domain_of(ModelNew):
+{body}
+
+
+_check_the_domain_of(ModelNew)
+'''
+_MARKED = re.compile(re.escape(_MARK).replace(r"\{\}", r"(\w+)"))
+# A parameter of forward may have the name of any of these.
+_CALLED = re.compile(r"(?<![\w.])(min|max|abs|len|round)(?=\()")
+
+
+def guarded(source: str, domain: Domain) -> str:
+    """Its ModelNew raises OutsideDomain on any call that the domain does not hold."""
+    comments = [
+        line
+        for text in domain.lines()
+        for line in textwrap.wrap(printable(text), 104, subsequent_indent="  ")
+    ]
+    functions = [
+        _overload(domain, overload, f"_call_{at}") for at, overload in enumerate(domain.overloads, 1)
+    ]
+    constants = {
+        "_CALLS": f"({''.join(f'_call_{at + 1}, ' for at in range(len(functions))).rstrip()})",
+        "_WEIGHTS": _table(
+            f"{each.path!r}: (torch.{each.dtype}, {tuple(map(int, each.dims))})" for each in domain.weights
+        ),
+        "_ATTRIBUTES": _table(f"{each.path!r}: {each.free}" for each in domain.attributes),
+        "_MODES": _table(f"{name!r}: {mode}" for name, mode in domain.modes.items()),
+        "_HAS_DROPOUT": str(domain.dropout),
+    }
+    tables = "\n".join(f"{name} = {value}" for name, value in constants.items())
+    body = "\n\n".join(
+        [_constructor(domain), *functions, tables, _RUNTIME.read_text(encoding="utf-8").strip()]
+    )
+    valid = "".join(f"# {line}\n" for line in comments)
+    check = _FRAME.format(valid=valid, body=textwrap.indent(body, "    "))
+    return unguarded(source).rstrip("\n") + "\n" + _MARK.format(digest(check)) + check
+
+
+def unguarded(source: str) -> str:
+    """Without the check, so that an exported kernel can be judged again. One that was edited stays."""
+    for found in _MARKED.finditer(source):
+        if digest(source[found.end() :].rstrip() + "\n") == found[1]:
+            return source[: found.start()]
+    return source
+
+
+def _constructor(domain: Domain) -> str:
+    lines = [
+        f"if not ({each.test}):\n    return {f'{each} in its constructor'!r}" for each in domain.built_with
+    ]
+    return _function("_constructor", domain.constructor, [*lines, "return None"])
+
+
+def _overload(domain: Domain, overload: Overload, name: str) -> str:
+    """It gives the first assumption that a call breaks, with the number of those that it meets."""
+    tests = list(overload.assumptions())
+    paths = [each.path for each in overload.tensors]
+    if domain.most_elements:
+        for count in map(overload.as_python, overload.extents):
+            tests.append((test := f"{count} <= {domain.most_elements}", test))
+    if domain.contiguous:
+        tests += [(f"{path}.is_contiguous()", f"{path} to be contiguous") for path in paths]
+    for path in (each.path for each in overload.tensors if each.written):
+        others = ", ".join(each for each in paths if each != path)
+        tests.append((f"_stands_alone({path}, [{others}])", f"{path}, which it changes, to overlap nothing"))
+        tests.append(
+            (f"not _needs_gradients([{', '.join(paths)}], self)", f"no gradients, because it changes {path}")
+        )
+    lines = [f"if not ({test}):\n    return {at}, {text!r}" for at, (test, text) in enumerate(tests)]
+    lines += [
+        f"torch._assert_async({each.test}, {f'index out of range: this kernel needs {each.text}'!r})"
+        for each in overload.indices
+    ]
+    return _function(name, f"self, {domain.parameters}", [*lines, "return None"])
+
+
+def _function(name: str, parameters: str, lines: list[str]) -> str:
+    taken = {
+        each.arg for each in ast.walk(ast.parse(f"def f({parameters}): pass")) if isinstance(each, ast.arg)
+    }
+    body = _CALLED.sub(
+        lambda found: f"builtins.{found[0]}" if found[0] in taken else found[0], "\n".join(lines)
+    )
+    return f"def {name}({parameters}):\n{textwrap.indent(body, '    ')}"
+
+
+def _table(items: Iterable[str]) -> str:
+    rows = "".join(f"    {each},\n" for each in items)
+    return f"{{\n{rows}}}" if rows else "{}"

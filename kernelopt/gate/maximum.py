@@ -1,0 +1,196 @@
+"""Finds how large each size may be, without running it: by following addresses, and by compiling."""
+
+import dataclasses
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cached_property
+
+from kernelopt.errors import Fault
+from kernelopt.gate.backend import Backend
+from kernelopt.gate.correctness import Coverage
+from kernelopt.gate.judge import Judge
+from kernelopt.gate.narrowing import Served
+from kernelopt.gate.plan import Planner
+from kernelopt.launch.launcher import Worker
+from kernelopt.launch.protocol import WorkerLost
+from kernelopt.records.domain import Overload, Size, Sizes
+from kernelopt.records.execution import Assignment, Build, Choice, Footprint
+from kernelopt.records.operator import Sample
+
+_MOST_SIZE, _MOST_ELEMENTS = 1 << 30, 1 << 34
+# Sizes grow by multiples of this, so that a stride or a vector width leaves the same remainder.
+_STEP = 48
+# A tile that grows with a size is not tried beyond this. It would take minutes to compile.
+_MOST_TILE = 1 << 15
+_FEW_PROGRAMS, _MANY_PROGRAMS = 8, 2048
+
+
+class Maximum(ExitStack):
+    """For Triton. It needs no card, so it does not hold one."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        assignment: Assignment,
+        judge: Judge,
+        choices: dict[str, Choice],
+        reached: Coverage,
+    ) -> None:
+        """`reached` is the code whose values were checked."""
+        super().__init__()
+        self._backend, self._assignment, self._judge = backend, assignment, judge
+        self._choices, self._reached = choices, reached
+        # Beside an NPU, only the card itself can compile.
+        self._compiles = not (backend.evidence == "measured" and assignment.target.vendor == "ascend")
+        self._overflows: list[int] = []
+        self._largest: list[int] = []
+        self._needed = 0
+        """The elements of the largest case, or of a declared maximum."""
+        self.notes: list[str] = []
+
+    @property
+    def most_elements(self) -> int | None:
+        """As many as were followed, but fewer than any size overflowed at."""
+        followed = min(self._overflows, default=max(self._largest, default=0))
+        return max(_rounded(followed), self._needed) or None
+
+    def check_real(self, planner: Planner) -> None:
+        case = planner.case
+        if max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31:
+            try:
+                self._follow(planner.real(), 1)
+            except Fault as fault:
+                raise Fault(f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64") from None
+
+    def bounded(self, served: Served) -> Overload:
+        overload, planner = served.overload, served.planners[0]
+        if not overload.sizes:
+            return overload
+        points = [*(each.overload.example for each in served.planners), declared_maximum(overload)]
+        self._needed = max(self._needed, *(overload.elements(each) for each in points if each))
+        try:
+            real = self._follow(planner.real(), _FEW_PROGRAMS)
+        except Fault as fault:
+            reason = str(fault).partition("\n")[0][:200]
+            self.notes.append(
+                f"Sizes above the real ones are left out, because it cannot be followed: {reason}"
+            )
+            return as_checked(served, self._compile)
+        if corner := declared_maximum(overload):
+            sample = planner.at("maximum", corner)
+            if problem := self._problem(sample, real, compile=True):
+                raise Fault(f"{problem}\nAt the declared maximum: {sample}")
+        for at, size in enumerate(overload.sizes):
+            if not (size.declared and size.high):
+                least = max(each.overload.example[size.name] for each in served.planners)
+                high = self._highest(planner, size, real, first=at == 0)
+                overload = overload.with_range(size.name, high=max(high, least))
+        return overload
+
+    def _highest(self, planner: Planner, size: Size, real: Footprint, first: bool) -> int:
+        overload = planner.overload
+        rungs = _ladder(overload, size)
+        passed, failed = -1, len(rungs)
+        while failed - passed > 1:
+            # Most kernels reach the top, so that comes first.
+            at = failed - 1 if failed == len(rungs) else (passed + failed) // 2
+            problem = self._problem(planner.at("maximum", rungs[at]), real, compile=first)
+            passed, failed = (passed, at) if problem else (at, failed)
+        sizes = rungs[passed] if passed >= 0 else overload.example
+        self._largest.append(overload.elements(sizes))
+        if failed < len(rungs) and overload.elements(rungs[failed]) >= 2**31:
+            self._overflows.append(overload.elements(sizes))
+        return sizes[size.name] if sizes[size.name] == size.high else _rounded(sizes[size.name])
+
+    def _problem(self, sample: Sample, real: Footprint, compile: bool) -> str:
+        try:
+            seen = self._follow(sample, _FEW_PROGRAMS)
+            if not set(real.ends) <= set(seen.ends):
+                seen = self._follow(sample, _MANY_PROGRAMS)
+            if missed := set(real.ends) - set(seen.ends):
+                return f"no program reaches the end of {min(missed)}"
+            kernels = set(seen.kernels) - {*real.kernels, *self._reached.kernels}
+            if kernels or set(seen.lines) - {*real.lines, *self._reached.lines}:
+                return "it takes a path that no sample takes"
+            changed = seen.constants != real.constants
+            if changed and not (self._compiles and seen.tile <= max(real.tile, _MOST_TILE)):
+                return "a tile grows with the size"
+            if self._compiles and (compile or changed):
+                self._compile(sample)
+        except Fault as fault:
+            return str(fault)
+        return ""
+
+    def _follow(self, sample: Sample, programs: int) -> Footprint:
+        parcel = self._judge.shapes(sample)
+        try:
+            return self._follower.call(
+                "follow", Footprint, self._backend.timeout, parcel=parcel, programs=programs
+            )
+        except WorkerLost as lost:
+            del self._follower
+            raise Fault(str(lost)) from None
+
+    def _compile(self, sample: Sample) -> None:
+        if self._compiles:
+            try:
+                self._compiler.call("build", Build, self._backend.timeout, parcel=self._judge.shapes(sample))
+            except WorkerLost as lost:
+                del self._compiler
+                raise Fault(str(lost)) from None
+
+    @cached_property
+    def _follower(self) -> Worker:
+        return self._start("addresses:Addresses", choices=self._choices)
+
+    @cached_property
+    def _compiler(self) -> Worker:
+        worker = self._start("compiler:Compiler")
+        worker.call("choose", type(None), self._backend.timeout, choices=self._choices)
+        return worker
+
+    def _start(self, role: str, **arguments: object) -> Worker:
+        launcher = self._backend.launcher
+        return self.enter_context(
+            launcher.worker(f"candidate.{role}", False, assignment=self._assignment, **arguments)
+        )
+
+
+def _rounded(limit: int) -> int:
+    """Down to two digits, which people can read."""
+    unit: int = 10 ** max(len(str(limit)) - 2, 0)
+    return limit // unit * unit
+
+
+def _ladder(overload: Overload, size: Size) -> list[Sizes]:
+    """Ever larger values of one size, with the others as near the example as the guards allow."""
+    steps = (size.example + (_STEP * size.multiple << power) for power in range(_MOST_SIZE.bit_length()))
+    rungs = []
+    for value in dict.fromkeys(size.snapped(min(each, _MOST_SIZE)) for each in steps):
+        sizes = overload.nearest(overload.example | {size.name: value}, [size.name])
+        if sizes and value > size.example and overload.elements(sizes) <= _MOST_ELEMENTS:
+            rungs.append(sizes)
+    return rungs
+
+
+def declared_maximum(overload: Overload) -> Sizes | None:
+    highs = {size.name: size.high for size in overload.sizes if size.declared and size.high}
+    return overload.nearest(overload.example | highs, highs) if highs else None
+
+
+def as_checked(served: Served, compile: Callable[[Sample], object]) -> Overload:
+    """Where addresses cannot be followed: up to the cases' sizes, or to a declared maximum that compiles."""
+    overload = served.overload
+    if corner := declared_maximum(overload):
+        sample = served.planners[0].at("maximum", corner)
+        try:
+            compile(sample)
+        except Fault as fault:
+            raise Fault(f"{fault}\nAt the declared maximum: {sample}") from None
+    highs = (
+        size
+        if size.declared and size.high
+        else dataclasses.replace(size, high=max(each.overload.example[size.name] for each in served.planners))
+        for size in overload.sizes
+    )
+    return dataclasses.replace(overload, sizes=tuple(highs))

@@ -1,0 +1,136 @@
+"""Runs the corners of an operator's domain, and narrows it to what a candidate serves.
+
+Wrong values reject a candidate. A call that it turns down only narrows the domain, unless every kernel
+has to serve it: one token, any strides, and all that the user declared.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from kernelopt.errors import Fault, Refusal
+from kernelopt.gate.corners import Corners
+from kernelopt.gate.correctness import Examination
+from kernelopt.gate.plan import Planner
+from kernelopt.records.domain import Domain, Overload, Plain, fixed
+from kernelopt.records.operator import Sample
+
+
+@dataclass
+class Served:
+    """An overload as far as a candidate serves it, and the plans of the cases that lie in it."""
+
+    overload: Overload
+    planners: list[Planner]
+
+
+@dataclass
+class Narrowing:
+    examination: Examination
+    wanted: Domain
+    pin: Callable[[Corners], Corners | None]
+    """The same with its inner sizes fixed, if it has any."""
+    plans: list[Corners] = field(default_factory=list)
+    """Those whose usual samples the candidate has passed."""
+    served: dict[Overload, Served] = field(default_factory=dict)
+    _free: set[str] | None = None
+
+    def add_case(self, corners: Corners) -> None:
+        """Checks its usual samples. A kernel may insist on a size such as a head's."""
+        try:
+            self._check(corners.usual)
+        except Refusal as refusal:
+            if not (pinned := self.pin(corners)):
+                raise
+            self._check(pinned.usual)
+            names = ", ".join(
+                each.source for each in corners.overload.sizes if each not in pinned.overload.sizes
+            )
+            self.examination.notes.append(f"It is held to the real {names}: {_first_line(refusal)}")
+            corners = pinned
+        self.plans.append(corners)
+
+    def add_wider(self, corners: Corners) -> None:
+        overload = corners.overload
+        required = any(size.declared for size in overload.sizes)
+        compiled = False
+        if not corners.usual:
+            self.examination.notes.append(f"No sample can be made of {overload}, so it is left out.")
+            return
+        try:
+            self.examination.attempt.compile(corners.planner.real(), None)
+            compiled = True
+            self.add_case(corners)
+        except Fault as fault:
+            # With more rows, wrong values are a fault. Past a guard, or by a guess, it is another operator.
+            if required or (compiled and overload.origin == "rows" and not isinstance(fault, Refusal)):
+                raise
+            self.examination.notes.append(f"It does not serve {overload}: {_first_line(fault)}")
+
+    def run_corners(self) -> None:
+        for corners in self.plans:
+            if known := self.served.get(corners.overload):
+                known.planners.append(corners.planner)
+            else:
+                self.served[corners.overload] = Served(self._narrowed(corners), [corners.planner])
+
+    def domain(self, overloads: list[Overload], source: str, training: bool) -> Domain:
+        wanted = self.wanted
+        attributes = fixed(wanted.attributes, {each.removeprefix("self.") for each in self._free or ()})
+        # A kernel that ignores one of them may have folded any float of the constructor's into it.
+        built_with = wanted.built_with if attributes == wanted.attributes else fixed(wanted.built_with)
+        # The operator does the same in either mode, but this kernel may not.
+        modes = wanted.modes or ({"": training} if ".training" in source else {})
+        return dataclasses.replace(
+            wanted, overloads=tuple(overloads), attributes=attributes, built_with=built_with, modes=modes
+        )
+
+    def _check(self, samples: list[Sample]) -> None:
+        for sample in samples:
+            self.examination.check(sample)
+
+    def _narrowed(self, corners: Corners) -> Overload:
+        examination, overload = self.examination, corners.overload
+        self._check(corners.ones)
+        if corners.one_token and corners.every:
+            try:
+                examination.attempt.compile(corners.one_token, None)
+            except Fault as fault:
+                raise Fault(f"{fault}\nCompiled for one token: {corners.one_token}") from None
+        overload = self._from_the_least(corners)
+        for edge, sample in corners.edges:
+            if not (sample and examination.check(sample)):
+                sizes = ", ".join(f"{name} = {size:,}" for name, size in edge.items())
+                examination.notes.append(f"Not exercised: no sample has {sizes}, at the end of its range.")
+        for name, sample in corners.empties.items():
+            if examination.passes(sample):
+                overload = overload.with_range(name, low=0)
+        free = self._followed(corners, [each for each in overload.plain if each.free])
+        if self._free is None:
+            held = [Plain(f"self.{each.path}", each.literal) for each in self.wanted.attributes if each.free]
+            self._free = self._followed(corners, held)
+        return dataclasses.replace(overload, plain=fixed(overload.plain, free))
+
+    def _from_the_least(self, corners: Corners) -> Overload:
+        """With no size of 0, and from the least that it takes."""
+        overload = corners.overload
+        lows = {size.name: size.snapped(1) for size in overload.sizes}
+        try:
+            self._check([corners.least] if corners.least else [])
+        except Refusal:
+            if any(size.declared for size in overload.sizes):
+                raise
+            lows = {name: min(each.sizes[name] for each in (*corners.usual, *corners.ones)) for name in lows}
+        for name, low in lows.items():
+            overload = overload.with_range(name, low=low)
+        return overload
+
+    def _followed(self, corners: Corners, floats: list[Plain]) -> set[str]:
+        """The floats that it reads anew, as against those that it has built in."""
+        return {
+            tries[0].varied for tries in corners.varied(floats) if any(map(self.examination.passes, tries))
+        }
+
+
+def _first_line(fault: Fault) -> str:
+    return str(fault).partition("\n")[0][:200]

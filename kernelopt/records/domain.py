@@ -1,0 +1,307 @@
+"""The calls for which a kernel is valid. Tests and expressions are Python, over `forward`'s parameters."""
+
+import math
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from types import CodeType
+from typing import Any, Literal
+
+Sizes = dict[str, int]
+Shapes = tuple[tuple[int, ...], ...]
+Origin = Literal["case", "rows", "guess", "branch"]
+"""A case of the operator's; one with more rows; one of two readings of that; the far side of a guard."""
+
+_NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
+_NEAR = 16
+
+
+@dataclass(frozen=True)
+class Size:
+    """A size that may change from call to call."""
+
+    name: str
+    source: str
+    """How it is read, such as `x.shape[0]`."""
+    example: int = field(compare=False)
+    low: int = 1
+    high: int | None = None
+    multiple: int = 1
+    declared: bool = False
+    """The user gave its range, so a kernel has to serve all of it."""
+
+    def snapped(self, value: int) -> int:
+        """The next value of its range, or the last."""
+        value = -(-max(value, self.low) // self.multiple) * self.multiple
+        return value if self.high is None else min(value, self.high // self.multiple * self.multiple)
+
+    def tests(self) -> list[str]:
+        if self.low == self.high:
+            return [f"{self.name} == {self.low}"]
+        bounds = f"{self.name} >= {self.low}"
+        if self.high is not None:
+            bounds = f"{self.low} <= {self.name} <= {self.high}"
+        return [bounds, f"{self.name} % {self.multiple} == 0"] if self.multiple > 1 else [bounds]
+
+
+@dataclass(frozen=True)
+class Operand:
+    """A tensor argument, or a weight."""
+
+    path: str
+    dtype: str
+    dims: tuple[str, ...]
+    written: bool = False
+    """The operator changes it in place, so it may overlap neither itself nor another argument."""
+
+    def __str__(self) -> str:
+        return f"{self.path}: {self.dtype}[{', '.join(self.dims)}]"
+
+
+@dataclass(frozen=True)
+class Plain:
+    """An argument or an attribute that is no tensor."""
+
+    path: str
+    literal: str
+    free: bool = False
+    """A float that may take any other value of its sign."""
+
+    @property
+    def test(self) -> str:
+        """2 and 2.0 are equal, but give results of different dtypes."""
+        if re.fullmatch(r"-?\d+", self.literal):
+            return f"isinstance({self.path}, int) and {self}"
+        return (
+            f"isinstance({self.path}, float) and {self}"
+            if re.match(r"-?\d|float", self.literal)
+            else str(self)
+        )
+
+    def __str__(self) -> str:
+        if self.free:
+            return f"{self.path} {'>' if float(self.literal) > 0 else '<'} 0"
+        same = self.literal in ("None", "True", "False", "...")
+        return f"{self.path} {'is' if same else '=='} {self.literal}"
+
+
+@dataclass(frozen=True)
+class IndexRange:
+    """Every element of `indices` lies in [low, end)."""
+
+    indices: str
+    low: str
+    end: str
+    text: str
+
+    @property
+    def test(self) -> str:
+        """It gives a tensor, so that the host need not wait for the device."""
+        return f"(((_index := ({self.indices}).long()) >= {self.low}) & (_index < {self.end})).all()"
+
+
+@dataclass(frozen=True)
+class Overload:
+    """One kind of call: its ranks, dtypes and plain arguments, with a range for each free size."""
+
+    tensors: tuple[Operand, ...]
+    sizes: tuple[Size, ...] = ()
+    guards: tuple[str, ...] = ()
+    """What else the trace took for granted about the sizes."""
+    lengths: dict[str, int] = field(default_factory=dict, hash=False)
+    """Of the arguments that are lists, tuples or dicts."""
+    plain: tuple[Plain, ...] = ()
+    indices: tuple[IndexRange, ...] = ()
+    extents: tuple[str, ...] = ()
+    """The number of elements of each argument and result that grows with a size."""
+    case: int = field(default=0, compare=False)
+    origin: Origin = field(default="case", compare=False)
+    edges: tuple[Sizes, ...] = field(default=(), compare=False)
+    """Sizes just inside a guard."""
+    traced: bool = field(default=True, compare=False)
+    """Otherwise its sizes were found by trying them, and `indices` may lack some."""
+
+    @property
+    def example(self) -> Sizes:
+        return {size.name: size.example for size in self.sizes}
+
+    @property
+    def inner(self) -> set[str]:
+        """The sizes that count features and not tokens: the last of a matrix of floats, and never a first."""
+        matrices = [each for each in self.tensors if len(each.dims) > 1]
+        last = {name for each in matrices if "float" in each.dtype for name in names_in(each.dims[-1])}
+        return last - set(names_in(matrices[0].dims[0])) if matrices else set()
+
+    def shapes(self, sizes: Sizes) -> Shapes:
+        return tuple(tuple(int(evaluate(dim, sizes)) for dim in each.dims) for each in self.tensors)
+
+    def elements(self, sizes: Sizes) -> int:
+        return max((int(evaluate(each, sizes)) for each in self.extents), default=0)
+
+    def broken(self, sizes: Sizes) -> list[str]:
+        return [test for test in self.size_tests() if not holds(test, sizes)]
+
+    def size_tests(self) -> list[str]:
+        return [*(test for size in self.sizes for test in size.tests()), *self.guards]
+
+    def nearest(self, wish: Sizes, keep: Collection[str] = ()) -> Sizes | None:
+        """Sizes that are inside, with those in `keep` as wished if their ranges allow."""
+        sizes = {size.name: size.snapped(wish[size.name]) for size in self.sizes}
+        while broken := len(self.broken(sizes)):
+            better = [each for each in self._moves(sizes, keep) if len(self.broken(each)) < broken]
+            if not better:
+                return None
+            sizes = min(better, key=lambda each: (len(self.broken(each)), math.prod(each.values())))
+        return sizes
+
+    def _moves(self, sizes: Sizes, keep: Collection[str]) -> Iterator[Sizes]:
+        named = {name for test in self.broken(sizes) for name in names_in(test)} - set(keep)
+        for size in (each for each in self.sizes if each.name in named):
+            now = sizes[size.name]
+            near = (now + step * size.multiple for step in range(1, _NEAR))
+            for value in {*near, *(now << step for step in range(1, _NEAR)), *sizes.values(), size.example}:
+                yield sizes | {size.name: size.snapped(value)}
+
+    def with_range(self, name: str, **bounds: Any) -> "Overload":
+        sizes = (replace(size, **bounds) if size.name == name else size for size in self.sizes)
+        return replace(self, sizes=tuple(sizes))
+
+    def pinned(self, names: Collection[str]) -> "Overload":
+        """With those sizes as in the example."""
+        fixed = {size.name: str(size.example) for size in self.sizes if size.name in names}
+
+        def folded(expression: str) -> str:
+            text = substituted(expression, fixed)
+            return text if names_in(text) else str(evaluate(text, {}))
+
+        return replace(
+            self,
+            tensors=tuple(replace(each, dims=tuple(map(folded, each.dims))) for each in self.tensors),
+            sizes=tuple(size for size in self.sizes if size.name not in fixed),
+            guards=tuple(filter(names_in, (substituted(each, fixed) for each in self.guards))),
+            extents=tuple(filter(names_in, map(folded, self.extents))),
+            edges=tuple(edge for edge in self.edges if fixed.keys().isdisjoint(edge)),
+        )
+
+    def as_python(self, expression: str) -> str:
+        """With each size read from its tensor."""
+        return substituted(expression, {size.name: size.source for size in self.sizes})
+
+    def assumptions(self) -> Iterator[tuple[str, str]]:
+        """Each test of a call, and the same in words. A test may rely on those before it."""
+        for path, length in self.lengths.items():
+            yield (
+                f"isinstance({path}, (list, tuple, dict)) and len({path}) == {length}",
+                (f"len({path}) == {length}"),
+            )
+        for each in self.plain:
+            yield each.test, str(each)
+        for tensor in self.tensors:
+            path, rank = tensor.path, len(tensor.dims)
+            test = f"torch.is_tensor({path}) and {path}.dtype == torch.{tensor.dtype}"
+            yield f"{test} and {path}.dim() == {rank}", str(tensor)
+        for tensor in self.tensors:
+            for axis, dim in enumerate(tensor.dims):
+                if (size := f"{tensor.path}.shape[{axis}]") != self.as_python(dim):
+                    yield (test := f"{size} == {self.as_python(dim)}"), test
+        for test in map(self.as_python, self.size_tests()):
+            yield test, test
+
+    def __str__(self) -> str:
+        written = [each.path for each in self.tensors if each.written]
+        parts = [", ".join(map(str, self.tensors)), *self.size_tests(), *map(str, self.plain)]
+        parts += [each.text for each in self.indices]
+        return "; ".join([*parts, *(f"{path} overlaps nothing" for path in written)])
+
+
+@dataclass(frozen=True)
+class Domain:
+    overloads: tuple[Overload, ...]
+    parameters: str
+    """Of `forward`. A default that is no literal is `...`."""
+    constructor: str = ""
+    """Its parameters, likewise."""
+    built_with: tuple[Plain, ...] = ()
+    weights: tuple[Operand, ...] = ()
+    attributes: tuple[Plain, ...] = ()
+    """That `forward` reads, by names such as `conv.stride`."""
+    modes: dict[str, bool] = field(default_factory=dict)
+    """What `training` has to be, for each submodule where it matters. The whole model is the empty name."""
+    dropout: bool = False
+    """The operator has dropout, which these modes switch off."""
+    contiguous: bool = False
+    most_elements: int | None = None
+    """In an argument or a result."""
+
+    def for_cases_alone(self, overloads: Collection[Overload]) -> "Domain":
+        """`overloads` has one for each case."""
+        exact = (replace(each.pinned(each.example), plain=fixed(each.plain)) for each in overloads)
+        return replace(
+            self,
+            overloads=tuple(dict.fromkeys(exact)),
+            built_with=fixed(self.built_with),
+            attributes=fixed(self.attributes),
+        )
+
+    def lines(self, most: int = 8) -> tuple[str, ...]:
+        """For people and prompts."""
+        shown = list(map(str, self.overloads[:most]))
+        if len(self.overloads) > most:
+            shown.append(f"and {len(self.overloads) - most} more kinds of call")
+        layout = "contiguous tensors" if self.contiguous else "any strides"
+        if self.most_elements:
+            layout += f", and up to {self.most_elements:,} elements in a tensor"
+        modes = [f"{name or 'the model'} in {mode_name(mode)} mode" for name, mode in self.modes.items()]
+        built = [f"built with {', '.join(map(str, self.built_with))}"] if self.built_with else []
+        return (*shown, "; ".join([layout, *built, *modes]))
+
+
+def mode_name(training: bool) -> str:
+    return "training" if training else "eval"
+
+
+def fixed(values: tuple[Plain, ...], but: Collection[str] = ()) -> tuple[Plain, ...]:
+    return tuple(each if each.path in but else replace(each, free=False) for each in values)
+
+
+def literal(value: Any) -> str:
+    """Empty if there is none."""
+    if isinstance(value, list | tuple):
+        items = list(map(literal, value))
+        return f"({', '.join(items)}{',' * (len(items) == 1)})" if all(items) else ""
+    if isinstance(value, float):
+        return repr(float(value)) if math.isfinite(value) else f"float('{value}')"
+    if value is ...:
+        return "..."
+    return repr(value) if type(value).__name__ in ("bool", "int", "str", "NoneType", "dtype") else ""
+
+
+def names_in(expression: str) -> list[str]:
+    """Of sizes."""
+    return [name for name in _NAME.findall(expression) if name not in _RESERVED]
+
+
+def substituted(expression: str, values: Mapping[str, str]) -> str:
+    return _NAME.sub(lambda found: values.get(found[0], found[0]), expression)
+
+
+def evaluate(expression: str, sizes: Sizes) -> Any:
+    return eval(_compiled(expression), _FUNCTIONS, sizes)
+
+
+def holds(test: str, sizes: Sizes) -> bool:
+    try:
+        return bool(evaluate(test, sizes))
+    except (ArithmeticError, ValueError):
+        return False
+
+
+@cache
+def _compiled(expression: str) -> CodeType:
+    return compile(expression, "<domain>", "eval")
+
+
+_FUNCTIONS: dict[str, Any] = {each.__name__: each for each in (min, max, abs, float, int, round, math)}
+_RESERVED = {*_FUNCTIONS, "and", "or", "not", "if", "else", "True", "False"}
+_FUNCTIONS["__builtins__"] = {}

@@ -1,0 +1,119 @@
+"""`get_dynamic_shapes()`: the ranges that a user declares, in the terms of `torch.export`."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from kernelopt.errors import BadInput
+from kernelopt.records.domain import Overload, names_in, substituted
+
+Place = tuple[int, int]
+"""A tensor's position among the tensor arguments, and one of its axes."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    name: str
+    """Such as `tokens` or `2*half`. Empty for `Dim.AUTO`."""
+    low: int
+    high: int | None
+
+
+def declared_sizes(shapes: Any, arguments: dict[str, Any], count: int) -> dict[Place, Declared]:
+    """`count` of the bound `arguments` were given. As for export, a size that is not named is fixed."""
+    if isinstance(shapes, Mapping):
+        if unknown := shapes.keys() - arguments.keys():
+            raise BadInput(f"get_dynamic_shapes() names {unknown.pop()!r}, which forward() does not take")
+        pairs = [(name, value, shapes.get(name)) for name, value in arguments.items()]
+    elif isinstance(shapes, list | tuple) and len(shapes) == count:
+        pairs = [(*item, spec) for item, spec in zip(arguments.items(), shapes, strict=False)]
+    else:
+        raise BadInput(
+            f"get_dynamic_shapes() must return a dict by argument name, or a list of {count} entries"
+        )
+    found = [dims for name, value, spec in pairs for dims in _walk(value, spec, name)]
+    return {(at, axis): each for at, dims in enumerate(found) for axis, each in dims.items()}
+
+
+def _walk(value: Any, spec: Any, path: str) -> Iterator[dict[int, Declared]]:
+    if isinstance(value, torch.Tensor):
+        yield _dims(value, spec, path)
+    elif isinstance(value, Mapping | list | tuple):
+        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+            try:
+                inner = None if spec is None else spec[key]
+            except (LookupError, TypeError):
+                raise BadInput(f"get_dynamic_shapes() has no entry for {path}[{key!r}]") from None
+            yield from _walk(item, inner, f"{path}[{key!r}]")
+
+
+def _dims(tensor: torch.Tensor, spec: Any, path: str) -> dict[int, Declared]:
+    if not isinstance(spec, Mapping | list | tuple | None):
+        raise BadInput(f"get_dynamic_shapes() must give {path} a dict such as {{0: Dim('tokens')}}, or None")
+    found = {}
+    for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
+        if not (isinstance(axis, int) and -tensor.dim() <= axis < tensor.dim()):
+            raise BadInput(f"get_dynamic_shapes() names axis {axis!r} of {path}, which has {tensor.dim()}")
+        if dim is None or isinstance(dim, int) or dim == torch.export.Dim.STATIC:
+            continue
+        if not type(dim).__module__.startswith("torch.export"):
+            raise BadInput(f"get_dynamic_shapes() gives {dim!r} for {path}. Use torch.export.Dim, or None")
+        low, high = getattr(dim, "min", None) or 0, getattr(dim, "max", None)
+        each = Declared(getattr(dim, "__name__", ""), low, high if isinstance(high, int) else None)
+        if not each.low <= tensor.shape[axis] <= (each.high or tensor.shape[axis]):
+            raise BadInput(
+                f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case, outside the range that "
+                f"get_dynamic_shapes() gives {each.name or 'it'}: {each.low} to {each.high or 'any'}"
+            )
+        found[axis % tensor.dim()] = each
+    return found
+
+
+def as_guards(overload: Overload, declared: dict[Place, Declared]) -> list[str]:
+    """The ties and multiples. Ranges are applied last, so that the trace's own can be told from them."""
+    guards: list[str] = []
+    roots: dict[str, str] = {}
+    for (at, axis), each in declared.items():
+        if found := re.fullmatch(r"(?:(\d+)\*)?(\w+)(?: ([-+]) (\d+))?", each.name):
+            root = overload.tensors[at].dims[axis]
+            if found[3]:
+                root = f"({root} {'-' if found[3] == '+' else '+'} {found[4]})"
+            if found[1]:
+                guards.append(f"{root} % {found[1]} == 0")
+                root = f"{root} // {found[1]}"
+            guards.append(f"{root} == {roots.setdefault(found[2], root)}")
+    return guards
+
+
+def within(overload: Overload, declared: dict[Place, Declared]) -> Overload:
+    """With the declared ranges and names."""
+    names = {}
+    for (at, axis), each in declared.items():
+        dim = overload.tensors[at].dims[axis]
+        if size := next((size for size in overload.sizes if size.name == dim), None):
+            high = min(filter(None, (size.high, each.high)), default=None)
+            overload = overload.with_range(dim, low=max(size.low, each.low), high=high, declared=True)
+            if names_in(each.name) == [each.name] and not re.fullmatch(r"s\d+", each.name):
+                names[dim] = each.name
+        elif names_in(dim):
+            bounds = [f"{dim} >= {each.low}"] * bool(each.low) + [f"{dim} <= {each.high}"] * bool(each.high)
+            overload = replace(overload, guards=(*overload.guards, *bounds))
+    names = {dim: name for name, dim in {name: dim for dim, name in names.items()}.items()}
+    return replace(
+        overload,
+        tensors=tuple(
+            replace(each, dims=tuple(substituted(dim, names) for dim in each.dims))
+            for each in overload.tensors
+        ),
+        sizes=tuple(replace(size, name=names.get(size.name, size.name)) for size in overload.sizes),
+        guards=tuple(substituted(each, names) for each in overload.guards),
+        extents=tuple(substituted(each, names) for each in overload.extents),
+        edges=tuple(
+            {names.get(name, name): value for name, value in edge.items()}
+            for edge in overload.edges
+            if not overload.broken(overload.example | edge)
+        ),
+    )

@@ -1,0 +1,225 @@
+"""Works an operator's domain out from its cases."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import torch
+
+from kernelopt.errors import BadInput, NoDraft
+from kernelopt.records.domain import Domain, Operand, Origin, Overload, Plain, Shapes, fixed
+from kernelopt.records.graph import MOST_NODES
+from kernelopt.records.operator import Call
+from kernelopt.worker.reference import rows
+from kernelopt.worker.reference.arguments import (
+    bound_arguments,
+    lengths_of,
+    named_leaves,
+    parameters_of,
+    plain_values,
+)
+from kernelopt.worker.reference.declared import Declared, Place, as_guards, declared_sizes, within
+from kernelopt.worker.reference.lookups import Lookups, direct_ranges
+from kernelopt.worker.reference.operator_file import OperatorFile
+from kernelopt.worker.reference.probe import Probe
+from kernelopt.worker.reference.ranges import probed_guards, with_ranges
+from kernelopt.worker.reference.scalars import attribute_path
+from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
+from kernelopt.worker.reference.symbols import at_example, guessed, with_ties
+from kernelopt.worker.reference.tracing import Trace, trace
+from kernelopt.worker.trees import dtype_name, tensors
+
+_MOST_WIDER = 6
+# With no trace, a size this small is more likely a setting than a count.
+_LEAST_GUESSED = 5
+
+
+@dataclass(eq=False)
+class Example:
+    """One case on meta tensors."""
+
+    model: torch.nn.Module
+    inputs: list[Any]
+    outputs: Any
+    calls: list[Call]
+    written: list[bool]
+    """Whether each tensor argument is changed in place."""
+    overload: Overload
+
+    @cached_property
+    def probe(self) -> Probe:
+        return Probe(self.model, self.inputs)
+
+    @property
+    def elements(self) -> int:
+        return sum(each.numel() for each in tensors(self.inputs))
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return self._bound(self.inputs)
+
+    def calls_inside(self) -> list[dict[str, Any]]:
+        """Its own arguments, and some at the least sizes of its overload."""
+        example = self.overload.example
+        least = {size.name: size.snapped(1) for size in self.overload.sizes}
+        points = [example, *(example | {name: least[name]} for name in example)]
+        points += [least | {name: example[name]} for name in example]
+        inside = (self.overload.shapes(each) for each in points if not self.overload.broken(each))
+        return [self._bound(self.probe.at(shapes)) for shapes in dict.fromkeys(inside)]
+
+    def _bound(self, inputs: list[Any]) -> dict[str, Any]:
+        bound = inspect.signature(self.model.forward).bind(*inputs)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+
+class Finder:
+    def __init__(self, file: OperatorFile) -> None:
+        self._file, self._shapes = file, file.dynamic_shapes()
+        self._traces: dict[Example, Trace | NoDraft] = {}
+        self._known: list[Overload] = []
+        self._waiting: list[tuple[Example, Shapes, Origin]] = []
+
+    def declared(self, example: Example) -> dict[Place, Declared] | None:
+        if self._shapes is None:
+            return None
+        try:
+            return declared_sizes(self._shapes, example.arguments, len(example.inputs))
+        except BadInput as error:
+            raise BadInput(f"{self._file.path}: {error}") from None
+
+    def trace(self, example: Example) -> Trace:
+        if example not in self._traces:
+            try:
+                if (count := len(example.calls)) > MOST_NODES:
+                    # Export would take minutes, as for a recurrent network.
+                    raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {count:,}")
+                self._traces[example] = trace(example.model, example.inputs, self.declared(example))
+            except NoDraft as reason:
+                self._traces[example] = reason
+        if isinstance(found := self._traces[example], NoDraft):
+            raise found
+        return found
+
+    def place(self, example: Example, origin: Origin = "case") -> None:
+        """Gives the example its overload."""
+        declared = self.declared(example)
+        if not (overload := self._known_for(example.model, example.inputs)):
+            overload, branches = self._new(example, declared)
+            self._known.append(overload)
+            self._waiting += [(example, shapes, "branch") for shapes in branches]
+            if origin == "case":
+                probe = example.probe
+                more = rows.with_more_rows(probe) if declared is None else rows.as_declared(probe, declared)
+                self._waiting += [(example, shapes, "rows" if len(more) == 1 else "guess") for shapes in more]
+        example.overload = replace(overload, case=example.overload.case, origin=origin)
+
+    def wider(self, make: Callable[[list[Any], int], Example]) -> list[Example]:
+        """Examples with more rows than a case, or past one of its guards."""
+        found: list[Example] = []
+        while self._waiting and len(found) < _MOST_WIDER:
+            parent, shapes, origin = self._waiting.pop(0)
+            inputs = parent.probe.at(shapes)
+            if self._known_for(parent.model, inputs):
+                continue
+            try:
+                example = make(inputs, parent.overload.case)
+                self.place(example, origin)
+            except BadInput:
+                # It lies outside the declared ranges, or is no operator that can be checked.
+                continue
+            found.append(example)
+        return found
+
+    def _known_for(self, model: torch.nn.Module, inputs: list[Any]) -> Overload | None:
+        arguments = bound_arguments(model.forward, inputs)
+        plain = plain_values(arguments)
+        alike = (each for each in self._known if fixed(each.plain) == plain)
+        return next(filter(None, (at_example(each, arguments) for each in alike)), None)
+
+    def _new(self, example: Example, declared: dict[Place, Declared] | None) -> tuple[Overload, list[Shapes]]:
+        model, inputs, probe = example.model, example.inputs, example.probe
+        arguments = bound_arguments(model.forward, inputs)
+        given = {
+            path: leaf for path, leaf in named_leaves(arguments).items() if isinstance(leaf, torch.Tensor)
+        }
+        operands = [
+            replace(_operand(path, tensor), written=written)
+            for (path, tensor), written in zip(given.items(), example.written, strict=True)
+        ]
+        try:
+            traced = self.trace(example)
+        except NoDraft:
+            overload = _without_a_trace(example, operands, declared)
+            weights = {attribute_path(key): each for key, each in model.state_dict(keep_vars=True).items()}
+            indices, guards = direct_ranges(model, inputs, given | weights), []
+        else:
+            lookups = Lookups(traced.symbols, traced.paths, f"{operands[0].path}.device")
+            lookups.read(traced.whole, traced.program)
+            overload, indices, guards = traced.symbols.overload(operands), lookups.ranges, lookups.guards
+        overload = with_ties(overload, guards + as_guards(overload, declared or {}))
+        overload, branches = with_ranges(overload, probe)
+        overload = replace(
+            within(overload, declared or {}),
+            lengths=dict(each for name, value in arguments.items() for each in lengths_of(value, name)),
+            plain=with_free_floats(plain_values(arguments), model, inputs, held=False),
+            indices=tuple(dict.fromkeys(indices)),
+        )
+        return overload, branches
+
+
+def _without_a_trace(
+    example: Example, operands: list[Operand], declared: dict[Place, Declared] | None
+) -> Overload:
+    probe, patient = example.probe, len(example.calls) <= MOST_NODES
+    sizes = {(at, axis): size for at, shape in enumerate(probe.shapes) for axis, size in enumerate(shape)}
+    free = [
+        place
+        for place, size in sizes.items()
+        if (
+            size >= _LEAST_GUESSED or (size > 1 and not place[1])
+            if declared is None
+            else size > 1 and place in declared
+        )
+    ]
+    overload = guessed(operands, probe, free, patient)
+    # Each try of a large network takes seconds.
+    guards = (
+        probed_guards(overload, probe) if patient else [f"{s.name} <= {s.example}" for s in overload.sizes]
+    )
+    return replace(overload, guards=tuple(guards), traced=False)
+
+
+def _operand(path: str, tensor: torch.Tensor) -> Operand:
+    return Operand(path, dtype_name(tensor.dtype), tuple(map(str, tensor.shape)))
+
+
+def domain_of(file: OperatorFile, arguments: list[Any], examples: list[Example]) -> Domain:
+    model = examples[0].model
+    modes: dict[str, bool] = {}
+    attributes: dict[str, Plain] = {}
+    dropout = False
+    overloads = {each.overload: each for each in examples}
+    for example in overloads.values():
+        own, drops = modes_of(file, example.model, example.inputs)
+        modes, dropout = modes | own, dropout or drops
+        read = attributes_of(example.model, example.inputs)
+        for each in with_free_floats(read, example.model, example.inputs, held=True):
+            attributes[each.path] = replace(each, free=each.free and attributes.get(each.path, each).free)
+    has_own = type(model).__init__ is not torch.nn.Module.__init__
+    built_with = plain_values(bound_arguments(model.__init__, arguments)) if has_own else ()  # type: ignore[misc]
+    # A float that is kept as it is counts as that attribute.
+    kept = {each.literal for each in attributes.values() if each.free}
+    state = model.state_dict()
+    return Domain(
+        overloads=tuple(overloads),
+        parameters=parameters_of(model.forward),
+        constructor=parameters_of(model.__init__) if has_own else "",  # type: ignore[misc]
+        built_with=tuple(replace(each, free=each.literal in kept) for each in built_with),
+        weights=tuple(_operand(key, each) for key, each in state.items() if isinstance(each, torch.Tensor)),
+        attributes=tuple(attributes.values()),
+        modes=modes,
+        dropout=dropout,
+    )

@@ -1,0 +1,99 @@
+"""Runs the reference on meta tensors of other shapes, to see whether it still does the same."""
+
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelopt.records.domain import Shapes
+from kernelopt.worker.calls import op_name
+from kernelopt.worker.devices import on_device
+from kernelopt.worker.trees import map_tensors, tensors
+
+Path = frozenset[object]
+"""The user's instructions that ran, and the ranks of what each torch function gave."""
+
+_NOT_THE_USERS = {"torch", "kernelopt", "sympy", "mpmath", *sys.stdlib_module_names}
+# A Python loop over a huge size would never end.
+_MOST_CALLS = 50_000
+
+
+class OnesForValues(TorchDispatchMode):
+    """Stands in for values where control flow asks for them."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if op_name(func) == "_local_scalar_dense" and args[0].is_meta:
+            return torch.ones((), dtype=args[0].dtype, device="cpu").item()
+        return self.run(func, args, kwargs or {})
+
+    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
+        return func(*args, **kwargs)
+
+
+class _Tracer(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.steps: set[object] = set()
+        self._calls = 0
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self._calls += 1
+        if self._calls > _MOST_CALLS:
+            raise RuntimeError("too many calls")
+        # Following torch's own Python would be most of the time.
+        sys.settrace(None)
+        try:
+            result = func(*args, **(kwargs or {}))
+        finally:
+            sys.settrace(self.trace)
+        self.steps.add((getattr(func, "__name__", ""), *(each.dim() for each in tensors(result))))
+        return result
+
+    def trace(self, frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
+        if frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
+            return None
+        frame.f_trace_opcodes = True
+        if event == "opcode":
+            self.steps.add((frame.f_code, frame.f_lasti))
+        return self.trace
+
+
+class Probe:
+    def __init__(self, model: torch.nn.Module, inputs: list[Any]) -> None:
+        self.model, self.inputs = model, inputs
+        self.shapes: Shapes = tuple(tuple(each.shape) for each in tensors(inputs))
+        self._paths: dict[Shapes, Path | None] = {}
+
+    def at(self, shapes: Shapes) -> list[Any]:
+        each = iter(shapes)
+        return list(map_tensors(lambda tensor: tensor.new_empty(next(each)), self.inputs))
+
+    def accepts(self, shapes: Shapes) -> bool:
+        return self._path(shapes) is not None
+
+    def does_the_same(self, shapes: Shapes) -> bool:
+        return self._path(shapes) == self._path(self.shapes)
+
+    def _path(self, shapes: Shapes) -> Path | None:
+        if shapes not in self._paths:
+            self._paths[shapes] = self._run(shapes)
+        return self._paths[shapes]
+
+    def _run(self, shapes: Shapes) -> Path | None:
+        tracer, before = _Tracer(), sys.gettrace()
+        # Python 3.12 reports opcodes only if some frame asked for them before tracing began.
+        sys._getframe().f_trace_opcodes = True
+        try:
+            inputs = self.at(shapes)
+            with on_device(torch.device("meta")), OnesForValues(), tracer:
+                sys.settrace(tracer.trace)
+                self.model(*inputs)
+        except Exception:  # noqa: BLE001 - however the reference refuses the shapes
+            return None
+        finally:
+            sys.settrace(before)
+        return frozenset(tracer.steps)

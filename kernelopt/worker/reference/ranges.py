@@ -1,0 +1,155 @@
+"""Turns the guards of a trace into a range for each size, and finds where the operator branches.
+
+torch.export takes every size to be 2 or more, and guards whatever could be 1. The reference itself is asked
+about those.
+"""
+
+import itertools
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+from kernelopt.records.domain import Overload, Shapes, Size, Sizes, holds, names_in
+from kernelopt.worker.reference.probe import Probe
+from kernelopt.worker.reference.symbols import ABOUT_UNIT_SIZES
+
+_WINDOW, _SMALL = 1024, 8
+_HUGE = 1 << 40
+
+
+def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes]]:
+    """Also gives the shapes just past each guard where the operator does something else."""
+    example, kept, edges, branches = overload.example, [], [], []
+
+    def is_alike(sizes: Sizes) -> bool:
+        shapes = overload.shapes(example | sizes)
+        if probe.accepts(shapes) and not probe.does_the_same(shapes):
+            branches.append(shapes)
+        return probe.does_the_same(shapes)
+
+    joint = []
+    for guard in overload.guards:
+        if not (crossing := _crossing(guard, example)):
+            joint.append(guard)
+            continue
+        inside, outside = crossing
+        # A guard such as `n < batch * n` only says that the trace saw more than one row.
+        to_one = any(outside[name] == 1 != inside[name] for name in outside)
+        if (to_one or ABOUT_UNIT_SIZES.fullmatch(guard)) and is_alike(outside):
+            edges += [outside] * (min(outside.values()) > _SMALL)
+            continue
+        kept.append(guard)
+        # The least sizes are a corner anyway, and an equality has no edge.
+        is_alike(outside)
+        if " == " not in guard and (
+            sum(outside.values()) > sum(inside.values()) or min(inside.values()) > _SMALL
+        ):
+            edges.append(inside)
+    overload = replace(overload, guards=tuple(kept))
+    for size in overload.sizes:
+        overload = _folded(overload, size)
+    for size in overload.sizes:
+        if size.low == 1 and not is_alike({size.name: 1}):
+            overload = overload.with_range(size.name, low=2)
+    guards = [guard for guard in (*overload.guards, *joint) if not _is_implied(guard, overload)]
+    overload = replace(overload, guards=tuple(guards))
+    # Each size may be fine at its least, and not all of them at once: a batch norm needs two values.
+    least = {size.name: size.low for size in overload.sizes}
+    if len(least) > 1 and not overload.broken(least) and not is_alike(least):
+        for name in list(least):
+            others = {other: low for other, low in least.items() if other != name}
+            least = least if probe.does_the_same(overload.shapes(example | others)) else others
+        overload = replace(overload, guards=(*guards, f"{' + '.join(least)} > {sum(least.values())}"))
+    for size in overload.sizes:
+        empty = example | {size.name: 0}
+        widened = overload.with_range(size.name, low=0)
+        if size.low == 1 and not widened.broken(empty) and probe.does_the_same(overload.shapes(empty)):
+            overload = widened
+    distinct = {tuple(edge.items()): edge for edge in edges if not overload.broken(example | edge)}
+    return replace(overload, edges=tuple(distinct.values())), list(dict.fromkeys(branches))
+
+
+def probed_guards(overload: Overload, probe: Probe) -> tuple[str, ...]:
+    """Where there is no trace, the reference shows how far each size can go."""
+    guards = []
+    for size in overload.sizes:
+
+        def is_alike(value: int, name: str = size.name) -> bool:
+            return probe.does_the_same(overload.shapes(overload.example | {name: value}))
+
+        real = size.example
+        steps = [step for step in range(1, min(real, 256) + 1) if real % step == 0]
+        fitting = (n for n in steps if is_alike(real + n) or (real > n and is_alike(real - n)))
+        step = next(fitting, real)
+        guards += [f"{size.name} % {step} == 0"] * (step > 1)
+        least = max(2 // step, 1)
+        if not is_alike(least * step):
+            low = boundary(lambda n, step=step: is_alike(n * step), real // step, least)[0]  # type: ignore[misc]
+            guards.append(f"{size.name} >= {low * step}")
+        far = next((n for n in (real << k for k in range(1, 21, 3)) if not is_alike(n)), None)
+        if far:
+            high = boundary(lambda n, step=step: is_alike(n * step), real // step, far // step)[0]  # type: ignore[misc]
+            guards.append(f"{size.name} <= {high * step}")
+    return tuple(guards)
+
+
+def boundary(test: Callable[[int], bool], inside: int, outside: int) -> tuple[int, int]:
+    """Neighbours, of which the first passes the test and the second does not."""
+    while abs(inside - outside) > 1:
+        middle = (inside + outside) // 2
+        inside, outside = (middle, outside) if test(middle) else (inside, middle)
+    return inside, outside
+
+
+def _values(real: int, guards: list[str]) -> Iterator[int]:
+    """Those at which guards are likely to change, the nearest first."""
+    numbers = [int(each) for guard in guards for each in re.findall(r"(?<![\w.])\d+", guard)]
+    near = (number + step for number in (real, _HUGE >> 1, *numbers) for step in range(-8, 9))
+    found = {*range(1, _WINDOW), *near, *(real << step for step in range(1, 39 - real.bit_length()))}
+    return iter(sorted((each for each in found if each > 0), key=lambda each: abs(each - real)))
+
+
+def _crossing(guard: str, example: Sizes) -> tuple[Sizes, Sizes] | None:
+    """The guard's sizes just inside it and just outside, with only one of them changed."""
+    own = {name: example[name] for name in names_in(guard)}
+    for name, real in own.items():
+
+        def test(value: int, name: str = name) -> bool:
+            return holds(guard, own | {name: value})
+
+        if far := next((value for value in _values(real, [guard]) if not test(value)), None):
+            inside, outside = boundary(test, real, far)
+            return own | {name: inside}, own | {name: outside}
+    return None
+
+
+def _is_implied(guard: str, overload: Overload) -> bool:
+    """By the ranges and multiples. A few points show that only for an identity, or for small numbers."""
+    sizes = [size for size in overload.sizes if size.name in names_in(guard)]
+    small = all(float(each) <= _SMALL for each in re.findall(r"(?<![\w.])\d+", guard))
+    if not (small or " == " in guard):
+        return False
+    steps = (*range(_SMALL + 2 if len(sizes) < 4 else 3), 37, _HUGE)
+    values = [[size.snapped(size.low + step * size.multiple) for step in steps] for size in sizes]
+    names = [size.name for size in sizes]
+    return all(holds(guard, dict(zip(names, each, strict=True))) for each in itertools.product(*values))
+
+
+def _folded(overload: Overload, size: Size) -> Overload:
+    """Guards on this size alone become its range and multiple, where those say the same."""
+    own = [guard for guard in overload.guards if set(names_in(guard)) == {size.name}]
+
+    def test(value: int) -> bool:
+        return all(holds(guard, {size.name: value}) for guard in own)
+
+    values = list(_values(size.example, own))
+    accepted = list(filter(test, values))
+    step = math.gcd(*accepted)
+    low, top = min(accepted) // step, max(accepted) // step
+    low = boundary(lambda n: test(n * step), low, 0)[0] * step
+    high = boundary(lambda n: test(n * step), top, _HUGE)[0] * step if max(accepted) < _HUGE >> 2 else None
+    inside = [each for each in values if each % step == 0 and low <= each <= (high or each)]
+    implied = [guard for guard in own if all(holds(guard, {size.name: each}) for each in inside)]
+    guards = tuple(guard for guard in overload.guards if guard not in implied)
+    return replace(overload, guards=guards).with_range(size.name, low=low, high=high, multiple=step)

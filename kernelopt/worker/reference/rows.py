@@ -1,0 +1,65 @@
+"""Finds the sizes of 1 in a case that count rows, as against those that are broadcast."""
+
+import itertools
+from collections.abc import Iterator
+
+from kernelopt.records.domain import Shapes
+from kernelopt.worker.reference.declared import Declared, Place
+from kernelopt.worker.reference.probe import Probe
+from kernelopt.worker.reference.symbols import resized
+from kernelopt.worker.trees import tensors
+
+# No other size is likely to equal one of these by chance.
+_PRIMES = (67, 13, 11, 7, 17, 19, 23, 29)
+_MOST_TRIES = 64
+
+
+def with_more_rows(probe: Probe) -> list[Shapes]:
+    """Beside `x[1, n]`, `y[1, n]` may be a residual or a bias. Then there are two readings."""
+    return [
+        shapes
+        for shapes in dict.fromkeys(_widened(probe, most) for most in (True, False))
+        if shapes != probe.shapes
+    ]
+
+
+def as_declared(probe: Probe, declared: dict[Place, Declared]) -> list[Shapes]:
+    ones = {place: each for place, each in declared.items() if probe.shapes[place[0]][place[1]] == 1}
+    primes = dict(zip(dict.fromkeys(each.name for each in ones.values()), itertools.cycle(_PRIMES)))
+    sizes = {place: min(primes[each.name], each.high or primes[each.name]) for place, each in ones.items()}
+    shapes = resized(probe.shapes, sizes)
+    return [shapes] if shapes != probe.shapes and probe.accepts(shapes) else []
+
+
+def _widened(probe: Probe, most: bool) -> Shapes:
+    """With as many other tensors following each size as can, or as few."""
+    shapes, given = probe.shapes, tensors(probe.inputs)
+    ones = [(at, axis) for at, shape in enumerate(shapes) for axis, size in enumerate(shape) if size == 1]
+    primes = [each for each in _PRIMES if all(each not in shape for shape in shapes)]
+    while ones and primes:
+        at, axis = ones.pop(0)
+        # A last size of 1 is a scale for each row, unless the tensor holds token ids or is the only one.
+        if axis == len(shapes[at]) - 1 and given[at].is_floating_point() and (axis or at):
+            continue
+        groups = sorted(_groups((at, axis), ones), key=lambda group: -len(group) if most else len(group))
+        for group in groups:
+            if probe.accepts(tried := resized(shapes, dict.fromkeys(group, primes[0]))):
+                shapes, primes = tried, primes[1:]
+                ones = [place for place in ones if place not in group]
+                break
+        if not most and shapes != probe.shapes:
+            # What could stay 1 beside the rows is broadcast in this reading.
+            ones = [place for place in ones if place[0] == at]
+    return shapes
+
+
+def _groups(first: Place, others: list[Place]) -> Iterator[list[Place]]:
+    """`first` with at most one place of each other tensor, the same axis before the others."""
+    choices: list[list[Place | None]] = [
+        [*sorted(places, key=lambda place: place[1] != first[1]), None]
+        for at, places in itertools.groupby(others, key=lambda place: place[0])
+        if at != first[0]
+    ]
+    yield [first]
+    for picked in itertools.islice(itertools.product(*choices), _MOST_TRIES):
+        yield [first, *filter(None, picked)]

@@ -1,0 +1,103 @@
+"""`torch.export`, with as many sizes left free as it can."""
+
+import inspect
+import logging
+import math
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.export import ExportedProgram
+from torch.export.graph_signature import InputKind
+from torch.overrides import TorchFunctionMode
+
+from kernelopt.errors import NoDraft
+from kernelopt.worker.devices import on_device
+from kernelopt.worker.reference.arguments import named_leaves
+from kernelopt.worker.reference.declared import Place
+from kernelopt.worker.reference.scalars import attribute_path
+from kernelopt.worker.reference.symbols import Symbols
+from kernelopt.worker.trees import tensors
+
+# The draft writes these better from the whole operation than from torch's decomposition.
+_KEPT_WHOLE = tuple(
+    f"aten::{name}"
+    for name in (
+        "silu",
+        "instance_norm",
+        "logsumexp",
+        "softplus",
+        "matmul",
+        "linear",
+        "scaled_dot_product_attention",
+    )
+)
+
+
+@dataclass(frozen=True)
+class Trace:
+    whole: ExportedProgram
+    program: ExportedProgram
+    """Decomposed."""
+    paths: dict[str, str]
+    """How `forward` reaches each input of the graph."""
+    symbols: Symbols
+
+
+class _KeepNumbers(TorchFunctionMode):
+    """`torch.tensor(0.5)` would lose its value on the meta device."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.tensor and args and isinstance(args[0], int | float):
+            func, args = torch.full, ((), args[0])
+        return func(*args, **(kwargs or {}))
+
+
+def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None) -> Trace:
+    """Only the `free` sizes may change, if they are given. Raises NoDraft."""
+    logging.disable(logging.CRITICAL)
+    shapes: Any = torch.export.ShapesCollection()
+    for at, tensor in enumerate(tensors(inputs)):
+        axes = [axis for axis, size in enumerate(tensor.shape) if size > 1]
+        shapes[tensor] = {axis: torch.export.Dim.AUTO for axis in axes if free is None or (at, axis) in free}
+    table = torch.export.default_decompositions().materialize()
+    try:
+        with on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
+            whole = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes, strict=False)
+        program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
+    except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
+        raise _untraceable(error) from None
+    given = named_leaves(dict(inspect.signature(model.forward).bind(*inputs).arguments))
+    user_paths = iter(given)
+    paths = {
+        spec.arg.name: next(user_paths)
+        if spec.kind == InputKind.USER_INPUT
+        else attribute_path(spec.target or "")
+        for spec in program.graph_signature.input_specs
+    }
+    symbols = Symbols(program, [path for path, leaf in given.items() if isinstance(leaf, torch.Tensor)])
+    return Trace(whole, program, paths, symbols)
+
+
+@contextmanager
+def _sizes_kept_free(model: torch.nn.Module) -> Iterator[None]:
+    """`len(x)` and `math.sqrt(n)` would turn a size into a number, and so fix it."""
+    root, names = math.sqrt, getattr(type(model).forward, "__globals__", {})
+
+    def sqrt(value: Any) -> Any:
+        return torch.sym_sqrt(value) if isinstance(value, torch.SymInt | torch.SymFloat) else root(value)
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
+
+    own = {"len": names.get("len", length)} | {name: sqrt for name, each in names.items() if each is root}
+    with mock.patch.object(math, "sqrt", sqrt), mock.patch.dict(names, own):
+        yield
+
+
+def _untraceable(error: Exception) -> NoDraft:
+    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+    return NoDraft(f"torch.export cannot trace it: {reason[:300]}")

@@ -1,0 +1,67 @@
+"""What a sample changes besides sizes and values: strides, aliasing and plain floats."""
+
+import copy
+import inspect
+import math
+import operator
+from typing import Any
+
+import torch
+
+from kernelopt.records.operator import Case, Sample
+from kernelopt.worker.reference.expected import results_of
+from kernelopt.worker.trees import by_path, map_tensors, tensors
+
+
+def strides_of(case: Case, sample: Sample) -> list[str | int]:
+    """For each tensor argument, a kind of strides, or the position of the tensor that it is the same as."""
+    found: list[str | int] = []
+    first: dict[object, int] = {}
+    for at, (tensor, shape) in enumerate(zip(case.overload.tensors, sample.shapes, strict=True)):
+        # Indices may have to be distinct, or sorted.
+        may_repeat = "float" in tensor.dtype and not tensor.written
+        if sample.strides == "aliased":
+            same = first.setdefault((tensor.dtype, shape), at) if may_repeat else at
+            found.append(same if same != at else "contiguous")
+        else:
+            found.append("contiguous" if sample.strides == "expanded" and not may_repeat else sample.strides)
+    return found
+
+
+def as_laid_out(inputs: list[Any], strides: list[str | int]) -> list[Any]:
+    """With the values that those strides can hold."""
+    given = tensors(inputs)
+    for tensor, kind in zip(given, strides, strict=True):
+        if isinstance(kind, int):
+            tensor.copy_(given[kind])
+        elif kind == "expanded" and tensor.dim():
+            tensor[1:] = tensor[:1]
+    return inputs
+
+
+def vary(model: torch.nn.Module, inputs: list[Any], path: str) -> tuple[dict[str, float], dict[str, Any]]:
+    """Changes a float. Gives the attributes that changed, and the results from before."""
+    before = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
+    name = path.removeprefix("self.")
+    if name == path:
+        at = list(inspect.signature(model.forward).parameters).index(path)
+        inputs[at] = before[f"input[{at}]"] = _another(inputs[at])
+        return {}, before
+    owner, _, last = name.rpartition(".")
+    setattr(model.get_submodule(owner), last, value := _another(operator.attrgetter(name)(model)))
+    return {name: value}, before
+
+
+def _another(value: float) -> float:
+    """Of the same sign, and far enough off to show even if it is an epsilon."""
+    return math.copysign(abs(value) * 0.375 if abs(value) > 0.1 else abs(value) + 0.25, value)
+
+
+def require_valid_indices(model: torch.nn.Module, inputs: list[Any], sample: Sample) -> None:
+    """Before the reference runs: on a card, its own check would end the process."""
+    bound = inspect.signature(model.forward).bind(*inputs)
+    bound.apply_defaults()
+    scope = {"torch": torch, "math": math, "operator": operator, "self": model, **bound.arguments}
+    for each in sample.indices:
+        if not eval(each.test, scope):
+            raise IndexError(f"it needs {each.text}")
