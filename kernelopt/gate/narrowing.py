@@ -77,8 +77,11 @@ class Narrowing:
     def domain(self, overloads: list[Overload], source: str, training: bool) -> Domain:
         wanted = self.wanted
         attributes = fixed(wanted.attributes, {each.removeprefix("self.") for each in self._free or ()})
-        # A kernel that ignores one of them may have folded any float of the constructor's into it.
-        built_with = wanted.built_with if attributes == wanted.attributes else fixed(wanted.built_with)
+        # A float of the constructor's is as free as the attributes that keep it.
+        built_in = {each.literal for each in attributes if not each.free}
+        built_with = fixed(
+            wanted.built_with, {each.path for each in wanted.built_with if each.literal not in built_in}
+        )
         # The operator does the same in either mode, but this kernel may not.
         modes = wanted.modes or ({"": training} if ".training" in source else {})
         return dataclasses.replace(

@@ -34,23 +34,25 @@ def declared_sizes(shapes: Any, arguments: dict[str, Any], count: int) -> dict[P
         raise BadInput(
             f"get_dynamic_shapes() must return a dict by argument name, or a list of {count} entries"
         )
-    found = [dims for name, value, spec in pairs for dims in _walk(value, spec, name)]
+    seen: dict[str, int] = {}
+    found = [dims for name, value, spec in pairs for dims in _walk(value, spec, name, seen)]
     return {(at, axis): each for at, dims in enumerate(found) for axis, each in dims.items()}
 
 
-def _walk(value: Any, spec: Any, path: str) -> Iterator[dict[int, Declared]]:
+def _walk(value: Any, spec: Any, path: str, seen: dict[str, int]) -> Iterator[dict[int, Declared]]:
     if isinstance(value, torch.Tensor):
-        yield _dims(value, spec, path)
+        yield _dims(value, spec, path, seen)
     elif isinstance(value, Mapping | list | tuple):
         for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
             try:
                 inner = None if spec is None else spec[key]
             except (LookupError, TypeError):
                 raise BadInput(f"get_dynamic_shapes() has no entry for {path}[{key!r}]") from None
-            yield from _walk(item, inner, f"{path}[{key!r}]")
+            yield from _walk(item, inner, f"{path}[{key!r}]", seen)
 
 
-def _dims(tensor: torch.Tensor, spec: Any, path: str) -> dict[int, Declared]:
+def _dims(tensor: torch.Tensor, spec: Any, path: str, seen: dict[str, int]) -> dict[int, Declared]:
+    """`seen` holds the size of each named one so far."""
     if not isinstance(spec, Mapping | list | tuple | None):
         raise BadInput(f"get_dynamic_shapes() must give {path} a dict such as {{0: Dim('tokens')}}, or None")
     found = {}
@@ -67,6 +69,11 @@ def _dims(tensor: torch.Tensor, spec: Any, path: str) -> dict[int, Declared]:
             raise BadInput(
                 f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case, outside the range that "
                 f"get_dynamic_shapes() gives {each.name or 'it'}: {each.low} to {each.high or 'any'}"
+            )
+        if each.name and seen.setdefault(each.name, tensor.shape[axis]) != tensor.shape[axis]:
+            raise BadInput(
+                f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case where {each.name} is {seen[each.name]}, "
+                "and get_dynamic_shapes() says that they are equal"
             )
         found[axis % tensor.dim()] = each
     return found
