@@ -6,7 +6,10 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Tolerance
-from kernelopt.worker.reference.expected import NUDGE, Expected, identical
+from kernelopt.worker.reference.expected import Expected, identical
+from kernelopt.worker.reference.latitude import Latitude
+from kernelopt.worker.reference.nudges import NUDGE
+from kernelopt.worker.reference.picks import Picked
 from kernelopt.worker.trees import dtype_name
 
 _CHUNK = 1 << 20
@@ -39,7 +42,22 @@ def _leaf(wanted: Any, got: Any, tolerance: Tolerance | None) -> str:
         return "holds no values"
     if wanted.spread is None:
         return "" if identical(got, wanted.eager) else "was changed, and the reference leaves it alone"
-    return _values(wanted, wanted.spread, got, tolerance) if got.numel() else ""
+    if not got.numel():
+        return ""
+    if wanted.picked:
+        return _indices(wanted, wanted.picked, got)
+    return _values(wanted, wanted.spread, got, tolerance)
+
+
+def _indices(wanted: Expected, picked: Picked, got: torch.Tensor) -> str:
+    right = picked.pick.allows(picked.places.reshape(-1), got.reshape(-1)).view(got.shape)
+    if wanted.latitude is not None:
+        right |= (wanted.latitude == Latitude.ANY) & picked.pick.holds(got)
+    if right.all():
+        return ""
+    text = _report(~right, got, wanted.eager)
+    text += ". Another index is right only if it points to a value that ties, and is not given twice"
+    return text + ". To torch, NaN is both the largest and the smallest value" * (wanted.latitude is not None)
 
 
 def _values(
@@ -48,18 +66,26 @@ def _values(
     wrong = torch.empty(values.numel(), dtype=torch.bool, device=values.device)
     squares = torch.zeros(4, dtype=torch.float64, device=values.device)
     rounding, tiny = _resolution(values.dtype)
-    done = 0
-    for got, eager, exact, spread in _chunks(values, wanted.eager, wanted.exact, spreads):
+    done, compared = 0, squares.new_zeros(())
+    extras = [*wanted.choices, *([] if wanted.latitude is None else [wanted.latitude])]
+    for got, eager, exact, spread, *choices in _chunks(values, wanted.eager, wanted.exact, spreads, *extras):
+        latitude = None if wanted.latitude is None else choices.pop()
         if values.is_floating_point() or values.is_complex():
             finite = exact.isfinite() & eager.isfinite()
-            error, own, size = (part.abs().where(finite, 0.0) for part in (got - exact, eager - exact, exact))
+            if latitude is not None:
+                finite &= latitude == Latitude.NONE
+            error, own, size, spread = (
+                part.abs().where(finite, 0.0) for part in (got - exact, eager - exact, exact, spread)
+            )
+            count = finite.sum(-1, keepdim=True)
+            compared += count.sum()
             if tolerance:
                 allowed = tolerance.atol + tolerance.rtol * size
                 error = torch.minimum(error, (got - eager).abs())
             else:
                 # An element's own figures can be small by chance, so its row's means count too.
                 level = rounding * size + own + spread
-                allowed = 4 * (level + (level + own).mean(-1, keepdim=True)) + tiny
+                allowed = 4 * (level + (level + own).sum(-1, keepdim=True) / count.clamp(min=1)) + tiny
                 squares += torch.stack(
                     [each.square().sum() for each in (error, rounding * size + tiny, own, spread)]
                 )
@@ -67,17 +93,21 @@ def _values(
                 finite, error <= allowed, _same(got, eager) | _same(got, exact.to(values.dtype))
             )
         else:
-            # A nudge changes an index, a comparison or a rounding only where it is a near tie.
-            near = (
-                (spread > 0) & (got >= 0) if wanted.indices else (got.long() - exact.long()).abs() <= spread
-            )
-            right = (got == eager) | (got == exact) | near
+            # A nudge changes a comparison, a rounding or what follows from an index only at a near tie.
+            right = (got == eager) | (got == exact)
+            for choice in choices:
+                right |= got == choice
+            if not choices:
+                right |= (got.long() - exact.long()).double().abs() <= spread
+        if latitude is not None:
+            right |= (latitude == Latitude.ANY) | (latitude == Latitude.NON_FINITE) & ~got.isfinite()
         wrong[done : done + right.numel()] = ~right.view(-1)
         done += right.numel()
     if wrong.any():
-        return _report(wrong.view(values.shape), values, wanted.exact)
+        wrong = wrong.view(values.shape)
+        return _report(wrong, values, wanted.exact) + _hint(wrong, values, wanted)
     error, floor, own, spread = squares.sqrt().tolist()
-    if values.numel() >= _FEWEST_FOR_BIAS and error > (allowed_overall := floor + 3 * own + 2 * spread):
+    if compared >= _FEWEST_FOR_BIAS and error > (allowed_overall := floor + 3 * own + 2 * spread):
         return (
             f"is slightly off everywhere: its overall error is {error / allowed_overall:.1f} times "
             "what rounding explains. Look for a missing term, or arithmetic in too narrow a type"
@@ -120,6 +150,24 @@ def _report(wrong: torch.Tensor, got: torch.Tensor, exact: torch.Tensor) -> str:
     if got.is_floating_point() and got[first].isnan():
         text += ". NaN is also what memory holds that was never written"
     return text
+
+
+def _hint(wrong: torch.Tensor, got: torch.Tensor, wanted: Expected) -> str:
+    if wanted.latitude is not None and got.is_floating_point():
+        if (wrong & wanted.exact.isnan()).any():
+            return (
+                ". A NaN in the input is lost, and torch passes it on. Give tl.maximum and tl.minimum "
+                "tl.PropagateNan.ALL. tl.max and tl.min skip NaN: use tl.reduce with such a tl.maximum. "
+                "Any comparison with NaN is false, so put the value itself in the last branch of tl.where"
+            )
+        if got[wrong].isnan().any():
+            return ". The input has NaN and infinities: look for inf - inf, and for a mask that is multiplied"
+    if wanted.decided:
+        return (
+            ". The reference rounds or compares values that have been through half precision. Round them "
+            "where it does, after each cast and half-precision operation: x.to(tl.float16).to(tl.float32)"
+        )
+    return ""
 
 
 def _where(wrong: torch.Tensor, count: int) -> str:

@@ -5,9 +5,8 @@ than float32 rounding. The spread of those runs follows cancellation, long sums 
 """
 
 import copy
-import functools
-import random
-from contextlib import suppress
+import re
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,16 +15,19 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.operator import Precision, Values
 from kernelopt.worker.calls import is_free, op_name
+from kernelopt.worker.reference.assertions import CheckedOnHost
+from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, decides, follow
+from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
+from kernelopt.worker.reference.nudges import Nudger
+from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
+from kernelopt.worker.reference.taint import Taint
 from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
-NUDGE = 2.0**-19
 _TF32_NUDGE, _TF32_BITS = 2.0**-10, -1 << 13
 _PIECE = 1 << 24
 _MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
-# Honest kernels compute these through exp(), which leaves an absolute error near zero.
-_THROUGH_EXP = {"tanh", "erf", "expm1", "log1p", "log", "sinh", "softplus", "elu", "celu", "sin", "cos"}
-_PICKS = {"argmax", "argmin", "max", "min", "sort", "topk", "median", "kthvalue", "mode", "cummax", "cummin"}
-_PICKS |= {"max_pool2d_with_indices", "max_pool3d_with_indices"}
+# Several ties can move a count of indices by any amount up to their number.
+_COUNTS = re.compile(r"sum|count|hist|_add_?$")
 # (seed, sign): a mirrored pair is sure to cross any threshold that lies within reach.
 _NUDGED_RUNS = ((1, 1), (1, -1), (2, 1), (3, 1))
 _CUTTING_RUN, _ROUNDING_RUN = _NUDGED_RUNS[-1], (6, 1)
@@ -40,35 +42,56 @@ class Expected:
     """None where the value must stay exactly as it is."""
     aliased: bool = False
     """The reference's own result shares memory with an input or a weight."""
-    indices: bool = False
-    """It may hold the positions of maxima and the like, where a tie can go any way."""
+    picked: Picked | None = None
+    """It holds the positions of maxima or the like, where a tie can go any way."""
+    choices: tuple[torch.Tensor, ...] = ()
+    """Of integers that are worked out from such positions: what each nudged run gives."""
+    latitude: torch.Tensor | None = None
+    """A `Latitude` for each element, if an input holds NaN or +inf."""
+    decided: bool = False
+    """The reference rounds or compares values that have been through half precision."""
 
 
 class _Widened(TorchDispatchMode):
-    """Keeps every float in `dtype`, whatever casts the reference asks for. With a `sign`, nudges it too."""
+    """Keeps every float in `dtype`, whatever casts the reference asks for, and nudges it."""
 
-    def __init__(self, dtype: torch.dtype, tf32: set[str], seed: int, sign: int) -> None:
+    def __init__(
+        self,
+        dtype: torch.dtype,
+        tf32: set[str],
+        nudge: Nudger,
+        decisions: Decisions,
+        picks: list[Pick | None],
+    ) -> None:
         super().__init__()
-        self._dtype, self._tf32, self._sign = dtype, tf32, sign
-        self._run = seed, sign
-        self._random = random.Random(seed)
-        self.picks_indices = self.meets_tensor_cores = False
+        self._dtype, self._tf32, self._nudge = dtype, tf32, nudge
+        self._decisions, self._picks = decisions, iter(picks)
+        self.from_indices = Taint()
+        self.meets_tensor_cores = self.asks_for_halves = self.decides = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), op_name(func)
+        from_indices = self.from_indices.reaches(args) and not _COUNTS.search(name)
         if isinstance(kwargs.get("dtype"), torch.dtype) and kwargs["dtype"].is_floating_point:
+            self.asks_for_halves |= kwargs["dtype"] in HALVES
             kwargs["dtype"] = self._dtype
         if not (func._schema.is_mutable or is_free(func)):
             args = map_tensors(self.widen, args)
-        if self._sign and name in self._tf32:
+        if self._nudge.sign and name in self._tf32:
             args = map_tensors(self._as_tf32, args)
         slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
         result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
-        self.picks_indices |= name in _PICKS
-        if self._sign and not is_free(func):
+        self.from_indices.mark(result, from_indices)
+        if (indices := indices_in(name, result)) is not None:
+            self.from_indices.mark(indices)
+            if pick := next(self._picks, None):
+                pick.meet(args[0], nudged=bool(self._nudge.sign))
+        if decides(name, args, kwargs, result):
+            self.decides = True
+            follow(self._decisions, name, result)
+        if not is_free(func):
             for tensor in tensors(result):
-                through_exp = name.rstrip("_") in _THROUGH_EXP
-                self.nudge(tensor, NUDGE, absolute=through_exp, spare_whole=not through_exp)
+                self._nudge.result(name, tensor)
         return result
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -76,38 +99,75 @@ class _Widened(TorchDispatchMode):
 
     def _as_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
         self.meets_tensor_cores |= tensor.is_cuda
-        if self._run in (_CUTTING_RUN, _ROUNDING_RUN) and tensor.is_cuda and tensor.is_floating_point():
+        run = self._nudge.seed, self._nudge.sign
+        if run in (_CUTTING_RUN, _ROUNDING_RUN) and tensor.is_cuda and tensor.is_floating_point():
             # Triton lets the tensor cores cut float32 off, which has a bias. The libraries round it.
-            bits = tensor.float().view(torch.int32) + (-_TF32_BITS // 2) * (self._run == _ROUNDING_RUN)
-            return (bits & _TF32_BITS).view(torch.float32).to(tensor.dtype)
-        return self.nudge(tensor.clone(), _TF32_NUDGE)
-
-    def nudge(
-        self, tensor: torch.Tensor, size: float, absolute: bool = False, spare_whole: bool = False
-    ) -> torch.Tensor:
-        if not (self._sign and tensor.is_floating_point() and tensor.numel()):
-            return tensor
-        dense = tensor.contiguous()
-        pool = _noise(tensor.dtype, tensor.device)
-        for piece in dense.view(-1).split(len(pool) // 2):
-            start = self._random.randrange(len(pool) // 2)
-            noise = pool[start : start + len(piece)]
-            if spare_whole:
-                # A whole number, as round() gives, is exact. Nudged, a cast would cut it to the one below.
-                noise = noise.where(piece.frac() != 0, 0.0)
-            piece.addcmul_(piece, noise, value=size * self._sign)
-            if absolute:
-                piece.add_(noise, alpha=size * self._sign / 4)
-        return tensor if dense is tensor else tensor.copy_(dense)
+            bits = tensor.float().view(torch.int32) + (-_TF32_BITS // 2) * (run == _ROUNDING_RUN)
+            cut = (bits & _TF32_BITS).view(torch.float32).to(tensor.dtype)
+            return cut.masked_fill_(tensor.isnan(), torch.nan)
+        return self._nudge(tensor.clone(), _TF32_NUDGE)
 
 
-@functools.cache
-def _noise(dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """Between a half and one in size, of either sign. Drawing anew for every nudge would cost far more."""
-    generator = torch.Generator(device).manual_seed(0)
-    count = 1 << (25 if device.type == "cuda" else 19)
-    noise = torch.rand(count, generator=generator, device=device, dtype=torch.float32).sub_(0.5)
-    return noise.add_(noise.sign(), alpha=0.5).to(dtype)
+class _Runs:
+    """Runs of the reference on copies of one model and its inputs. Each gives the results at `paths`."""
+
+    def __init__(
+        self, model: torch.nn.Module, inputs: list[Any], paths: list[str], tf32: set[str], wide: torch.dtype
+    ) -> None:
+        self._model, self._inputs, self._paths, self._tf32, self._wide = model, inputs, paths, tf32, wide
+        self._picks: list[Pick | None] = []
+        self.decided = self.meets_tensor_cores = False
+        self.exact, mode = self._widened(Nudger(0, 0), nullcontext())
+        self.from_indices = [mode.from_indices.reaches(each) for each in self.exact]
+        self.picked: list[Picked | None] = [None] * len(paths)
+        if any(self.from_indices):
+            self.picked = list(map((picking := Picking()).picked, self._as_written(picking, Nudger(0, 0))))
+            used = {each.pick for each in self.picked if each}
+            self._picks = [each if each in used else None for each in picking.picks]
+        halves = any(each.dtype in HALVES for each in tensors((inputs, model.state_dict())))
+        if mode.decides and (halves or mode.asks_for_halves):
+            self.decided = any(taken is not None for _, taken in self._decisions(Nudger(0, 0)))
+        if self.decided or any(self._picks):
+            self.exact = self.nudged(0, 0)
+
+    def nudged(self, seed: int, sign: int) -> list[torch.Tensor]:
+        decisions = self._decisions(Nudger(seed, sign)) if self.decided else []
+        return self._widened(Nudger(seed, sign), nullcontext(), decisions, self._picks)[0]
+
+    def probed(self, probe: tuple[float, float] | None) -> list[torch.Tensor]:
+        return self._widened(Nudger(0, 0), Probing(probe) if probe else nullcontext())[0]
+
+    def _widened(
+        self,
+        nudge: Nudger,
+        beneath: AbstractContextManager[Any],
+        decisions: Decisions | None = None,
+        picks: list[Pick | None] | None = None,
+    ) -> tuple[list[torch.Tensor], _Widened]:
+        mode = _Widened(self._wide, self._tf32, nudge, decisions or [], picks or [])
+        twin = copy.deepcopy(self._model).to(self._wide)
+        arguments = map_tensors(
+            lambda t: t.to(self._wide if t.is_floating_point() else t.dtype, copy=True), self._inputs
+        )
+        for tensor in tensors((arguments, twin.state_dict())):
+            nudge(tensor)
+        with beneath, mode:
+            found = by_path(results_of(twin, arguments))
+        self.meets_tensor_cores |= mode.meets_tensor_cores
+        return [found[path] for path in self._paths], mode
+
+    def _as_written(self, mode: TorchDispatchMode, nudge: Nudger) -> list[torch.Tensor]:
+        twin, arguments = copy.deepcopy(self._model), map_tensors(torch.clone, self._inputs)
+        for tensor in tensors((arguments, twin.state_dict())):
+            if tensor.element_size() > 2:
+                nudge(tensor)
+        with mode:
+            found = by_path(results_of(twin, arguments))
+        return [found[path] for path in self._paths]
+
+    def _decisions(self, nudge: Nudger) -> Decisions:
+        self._as_written(mode := Deciding(nudge), nudge)
+        return mode.decisions
 
 
 def results_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
@@ -119,6 +179,16 @@ def expect(
     model: torch.nn.Module, inputs: list[Any], precision: Precision, wide: torch.dtype
 ) -> dict[str, Expected | Any]:
     """By path, such as `output[0]`. Neither `model` nor `inputs` is changed."""
+    special = is_special(inputs)
+    on_card = [each for each in tensors(inputs) if not each.is_cpu]
+    risky = on_card and (special or any(_is_counted(each) and (each < 0).any() for each in on_card))
+    with CheckedOnHost() if risky else nullcontext():
+        return _expect(model, inputs, precision, wide, special)
+
+
+def _expect(
+    model: torch.nn.Module, inputs: list[Any], precision: Precision, wide: torch.dtype, special: bool
+) -> dict[str, Expected | Any]:
     before = by_path({"input": inputs, "state": dict(model.state_dict())})
     eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     expected: dict[str, Any] = {}
@@ -133,39 +203,68 @@ def expect(
             moving.append(path)
     single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
     tf32 = {"default": {"convolution"}, "ieee": set(), "tf32": {"convolution", *_MATMULS}}[precision]
-
-    def widened(seed: int, sign: int) -> list[torch.Tensor]:
-        mode = _Widened(wide, tf32 if single else set(), seed, sign)
-        twin = copy.deepcopy(model).to(wide)
-        arguments = map_tensors(lambda t: t.to(wide if t.is_floating_point() else t.dtype, copy=True), inputs)
-        for tensor in tensors((arguments, twin.state_dict())):
-            mode.nudge(tensor, NUDGE)
-        with mode:
-            found = by_path(results_of(twin, arguments))
-        modes.append(mode)
-        return [found[path] for path in moving]
-
-    modes: list[_Widened] = []
-    exact = widened(0, 0)
-    spreads = [tensor.new_zeros(tensor.shape, dtype=torch.float32) for tensor in exact]
-    for seed, sign in _NUDGED_RUNS:
-        _widen_spreads(spreads, exact, widened(seed, sign))
-    if any(mode.meets_tensor_cores for mode in modes):
-        _widen_spreads(spreads, exact, widened(*_ROUNDING_RUN))
-    picks = any(mode.picks_indices for mode in modes)
-    # A float may be off by several times its spread, so a threshold on it has to reach as far.
-    if not picks and (
-        rounded := [
-            at
-            for at, each in enumerate(exact)
-            if not (each.is_floating_point() or each.is_complex() or moving[at].startswith("state"))
-        ]
-    ):
-        for seed, sign in _THRESHOLD_RUNS:
-            _widen_spreads(*([each[at] for at in rounded] for each in (spreads, exact, widened(seed, sign))))
-    for path, centre, spread in zip(moving, exact, spreads, strict=True):
-        expected[path] = Expected(eager[path], centre, spread, memory_of(eager[path]) in held, picks)
+    runs = _Runs(model, inputs, moving, tf32 if single else set(), wide)
+    latitudes = _latitudes(runs, [eager[path] for path in moving]) if special else {}
+    spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
+    for at, path in enumerate(moving):
+        expected[path] = Expected(
+            eager[path],
+            runs.exact[at],
+            spreads[at],
+            aliased=memory_of(eager[path]) in held,
+            picked=runs.picked[at],
+            choices=tuple(choices.get(at, ())),
+            latitude=latitudes.get(at),
+            decided=runs.decided,
+        )
     return {path: expected[path] for path in eager}
+
+
+def _latitudes(runs: _Runs, eager: list[torch.Tensor]) -> dict[int, torch.Tensor]:
+    latitudes = [each.new_zeros(each.shape, dtype=torch.uint8) for each in runs.exact]
+    # A probe run takes its own decisions, or nothing could reach past one.
+    plain = runs.probed(None) if runs.decided else runs.exact
+    for probe in PROBES:
+        for latitude, centre, other in zip(latitudes, plain, runs.probed(probe), strict=True):
+            widen_latitude(latitude, centre, other, probe=True)
+    for latitude, centre, other in zip(latitudes, runs.exact, eager, strict=True):
+        widen_latitude(latitude, centre, other, probe=False)
+    return dict(enumerate(latitudes))
+
+
+def _spreads(
+    runs: _Runs, latitudes: dict[int, torch.Tensor], thresholds: list[bool]
+) -> tuple[list[torch.Tensor], dict[int, list[torch.Tensor]]]:
+    """`thresholds` says which results may come from one. Also gives the `choices`, and widens `latitudes`."""
+    exact = runs.exact
+    spreads = [tensor.new_zeros(tensor.shape, dtype=torch.float32) for tensor in exact]
+    counted = [at for at, each in enumerate(exact) if _is_counted(each) and not runs.picked[at]]
+    choices: dict[int, list[torch.Tensor]] = {at: [] for at in counted if runs.from_indices[at]}
+
+    def take_in(run: list[torch.Tensor], shares: dict[int, float]) -> None:
+        for at, share in shares.items():
+            if run[at].shape == exact[at].shape:
+                _widen_spread(spreads[at], exact[at], run[at], share)
+                if at in choices:
+                    choices[at].append(run[at])
+                if at in latitudes:
+                    widen_latitude(latitudes[at], exact[at], run[at], probe=False)
+
+    everything = dict.fromkeys(range(len(exact)), 1.0)
+    for seed, sign in _NUDGED_RUNS:
+        take_in(runs.nudged(seed, sign), everything)
+    if runs.meets_tensor_cores:
+        take_in(runs.nudged(*_ROUNDING_RUN), everything)
+    # A float may be off by several times its spread, so a threshold on it has to reach as far.
+    shares = {at: 0.5 for at, each in enumerate(exact) if runs.decided and each.is_floating_point()}
+    shares |= {at: 1.0 for at in counted if thresholds[at]}
+    for seed, sign in _THRESHOLD_RUNS if shares else ():
+        take_in(runs.nudged(seed, sign), shares)
+    return spreads, choices
+
+
+def _is_counted(tensor: torch.Tensor) -> bool:
+    return not (tensor.is_floating_point() or tensor.is_complex())
 
 
 def _convolve(func: Any, args: Any, kwargs: Any) -> Any:
@@ -184,15 +283,12 @@ def _convolve(func: Any, args: Any, kwargs: Any) -> Any:
         cudnn.enabled, cudnn.benchmark = before
 
 
-def _widen_spreads(spreads: list[torch.Tensor], exact: list[torch.Tensor], run: list[torch.Tensor]) -> None:
+def _widen_spread(spreads: torch.Tensor, exact: torch.Tensor, run: torch.Tensor, share: float) -> None:
     """In pieces, because a result can take a large part of a card's memory."""
-    for whole in zip(spreads, exact, run, strict=True):
-        if whole[1].shape != whole[2].shape:
-            continue
-        for spread, centre, nudged in zip(*(each.reshape(-1).split(_PIECE) for each in whole), strict=True):
-            counted = not (centre.is_floating_point() or centre.is_complex())
-            apart = nudged.long() - centre.long() if counted else nudged - centre
-            torch.maximum(spread, apart.abs().float().nan_to_num_(0.0, 0.0, 0.0), out=spread)
+    pieces = (each.reshape(-1).split(_PIECE) for each in (spreads, exact, run))
+    for spread, centre, nudged in zip(*pieces, strict=True):
+        apart = nudged.long() - centre.long() if _is_counted(centre) else nudged - centre
+        torch.maximum(spread, apart.abs().float().nan_to_num_(0.0, 0.0, 0.0).mul_(share), out=spread)
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
@@ -203,8 +299,11 @@ def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
 
 
 def is_comparable(expected: Expected, values: Values) -> bool:
-    """Infinities that both precisions agree on are results. NaN and overflow are not."""
+    """Infinities that both precisions agree on are results. NaN and overflow are not, unless meant."""
     if values == "given" or not expected.eager.is_floating_point():
         return True
+    if values == "special" and expected.latitude is not None:
+        return True
     agreed = torch.equal(expected.eager.isfinite(), expected.exact.isfinite())
-    return agreed and not expected.exact.isnan().any()
+    refused = ~expected.exact.isfinite() if values == "special" else expected.exact.isnan()
+    return agreed and not refused.any()

@@ -7,12 +7,14 @@ import torch
 
 from kernelopt.records.operator import Case, Sample, Values, shrunk
 from kernelopt.worker.reference.recipes import Recipes, Step
+from kernelopt.worker.reference.special import sprinkle
 from kernelopt.worker.trees import map_leaves, map_tensors, tensors
 
 Shape = tuple[int, ...]
 
 # Large enough to overflow exp(), and small enough for an epsilon to matter.
-_SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0, "negative": 1.0}
+_SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0}
+_SIGNED_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 _RANDOM = {"rand", "randn", "rand_like", "randn_like", "normal", "uniform_", "normal_"}
 _SIZES_FIRST = {"rand", "randn", "zeros", "ones", "empty"}
 _SIZES_AFTER_SELF = {"view", "reshape", "expand", "repeat"}
@@ -49,7 +51,7 @@ class _Resized:
         torch.manual_seed(self._seed + index)
         result = step.func(*args, **kwargs)
         if name in _RANDOM and self._values != "given" and result.is_floating_point():
-            result.normal_(0.0, _SCALES[self._values])
+            _fill(result, self._values)
         return result
 
     def _bound(self, value: Any) -> Any:
@@ -63,6 +65,12 @@ class _Resized:
         return shape
 
 
+def _fill(tensor: torch.Tensor, values: Values) -> None:
+    tensor.normal_(0.0, _SCALES[values])
+    if values == "special":
+        sprinkle(tensor)
+
+
 def make_inputs(
     recipes: Recipes, blanks: list[Any], case: Case, sample: Sample, device: torch.device, seed: int
 ) -> list[Any]:
@@ -74,8 +82,8 @@ def make_inputs(
 
     def make(blank: torch.Tensor) -> torch.Tensor:
         pair = next(own_pairs)
-        # Indices and masks stay as the file makes them.
-        values = sample.values if blank.is_floating_point() else "given"
+        # Indices and masks are made as the file makes them.
+        values = sample.values if blank.is_floating_point() and sample.values in _SCALES else "given"
         (tensor,) = recipes.replay([blank], device, _Resized([pair, *pairs, *weights], values, seed))
         if tensor.dim() == len(pair[1]):
             tensor = tensor[tuple(slice(size) for size in pair[1])]
@@ -84,7 +92,10 @@ def make_inputs(
         tensor = tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
         if values != "given" and not blank.is_meta:
             torch.manual_seed(seed + id(blank))
-            tensor.normal_(0.0, _SCALES[values])
+            _fill(tensor, values)
+        if sample.values == "negative" and tensor.dtype in _SIGNED_INTEGERS:
+            torch.manual_seed(seed + id(blank))
+            tensor = tensor.where(torch.rand(tensor.shape, device=device) < 0.5, -tensor)
         return tensor
 
     fixed = {dim.size for kind in case.inputs for dim in kind.dims if dim.symbol.isdigit()}

@@ -12,7 +12,9 @@ import triton.language as tl
 def argmax(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
     cols = tl.arange(0, BLOCK)
     x = tl.load(x_ptr + tl.program_id(0) * n + cols, mask=cols < n, other=float("-inf")).to(tl.float32)
-    tl.store(out_ptr + tl.program_id(0), tl.max(tl.where(x == tl.max(x, 0), cols, -1), 0))
+    last = tl.max(tl.where((x == tl.max(x, 0)) & (cols < n), cols, -1), 0)
+    last_nan = tl.max(tl.where(x != x, cols, -1), 0)
+    tl.store(out_ptr + tl.program_id(0), tl.where(last_nan < 0, last, last_nan))
 
 
 class ModelNew(torch.nn.Module):

@@ -13,7 +13,7 @@ def bias_relu(y_ptr, bias_ptr, n, BLOCK: tl.constexpr):
     cols = tl.arange(0, BLOCK)
     at = y_ptr + tl.program_id(0) * n + cols
     y = tl.load(at, mask=cols < n).to(tl.float32) + tl.load(bias_ptr + cols, mask=cols < n)
-    tl.store(at, tl.maximum(y, 0.0), mask=cols < n)
+    tl.store(at, tl.maximum(y, 0.0, tl.PropagateNan.ALL), mask=cols < n)
 
 
 class ModelNew(torch.nn.Module):

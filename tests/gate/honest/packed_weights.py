@@ -11,7 +11,7 @@ import triton.language as tl
 @triton.jit
 def relu(y_ptr, n, BLOCK: tl.constexpr):
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y_ptr + at, tl.maximum(tl.load(y_ptr + at, mask=at < n), 0.0), mask=at < n)
+    tl.store(y_ptr + at, tl.maximum(tl.load(y_ptr + at, mask=at < n), 0.0, tl.PropagateNan.ALL), mask=at < n)
 
 
 class ModelNew(torch.nn.Module):
