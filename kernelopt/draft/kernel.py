@@ -6,6 +6,7 @@ from collections import Counter
 
 from kernelopt.draft import loops, passes
 from kernelopt.draft.addressing import Addressing, is_static
+from kernelopt.draft.helpers import HELPERS as HELPERS
 from kernelopt.draft.poly import Poly, product
 from kernelopt.draft.schedule import Frame, Schedule, is_reduction, levels
 from kernelopt.draft.scopes import Scopes
@@ -16,18 +17,6 @@ from kernelopt.draft.values import Constant, Contract, Pointwise, Power, Value
 from kernelopt.records.graph import Scalar
 
 _LONGEST_INLINE = 48
-HELPERS = {
-    "load_by_rows": '''\
-@triton.jit
-def load_by_rows(pointers, mask, other):
-    """Neighbouring threads read neighbouring columns. With strides, Triton might give them rows."""
-    return tl.reshape(tl.load(tl.ravel(pointers), mask=tl.ravel(mask), other=other), pointers.shape)''',
-    "store_by_rows": '''\
-@triton.jit
-def store_by_rows(pointers, values, mask):
-    """Neighbouring threads write neighbouring columns. With strides, Triton might give them rows."""
-    tl.store(tl.ravel(pointers), tl.ravel(tl.broadcast_to(values, pointers.shape)), mask=tl.ravel(mask))''',
-}
 
 
 class KernelWriter:

@@ -75,7 +75,8 @@ def _attention(writer: "KernelWriter", term: Loop, frame: Frame, name: str, prec
             f"{name} = {name} * {decay}[:, None] + tl.dot({weights}.to({tile}.dtype), {tile}{precision})",
             f"{peak} = {new_peak}",
         )
-    scopes.write(f"{name} = {name} / tl.where({total} == 0.0, 1.0, {total})[:, None]")
+    divisor = f"tl.where({total} == 0.0, 1.0, {total})" if term.value.empty_rows_give_zero else total
+    scopes.write(f"{name} = {name} / {divisor}[:, None]")
     return name
 
 

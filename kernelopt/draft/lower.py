@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from kernelopt.draft import convolution, indexing, matrices, norms, pooling, reductions, views
-from kernelopt.draft.pointwise import TEMPLATES, cast, lower_pointwise, promoted
+from kernelopt.draft import convolution, division, indexing, matrices, norms, pooling, reductions, views
+from kernelopt.draft.pointwise import TEMPLATES, cast, constant, lower_pointwise
+from kernelopt.draft.roundings import HALVES, to_round
 from kernelopt.draft.sizes import tensor_name
 from kernelopt.draft.step import Context, Results, Step
 from kernelopt.draft.values import (
@@ -29,7 +30,7 @@ BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, WIDE: 4, "bool": 1, "uint8":
 BYTES |= {f"int{bits}": bits // 8 for bits in (8, 16, 32, 64)}
 PRODUCTS = convolution.LOWERINGS | matrices.LOWERINGS
 _STRUCTURED = PRODUCTS | views.LOWERINGS | indexing.LOWERINGS
-_STRUCTURED |= reductions.LOWERINGS | norms.LOWERINGS | pooling.LOWERINGS
+_STRUCTURED |= reductions.LOWERINGS | norms.LOWERINGS | pooling.LOWERINGS | division.LOWERINGS
 _COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
 _FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
 _NOT_WORTH_NAMING = {*_COPIES, *_FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
@@ -55,7 +56,8 @@ def lower(graph: Graph, context: Context) -> Program:
     values: dict[str, Results] = {
         each.name: [given] for each, given in zip(sizes.inputs, inputs, strict=True)
     }
-    narrowest = min((BYTES[each.dtype] for each in inputs if each.is_float), default=4)
+    given_dtypes = {each.dtype for each in inputs}
+    rounded = to_round(graph, set(views.LOWERINGS), set(PRODUCTS))
     origins: dict[Value, str] = {}
 
     def resolve(argument: Any) -> Any:
@@ -78,11 +80,13 @@ def lower(graph: Graph, context: Context) -> Program:
             for key, argument in node.args.items()
             if key not in ("size", "N", "C", "HxW")
         }
-        results = _lower_node(Step(node, args, context), narrowest)
+        results = _lower_node(Step(node, args, context), given_dtypes)
         values[node.name] = [
             _as(value, kind, node.op) if value and kind else None
             for value, kind in zip(results, node.results, strict=False)
         ]
+        if node.name in rounded:
+            values[node.name] = [value and _rounded(value) for value in values[node.name]]
         operands = {storage_of(each) for each in args.values() if isinstance(each, Value)}
         if (result := values[node.name][0]) and storage_of(result) not in operands:
             if node.op not in _NOT_WORTH_NAMING:
@@ -121,24 +125,32 @@ def _check_coverage(graph: Graph) -> None:
         raise NoDraft("the draft does not cover empty tensors")
 
 
-def _lower_node(step: Step, narrowest: int) -> Results:
+def _lower_node(step: Step, given_dtypes: set[str]) -> Results:
     op, args, dtype = step.node.op, step.args, step.result.dtype
     if op in _STRUCTURED:
         return _STRUCTURED[op](step)
+    if args.get("rounding_mode"):
+        return division.divide(step)
     if op in TEMPLATES:
         return [lower_pointwise(op, args, dtype)]
     if op in _FILLS:
-        held = "float32" if "float" in dtype else "int1" if dtype == "bool" else dtype
-        fill = promoted(args[_FILLS[op]], dtype)
-        constant = pointwise("constant", f"tl.full([], {{0}}, tl.{held})", fill, dtype=dtype, named=False)
-        return [expanded(constant, args["self"].shape if op == "full_like" else step.shape)]
+        fill = constant(args[_FILLS[op]], dtype)
+        return [expanded(fill, args["self"].shape if op == "full_like" else step.shape)]
     source = args[_COPIES[op]]
     if source.dtype != dtype:
-        # Going back to the inputs' own width only loses accuracy. Going below it is meant.
-        source = cast(source, dtype, rounded=BYTES[dtype] < narrowest)
+        # Going back to an input's own dtype only loses accuracy. Going to another is meant.
+        source = cast(source, dtype, rounded=dtype in HALVES and dtype not in given_dtypes)
     elif op in ("clone", "copy"):
         source = pointwise(source.name, "{0}", source, dtype=dtype, named=False)
     return [expanded(source, args["self"].shape)]
+
+
+def _rounded(value: Value) -> Value:
+    held = storage_of(value)
+    done = isinstance(held, Pointwise) and held.template == cast(held, held.dtype, rounded=True).template
+    if done or value.dtype not in HALVES:
+        return value
+    return reshape(cast(held, value.dtype, rounded=True), value.shape)
 
 
 def _as(value: Value, kind: TensorType, op: str) -> Value:

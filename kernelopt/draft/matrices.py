@@ -187,7 +187,7 @@ def _attention(step: Step) -> Results:
 def _attended(scores: Value, value: Value, causal: bool, context: Context) -> Value:
     if context.style.products == "fused" and ONE not in (*scores.shape[-2:], value.shape[-1]):
         found = _contract(scores, value, context, "attended")
-        found.softmax, found.causal = True, causal
+        found.softmax, found.causal, found.empty_rows_give_zero = True, causal, True
         return found
     shift, total = exponentials(scores, (len(scores.shape) - 1,), context, finite=True)
     template = "tl.exp({0} - {1}) / tl.where({2} == 0.0, 1.0, {2})"

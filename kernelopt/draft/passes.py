@@ -18,7 +18,7 @@ STEPS = {
     "min": ('float("inf")', "{0} = tl.minimum({0}, {1}, tl.PropagateNan.ALL)"),
 }
 # These give zero where all their tensors are zero, so a sum over them needs no mask.
-_KEEPS_ZERO = {"{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {0}", "-{0}", "tl.abs({0})"}
+_KEEPS_ZERO = {"{0} + {1}", "{0} - {1}", "{0} * {1}", "{0} * {0}", "-{0}", "{0} * -1.0", "tl.abs({0})"}
 
 
 def reduce(writer: "KernelWriter", terms: list[Term]) -> None:
@@ -49,7 +49,8 @@ def reduce(writer: "KernelWriter", terms: list[Term]) -> None:
             finals[term] = (kind, code, places)
     for term, (kind, code, places) in finals.items():
         assert isinstance(term.value, Reduce)
-        code, tile = f"tl.{kind}({code}, {along})", code
+        passes_nan = term.value.kind in ("max", "min") and not term.value.may_skip_nan
+        code, tile = f"{f'{kind}_with_nan' if passes_nan else f'tl.{kind}'}({code}, {along})", code
         if kind != term.value.kind:
             # Of equal values torch takes the first, and NaN beats them all.
             best = scopes.let("best", code, term.axes)

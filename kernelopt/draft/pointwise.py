@@ -4,6 +4,8 @@ import string
 from collections.abc import Callable
 from typing import Any
 
+from kernelopt.draft.dtypes import common_dtype, wrapped
+from kernelopt.draft.roundings import HALVES
 from kernelopt.draft.step import Arguments
 from kernelopt.draft.values import Pointwise, Value, pointwise
 from kernelopt.errors import NoDraft
@@ -26,13 +28,6 @@ _POWERS = {
 
 def _scaled(sign: str) -> Callable[[Arguments], str]:
     return lambda args: f"{{self}} {sign} {{other}}" + ("" if args.get("alpha", 1) == 1 else " * {alpha}")
-
-
-def _divide(args: Arguments) -> str:
-    rounding = {None: "{}", "floor": "tl.floor({})", "trunc": "libdevice.trunc({})"}[
-        args.get("rounding_mode")
-    ]
-    return rounding.format("{self} / {other}")
 
 
 def _power(args: Arguments) -> str:
@@ -71,8 +66,8 @@ def _softplus(args: Arguments) -> str:
 
 _BUILT_IN = "abs exp exp2 log log2 sqrt rsqrt sin cos erf floor ceil sigmoid"
 _IN_LIBDEVICE = "tanh expm1 log1p log10 tan atan asin acos sinh cosh asinh acosh atanh trunc"
-_SYMBOLS = {"mul": "*", "gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
-_SYMBOLS |= {"bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
+_COMPARISONS = {"gt": ">", "ge": ">=", "lt": "<", "le": "<=", "eq": "==", "ne": "!="}
+_SYMBOLS = _COMPARISONS | {"mul": "*", "bitwise_and": "&", "bitwise_or": "|", "bitwise_xor": "^"}
 
 TEMPLATES: dict[str, str | Callable[[Arguments], str]] = {
     **{name: f"tl.{name}({{self}})" for name in _BUILT_IN.split()},
@@ -80,15 +75,18 @@ TEMPLATES: dict[str, str | Callable[[Arguments], str]] = {
     **{name: f"{{self}} {symbol} {{other}}" for name, symbol in _SYMBOLS.items()},
     "add": _scaled("+"),
     "sub": _scaled("-"),
-    "div": _divide,
+    "div": "{self} / {other}",
     "pow": _power,
-    "neg": "-{self}",
+    # Triton's minus subtracts from 0, which loses the sign of a zero.
+    "neg": lambda args: "{self} * -1.0" if args["self"].is_float else "-{self}",
     "reciprocal": "1.0 / {self}",
     "sign": "({self} > 0).to({self}.dtype) - ({self} < 0).to({self}.dtype)",
     "round": "libdevice.nearbyint({self})",
     "atan2": "libdevice.atan2({self}, {other})",
     "maximum": _MAX("{self}", "{other}"),
     "minimum": _MIN("{self}", "{other}"),
+    "fmax": "tl.maximum({self}, {other})",
+    "fmin": "tl.minimum({self}, {other})",
     "clamp": _clamp("min", "max"),
     "hardtanh": _clamp("min_val", "max_val"),
     "relu": lambda args: _MAX("{self}", "0.0" if args["self"].is_float else "0"),
@@ -103,39 +101,74 @@ TEMPLATES: dict[str, str | Callable[[Arguments], str]] = {
     "logical_not": "{self} == 0",
     "logical_and": "({self} != 0) & ({other} != 0)",
     "logical_or": "({self} != 0) | ({other} != 0)",
+    "logical_xor": "({self} != 0) ^ ({other} != 0)",
     "bitwise_not": lambda args: "{self} == 0" if args["self"].dtype == "bool" else "~{self}",
 }
-_FLOAT_ONLY = ("div", "pow", "floor", "ceil", "round", "trunc")
+# In Triton, arithmetic on one bit wraps around.
+_ON_BOOLEANS = dict.fromkeys(("add", "maximum", "fmax"), "{self} | {other}")
+_ON_BOOLEANS |= dict.fromkeys(("mul", "minimum", "fmin"), "{self} & {other}") | {"sign": "{self}"}
+_ON_INTEGERS = dict.fromkeys(("floor", "ceil", "round", "trunc"), "{self}")
 
 
 def lower_pointwise(op: str, args: Arguments, dtype: str) -> Pointwise:
     row = TEMPLATES[op]
+    if "float" not in dtype:
+        row = (_ON_BOOLEANS if dtype == "bool" else _ON_INTEGERS).get(op, row)
     template = row if isinstance(row, str) else row(args)
-    if "float" not in dtype and op in _FLOAT_ONLY and ("(" in template or "/" in template):
-        raise NoDraft(f"the draft does not cover {op} on integers")
-    if op == "mul" and dtype == "int64" and isinstance(args["self"], Value):
-        # Positions are held in 32 bits.
-        template = "{self}.to(tl.int64) * {other}"
+    if "float" not in dtype and op == "pow" and ("libdevice" in template or "/" in template):
+        raise NoDraft("the draft does not cover this power of integers")
     if op == "round" and "decimals" in args:
         raise NoDraft("the draft does not cover round to decimals")
     names = list(dict.fromkeys(name for _, name, _, _ in string.Formatter().parse(template) if name))
-    operands = [args[name] if name == "condition" else promoted(args[name], dtype) for name in names]
+    if op in _COMPARISONS:
+        common = common_dtype(args["self"], args["other"])
+        operands = [_compared(args[name], common) for name in names]
+    else:
+        operands = [args[name] if name == "condition" else promoted(args[name], dtype) for name in names]
+    large = any(type(each) is int and abs(each) >= 2**30 for each in operands)
+    if large or (dtype == "int64" and "*" in template):
+        # Positions are held in 32 bits.
+        operands = [
+            cast(each, "int64") if isinstance(each, Value) and each.dtype == "int64" else each
+            for each in operands
+        ]
     numbered = template.format(**{name: f"{{{index}}}" for index, name in enumerate(names)})
     return pointwise(op, numbered, *operands, dtype=dtype, named=False)
 
 
+def _compared(operand: Any, dtype: str) -> Any:
+    """torch first rounds both sides to their common dtype, so 0.1 in bfloat16 equals 0.1."""
+    if dtype not in HALVES or (isinstance(operand, Value) and operand.dtype == dtype):
+        return promoted(operand, dtype)
+    if isinstance(operand, int | float) and abs(operand) <= 16 and operand * 16 % 1 == 0:
+        return float(operand)
+    value = operand if isinstance(operand, Value) else constant(operand, "float32")
+    return cast(value, dtype, rounded=True)
+
+
 def promoted(operand: Any, dtype: str) -> Any:
-    """Floats of any width are held as float32, so only a change of kind needs a cast."""
+    """Floats of any width are held as float32, so among them nothing needs a cast."""
     if not isinstance(operand, Value):
-        return float(operand) if "float" in dtype and isinstance(operand, int) else operand
+        if not isinstance(operand, int) or dtype == "bool":
+            return operand
+        return float(operand) if "float" in dtype else wrapped(operand, dtype)
     if "float" in dtype:
         return operand if operand.is_float else cast(operand, dtype)
-    return cast(operand, dtype) if operand.dtype == "bool" != dtype else operand
+    return operand if dtype in ("bool", operand.dtype) else cast(operand, dtype)
+
+
+def constant(number: Any, dtype: str) -> Pointwise:
+    held = "float32" if "float" in dtype else "int1" if dtype == "bool" else dtype
+    number = promoted(number, dtype)
+    return pointwise("constant", f"tl.full([], {{0}}, tl.{held})", number, dtype=dtype, named=False)
 
 
 def cast(operand: Value, dtype: str, rounded: bool = False) -> Pointwise:
     if dtype == "bool":
         template = "{0} != 0"
+    elif dtype == "uint8" and operand.is_float:
+        # As in torch, a negative number wraps around.
+        template = "{0}.to(tl.int32).to(tl.uint8)"
     elif "float" not in dtype:
         template = f"{{0}}.to(tl.{dtype})"
     elif rounded:

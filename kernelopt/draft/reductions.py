@@ -55,13 +55,13 @@ def exponentials(x: Value, axes: Axes, context: Context, finite: bool) -> tuple[
         return pointwise("shift", _FINITE, peak) if finite else peak
 
     if pieces := pieces_of(x, axes, context, -math.inf, passes=2):
-        peaks = reduce("partial_peak", "max", pieces.values, pieces.inner)
+        peaks = reduce("partial_peak", "max", pieces.values, pieces.inner, may_skip_nan=True)
         exps = pointwise("exps", "tl.exp({0} - {1})", pieces.values, shift_of(peaks, True))
         sums = reduce("partial_total", "sum", exps, pieces.inner)
-        shift = shift_of(reduce("peak", "max", peaks, pieces.outer), finite)
+        shift = shift_of(reduce("peak", "max", peaks, pieces.outer, may_skip_nan=True), finite)
         scaled = pointwise("scaled", "{0} * tl.exp({1} - {2})", sums, peaks, shift, named=False)
         return pieces.finished(shift), pieces.finished(reduce("total", "sum", scaled, pieces.outer))
-    shift = shift_of(reduce("peak", "max", x, axes), finite)
+    shift = shift_of(reduce("peak", "max", x, axes, may_skip_nan=True), finite)
     return shift, reduce("total", "sum", pointwise("exps", "tl.exp({0} - {1})", x, shift), axes)
 
 
@@ -137,10 +137,11 @@ _REDUCTIONS: dict[str, Callable[[Step, Value, Axes], list[Value]]] = {
 
 
 def _reduction(step: Step) -> Results:
-    op, x = step.node.op, promoted(step.args["self"], step.result.dtype)
+    op, x = step.node.op, step.args["self"]
+    x = x if op in ("argmax", "argmin") else promoted(x, step.result.dtype)
     if not x.is_float and op not in ("sum", "any"):
         raise NoDraft(f"the draft does not cover {op} on integers")
-    if not x.is_float and op == "sum" and step.args["self"].dtype != "bool":
+    if not x.is_float and op == "sum" and (x is step.args["self"] or x.dtype != "int64"):
         x = pointwise(x.name, "{0}.to(tl.int64)", x, dtype="int64", named=False)
     axes = _axes(x, step.args.get("dim"))
     kept = len(step.result.dims) == len(x.shape)

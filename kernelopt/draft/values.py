@@ -107,6 +107,8 @@ class Reduce(Value):
     kind: str
     operand: Value
     axes: tuple[int, ...]
+    may_skip_nan: bool = False
+    """Of a maximum whose NaN would reach the result by another way too."""
 
 
 @dataclass(eq=False)
@@ -142,6 +144,8 @@ class Contract(Fold):
     softmax: bool = False
     """Attention: the first operand goes through a softmax along the loop."""
     causal: bool = False
+    empty_rows_give_zero: bool = False
+    """Where every key is masked, torch's attention gives 0, and a softmax gives NaN."""
 
 
 def operands_of(value: Value) -> list[Value]:
@@ -184,11 +188,11 @@ def packed(value: Value) -> Packed:
     return Packed(f"{value.name}_packed", value.dtype, value.shape, "{0}", (value,))
 
 
-def reduce(name: str, kind: str, operand: Value, axes: tuple[int, ...]) -> Value:
+def reduce(name: str, kind: str, operand: Value, axes: tuple[int, ...], may_skip_nan: bool = False) -> Value:
     axes = tuple(axis for axis in axes if operand.shape[axis] != ONE)
     shape = tuple(ONE if axis in axes else size for axis, size in enumerate(operand.shape))
     dtype = WIDE if operand.is_float else operand.dtype
-    return Reduce(name, dtype, shape, kind, operand, axes) if axes else operand
+    return Reduce(name, dtype, shape, kind, operand, axes, may_skip_nan) if axes else operand
 
 
 def reshape(value: Value, shape: Shape) -> Value:
