@@ -2,6 +2,7 @@
 
 import importlib.machinery
 import sys
+import threading
 import types
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -28,7 +29,8 @@ class _Redirect(TorchFunctionMode):
             return args[0].to(self.device)
         if func is torch.device and args and self._here(args[0]) is self.device:
             return self.device
-        if func is torch.Tensor.to:
+        # The second reads the arguments of Module.to().
+        if func is torch.Tensor.to or func is torch._C._nn._parse_to:
             args = tuple(map(self._here, args))
         if "device" in kwargs:
             kwargs["device"] = self._here(kwargs["device"])
@@ -44,6 +46,19 @@ def on_device(device: torch.device, default: bool = True) -> Iterator[None]:
     """Send requests for any card to `device`, and with `default` also tensors that name no device."""
     with torch.no_grad(), _Redirect(device), device if default else nullcontext():
         yield
+
+
+def redirect_for_good(device: torch.device) -> None:
+    """Send requests for any card to `device`, in this thread and in those that start later."""
+    _Redirect(device).__enter__()
+    thread: Any = threading.Thread
+    begin = thread._bootstrap_inner
+
+    def redirected(self: threading.Thread) -> None:
+        with _Redirect(device):
+            begin(self)
+
+    thread._bootstrap_inner = redirected
 
 
 def open_device(kind: str, precision: Precision) -> torch.device:
@@ -84,10 +99,15 @@ def stand_in_for_npu() -> None:
 def stand_in_for_card() -> None:
     """Wrappers assert that their tensors are on a card, and wait for it."""
     for name in ("is_cuda", "is_npu"):
-        setattr(torch.Tensor, name, property(lambda tensor: True))
+        setattr(torch.Tensor, name, property(_on_card))
     vars(torch.cuda).update(
         synchronize=lambda device=None: None, current_device=lambda: 0, device=lambda device: nullcontext()
     )
+
+
+def _on_card(tensor: torch.Tensor) -> bool:
+    """torch's own code is told the truth, because it chooses its implementations by it."""
+    return not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
 
 
 def _not_here(name: str) -> None:

@@ -1,20 +1,54 @@
 """Runs a candidate's kernels on the CPU, in Triton's interpreter."""
 
 import dataclasses
+import inspect
 import os
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
+from kernelopt.records.target import Target
 from kernelopt.worker.candidate.host import Host, grid_of
 from kernelopt.worker.candidate.offline import OfflineDriver, launch_config
 from kernelopt.worker.trees import memory_of, tensors
 
+if TYPE_CHECKING:
+    from kernelopt.worker.candidate.emulation.language import Loops
+    from kernelopt.worker.candidate.emulation.memory import Memory
+
 # Few enough that a loop over the cores' share of a small input repeats.
 _CORES = 3
+
+
+def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
+    """Once for a process, before anything else imports Triton."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    from triton.runtime import interpreter
+
+    from kernelopt.worker.candidate.emulation import bfloat16, language, memory
+
+    bfloat16.install()
+    loops = language.install(target.vendor == "ascend")
+    # As on a card, a kernel works on its tensors' own memory, and autograd sees no write.
+    interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
+    interpreter.GridExecutor._restore_args_dev = lambda self, *copies: None
+    driver = OfflineDriver(target)
+    driver.activate()
+    return driver, loops, memory.Memory()
+
+
+def bind_launch(executor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Gives the kernel's arguments by name, and settles the executor's grid."""
+    # Options such as `multibuffer` are for the compiler.
+    own = {key: value for key, value in kwargs.items() if key in executor.arg_names}
+    bound = inspect.signature(executor.fn).bind(*args, **own)
+    bound.apply_defaults()
+    # The interpreter would hand a grid function its own scalars, not Python's.
+    executor.grid = grid_of(executor.grid, bound.arguments)
+    return bound.arguments
 
 
 class Interpreter(Host):
@@ -22,17 +56,10 @@ class Interpreter(Host):
 
     def __init__(self, assignment: Assignment, choices: dict[str, Choice], device: str = "cpu") -> None:
         super().__init__(assignment, device, bands=False)
-        os.environ["TRITON_INTERPRET"] = "1"
+        self._driver, self.loops, self.memory = mend_interpreter(assignment.target)
         from triton.runtime import Autotuner, interpreter
 
-        from kernelopt.worker.candidate.emulation import bfloat16, language, memory
-
         np.seterr(all="ignore")
-        bfloat16.install()
-        self.loops = language.install(assignment.target.vendor == "ascend")
-        self.memory = memory.Memory()
-        self._driver = OfflineDriver(assignment.target)
-        self._driver.activate()
         if device == "cpu" and not assignment.rules.fixed_shapes:
             self._driver.cores = self._driver.cube_cores = _CORES
         self.choices = choices
@@ -55,11 +82,7 @@ class Interpreter(Host):
         return launch_config(tuner, choice.index if choice else 0, args, kwargs)
 
     def _interpret(self, original: Callable[..., Any], executor: Any, *args: Any, **kwargs: Any) -> None:
-        # Options such as `multibuffer` are for the compiler.
-        named = dict(zip(executor.arg_names, args, strict=False))
-        named |= {key: value for key, value in kwargs.items() if key in executor.arg_names}
-        # The interpreter would hand a grid function its own scalars, not Python's.
-        executor.grid = grid_of(executor.grid, named)
+        named = bind_launch(executor, args, kwargs)
         self.launches.append(Launch(executor.fn.__name__, executor.grid))
         if not self.muted:
             self.memory.begin(
