@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, cards, history, install, options, servers
+from kernelopt.cli import batch, cards, emulate, history, install, options, servers
 from kernelopt.cli.output import conclude, plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
@@ -136,6 +136,7 @@ def check(
 app.command()(batch.batch)
 app.command()(cards.verify)
 app.command()(cards.calibrate)
+app.command(context_settings=emulate.PARSING)(emulate.emulate)
 app.command()(install.install)
 app.command()(servers.serve)
 app.command()(servers.mcp)
