@@ -1,0 +1,197 @@
+"""Compares kernel.py with reference.py. Run it with Python or pytest. It does not need kernelopt.
+
+On a card it runs the real shapes. With none, a Triton kernel runs reduced shapes in the interpreter.
+"""
+
+import copy
+import importlib
+import importlib.util
+import json
+import os
+import sys
+import types
+import unittest
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._pytree import tree_flatten, tree_map
+
+HERE = Path(__file__).resolve().parent
+RUN = json.loads((HERE / "kernelopt.json").read_text(encoding="utf-8"))
+HALVES = (torch.float16, torch.bfloat16)
+
+
+def find_device() -> str:
+    if RUN["device"] == "npu" and importlib.util.find_spec("torch_npu"):
+        importlib.import_module("torch_npu")
+    card = getattr(torch, RUN["device"], None)
+    if card and card.is_available():
+        tf32 = RUN["precision"] == "tf32", RUN["precision"] != "ieee"
+        if RUN["device"] == "npu":
+            card.matmul.allow_hf32, card.conv.allow_hf32 = tf32
+        else:
+            torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
+        return str(RUN["device"])
+    if RUN["language"] != "triton":
+        raise unittest.SkipTest(f"a {RUN['language']} kernel needs a card. `kernelopt check` does without")
+    if not importlib.util.find_spec("triton"):
+        raise ImportError(
+            f"the kernel needs {'triton-ascend' if RUN['device'] == 'npu' else 'triton'}. Install it with pip"
+        )
+    print("There is no card, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
+    os.environ["TRITON_INTERPRET"] = "1"
+    cores = dict.fromkeys(("num_vectorcore", "num_aicore", "multiprocessor_count"), 4)
+    utils = types.SimpleNamespace(get_device_properties=lambda device: cores)
+    driver = types.SimpleNamespace(utils=utils, get_current_device=lambda: 0, get_benchmarker=lambda: None)
+    importlib.import_module("triton").runtime.driver.set_active(driver)
+    mend(importlib.import_module("triton.runtime.interpreter"))
+    return "cpu"
+
+
+def mend(interpreter: Any) -> None:
+    if (HERE / "interpreted_bfloat16.py").exists():
+        load("interpreted_bfloat16").install()
+    launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
+    # Triton 3.2 hands options such as `multibuffer` on to the kernel.
+    interpreter.GridExecutor.__call__ = lambda self, *args, **named: launch(
+        self, *args, **{name: value for name, value in named.items() if name in self.arg_names}
+    )
+
+    def with_an_index(tensor: Any, *more: Any) -> None:
+        patch(tensor, *more)
+        # NumPy 2.4 no longer turns an array of one element into an int.
+        tensor.__index__ = lambda self: int(self.handle.data.item())
+
+    interpreter._patch_lang_tensor = with_an_index
+
+
+def load(name: str) -> Any:
+    spec = importlib.util.spec_from_file_location(f"{name}_{Path(__file__).stem}", HERE / f"{name}.py")
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with mock.patch.object(sys, "path", [*sys.path, str(HERE)]):
+        spec.loader.exec_module(module)
+    return module
+
+
+def made_up(outline: Any) -> Any:
+    """For a case that the reference cannot make itself."""
+    if not isinstance(outline, dict):
+        return list(map(made_up, outline)) if isinstance(outline, list) else outline
+    if "items" in outline:
+        return {key: made_up(value) for key, value in outline["items"].items()}
+    dtype = getattr(torch, outline["dtype"])
+    return torch.rand(outline["shape"]).mul(2).to(dtype) if "shape" in outline else dtype
+
+
+def own_cases(reference: Any) -> list[Any]:
+    for name in ("get_input_groups", "get_inputs_dyn_list") * RUN["own_inputs"]:
+        if hasattr(reference, name):
+            return list(getattr(reference, name)())
+    return [reference.get_inputs()] if hasattr(reference, "get_inputs") else []
+
+
+def reduced(inputs: Any, shapes: list[list[int]]) -> Any:
+    leaves, structure = tree_flatten(inputs)
+    places = [at for at, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    sizes = [
+        pair
+        for at, shape in zip(places, shapes, strict=True)
+        for pair in zip(leaves[at].shape, shape, strict=True)
+    ]
+    for at, shape in zip(places, shapes, strict=True):
+        whole, leaves[at] = leaves[at], leaves[at][tuple(map(slice, shape))].clone()
+        # Labels have to stay within the dimension that they count.
+        if whole.dtype in (torch.int32, torch.int64) and whole.numel():
+            bounds = [new for old, new in sizes if old / 2 <= whole.max() < old]
+            leaves[at] = leaves[at].fmod(min(bounds)) if bounds else leaves[at]
+    return structure.unflatten(leaves)
+
+
+def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False) -> list[Any]:
+    def moved(leaf: Any) -> Any:
+        if not torch.is_tensor(leaf):
+            return leaf
+        return leaf.to(device, torch.float32 if wide and leaf.dtype in HALVES else leaf.dtype, copy=True)
+
+    model = copy.deepcopy(model).to(device).train(not RUN["eval"])
+    model = model.float() if wide and any(each.dtype in HALVES for each in model.parameters()) else model
+    with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
+        output = model(*(inputs := tree_map(moved, inputs)))
+    return [
+        each for each in tree_flatten([output, inputs, list(model.buffers())])[0] if torch.is_tensor(each)
+    ]
+
+
+class KernelTest(unittest.TestCase):
+    def test_the_kernel_gives_the_operators_results(self) -> None:
+        device = find_device()
+        reference, kernel = load("reference"), load("kernel")
+        own, ran = own_cases(reference), 0
+        for index, case in enumerate(RUN["cases"] or [None] * len(own)):
+            if device == "cpu" and not (case and case["small_shapes"]):
+                continue
+            inputs = own[index] if index < len(own) else made_up(json.loads(case["arguments"]))
+            arguments: Any = getattr(reference, "get_init_inputs", list)() or []
+            if device == "cpu":
+                inputs, sizes = reduced(inputs, case["small_shapes"]), dict(case["small_sizes"])
+                arguments = tree_map(
+                    lambda x, sizes=sizes: sizes.get(x, x) if type(x) is int else x, arguments
+                )
+            models = []
+            for kind in (reference.Model, kernel.ModelNew):
+                torch.manual_seed(index)
+                models.append(kind(*arguments).requires_grad_(False))
+            # Weights of all ones or zeros would hide a missing term.
+            for weight in models[0].parameters():
+                if weight.is_floating_point() and weight.numel() and weight.min() == weight.max():
+                    weight.add_(torch.rand_like(weight) / 2)
+            models[1].load_state_dict(models[0].state_dict())
+            eager = results(models[0], inputs, device)
+            # PyPTO's own runtime takes a @pl.jit kernel's tensors to the card.
+            own_device = "cpu" if RUN["language"] == "pypto-pl" else device
+            got = [each.to(device) for each in results(models[1], inputs, own_device)]
+            try:
+                exact = results(models[0], inputs, device, wide=True)
+            except RuntimeError:
+                # It names a 16-bit type itself.
+                exact = eager
+            self.assertEqual([(x.dtype, x.shape) for x in got], [(x.dtype, x.shape) for x in eager])
+            for at, three in enumerate(zip(got, eager, exact, strict=True)):
+                self.compare(
+                    f"case {index + 1}, tensor {at + 1}",
+                    *three,
+                    tf32=device != "cpu" and (not case or case["tf32"]),
+                )
+            ran += 1
+        if not ran:
+            self.skipTest("this operator has no reduced shapes, so it needs a card")
+
+    def compare(self, name: str, got: Any, eager: Any, exact: Any, tf32: bool) -> None:
+        if not got.is_floating_point():
+            # A near tie can go either way.
+            self.assertLessEqual(int((got != eager).sum()), got.numel() // 1000, name)
+        elif RUN["atol"] is not None or RUN["rtol"] is not None:
+            torch.testing.assert_close(
+                got, eager, atol=RUN["atol"] or 0, rtol=RUN["rtol"] or 0, equal_nan=True
+            )
+        elif got.numel():
+            # Rounding in eager's own type, or in TF32, relative to each value and to the typical one.
+            rounding = max(4 * torch.finfo(got.dtype).eps, 1e-2 if tf32 else 1e-4)
+            got, eager, exact = got.float(), eager.float(), exact.float()
+            typical = float(exact.nan_to_num(0, 0, 0).abs().mean())
+            own = float((eager - exact).nan_to_num(0, 0, 0).abs().max())
+            torch.testing.assert_close(
+                got,
+                eager,
+                rtol=rounding,
+                atol=rounding * typical + 2 * own,
+                equal_nan=True,
+                msg=f"{name}: {{}}".format,
+            )
+
+
+if __name__ == "__main__":
+    unittest.main()
