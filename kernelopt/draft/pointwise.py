@@ -138,6 +138,9 @@ def lower_pointwise(op: str, args: Arguments, dtype: str) -> Pointwise:
 
 def _compared(operand: Any, dtype: str) -> Any:
     """torch first rounds both sides to their common dtype, so 0.1 in bfloat16 equals 0.1."""
+    if isinstance(operand, Value) and (operand.dtype, dtype) == ("int32", "int64"):
+        # Triton widens it if it must. Against a position it need not, and Ascend is slow in 64 bits.
+        return operand
     if dtype not in HALVES or (isinstance(operand, Value) and operand.dtype == dtype):
         return promoted(operand, dtype)
     if isinstance(operand, int | float) and abs(operand) <= 16 and operand * 16 % 1 == 0:

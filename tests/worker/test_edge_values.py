@@ -6,11 +6,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from kernelopt.records.progress import Progress
 from kernelopt.worker.reference.assertions import CheckedOnHost
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import expect, is_comparable
 from kernelopt.worker.reference.special import sprinkle
 from kernelopt.worker.trees import by_path
+from support import write_operator
 
 INF, NAN = math.inf, math.nan
 WEIGHT = torch.randn(70, 24, generator=torch.Generator().manual_seed(0))
@@ -165,7 +167,19 @@ ROW = torch.tensor([[1.0, 5.0, 2.0, 5.0, 0.5, 5.0]])
         (lambda x: x.argmax(1) * 10, [[10]], [[20], [0]]),
         (lambda x: (x.max(1, True).values - x).long(), [[4, 0, 3, 0, 4, 0]], [[9, 0, 3, 0, 4, 0]]),
     ],
-    ids="argmax cast float topk sliced stable pool adaptive cummax derived no_index".split(),
+    ids=[
+        "argmax",
+        "cast",
+        "float",
+        "topk",
+        "sliced",
+        "stable",
+        "pool",
+        "adaptive",
+        "cummax",
+        "derived",
+        "no_index",
+    ],
 )
 def test_at_a_tie_an_index_is_judged_by_what_it_points_to(reference, right, wrong):
     like = reference(ROW)
@@ -182,3 +196,23 @@ def test_a_negative_row_number_raises_and_leaves_the_card_usable():
     with pytest.raises(IndexError), CheckedOnHost():
         F.embedding(rows, table)
     assert table.sum().item() == 16
+
+
+def test_integers_get_both_signs(gate_for, tmp_path):
+    """The kernel divides as C does, which the file's own inputs do not show."""
+    source = """
+import torch, triton, triton.language as tl
+
+@triton.jit
+def divide(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out_ptr + at, tl.load(x_ptr + at, mask=at < n) // 3, mask=at < n)
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        out = x.new_empty(x.shape)
+        divide[(triton.cdiv(len(x), 256),)](x.contiguous(), out, len(x), 256)
+        return out
+"""
+    with gate_for(write_operator(tmp_path / "op.py", "x // 3", "randint(0, 99, (999,))"), "h100") as gate:
+        assert "negative values" in gate.judge(source, Progress()).message

@@ -140,9 +140,13 @@ def _chunks(*tensors: torch.Tensor) -> Iterator[list[torch.Tensor]]:
         yield [piece.view(-1, width or piece.numel()) for piece in wide]
 
 
+def _first(wrong: torch.Tensor) -> tuple[int, ...]:
+    return tuple(int(i) for i in torch.unravel_index(wrong.reshape(-1).byte().argmax(), wrong.shape))
+
+
 def _report(wrong: torch.Tensor, got: torch.Tensor, exact: torch.Tensor) -> str:
     count = int(wrong.count_nonzero())
-    first = tuple(int(i) for i in torch.unravel_index(wrong.view(-1).byte().argmax(), wrong.shape))
+    first = _first(wrong)
     text = (
         f"differs in {count:,} of {wrong.numel():,} elements, {_where(wrong, count)}. "
         f"At {list(first)} it is {got[first].item():.7g} and should be {exact[first].item():.7g}"
@@ -153,14 +157,15 @@ def _report(wrong: torch.Tensor, got: torch.Tensor, exact: torch.Tensor) -> str:
 
 
 def _hint(wrong: torch.Tensor, got: torch.Tensor, wanted: Expected) -> str:
-    if wanted.latitude is not None and got.is_floating_point():
-        if (wrong & wanted.exact.isnan()).any():
+    first = _first(wrong)
+    if wanted.latitude is not None:
+        if wanted.exact[first].isnan():
             return (
                 ". A NaN in the input is lost, and torch passes it on. Give tl.maximum and tl.minimum "
                 "tl.PropagateNan.ALL. tl.max and tl.min skip NaN: use tl.reduce with such a tl.maximum. "
                 "Any comparison with NaN is false, so put the value itself in the last branch of tl.where"
             )
-        if got[wrong].isnan().any():
+        if got[first].isnan():
             return ". The input has NaN and infinities: look for inf - inf, and for a mask that is multiplied"
     if wanted.decided:
         return (

@@ -5,6 +5,7 @@ decisions are taken in the reference's own dtypes, and the float64 runs follow t
 """
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -51,9 +52,11 @@ class Deciding(TorchDispatchMode):
             result = func(*(args if func._schema.is_mutable else map_leaves(self._blurred, args)), **kwargs)
             better = [self._blurred(each) for each in tensors(result)]
         else:
-            single = (
-                func(*map_leaves(self._single, args), **map_leaves(self._single, kwargs)) if halves else ()
-            )
+            single = ()
+            # A few forms, such as a softmax from half to single precision, take nothing else.
+            with suppress(RuntimeError):
+                if halves:
+                    single = func(*map_leaves(self._single, args), **map_leaves(self._single, kwargs))
             result = func(*args, **kwargs)
             better = [self._nudge.result(name, each) for each in tensors(single)]
         if decides(name, args, kwargs, result):

@@ -180,17 +180,12 @@ def expect(
 ) -> dict[str, Expected | Any]:
     """By path, such as `output[0]`. Neither `model` nor `inputs` is changed."""
     special = is_special(inputs)
-    on_card = [each for each in tensors(inputs) if not each.is_cpu]
-    risky = on_card and (special or any(_is_counted(each) and (each < 0).any() for each in on_card))
-    with CheckedOnHost() if risky else nullcontext():
-        return _expect(model, inputs, precision, wide, special)
-
-
-def _expect(
-    model: torch.nn.Module, inputs: list[Any], precision: Precision, wide: torch.dtype, special: bool
-) -> dict[str, Expected | Any]:
+    signed = [each for each in tensors(inputs) if _is_counted(each) and each.dtype.is_signed]
+    risky = special or any((each < 0).any() for each in signed)
+    on_card = not all(each.is_cpu for each in tensors(inputs))
     before = by_path({"input": inputs, "state": dict(model.state_dict())})
-    eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
+    with CheckedOnHost() if risky and on_card else nullcontext():
+        eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     expected: dict[str, Any] = {}
     held = {memory_of(value) for path, value in eager.items() if path in before and torch.is_tensor(value)}
     moving = []
@@ -203,9 +198,11 @@ def _expect(
             moving.append(path)
     single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
     tf32 = {"default": {"convolution"}, "ieee": set(), "tf32": {"convolution", *_MATMULS}}[precision]
-    runs = _Runs(model, inputs, moving, tf32 if single else set(), wide)
-    latitudes = _latitudes(runs, [eager[path] for path in moving]) if special else {}
-    spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
+    # What stands in for a cast of NaN may be used as an index.
+    with CheckedOnHost() if special and on_card else nullcontext():
+        runs = _Runs(model, inputs, moving, tf32 if single else set(), wide)
+        latitudes = _latitudes(runs, [eager[path] for path in moving]) if special else {}
+        spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
     for at, path in enumerate(moving):
         expected[path] = Expected(
             eager[path],

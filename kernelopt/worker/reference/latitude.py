@@ -115,7 +115,8 @@ def _undefined(func: Any, args: Any, kwargs: dict[str, Any], result: torch.Tenso
         if name != "convolution":
             return skipped
         # Winograd's method, the FFT and filters that are padded with zeros all reach further.
-        return skipped | result.isfinite() & (_items_hit(args[:1], result) | _has_non_finite(args[1]))
+        everywhere = not result.is_cpu or _has_non_finite(args[1])
+        return skipped | result.isfinite() & (_items_hit(args[:1], result) | everywhere)
     if _SPREADS.search(name):
         # In a mask, -inf is at home.
         masks = [each for each in tensors((args[3:], kwargs)) if each.is_floating_point() and each.dim()]

@@ -25,7 +25,7 @@ class Nudger:
         self, tensor: torch.Tensor, size: float = NUDGE, absolute: bool = False, spare_whole: bool = False
     ) -> torch.Tensor:
         """In place."""
-        if not (self.sign and tensor.is_floating_point() and tensor.numel()):
+        if not (self.sign and tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel()):
             return tensor
         dense = tensor.contiguous()
         pool = _noise(tensor.dtype, tensor.device)
