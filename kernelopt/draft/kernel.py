@@ -6,7 +6,6 @@ from collections import Counter
 
 from kernelopt.draft import loops, passes
 from kernelopt.draft.addressing import Addressing
-from kernelopt.draft.helpers import HELPERS as HELPERS
 from kernelopt.draft.poly import Poly, is_static, product
 from kernelopt.draft.schedule import Frame, Schedule, is_reduction, levels
 from kernelopt.draft.scopes import Scopes
@@ -126,8 +125,8 @@ class KernelWriter:
             return self.at.parameter(constant, "count")
         if isinstance(constant, Scalar | Power):
             if constant not in self.scalars:
-                name = "scale" if isinstance(constant, Power) else constant.path.rpartition(".")[2]
-                self.scalars[constant] = self.scopes.names.fresh(name)
+                name = "" if isinstance(constant, Power) else constant.path.rpartition(".")[2]
+                self.scalars[constant] = self.scopes.names.fresh(name if name.isidentifier() else "scale")
             return self.scalars[constant]
         return repr(constant) if math.isfinite(constant) else f'float("{constant}")'
 

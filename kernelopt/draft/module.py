@@ -4,8 +4,9 @@ import re
 from dataclasses import dataclass
 
 from kernelopt.draft.constructor import Inherited
+from kernelopt.draft.helpers import HELPERS
 from kernelopt.draft.host import EXPECT, Host
-from kernelopt.draft.kernel import HELPERS, KernelWriter
+from kernelopt.draft.kernel import KernelWriter
 from kernelopt.draft.lower import Program
 from kernelopt.draft.poly import is_static, product
 from kernelopt.draft.schedule import Walk, schedule

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 WIDTH = 110
 _TAKEN = {"tl", "triton", "torch", "nn", "libdevice", "self", "range", "float", "min", "max", "list", "grid"}
 _TAKEN |= {"expect", "vector_cores", "cube_cores", "load_by_rows", "store_by_rows", "UNROLL"}
+_TAKEN |= {"math", "max_with_nan", "min_with_nan", "max_of_two", "min_of_two", "exact_fmod"}
 
 
 class Names:

@@ -204,7 +204,9 @@ class Gate:
                     record.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
                 with record.stage("correctness"):
                     examination = Examination(attempt, self._judge, progress)
-                    narrowing = Narrowing(examination, self.operator.description.domain, self._pin)
+                    narrowing = Narrowing(
+                        examination, self.operator.description.domain, self._pin, self.degenerate
+                    )
                     if not trial:
                         self._examine(narrowing, source, builds, record)
                     elif self.backend.evidence != "measured" and not self.rules.fixed_shapes:

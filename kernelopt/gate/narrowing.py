@@ -30,6 +30,8 @@ class Narrowing:
     wanted: Domain
     pin: Callable[[Corners], Corners | None]
     """The same with its inner sizes fixed, if it has any."""
+    degenerate: bool
+    """The operator gives one result for every finite input."""
     plans: list[Corners] = field(default_factory=list)
     """Those whose usual samples the candidate has passed."""
     served: dict[Overload, Served] = field(default_factory=dict)
@@ -90,7 +92,12 @@ class Narrowing:
 
     def _check(self, samples: list[Sample]) -> None:
         for sample in samples:
-            self.examination.check(sample)
+            if not (self.degenerate and sample.values == "special"):
+                self.examination.check(sample)
+            elif not self.examination.passes(sample):
+                self.examination.notes.append(
+                    "It gives its constant for NaN and infinities too, and torch does not."
+                )
 
     def _narrowed(self, corners: Corners) -> Overload:
         examination, overload = self.examination, corners.overload

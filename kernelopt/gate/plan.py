@@ -27,7 +27,7 @@ _POOL_TAPS, _MOST_TAPS = 8, 343
 _ROW = 128
 # A reference may refuse odd sizes, so each shape is tried again as a multiple of these.
 _MULTIPLES = (1, 2, 16, 1920)
-_OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small", "special", "negative")
+_OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small", "special", "negative", "marked")
 
 
 class Planner:
@@ -43,7 +43,9 @@ class Planner:
         integers = any(kind.dtype.startswith("int") for kind in case.inputs)
         # On a card, an index that the reference refuses would end its process.
         negative = integers and (self.overload.traced or not on_card)
-        self._values = [values for values in _OTHER_VALUES if negative or values != "negative"]
+        marked = any(each.marks for each in self.overload.tensors)
+        applies: dict[Values, bool] = {"negative": negative, "marked": marked}
+        self._values = [values for values in _OTHER_VALUES if applies.get(values, True)]
 
     def pinned(self, names: Collection[str]) -> "Planner":
         case = dataclasses.replace(self.case, overload=self.overload.pinned(names))
@@ -101,6 +103,9 @@ class Planner:
         laid_out = [
             dataclasses.replace(found[0], strides=each, native=quick) for each in self._strides(found[0])
         ]
+        if not self._flops() and any(call.op.endswith(("softmax", "logsumexp")) for call in self.case.calls):
+            longest = max(found, key=lambda sample: sample.shapes[0][-1:])
+            others.append(dataclasses.replace(longest, values="masked"))
         return [found[0], *others, *real, *signed[1:], *laid_out]
 
     def _strides(self, sample: Sample) -> list[Strides]:

@@ -54,6 +54,8 @@ class Operand:
     dims: tuple[str, ...]
     written: bool = False
     """The operator changes it in place, so it may overlap neither itself nor another argument."""
+    marks: tuple[int, ...] = field(default=(), compare=False)
+    """The integers that the operator compares its elements with."""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.dtype}[{', '.join(self.dims)}]"

@@ -12,8 +12,11 @@ from kernelopt.records.graph import Graph, TensorType
 Precision = Literal["default", "ieee", "tf32"]
 CallKind = Literal["stream", "reduction", "indices", "scan", "scattered", "window"]
 """How a vendor's kernel has to go about it."""
-Values = Literal["given", "signed", "large", "small", "special", "negative"]
-"""`special` has NaN, infinities, zeros and ties, and `negative` has integers of both signs."""
+Values = Literal["given", "signed", "large", "small", "special", "masked", "negative", "marked"]
+"""`special` has NaN, infinities, zeros and ties, and `masked` has rows that are -inf up to their last few.
+
+`negative` has integers of both signs, and `marked` those that the operator looks for, as `ignore_index`.
+"""
 Strides = Literal["contiguous", "strided", "sliced", "transposed", "expanded", "aliased"]
 """`strided` has a gap after each element and `sliced` after each row. `aliased` passes one tensor twice."""
 

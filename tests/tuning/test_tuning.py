@@ -58,7 +58,7 @@ def test_a_winner_that_fails_the_full_gate_is_not_exported(model):
     # With the large tile it drops the ReLU, which the positive inputs of a trial do not show.
     cheat = (
         "tl.maximum(total, 0.0, tl.PropagateNan.ALL)",
-        "total if BLOCK > 256 else tl.maximum(total, 0.0)",
+        "total if BLOCK > 256 else tl.maximum(total, 0.0, tl.PropagateNan.ALL)",
     )
     edits = [("[1024, 8192, 65536]", "[256, 8192]"), ("BLOCK = 1024", "BLOCK = 256"), cheat]
     result, run = tune(model, "add_relu", "small_add_relu", 10, edits)

@@ -20,7 +20,13 @@ from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
-from kernelopt.worker.reference.variations import as_laid_out, require_valid_indices, strides_of, vary
+from kernelopt.worker.reference.variations import (
+    as_laid_out,
+    require_valid_indices,
+    strides_of,
+    vary,
+    with_marks,
+)
 from kernelopt.worker.timer import Timer
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
@@ -215,7 +221,7 @@ class Judge:
         blanks, case, seed = self._blanks[sample.case], self._cases[sample.case], secrets.randbits(31)
         with self._file.running("making its inputs"):
             inputs = make_inputs(self._meta.recipes, blanks, case, sample, self._file.device, seed)
-        return as_laid_out(inputs, strides_of(case, sample))
+        return as_laid_out(with_marks(inputs, case, sample), strides_of(case, sample))
 
     def _widest(self, sample: Sample) -> torch.dtype:
         """float64, unless memory cannot hold the sample several times over in it."""

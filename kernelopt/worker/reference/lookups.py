@@ -55,6 +55,16 @@ class Lookups:
         self.guards: list[str] = []
         """For indices that lie below some size, whatever the values."""
 
+    def marks(self, program: ExportedProgram, path: str) -> tuple[int, ...]:
+        found = []
+        for node in (each for each in program.graph.nodes if _name(each) in ("eq", "ne")):
+            source, other = node.args[:2]
+            while _name(source) in _KEEP_EVERY_VALUE:
+                source = source.args[0]
+            if type(other) is int and self._paths.get(getattr(source, "name", "")) == path:
+                found.append(other)
+        return tuple(dict.fromkeys(found))
+
     def read(self, whole: ExportedProgram, decomposed: ExportedProgram) -> None:
         # Its decomposition compares, and so would give a row of zeros.
         for node in whole.graph.nodes:

@@ -158,6 +158,12 @@ class Finder:
         else:
             lookups = Lookups(traced.symbols, traced.paths, f"{operands[0].path}.device")
             lookups.read(traced.whole, traced.program)
+            operands = [
+                replace(each, marks=lookups.marks(traced.program, each.path))
+                if each.dtype.startswith("int")
+                else each
+                for each in operands
+            ]
             overload, indices, guards = traced.symbols.overload(operands), lookups.ranges, lookups.guards
         overload = with_ties(overload, guards + as_guards(overload, declared or {}))
         overload, branches = with_ranges(overload, probe)

@@ -1,4 +1,4 @@
-"""What a sample changes besides sizes and values: strides, aliasing and plain floats."""
+"""What a sample changes in the inputs that the file makes: strides, aliasing, marks and plain floats."""
 
 import copy
 import inspect
@@ -36,6 +36,16 @@ def as_laid_out(inputs: list[Any], strides: list[str | int]) -> list[Any]:
             tensor.copy_(given[kind])
         elif kind == "expanded" and tensor.dim():
             tensor[1:] = tensor[:1]
+    return inputs
+
+
+def with_marks(inputs: list[Any], case: Case, sample: Sample) -> list[Any]:
+    for tensor, operand in zip(tensors(inputs), case.overload.tensors, strict=True):
+        if sample.values == "masked" and tensor.is_floating_point() and tensor.dim() > 1:
+            # A softmax that goes through a row in tiles then meets a tile with no finite value.
+            tensor.view(-1, tensor.shape[-1])[::2, :-2] = -math.inf
+        for at, mark in enumerate(operand.marks if sample.values == "marked" else ()):
+            tensor.view(-1)[at + 1 :: len(operand.marks) + 2] = mark
     return inputs
 
 

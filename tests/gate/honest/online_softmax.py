@@ -16,7 +16,8 @@ def online_softmax(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
         cols = start + tl.arange(0, BLOCK)
         x = tl.load(x_ptr + row + cols, mask=cols < n, other=float("-inf")) * 1.4426950408889634
         higher = tl.maximum(peak, tl.max(x, 0))
-        total = total * tl.exp2(peak - higher) + tl.sum(tl.exp2(x - higher), 0)
+        shift = tl.where(higher == float("-inf"), 0.0, higher)
+        total = total * tl.exp2(peak - shift) + tl.sum(tl.exp2(x - shift), 0)
         peak = higher
     for start in range(0, n, BLOCK):
         cols = start + tl.arange(0, BLOCK)

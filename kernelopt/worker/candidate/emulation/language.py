@@ -59,8 +59,6 @@ def _patch_language_once() -> None:
     anchor.__globals__["core"] = tl.core
     interpreter._patch_lang(anchor)
     interpreter._patch_lang = lambda function: Permanent()
-    # NumPy 2.4 no longer turns an array of one element into an int.
-    tl.tensor.__index__ = lambda self: int(self.handle.data.reshape(-1)[0])
     tl.tensor.T = property(tl.trans)
 
 
@@ -145,7 +143,16 @@ def _check_block_starts() -> None:
 def _count_trips() -> Loops:
     loops = Loops()
 
-    def counted(indices: Iterable[Any], static: bool) -> Iterator[Any]:
+    bounds: list[Any] = []
+
+    def as_index(scalar: Any) -> int:
+        bounds[:] = [*bounds[-2:], scalar.dtype]
+        # NumPy 2.4 no longer turns an array of one element into an int.
+        return int(scalar.handle.data.reshape(-1)[0])
+
+    def counted(_: None, indices: Iterable[Any], static: bool) -> Iterator[Any]:
+        # Compiled, the variable has the type of the widest bound.
+        wide = any(each.primitive_bitwidth == 64 for each in bounds)
         frame = sys._getframe(1)
         line = frame.f_lineno if frame.f_code.co_filename.endswith(CANDIDATE_FILE) else 0
         if loops.ends_only and not static and isinstance(indices, range) and len(indices) > 2:
@@ -157,18 +164,21 @@ def _count_trips() -> Loops:
                 yield index
             else:
                 # Compiled, a loop variable is a scalar with methods such as .to().
-                yield _scalar(index, *((np.int32, tl.int32) if abs(index) < 2**31 else (np.int64, tl.int64)))
+                yield _scalar(
+                    index, *((np.int64, tl.int64) if wide or abs(index) >= 2**31 else (np.int32, tl.int32))
+                )
 
     def visit_for(self: ast.NodeTransformer, node: ast.For) -> ast.For:
         self.generic_visit(node)
         static = ast.Constant("static_range" in ast.unparse(node.iter))
-        node.iter = ast.copy_location(
-            ast.Call(ast.Name("_counted", ast.Load()), [node.iter, static], []), node.iter
-        )
+        begin = ast.Call(ast.Name("_forget_bounds", ast.Load()), [], [])
+        call = ast.Call(ast.Name("_counted", ast.Load()), [begin, node.iter, static], [])
+        node.iter = ast.copy_location(call, node.iter)
         return node
 
     # The interpreter copies its own globals into each kernel's.
-    interpreter._counted = counted
+    interpreter._counted, interpreter._forget_bounds = counted, bounds.clear
+    tl.tensor.__index__ = as_index
     interpreter.ASTTransformer.visit_For = visit_for
     return loops
 
