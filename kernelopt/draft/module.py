@@ -8,7 +8,7 @@ from kernelopt.draft.helpers import HELPERS
 from kernelopt.draft.host import EXPECT, Host
 from kernelopt.draft.kernel import KernelWriter
 from kernelopt.draft.lower import Program
-from kernelopt.draft.poly import is_static, product
+from kernelopt.draft.poly import Size, is_static, product
 from kernelopt.draft.schedule import Walk, schedule
 from kernelopt.draft.step import Context
 from kernelopt.draft.terms import Kernel
@@ -67,7 +67,8 @@ def rows_fit(form: Form) -> list[str]:
     context = form.program.context
     plans = [schedule(kernel, context) for kernel in form.kernels]
     rows = [walk.size for plan in plans if not plan.products for walk in plan.reduced if walk.whole]
-    growing = (size for size in dict.fromkeys(rows) if not is_static(size))
+    # No sample of the gate's would reach the looping kernel for a count of pieces, or a product of sizes.
+    growing = (size for size in dict.fromkeys(rows) if isinstance(size.sole, Size) and not is_static(size))
     return [f"{tidy(context.sizes.python(size))} <= {size.value}" for size in growing]
 
 

@@ -72,8 +72,8 @@ def _dims(tensor: torch.Tensor, spec: Any, path: str, seen: dict[str, int]) -> d
             )
         if each.name and seen.setdefault(each.name, tensor.shape[axis]) != tensor.shape[axis]:
             raise BadInput(
-                f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case where {each.name} is {seen[each.name]}, "
-                "and get_dynamic_shapes() says that they are equal"
+                f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case where {each.name} is "
+                f"{seen[each.name]}, and get_dynamic_shapes() says that they are equal"
             )
         found[axis % tensor.dim()] = each
     return found
