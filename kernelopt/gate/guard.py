@@ -50,7 +50,7 @@ def guarded(source: str, domain: Domain) -> str:
     }
     tables = "\n".join(f"{name} = {value}" for name, value in constants.items())
     body = "\n\n".join(
-        [_constructor(domain), *functions, tables, _RUNTIME.read_text(encoding="utf-8").strip()]
+        [_RUNTIME.read_text(encoding="utf-8").strip(), _constructor(domain), *functions, tables]
     )
     valid = "".join(f"# {line}\n" for line in comments)
     check = _FRAME.format(valid=valid, body=textwrap.indent(body, "    "))

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from kernelopt.draft.proposer import DraftProposer
 from kernelopt.records.progress import Progress
 from support import write_operator
 
@@ -157,3 +158,13 @@ def test_every_autotune_config_is_checked(judge):
     assert len({found for each in verdict.checked for found in re.findall(r"config (\d)", each)}) == 2
     verdict = judge(*tuned, ("* factor,", "* factor * (1 + (BLOCK == 32)),"))
     assert (verdict.stage, "differs" in verdict.message) == ("correctness", True)
+
+
+def test_a_label_that_the_operator_ignores_is_sampled(gate_for, tmp_path):
+    path = write_operator(
+        tmp_path / "op.py", "F.nll_loss(x, y)", "randn(9, 7), randint(0, 7, (9,))", "x, y"
+    )
+    with gate_for(path, "h100", True) as gate:
+        source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
+        assert gate.judge(source, Progress()).passed
+        assert "marked values" in gate.judge(source.replace("-100", "-1"), Progress()).message
