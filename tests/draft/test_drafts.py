@@ -125,7 +125,13 @@ def test_a_scale_follows_the_head_size_unless_it_is_a_literal(gate_for, tmp_path
             "x, dim, scale",
             "[randn(9, 7, 40), 1, 0.5], [randn(9, 70), -1, 0.5], [randn(3, 5, 9, dtype=fp16), 1, 2.0], "
             "[randn(5, 60), 0, 0.5]",
-            ["x.dim() == 3", "dim == -1"],
+            [
+                "x.dim() == 3 and x.shape[1] <= 7",
+                "x.dim() == 3",
+                "dim == -1 and x.shape[1] <= 70",
+                "dim == -1",
+                "x.shape[0] <= 5",
+            ],
         ),
         (
             "x.relu() if y is None else x + y",

@@ -100,7 +100,8 @@ def test_saved_values_are_the_ones_that_are_checked(gate_for, tmp_path):
     path = write_operator(tmp_path / "op.py", "x * 2", "randn(64, 64)")
     with gate_for(path, with_graph=True, tensors=[tmp_path / "real.safetensors"]) as gate:
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
-        verdict = gate.judge(source.replace("x * 2.0", "tl.minimum(x, 9999.0) * 2.0"), Progress())
+        wrong = "tl.where(x == 12345.0, 9999.0, x) * 2.0"
+        verdict = gate.judge(source.replace("x * 2.0", wrong), Progress())
     assert "At [3, 4] it is 19998 and should be 24690" in verdict.message
 
 
