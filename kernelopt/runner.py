@@ -21,6 +21,7 @@ from kernelopt.export.folder import export
 from kernelopt.export.layouts import layouts_of
 from kernelopt.export.writing import check_writable
 from kernelopt.gate.gate import Gate
+from kernelopt.gate.guard import unguarded
 from kernelopt.gate.setup import Site, open_site, target_of
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import previous_best
@@ -242,7 +243,7 @@ class Sitting:
         gate.import_folders.insert(0, path.absolute().parent)
         if any(each.proposal.kind == "given" for each in self.journal.past()[0]):
             return []
-        return [Proposal("given", f"your kernel, {path.name}", read_source(path, "kernel file"))]
+        return [Proposal("given", f"your kernel, {path.name}", unguarded(read_source(path, "kernel file")))]
 
     def _draft(self, gate: Gate, needed: bool) -> list[Proposer]:
         try:

@@ -1,7 +1,5 @@
 """Finds how large each size may be, without running it: by following addresses, and by compiling."""
 
-import dataclasses
-from collections.abc import Callable
 from contextlib import ExitStack
 from functools import cached_property
 
@@ -26,7 +24,7 @@ _FEW_PROGRAMS, _MANY_PROGRAMS = 8, 2048
 
 
 class Maximum(ExitStack):
-    """For Triton. It needs no card, so it does not hold one."""
+    """For Triton it needs no card, so it does not hold one."""
 
     def __init__(
         self,
@@ -42,6 +40,7 @@ class Maximum(ExitStack):
         self._choices, self._reached = choices, reached
         # Beside an NPU, only the card itself can compile.
         self._compiles = not (backend.evidence == "measured" and assignment.target.vendor == "ascend")
+        self._is_triton = assignment.rules.language == "triton"
         self._overflows: list[int] = []
         self._largest: list[int] = []
         self._needed = 0
@@ -56,7 +55,9 @@ class Maximum(ExitStack):
 
     def check_real(self, planner: Planner) -> None:
         case = planner.case
-        if max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31:
+        large = max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31
+        # A card runs the real shape itself.
+        if large and self._is_triton and self._backend.evidence != "measured":
             try:
                 self._follow(planner.real(), 1)
             except Fault as fault:
@@ -68,6 +69,8 @@ class Maximum(ExitStack):
             return overload
         points = [*(each.overload.example for each in served.planners), declared_maximum(overload)]
         self._needed = max(self._needed, *(overload.elements(each) for each in points if each))
+        if not self._is_triton:
+            return self._as_checked(served)
         try:
             real = self._follow(planner.real(), _FEW_PROGRAMS)
         except Fault as fault:
@@ -75,16 +78,28 @@ class Maximum(ExitStack):
             self.notes.append(
                 f"Sizes above the real ones are left out, because it cannot be followed: {reason}"
             )
-            return as_checked(served, self._compile)
+            return self._as_checked(served)
         if corner := declared_maximum(overload):
             sample = planner.at("maximum", corner)
             if problem := self._problem(sample, real, compile=True):
                 raise Fault(f"{problem}\nAt the declared maximum: {sample}")
         for at, size in enumerate(overload.sizes):
             if not (size.declared and size.high):
-                least = max(each.overload.example[size.name] for each in served.planners)
-                high = self._highest(planner, size, real, first=at == 0)
-                overload = overload.with_range(size.name, high=max(high, least))
+                high = self._highest(planner, size, real, first=served.leading and at == 0)
+                overload = overload.with_range(size.name, high=max(high, _largest_case(served, size)))
+        return overload
+
+    def _as_checked(self, served: Served) -> Overload:
+        """With no addresses to follow: up to the cases' sizes, or to a declared maximum that compiles."""
+        overload = served.overload
+        if corner := declared_maximum(overload):
+            sample = served.planners[0].at("maximum", corner)
+            try:
+                self._compile(sample)
+            except Fault as fault:
+                raise Fault(f"{fault}\nAt the declared maximum: {sample}") from None
+        for size in (each for each in overload.sizes if not (each.declared and each.high)):
+            overload = overload.with_range(size.name, high=_largest_case(served, size))
         return overload
 
     def _highest(self, planner: Planner, size: Size, real: Footprint, first: bool) -> int:
@@ -132,7 +147,11 @@ class Maximum(ExitStack):
             raise Fault(str(lost)) from None
 
     def _compile(self, sample: Sample) -> None:
-        if self._compiles:
+        if not self._is_triton:
+            attempt = self._backend.attempt(self._assignment, self._judge)
+            with attempt:
+                attempt.compile(sample, None)
+        elif self._compiles:
             try:
                 self._compiler.call("build", Build, self._backend.timeout, parcel=self._judge.shapes(sample))
             except WorkerLost as lost:
@@ -156,6 +175,10 @@ class Maximum(ExitStack):
         )
 
 
+def _largest_case(served: Served, size: Size) -> int:
+    return max(each.overload.example[size.name] for each in served.planners)
+
+
 def _rounded(limit: int) -> int:
     """Down to two digits, which people can read."""
     unit: int = 10 ** max(len(str(limit)) - 2, 0)
@@ -176,21 +199,3 @@ def _ladder(overload: Overload, size: Size) -> list[Sizes]:
 def declared_maximum(overload: Overload) -> Sizes | None:
     highs = {size.name: size.high for size in overload.sizes if size.declared and size.high}
     return overload.nearest(overload.example | highs, highs) if highs else None
-
-
-def as_checked(served: Served, compile: Callable[[Sample], object]) -> Overload:
-    """Where addresses cannot be followed: up to the cases' sizes, or to a declared maximum that compiles."""
-    overload = served.overload
-    if corner := declared_maximum(overload):
-        sample = served.planners[0].at("maximum", corner)
-        try:
-            compile(sample)
-        except Fault as fault:
-            raise Fault(f"{fault}\nAt the declared maximum: {sample}") from None
-    highs = (
-        size
-        if size.declared and size.high
-        else dataclasses.replace(size, high=max(each.overload.example[size.name] for each in served.planners))
-        for size in overload.sizes
-    )
-    return dataclasses.replace(overload, sizes=tuple(highs))

@@ -5,15 +5,15 @@ has to serve it: one token, any strides, and all that the user declared.
 """
 
 import dataclasses
-from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from kernelopt.errors import Fault, Refusal
 from kernelopt.gate.corners import Corners
 from kernelopt.gate.correctness import Examination
 from kernelopt.gate.plan import Planner
+from kernelopt.gate.sampling import Sampling
 from kernelopt.records.domain import Domain, Overload, Plain, fixed
-from kernelopt.records.operator import Sample
+from kernelopt.records.operator import Operator, Rules, Sample
 
 
 @dataclass
@@ -22,14 +22,16 @@ class Served:
 
     overload: Overload
     planners: list[Planner]
+    leading: bool
+    """It gets every sample, and is compiled at its maximum even where that is the same kernel."""
 
 
 @dataclass
 class Narrowing:
     examination: Examination
-    wanted: Domain
-    pin: Callable[[Corners], Corners | None]
-    """The same with its inner sizes fixed, if it has any."""
+    operator: Operator
+    rules: Rules
+    sampling: Sampling
     degenerate: bool
     """The operator gives one result for every finite input."""
     plans: list[Corners] = field(default_factory=list)
@@ -42,7 +44,7 @@ class Narrowing:
         try:
             self._check(corners.usual)
         except Refusal as refusal:
-            if not (pinned := self.pin(corners)):
+            if not (pinned := self.sampling.pinned(corners)):
                 raise
             self._check(pinned.usual)
             names = ", ".join(
@@ -71,13 +73,20 @@ class Narrowing:
 
     def run_corners(self) -> None:
         for corners in self.plans:
-            if known := self.served.get(corners.overload):
-                known.planners.append(corners.planner)
-            else:
-                self.served[corners.overload] = Served(self._narrowed(corners), [corners.planner])
+            if corners.overload not in self.served:
+                self.served[corners.overload] = Served(self._narrowed(corners), [], corners.every)
+            served = self.served[corners.overload]
+            served.planners.append(corners.planner)
+            # A case is always inside, however small it is.
+            for size in served.overload.sizes:
+                low = min(size.low, corners.overload.example[size.name])
+                served.overload = served.overload.with_range(size.name, low=low)
 
-    def domain(self, overloads: list[Overload], source: str, training: bool) -> Domain:
-        wanted = self.wanted
+    def domain(self, overloads: list[Overload], most_elements: int | None, source: str) -> Domain:
+        """`overloads` are those that are served, with their maxima."""
+        wanted = self.operator.description.domain
+        if self.rules.fixed_shapes:
+            overloads = list(wanted.overloads)
         attributes = fixed(wanted.attributes, {each.removeprefix("self.") for each in self._free or ()})
         # A float of the constructor's is as free as the attributes that keep it.
         built_in = {each.literal for each in attributes if not each.free}
@@ -85,9 +94,14 @@ class Narrowing:
             wanted.built_with, {each.path for each in wanted.built_with if each.literal not in built_in}
         )
         # The operator does the same in either mode, but this kernel may not.
-        modes = wanted.modes or ({"": training} if ".training" in source else {})
+        modes = wanted.modes or ({"": not self.rules.eval} if ".training" in source else {})
         return dataclasses.replace(
-            wanted, overloads=tuple(overloads), attributes=attributes, built_with=built_with, modes=modes
+            wanted,
+            overloads=tuple(overloads),
+            attributes=attributes,
+            built_with=built_with,
+            modes=modes,
+            most_elements=most_elements,
         )
 
     def _check(self, samples: list[Sample]) -> None:
@@ -112,12 +126,17 @@ class Narrowing:
             if not (sample and examination.check(sample)):
                 sizes = ", ".join(f"{name} = {size:,}" for name, size in edge.items())
                 examination.notes.append(f"Not exercised: no sample has {sizes}, at the end of its range.")
-        for name, sample in corners.empties.items():
+        # Only of Triton do we know what a launch with nothing to do does on a card.
+        for name, sample in corners.empties.items() if self.rules.language == "triton" else ():
             if examination.passes(sample):
                 overload = overload.with_range(name, low=0)
         free = self._followed(corners, [each for each in overload.plain if each.free])
         if self._free is None:
-            held = [Plain(f"self.{each.path}", each.literal) for each in self.wanted.attributes if each.free]
+            held = [
+                Plain(f"self.{each.path}", each.literal)
+                for each in self.operator.description.domain.attributes
+                if each.free
+            ]
             self._free = self._followed(corners, held)
         return dataclasses.replace(overload, plain=fixed(overload.plain, free))
 

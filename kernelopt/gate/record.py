@@ -48,7 +48,8 @@ class Record:
         )
 
     def bounded(self, domain: Domain, notes: list[str]) -> None:
-        self._update(notes, domain=domain)
+        untimed = "The exported kernel checks its indices with a few torch calls, which the times leave out."
+        self._update([*notes, *{untimed for each in domain.overloads if each.indices}], domain=domain)
 
     def timed(self, timing: Timing | None) -> None:
         notes = []

@@ -48,7 +48,8 @@ def calls(example, chance):
         for axis in (0, chance.randrange(1, len(own))):
             yield f"size {size}", call(resized(axis, size))
     yield "large", call(resized(0, 150))
-    yield "large", call(resized(len(own) - 1, 300))
+    # With indices, the last size is their number too, and the work grows with its square.
+    yield "large", call(resized(len(own) - 1, 300 if len(example) == 2 else 45))
     yield "equal sizes", call([4] * len(own))
     yield "unequal sizes", call(chance.sample([3, 6, 9, 17], len(own)))
     yield "broadcast", call(y=[*own[-rank_of_y:-1], 1])

@@ -161,9 +161,7 @@ def test_every_autotune_config_is_checked(judge):
 
 
 def test_a_label_that_the_operator_ignores_is_sampled(gate_for, tmp_path):
-    path = write_operator(
-        tmp_path / "op.py", "F.nll_loss(x, y)", "randn(9, 7), randint(0, 7, (9,))", "x, y"
-    )
+    path = write_operator(tmp_path / "op.py", "F.nll_loss(x, y)", "randn(9, 7), randint(0, 7, (9,))", "x, y")
     with gate_for(path, "h100", True) as gate:
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
         assert gate.judge(source, Progress()).passed
