@@ -3,7 +3,6 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +28,7 @@ class OperatorFile:
         """How often one would have dropped something."""
         self.recipes = Recipes()
         for name in _DROPOUTS:
-            setattr(torch.nn.functional, name, partial(self._no_dropout, "alpha" not in name))
+            setattr(torch.nn.functional, name, self._no_alpha_dropout if "alpha" in name else self._no_dropout)
         # A file may draw its sizes at random, and every worker has to see the same ones.
         random.seed(0)
         np.random.seed(0)
@@ -110,12 +109,14 @@ class OperatorFile:
         return list(value)
 
     def _no_dropout(
-        self,
-        usually: bool,
-        input: torch.Tensor,
-        p: float = 0.5,
-        training: bool | None = None,
-        inplace: bool = False,
+        self, input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
     ) -> torch.Tensor:
-        self.dropouts += bool(p and (usually if training is None else training))
+        # torch.compile would guard on the count, and compile again for every call.
+        if input.is_meta and p and training:
+            self.dropouts += 1
         return input
+
+    def _no_alpha_dropout(
+        self, input: torch.Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
+    ) -> torch.Tensor:
+        return self._no_dropout(input, p, training)
