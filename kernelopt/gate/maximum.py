@@ -187,7 +187,9 @@ def _rounded(limit: int) -> int:
 
 def _ladder(overload: Overload, size: Size) -> list[Sizes]:
     """Ever larger values of one size, with the others as near the example as the guards allow."""
-    steps = (size.example + (_STEP * size.multiple << power) for power in range(_MOST_SIZE.bit_length()))
+    steps = [size.example + (_STEP * size.multiple << power) for power in range(_MOST_SIZE.bit_length())]
+    # A small batch of large images may overflow before the first of those.
+    steps[:0] = [each for each in (size.example << power for power in range(1, 6)) if each < steps[0]]
     rungs = []
     for value in dict.fromkeys(size.snapped(min(each, _MOST_SIZE)) for each in steps):
         sizes = overload.nearest(overload.example | {size.name: value}, [size.name])
