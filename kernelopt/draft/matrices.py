@@ -157,6 +157,7 @@ def _attention(step: Step) -> Results:
         return [Hosted("attended", query.dtype, shape, call)]
     grouped = len(query.shape) > 2 and key.shape[-3].value not in (1, query.shape[-3].value)
     if grouped:
+        context.sizes.required[value.shape[-3]] = key.shape[-3]
         heads = (key.shape[-3], context.sizes.checked(query.shape[-3] // key.shape[-3], "heads_in_group"))
         query, key, value = (
             _by_group(query, heads),

@@ -81,7 +81,7 @@ class Maximum(ExitStack):
             return self._as_checked(served)
         if corner := declared_maximum(overload):
             sample = planner.at("maximum", corner)
-            if problem := self._problem(sample, real, compile=True):
+            if problem := self._problem([sample], real, compile=True):
                 raise Fault(f"{problem}\nAt the declared maximum: {sample}")
         for at, size in enumerate(overload.sizes):
             if not (size.declared and size.high):
@@ -109,7 +109,13 @@ class Maximum(ExitStack):
         while failed - passed > 1:
             # Most kernels reach the top, so that comes first.
             at = failed - 1 if failed == len(rungs) else (passed + failed) // 2
-            problem = self._problem(planner.at("maximum", rungs[at]), real, compile=first)
+            # Causal attention reaches its last key only if there are as many queries.
+            alike = {
+                name: rungs[at][size.name] for name, each in overload.example.items() if each == size.example
+            }
+            together = overload.nearest(rungs[at] | alike) if len(alike) > 1 else None
+            samples = [planner.at("maximum", each) for each in (rungs[at], together) if each]
+            problem = self._problem(samples, real, compile=first)
             passed, failed = (passed, at) if problem else (at, failed)
         sizes = rungs[passed] if passed >= 0 else overload.example
         self._largest.append(overload.elements(sizes))
@@ -117,12 +123,15 @@ class Maximum(ExitStack):
             self._overflows.append(overload.elements(sizes))
         return sizes[size.name] if sizes[size.name] == size.high else _rounded(sizes[size.name])
 
-    def _problem(self, sample: Sample, real: Footprint, compile: bool) -> str:
+    def _problem(self, samples: list[Sample], real: Footprint, compile: bool) -> str:
+        """With the first of the samples. An end that it misses may be reached in another."""
+        sample, *others = samples
         try:
             seen = self._follow(sample, _FEW_PROGRAMS)
-            if not set(real.ends) <= set(seen.ends):
-                seen = self._follow(sample, _MANY_PROGRAMS)
-            if missed := set(real.ends) - set(seen.ends):
+            missed = set(real.ends) - set(seen.ends)
+            for other, programs in [*((each, _FEW_PROGRAMS) for each in others), (sample, _MANY_PROGRAMS)]:
+                missed -= set(self._follow(other, programs).ends) if missed else set()
+            if missed:
                 return f"no program reaches the end of {min(missed)}"
             kernels = set(seen.kernels) - {*real.kernels, *self._reached.kernels}
             if kernels or set(seen.lines) - {*real.lines, *self._reached.lines}:
@@ -186,13 +195,18 @@ def _rounded(limit: int) -> int:
 
 
 def _ladder(overload: Overload, size: Size) -> list[Sizes]:
-    """Ever larger values of one size, with the others as near the example as the guards allow."""
+    """Ever larger values of one size, with the others as near the example as guards and memory allow."""
     steps = [size.example + (_STEP * size.multiple << power) for power in range(_MOST_SIZE.bit_length())]
     # A small batch of large images may overflow before the first of those.
     steps[:0] = [each for each in (size.example << power for power in range(1, 6)) if each < steps[0]]
     rungs = []
     for value in dict.fromkeys(size.snapped(min(each, _MOST_SIZE)) for each in steps):
-        sizes = overload.nearest(overload.example | {size.name: value}, [size.name])
+        wish = overload.example | {size.name: value}
+        # A large batch comes with few tokens.
+        others = wish.keys() - overload.inner - {size.name}
+        while overload.elements(wish) > _MOST_ELEMENTS and any(wish[name] >= 4 for name in others):
+            wish[max(sorted(others), key=wish.__getitem__)] //= 2
+        sizes = overload.nearest(wish, [size.name])
         if sizes and value > size.example and overload.elements(sizes) <= _MOST_ELEMENTS:
             rungs.append(sizes)
     return rungs

@@ -100,6 +100,13 @@ class Planner:
         # Windows are slow in the interpreter, which has checked the bounds at this shape already.
         quick = found[0].native or (self._native and self.windowed)
         others = [dataclasses.replace(found[0], values=values, native=quick) for values in self._values]
+        # Past its real sizes a kernel may take another path, so the real one needs those values too.
+        within = [
+            each for each in found if all(size <= self._real[name] for name, size in each.sizes.items())
+        ]
+        if within and within[0] is not found[0] and not self.windowed:
+            widest = max(within, key=lambda sample: sample.shapes[0][-1:])
+            others += [dataclasses.replace(widest, values=values) for values in self._values]
         laid_out = [
             dataclasses.replace(found[0], strides=each, native=quick) for each in self._strides(found[0])
         ]

@@ -166,3 +166,12 @@ def test_a_label_that_the_operator_ignores_is_sampled(gate_for, tmp_path):
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
         assert gate.judge(source, Progress()).passed
         assert "marked values" in gate.judge(source.replace("-100", "-1"), Progress()).message
+
+
+def test_causal_attention_takes_more_tokens_than_its_example(gate_for, tmp_path):
+    forward = "F.scaled_dot_product_attention(q, k, k, is_causal=True)"
+    path = write_operator(tmp_path / "op.py", forward, "randn(2, 40, 16), randn(2, 40, 16)", "q, k")
+    with gate_for(path, "910b", True) as gate:
+        source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
+        (overload,) = gate.judge(source, Progress()).domain.overloads
+    assert min(size.high for size in overload.sizes if size.source.endswith("[1]")) > 10**6

@@ -131,3 +131,9 @@ def test_declared_ranges_replace_the_default(domain_of):
 def test_a_wrong_declaration_is_named(domain_of, shapes, says):
     with pytest.raises(BadInput, match=says):
         domain_of("x + 1", "randn(8, 6)", more=declaring(shapes))
+
+
+def test_sizes_that_a_guard_couples_reach_one_together(domain_of):
+    (overload,) = domain_of("x.flatten() + y.flatten()", "randn(2, 9), randn(2, 9)", "x, y").overloads
+    assert not overload.broken({"s0": 1, "s1": 9, "s2": 1, "s3": 9})
+    assert overload.broken({"s0": 1, "s1": 9, "s2": 2, "s3": 9})

@@ -28,7 +28,9 @@ class OperatorFile:
         """How often one would have dropped something."""
         self.recipes = Recipes()
         for name in _DROPOUTS:
-            setattr(torch.nn.functional, name, self._no_alpha_dropout if "alpha" in name else self._no_dropout)
+            setattr(
+                torch.nn.functional, name, self._no_alpha_dropout if "alpha" in name else self._no_dropout
+            )
         # A file may draw its sizes at random, and every worker has to see the same ones.
         random.seed(0)
         np.random.seed(0)

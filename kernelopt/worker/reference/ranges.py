@@ -50,9 +50,14 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
     for size in overload.sizes:
         overload = _folded(overload, size)
     for size in overload.sizes:
-        if size.low == 1 and not is_alike({size.name: 1}):
+        # Other sizes may have to follow it.
+        one = overload.nearest(example | {size.name: 1}, [size.name]) or {size.name: 1}
+        if size.low == 1 and not is_alike(one):
             overload = overload.with_range(size.name, low=2)
-    guards = [guard for guard in (*overload.guards, *joint) if not _is_implied(guard, overload)]
+    guards: list[str] = []
+    for guard in sorted((*overload.guards, *joint), key=len):
+        if not _is_implied(guard, overload, guards):
+            guards.append(guard)
     overload = replace(overload, guards=tuple(guards))
     # Each size may be fine at its least, and not all of them at once: a batch norm needs two values.
     least = {size.name: size.low for size in overload.sizes}
@@ -124,8 +129,8 @@ def _crossing(guard: str, example: Sizes) -> tuple[Sizes, Sizes] | None:
     return None
 
 
-def _is_implied(guard: str, overload: Overload) -> bool:
-    """By the ranges and multiples. A few points show that only for an identity, or for small numbers."""
+def _is_implied(guard: str, overload: Overload, others: list[str]) -> bool:
+    """By the ranges and other guards. A few points show that only for an identity, or for small numbers."""
     sizes = [size for size in overload.sizes if size.name in names_in(guard)]
     small = all(float(each) <= _SMALL for each in re.findall(r"(?<![\w.])\d+", guard))
     if not (small or " == " in guard):
@@ -133,7 +138,10 @@ def _is_implied(guard: str, overload: Overload) -> bool:
     steps = (*range(_SMALL + 2 if len(sizes) < 4 else 3), 37, _HUGE)
     values = [[size.snapped(size.low + step * size.multiple) for step in steps] for size in sizes]
     names = [size.name for size in sizes]
-    return all(holds(guard, dict(zip(names, each, strict=True))) for each in itertools.product(*values))
+    known = [each for each in others if set(names_in(each)) <= set(names)]
+    points = [dict(zip(names, each, strict=True)) for each in itertools.product(*values)]
+    inside = [point for point in points if all(holds(each, point) for each in known)]
+    return len(inside) > len(steps) // 2 and all(holds(guard, point) for point in inside)
 
 
 def _folded(overload: Overload, size: Size) -> Overload:

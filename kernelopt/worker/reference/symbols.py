@@ -32,6 +32,7 @@ class Symbols:
         specs = [spec for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self._inputs = tensors([values.get(spec.arg.name) for spec in specs])
         self._results = tensors([values.get(str(each)) for each in program.graph.output_node().args[0]])
+        self._nodes = program.graph.nodes
         self._names: dict[str, str] = {}
         self.sizes: list[Size] = []
         self._environment: Any = None
@@ -81,6 +82,10 @@ class Symbols:
         )
 
     def _guards(self) -> Iterator[str]:
+        for node in self._nodes:
+            if node.kwargs.get("enable_gqa"):
+                # Only torch's slowest attention takes keys and values with different numbers of heads.
+                yield " == ".join(self.text(each.meta["val"].shape[-3]) for each in node.args[1:3])
         environment = self._environment
         if environment is None:
             return
