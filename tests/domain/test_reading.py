@@ -137,3 +137,9 @@ def test_sizes_that_a_guard_couples_reach_one_together(domain_of):
     (overload,) = domain_of("x.flatten() + y.flatten()", "randn(2, 9), randn(2, 9)", "x, y").overloads
     assert not overload.broken({"s0": 1, "s1": 9, "s2": 1, "s3": 9})
     assert overload.broken({"s0": 1, "s1": 9, "s2": 2, "s3": 9})
+
+
+def test_a_guard_that_few_sizes_break_is_kept(domain_of):
+    domain = domain_of("x * 2 if len(x) != 8 * len(y) + 8 else x", "randn(30), randn(5)", "x, y")
+    assert domain.overloads[0].broken({"s0": 48, "s1": 5})
+    assert not domain.overloads[0].broken({"s0": 49, "s1": 5})

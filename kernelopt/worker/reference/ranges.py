@@ -28,7 +28,7 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
             branches.append(shapes)
         return probe.does_the_same(shapes)
 
-    joint = []
+    joint, broken_at = [], {}
     for guard in overload.guards:
         if not (crossing := _crossing(guard, example)):
             joint.append(guard)
@@ -40,6 +40,7 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
             edges += [outside] * (min(outside.values()) > _SMALL)
             continue
         kept.append(guard)
+        broken_at[guard] = example | outside
         # The least sizes are a corner anyway, and an equality has no edge.
         is_alike(outside)
         if " == " not in guard and (
@@ -56,7 +57,8 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
             overload = overload.with_range(size.name, low=2)
     guards: list[str] = []
     for guard in sorted((*overload.guards, *joint), key=len):
-        if not _is_implied(guard, overload, guards):
+        needed = guard in broken_at and not replace(overload, guards=tuple(guards)).broken(broken_at[guard])
+        if needed or not _is_implied(guard, overload, guards):
             guards.append(guard)
     overload = replace(overload, guards=tuple(guards))
     # Each size may be fine at its least, and not all of them at once: a batch norm needs two values.
