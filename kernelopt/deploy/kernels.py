@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 
 from kernelopt.deploy.traces import Trace, trace
 from kernelopt.errors import BadInput
-from kernelopt.gate.guard import guarded, unguarded
+from kernelopt.gate.guard import guarded
 from kernelopt.gate.space import freeze_choices
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import best_kernels
@@ -100,7 +100,7 @@ class Kernel:
         imported = sys.modules.get(path.stem)
         domain = self.verdict.domain
         if not imported:
-            source = freeze_choices(unguarded(self.row["source"]), self.verdict.choices)
+            source = freeze_choices(self.row["source"], self.verdict.choices)
             imported = _imported(guarded(source, domain) if domain else source, path, path.stem)
         module = self._seeded(imported.ModelNew)
         # It is only called where the user's module computes the same, so with no dropout.

@@ -13,10 +13,9 @@ import torch
 
 from kernelopt.errors import Fault
 from kernelopt.records.execution import MOST_ASCEND_PROGRAMS, Assignment, Choice, Footprint, Parcel
-from kernelopt.worker.candidate.interpreter import Interpreter
+from kernelopt.worker.candidate.interpreter import FEW_CORES, Interpreter
 from kernelopt.worker.trees import by_path, memory_of
 
-_CORES = 3
 _MOST_GPU_PROGRAMS = (2**31 - 1, 65535, 65535)
 # A `while` loop is not cut short, as a `for` loop is.
 _MOST_ACCESSES = 40_000
@@ -31,7 +30,7 @@ class Addresses(Interpreter):
             if not name.startswith("triton._C"):
                 del sys.modules[name]
         super().__init__(assignment, choices, "meta")
-        self._driver.cores = self._driver.cube_cores = _CORES
+        self._driver.cores = self._driver.cube_cores = FEW_CORES
         self.memory.absent = self.loops.ends_only = True
         self._span_of = self.memory._span_of
         self.memory._span_of = self._noted  # type: ignore[method-assign]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from kernelopt.worker.candidate.emulation.memory import Memory
 
 # Few enough that a loop over the cores' share of a small input repeats.
-_CORES = 3
+FEW_CORES = 3
 
 
 def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
@@ -61,7 +61,7 @@ class Interpreter(Host):
 
         np.seterr(all="ignore")
         if device == "cpu" and not assignment.rules.fixed_shapes:
-            self._driver.cores = self._driver.cube_cores = _CORES
+            self._driver.cores = self._driver.cube_cores = FEW_CORES
         self.choices = choices
         self.intercept(interpreter.GridExecutor, "__call__", self._interpret)
         self.intercept(Autotuner, "run", self._as_compiled)

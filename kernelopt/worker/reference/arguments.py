@@ -8,11 +8,15 @@ from kernelopt.records.domain import Plain, literal
 from kernelopt.worker.trees import leaves
 
 
-def bound_arguments(function: Callable[..., Any], given: list[Any]) -> dict[str, Any]:
-    """With the defaults. One that is no literal is `...`."""
-    bound = _signature(function).bind(*given)
+def with_defaults(signature: inspect.Signature, given: list[Any]) -> dict[str, Any]:
+    bound = signature.bind(*given)
     bound.apply_defaults()
     return dict(bound.arguments)
+
+
+def bound_arguments(function: Callable[..., Any], given: list[Any]) -> dict[str, Any]:
+    """With the defaults. One that is no literal is `...`."""
+    return with_defaults(_signature(function), given)
 
 
 def parameters_of(function: Callable[..., Any]) -> str:

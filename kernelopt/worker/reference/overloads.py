@@ -19,6 +19,7 @@ from kernelopt.worker.reference.arguments import (
     named_leaves,
     parameters_of,
     plain_values,
+    with_defaults,
 )
 from kernelopt.worker.reference.declared import Declared, Place, as_guards, declared_sizes, within
 from kernelopt.worker.reference.lookups import Lookups, direct_ranges
@@ -70,9 +71,7 @@ class Example:
         return [self._bound(self.probe.at(shapes)) for shapes in dict.fromkeys(inside)]
 
     def _bound(self, inputs: list[Any]) -> dict[str, Any]:
-        bound = inspect.signature(self.model.forward).bind(*inputs)
-        bound.apply_defaults()
-        return dict(bound.arguments)
+        return with_defaults(inspect.signature(self.model.forward), inputs)
 
 
 class Finder:

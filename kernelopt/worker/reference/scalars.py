@@ -11,6 +11,7 @@ import torch
 
 from kernelopt.records.graph import Scalar
 from kernelopt.worker.devices import on_device
+from kernelopt.worker.reference.arguments import with_defaults
 from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.trees import tensors
 
@@ -49,9 +50,7 @@ def scalars_read(model: torch.nn.Module, inputs: list[Any], modes: Collection[st
 
     Of the modes, only those of the submodules in `modes` count.
     """
-    bound = inspect.signature(model.forward).bind(*inputs)
-    bound.apply_defaults()
-    found: dict[str, Any] = dict(bound.arguments)
+    found = with_defaults(inspect.signature(model.forward), inputs)
     for (owner, name), value in attributes_read(model, inputs).items():
         dropout = "Dropout" in type(model.get_submodule(owner)).__name__
         if not dropout and (name != "training" or owner in modes):

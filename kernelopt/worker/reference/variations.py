@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Case, Sample
+from kernelopt.worker.reference.arguments import with_defaults
 from kernelopt.worker.reference.expected import results_of
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
@@ -69,9 +70,8 @@ def _another(value: float) -> float:
 
 def require_valid_indices(model: torch.nn.Module, inputs: list[Any], sample: Sample) -> None:
     """Before the reference runs: on a card, its own check would end the process."""
-    bound = inspect.signature(model.forward).bind(*inputs)
-    bound.apply_defaults()
-    scope = {"torch": torch, "math": math, "operator": operator, "self": model, **bound.arguments}
+    arguments = with_defaults(inspect.signature(model.forward), inputs)
+    scope = {"torch": torch, "math": math, "operator": operator, "self": model, **arguments}
     for each in sample.indices:
         if not eval(each.test, scope):
             raise IndexError(f"it needs {each.text}")
