@@ -4,10 +4,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from kernelopt import runner
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
+from kernelopt.runs import run as runner
 from kernelopt.settings import load_settings
 
 StrPath = str | PathLike[str]

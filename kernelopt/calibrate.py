@@ -6,13 +6,12 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-from kernelopt.errors import BadInput, Fault
+from kernelopt.errors import BadInput, CandidateError
 from kernelopt.estimate.fit import Measured, fit, median_error
 from kernelopt.estimate.model import Workload
 from kernelopt.export.writing import write_whole
 from kernelopt.gate.gate import Gate
-from kernelopt.gate.setup import Site, open_site, target_of
-from kernelopt.gate.space import freeze, freeze_choices
+from kernelopt.gate.site import Site
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import measured_runs
 from kernelopt.history.journal import SqlJournal
@@ -22,7 +21,9 @@ from kernelopt.operators.load import stored_operator
 from kernelopt.records.execution import Launch
 from kernelopt.records.operator import Call
 from kernelopt.records.progress import Progress
+from kernelopt.records.space import freeze, freeze_choices
 from kernelopt.settings import FILE, Settings, judged_as, load_settings
+from kernelopt.sites import open_gate, open_site, target_of
 from kernelopt.targets.catalog import find_target
 
 _FEWEST = 5
@@ -62,7 +63,7 @@ def calibrate(settings: Settings, limit: int, progress: Progress) -> Calibration
         if len(points) < _FEWEST:
             raise BadInput(
                 f"{database.name} has {len(points)} usable measurements from a {target.name}, and a fit "
-                f"needs {_FEWEST}. `kernelopt run` and `kernelopt verify` add some on a card"
+                f"needs {_FEWEST}. `kernelopt run` and `kernelopt verify` add some on a device"
             )
     progress.doing(f"fitting to {len(points)} measurements")
     fitted = fit(points, find_target(target.name))
@@ -109,7 +110,7 @@ def _points_of(database: Database, run: str, site: Site, progress: Progress) -> 
     settings = load_settings(**own).model_copy(update={"baseline": (), "host": None})
     source = stored_operator(stored["operator_path"], stored["operator_source"], settings)
     try:
-        with site.gate(source, settings, Progress(), False) as gate:
+        with open_gate(site, source, settings, Progress(), False) as gate:
             progress.doing(f"compiling the kernels of run {run[:8]}")
             timing = next(iter(timed.values())).verdict.timing
             if timing and "eager" in timing.baseline_us:
@@ -117,7 +118,7 @@ def _points_of(database: Database, run: str, site: Site, progress: Progress) -> 
             for text, time_us in islice(times.items(), _MOST_OF_A_RUN):
                 try:
                     point = measured(gate, text, time_us or 0.0)
-                except (Fault, WorkerLost) as failure:
+                except (CandidateError, WorkerLost) as failure:
                     progress.say(f"A kernel of run {run[:8]} is left out: {str(failure).splitlines()[0]}")
                 else:
                     yield point

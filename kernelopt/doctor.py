@@ -9,17 +9,18 @@ from functools import cache
 from typing import Literal
 
 from kernelopt.errors import KerneloptError
-from kernelopt.gate.languages import find_language
-from kernelopt.gate.setup import connect
 from kernelopt.history.database import Database
+from kernelopt.languages.registry import find_language
+from kernelopt.languages.triton.roles import INSTALLATION
 from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.local import LocalHost
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.launch.station import LocalStation
 from kernelopt.records.machine import Machine, Toolchain
 from kernelopt.records.progress import Progress
 from kernelopt.settings import Settings
+from kernelopt.sites import connect
 from kernelopt.targets import toolchains
-from kernelopt.targets.cards import installed_version, survey
+from kernelopt.targets.devices import installed_version, probe_machine
 from kernelopt.targets.native import HOW_TO_INSTALL, native_tools
 from kernelopt.targets.stack import review
 
@@ -44,7 +45,7 @@ def examine(settings: Settings) -> list[Finding]:
         "PyPTO": lambda: ("note", find_language("pypto").status()),
         "native check": _native,
         "sandbox": lambda: _sandbox(settings),
-        "cards" + there: lambda: _cards(*machines()),
+        "cards" + there: lambda: _devices(*machines()),
         "Ascend versions" + there: lambda: _stack(machines()[0]),
         "history": lambda: _history(settings),
         "model": lambda: (
@@ -72,10 +73,10 @@ def _toolchain(recipe: toolchains.Recipe, settings: Settings) -> tuple[State, st
     if toolchain is None:
         return "note", toolchains.outlook(recipe)
     with (
-        closing(Launcher(LocalStation(toolchain, None, settings.memory_gib, settings.sandbox))) as launcher,
-        launcher.worker("health:Health", trusted=False) as worker,
+        closing(Launcher(LocalHost(toolchain, None, settings.memory_gib, settings.sandbox))) as launcher,
+        launcher.worker(INSTALLATION, settings.timeout) as worker,
     ):
-        found = worker.call("toolchain", str, settings.timeout, ascend=recipe is toolchains.ASCEND)
+        found = worker.describe(ascend=recipe is toolchains.ASCEND)
     return "ok", f"{found}, in {toolchain.folder or 'this environment'}"
 
 
@@ -88,24 +89,24 @@ def _native() -> tuple[State, str]:
 def _sandbox(settings: Settings) -> tuple[State, str]:
     if not settings.sandbox:
         return "note", "switched off in the settings"
-    with closing(LocalStation(Toolchain(sys.executable), None, settings.memory_gib, True)) as station:
-        if station.sandboxed:
+    with closing(LocalHost(Toolchain(sys.executable), None, settings.memory_gib, True)) as host:
+        if host.sandboxed:
             return "ok", "bubblewrap: candidates get no network and a read-only system"
     return "note", "off: bubblewrap is missing or not allowed here, so candidates run with your rights"
 
 
-def _cards(ascend: Machine, nvidia: Machine) -> tuple[State, str]:
+def _devices(ascend: Machine, nvidia: Machine) -> tuple[State, str]:
     if ascend.trouble:
         return "problem", f"an NPU is present, but {ascend.trouble}"
-    if names := [card.name for card in (*ascend.cards, *nvidia.cards)]:
+    if names := [device.name for device in (*ascend.devices, *nvidia.devices)]:
         return "ok", ", ".join(names)
     return "note", "none; Ascend times are estimated, GPU times not given"
 
 
 def _stack(machine: Machine) -> tuple[State, str]:
     versions = machine.versions
-    if not (machine.cards or machine.trouble or versions.keys() & {"cann", "torch-npu"}):
-        return "note", "no CANN and no torch-npu, which only a card needs"
+    if not (machine.devices or machine.trouble or versions.keys() & {"cann", "torch-npu"}):
+        return "note", "no CANN and no torch-npu, which only a device needs"
     problems, doubts = review(versions)
     found = ", ".join(
         f"{name} {versions[name]}"
@@ -119,9 +120,9 @@ def _stack(machine: Machine) -> tuple[State, str]:
 
 def _machines(settings: Settings) -> tuple[Machine, Machine]:
     if not settings.host:
-        return survey("ascend"), survey("nvidia")
+        return probe_machine("ascend"), probe_machine("nvidia")
     with closing(connect(settings, Progress())) as remote:
-        return remote.survey("ascend", True), remote.survey("nvidia", True)
+        return remote.probe_machine("ascend", True), remote.probe_machine("nvidia", True)
 
 
 def _history(settings: Settings) -> tuple[State, str]:

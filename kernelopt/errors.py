@@ -22,10 +22,10 @@ class BadInput(KerneloptError):
 
 
 class EnvironmentTrouble(KerneloptError):
-    """A toolchain, card, database or model provider is not usable."""
+    """A toolchain, device, database or model provider is not usable."""
 
 
-class HistoryTrouble(EnvironmentTrouble):
+class HistoryError(EnvironmentTrouble):
     """The history cannot be read or written, so no work can be kept."""
 
 
@@ -67,11 +67,11 @@ class Paused(KerneloptError):
         return dict(re.findall(r"^Answer (.+?\.prompt\.md) in (.+)$", message, re.M))
 
 
-class Fault(KerneloptError):
+class CandidateError(KerneloptError):
     """The candidate is at fault. The gate turns this into a verdict."""
 
 
-class Refusal(Fault):
+class Refusal(CandidateError):
     """The candidate's own host code turns a call down."""
 
 

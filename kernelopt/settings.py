@@ -126,13 +126,13 @@ class Settings(BaseSettings):
         return stored | ({"api_base": None} if set(self.api_base or "") & set("@?") else {})
 
     @property
-    def card(self) -> str | None:
-        """As `device`, but a simulator's name as the target means no card."""
+    def wanted_device(self) -> str | None:
+        """As `device`, but a simulator's name as the target means no device."""
         if not (self.target or "").strip().lower().endswith("sim"):
             return self.device
         if self.device not in (None, "none"):
             raise BadInput(
-                f"the target {self.target} stands for no card, so --device {self.device} cannot be used"
+                f"the target {self.target} stands for no device, so --device {self.device} cannot be used"
             )
         return "none"
 
@@ -164,9 +164,9 @@ class Settings(BaseSettings):
 
     @field_validator("device")
     @classmethod
-    def _card_or_none(cls, value: str | None) -> str | None:
+    def _device_or_none(cls, value: str | None) -> str | None:
         if value is not None and not re.fullmatch(r"\d+|none", value.lower()):
-            raise ValueError("should be a card's number, or 'none'")
+            raise ValueError("should be a device's number, or 'none'")
         return value and value.lower()
 
     @field_validator("host")
@@ -194,9 +194,9 @@ class Settings(BaseSettings):
 
     @field_validator("devices")
     @classmethod
-    def _card_list(cls, value: str | None) -> str | None:
+    def _device_list(cls, value: str | None) -> str | None:
         if value is not None:
-            card_numbers(value)
+            device_numbers(value)
         return value
 
     @field_validator("deadline")
@@ -230,12 +230,12 @@ def judged_as(stored: dict[str, Any]) -> dict[str, Any]:
     return {name: stored.get(name) for name in FIXED_FOR_A_RUN}
 
 
-def card_numbers(text: str) -> list[int]:
+def device_numbers(text: str) -> list[int]:
     numbers: list[int] = []
     for part in text.split(","):
         found = re.fullmatch(r"(\d{1,3})(?:-(\d{1,3}))?", part.strip())
         if not found or int(found[1]) > int(found[2] or found[1]):
-            raise ValueError("should be cards' numbers and ranges, as in 0,2-3")
+            raise ValueError("should be devices' numbers and ranges, as in 0,2-3")
         numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
     return list(dict.fromkeys(numbers))
 

@@ -3,13 +3,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from kernelopt.gate.setup import open_site
 from kernelopt.history.database import Database
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
-from kernelopt.targets.cards import cards_of
+from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.catalog import all_targets
+from kernelopt.targets.devices import devices_of
 from services import Postgres
 from support import ScriptedModel
 
@@ -26,24 +26,24 @@ def _isolated(tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def gate_for():
-    """Opens a gate for an operator. The targets `card` and `npu` are whichever GPU or NPU is present."""
+    """Opens a gate for an operator. The targets `gpu` and `npu` are whichever GPU or NPU is present."""
     with ExitStack() as stack:
         sites = {}
 
-        def open_gate(path, target="910b", with_graph=False, **flags):
+        def opened(path, target="910b", with_graph=False, **flags):
             device = "none"
-            if target in ("card", "npu"):
-                cards = cards_of("nvidia" if target == "card" else "ascend").cards
-                present = [each for each in all_targets() for card in cards if card.is_a(each)]
+            if target in ("gpu", "npu"):
+                devices = devices_of("nvidia" if target == "gpu" else "ascend").devices
+                present = [each for each in all_targets() for device in devices if device.is_a(each)]
                 if not present:
-                    pytest.skip("needs an NVIDIA A100, H100 or H200" if target == "card" else "needs an NPU")
+                    pytest.skip("needs an NVIDIA A100, H100 or H200" if target == "gpu" else "needs an NPU")
                 target, device = present[0].name, None
             settings = load_settings(target=target, device=device, **flags)
             if (key := (target, device, settings.rules.language)) not in sites:
                 sites[key] = stack.enter_context(open_site(settings, Progress()))
-            return sites[key].gate(read_operator(path, settings), settings, Progress(), with_graph)
+            return open_gate(sites[key], read_operator(path, settings), settings, Progress(), with_graph)
 
-        yield open_gate
+        yield opened
 
 
 @pytest.fixture(scope="session")

@@ -128,7 +128,7 @@ ray.shutdown()
 
 @contextmanager
 def ray_cluster():
-    """Gives its address, and the environment for a program that joins it. Its cards exist in name only."""
+    """Gives its address, and the environment for a program that joins it. Its devices exist in name only."""
     require(importlib.util.find_spec("ray"), "Ray: make test EXTRAS=dev,ray,postgres")
     with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as home:
         # Without this file Ray asks cloud metadata services where it is, even with usage reporting off.

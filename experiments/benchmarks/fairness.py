@@ -6,10 +6,10 @@ python experiments/benchmarks/fairness.py --target h100
 import argparse
 from pathlib import Path
 
-from kernelopt.gate.setup import open_site
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
+from kernelopt.sites import open_gate, open_site
 
 OPERATORS = Path(__file__).resolve().parents[1] / "operators"
 
@@ -20,7 +20,7 @@ def main() -> None:
     settings, quiet = load_settings(target=parser.parse_args().target, device=0), Progress()
     with open_site(settings, quiet) as site:
         for path in sorted(OPERATORS.glob("*.py")):
-            with site.gate(read_operator(path, settings), settings, quiet, with_graph=False) as gate:
+            with open_gate(site, read_operator(path, settings), settings, quiet, with_graph=False) as gate:
                 # This waives the rule that a candidate's own kernels do the work.
                 gate.degenerate = True
                 verdict = gate.judge(f"from {path.stem} import Model as ModelNew", quiet)

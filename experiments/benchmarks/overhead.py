@@ -1,4 +1,4 @@
-"""Measures the tool itself with no card: start-up, the time for a small candidate, and peak memory.
+"""Measures the tool itself with no device: start-up, the time for a small candidate, and peak memory.
 
 python experiments/benchmarks/overhead.py
 """
@@ -14,10 +14,10 @@ from contextlib import suppress
 from pathlib import Path
 
 import kernelopt
-from kernelopt.gate.setup import open_site
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
+from kernelopt.sites import open_gate, open_site
 
 GATE = Path(__file__).resolve().parents[2] / "tests/gate"
 # name: (operator, kernel, edits to the operator)
@@ -71,7 +71,7 @@ def main() -> None:
         settings, quiet = load_settings(target="910b"), Progress()
         with (
             open_site(settings, quiet) as site,
-            site.gate(read_operator(operator, settings), settings, quiet, False) as gate,
+            open_gate(site, read_operator(operator, settings), settings, quiet, False) as gate,
         ):
             passed = gate.judge(kernel.read_text(), quiet).passed
             seconds = median_seconds(lambda: gate.judge(kernel.read_text(), quiet))

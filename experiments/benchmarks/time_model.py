@@ -15,15 +15,16 @@ from pathlib import Path
 from statistics import median
 
 from kernelopt.calibrate import measured
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.estimate.eager import matrix_us
 from kernelopt.estimate.fit import Measured, fit
-from kernelopt.gate.setup import Site, open_site
-from kernelopt.gate.space import freeze
+from kernelopt.gate.site import Site
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
+from kernelopt.records.space import freeze
 from kernelopt.records.target import Target
 from kernelopt.settings import load_settings
+from kernelopt.sites import open_gate, open_site
 
 MEASUREMENTS = Path(__file__).resolve().parents[1] / "measurements"
 SETTINGS = load_settings(target="910b4", device="none")
@@ -45,7 +46,9 @@ def rows_of(name: str) -> list[dict[str, str]]:
 
 
 def read_problem(site: Site, folder: Path, row: dict[str, str]) -> Problem:
-    with site.gate(read_operator(folder / "operator.py", SETTINGS), SETTINGS, Progress(), False) as gate:
+    with open_gate(
+        site, read_operator(folder / "operator.py", SETTINGS), SETTINGS, Progress(), False
+    ) as gate:
         kernel = measured(gate, (folder / "kernel.py").read_text(), float(row["kernel_us"]))
         eager = measured(gate, None, float(row["eager_us"]))
         rate, calls = site.target.bandwidth_gb_s * 1e3, gate.operator.cases[0].calls
@@ -101,14 +104,14 @@ def print_configs(site: Site, root: Path) -> None:
             [],
         )
         with (
-            site.gate(
-                read_operator(root / name / "operator.py", SETTINGS), SETTINGS, Progress(), False
+            open_gate(
+                site, read_operator(root / name / "operator.py", SETTINGS), SETTINGS, Progress(), False
             ) as gate,
-            suppress(Fault),
+            suppress(CandidateError),
         ):
             kernel = list(gate.builds(source)[0].choices)[-1]
             for index, us in enumerate(times):
-                with suppress(Fault):
+                with suppress(CandidateError):
                     point = measured(gate, freeze(source, {f"autotune:{kernel}": index}), us)
                     found.append((point.workloads[0].estimate(site.target).time_us, us))
         picked = f"{min(found)[1] / min(times):.2f}" if len(found) > 1 else ""

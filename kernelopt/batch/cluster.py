@@ -17,8 +17,8 @@ from kernelopt import __version__
 from kernelopt.batch.manifest import Manifest
 from kernelopt.batch.pool import Order, Return
 from kernelopt.errors import BadInput, EnvironmentTrouble
-from kernelopt.gate.setup import target_of
 from kernelopt.settings import Settings
+from kernelopt.sites import target_of
 
 _RESOURCE = {"nvidia": "GPU", "amd": "GPU", "ascend": "NPU"}
 
@@ -27,34 +27,38 @@ class RayPool:
     def __init__(self, manifest: Manifest) -> None:
         settings = manifest.settings
         if settings.devices:
-            raise BadInput("--devices is for one machine. With --ray, Ray hands out the cards")
+            raise BadInput("--devices is for one machine. With --ray, Ray hands out the devices")
         self._ray = _connect(settings.ray or "")
         self._most, self._capacity = settings.jobs, self._ray.cluster_resources()
         self._tasks: dict[str, tuple[Any, str]] = {}
         # By default Ray starts a new process for each task that uses a GPU.
         self._task = self._ray.remote(max_retries=0, max_calls=0)(_task())
         for job in manifest.jobs:
-            self._card_for(job.settings)
+            self._resource_for(job.settings)
 
     def has_room(self, settings: Settings) -> bool:
         if self._most:
             return len(self._tasks) < self._most
-        kind, taken = self._card_for(settings) or "CPU", Counter(kind for _, kind in self._tasks.values())
+        kind, taken = self._resource_for(settings) or "CPU", Counter(kind for _, kind in self._tasks.values())
         return not self._tasks or (
             taken[kind] < self._capacity.get(kind, 0) and len(self._tasks) < self._capacity.get("CPU", 0)
         )
 
     def submit(self, order: Order, files: dict[str, Path]) -> None:
-        card, target = self._card_for(order.settings), target_of(order.settings)
+        resource, target = self._resource_for(order.settings), target_of(order.settings)
         wants: dict[str, Any] = {"num_cpus": 1, "name": f"kernelopt {order.path.name} {target.name}"}
-        if card == "GPU":
+        if resource == "GPU":
             model = target.name.upper()
             wants |= {"num_gpus": 1, "accelerator_type": model if self._has(model) else None}
-        elif card:
-            wants["resources"] = {card: 1}
-        # Ray shows a task its own card alone. AMD's cannot be measured on.
+        elif resource:
+            wants["resources"] = {resource: 1}
+        # Ray shows a task its own device alone. AMD's cannot be measured on.
         device = (
-            "none" if not card or target.vendor == "amd" else "0" if card == "GPU" else order.settings.device
+            "none"
+            if not resource or target.vendor == "amd"
+            else "0"
+            if resource == "GPU"
+            else order.settings.device
         )
         settings = (
             order.settings
@@ -65,7 +69,7 @@ class RayPool:
         order = dataclasses.replace(order, settings=settings, files=copy)
         self._tasks[order.owner] = (
             self._task.options(**wants).remote(__version__, pickle.dumps(order)),
-            card or "CPU",
+            resource or "CPU",
         )
 
     def wait(self, seconds: float) -> list[Return]:
@@ -99,8 +103,8 @@ class RayPool:
     def _has(self, model: str) -> bool:
         return f"accelerator_type:{model}" in self._capacity
 
-    def _card_for(self, settings: Settings) -> str:
-        """The resource to ask for; empty to go without a card."""
+    def _resource_for(self, settings: Settings) -> str:
+        """The resource to ask for; empty to go without a device."""
         if settings.host:
             return ""
         target = target_of(settings)
@@ -110,7 +114,7 @@ class RayPool:
         present = bool(self._capacity.get(resource)) and not other_model
         if settings.device not in (None, "none") and not present:
             raise EnvironmentTrouble(f"--device {settings.device}: the Ray cluster has no {target.title}")
-        return resource if present and settings.card != "none" else ""
+        return resource if present and settings.wanted_device != "none" else ""
 
 
 def _task() -> Any:
@@ -121,7 +125,7 @@ def _task() -> Any:
 
         try:
             import kernelopt
-            from kernelopt.batch.shift import work
+            from kernelopt.batch.job import work
         except ImportError as error:
             return f"kernelopt does not import on the Ray node {socket.gethostname()}: {error}"
         if kernelopt.__version__ != version:

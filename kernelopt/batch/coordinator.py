@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable
 
-from kernelopt.batch.files import survey
+from kernelopt.batch.files import fingerprint_of
 from kernelopt.batch.manifest import Job, Manifest
 from kernelopt.batch.pool import Order, Pool, Return
 from kernelopt.batch.processes import has_died
@@ -56,7 +56,7 @@ class Coordinator:
             self._queue.release(key, owner)
 
     def _enqueue(self, jobs: list[Job]) -> dict[str, Job]:
-        rows = [(job.label, job.target, survey(job).fingerprint) for job in jobs]
+        rows = [(job.label, job.target, fingerprint_of(job).fingerprint) for job in jobs]
         # With a deadline some jobs may never get their turn, and their regressions should still be found.
         keys = self._queue.add(rows, recheck=self._settings.deadline is not None)
         self._fingerprints |= {key: row[2] for key, row in zip(keys, rows, strict=True)}
@@ -70,7 +70,7 @@ class Coordinator:
             job = self.jobs[entry.id]
             if not pool.has_room(job.settings):
                 continue
-            found = survey(job)
+            found = fingerprint_of(job)
             if found.fingerprint != self._fingerprints[entry.id]:
                 # Its files have changed since the batch began.
                 self.jobs = self._enqueue([job]) | {

@@ -13,7 +13,7 @@ from kernelopt.settings import Settings
 
 
 @dataclass(frozen=True)
-class Survey:
+class JobFiles:
     files: dict[str, Path]
     """By their place in a copy."""
     fingerprint: str
@@ -21,17 +21,17 @@ class Survey:
     problem: str = ""
 
 
-def survey(job: Job) -> Survey:
+def fingerprint_of(job: Job) -> JobFiles:
     settings = job.settings
     facts = [job.target, job.operator, str(settings.rules), settings.language, *settings.input]
     try:
         files = files_of(read_operator(job.path, settings)) | _further_files(settings)
         facts += [f"{name} {_hash(path)}" for name, path in sorted(files.items())]
     except (BadInput, OSError) as error:
-        return Survey({}, digest("\n".join([*facts, str(error)])), str(error))
+        return JobFiles({}, digest("\n".join([*facts, str(error)])), str(error))
     if folder := settings.prompts:
         files |= {f"prompts/{each.relative_to(folder)}": each for each in folder.rglob("*") if each.is_file()}
-    return Survey(files, digest("\n".join(facts)))
+    return JobFiles(files, digest("\n".join(facts)))
 
 
 def unpack(files: dict[str, bytes], path: Path, settings: Settings, folder: Path) -> tuple[Path, Settings]:

@@ -17,49 +17,55 @@ from pathlib import Path
 from kernelopt.batch.manifest import Manifest
 from kernelopt.batch.pool import Order, Return
 from kernelopt.errors import EnvironmentTrouble
-from kernelopt.gate.languages import find_language
-from kernelopt.gate.setup import target_of
-from kernelopt.launch.station import how_it_ended
+from kernelopt.languages.registry import find_language
+from kernelopt.launch.local import how_it_ended
+from kernelopt.launch.pool import close_idle
 from kernelopt.records import wire
 from kernelopt.records.progress import Progress
 from kernelopt.resources import PACKAGE
-from kernelopt.settings import Settings, card_numbers
-from kernelopt.targets.cards import cards_of, choose_card
+from kernelopt.settings import Settings, device_numbers
+from kernelopt.sites import target_of
+from kernelopt.targets.devices import choose_device, devices_of
 
 _TIDYING_SECONDS = 20
 
 
 class LocalPool:
     def __init__(self, manifest: Manifest, progress: Progress) -> None:
-        numbers = card_numbers(manifest.settings.devices) if manifest.settings.devices else []
+        numbers = device_numbers(manifest.settings.devices) if manifest.settings.devices else []
         self._size = manifest.settings.jobs or len(numbers) or 1
         self._idle: list[_Worker] = []
         self._busy: dict[str, _Worker] = {}
         wanted = {
-            (job.target, job.settings.card, job.settings.host, job.settings.rules.language): job.settings
+            (
+                job.target,
+                job.settings.wanted_device,
+                job.settings.host,
+                job.settings.rules.language,
+            ): job.settings
             for job in manifest.jobs
         }
-        self._cards = _cards_by_target(numbers, list(wanted.values()))
+        self._devices = _devices_by_target(numbers, list(wanted.values()))
         for settings in (each for each in wanted.values() if not each.host):
             target = target_of(settings)
-            card = choose_card(target, next(iter(self._cards_for(settings)), settings.card))
-            find_language(settings.rules.language).toolchain(target, card, settings, progress)
+            device = choose_device(target, next(iter(self._devices_for(settings)), settings.wanted_device))
+            find_language(settings.rules.language).toolchain(target, device, settings, progress)
 
     def has_room(self, settings: Settings) -> bool:
         return len(self._busy) < self._size
 
     def submit(self, order: Order, files: dict[str, Path]) -> None:
-        load = Counter(worker.card for worker in self._busy.values())
-        warm = {worker.card for worker in self._idle}
-        card = min(
-            self._cards_for(order.settings), key=lambda each: (load[each], each not in warm), default=None
+        load = Counter(worker.device for worker in self._busy.values())
+        warm = {worker.device for worker in self._idle}
+        device = min(
+            self._devices_for(order.settings), key=lambda each: (load[each], each not in warm), default=None
         )
-        if self._cards:
-            settings = order.settings.model_copy(update={"device": card or "none"})
+        if self._devices:
+            settings = order.settings.model_copy(update={"device": device or "none"})
             order = dataclasses.replace(order, settings=settings)
-        self._idle.sort(key=lambda worker: worker.card == card)
+        self._idle.sort(key=lambda worker: worker.device == device)
         worker = self._busy[order.owner] = self._idle.pop() if self._idle else _Worker()
-        worker.card = card
+        worker.device = device
         # If it has died, `wait` will say so.
         with suppress(OSError):
             wire.send(worker.channel, pickle.dumps(order))
@@ -87,25 +93,28 @@ class LocalPool:
         while self._idle:
             self._idle.pop().end(_TIDYING_SECONDS)
 
-    def _cards_for(self, settings: Settings) -> list[str]:
-        return [] if settings.card == "none" else self._cards.get(target_of(settings).name, [])
+    def _devices_for(self, settings: Settings) -> list[str]:
+        return [] if settings.wanted_device == "none" else self._devices.get(target_of(settings).name, [])
 
 
-def _cards_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, list[str]]:
-    """Each card of --devices must be there, and be of one of the targets."""
+def _devices_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, list[str]]:
+    """Each device of --devices must be there, and be of one of the targets."""
     found: dict[str, list[str]] = {}
     targets = [target_of(each) for each in wanted]
     if any(each.host for each in wanted):
-        # Each job looks for its card there.
+        # Each job looks for its device there.
         return {target.name: list(map(str, numbers)) for target in targets if numbers}
-    machines = {vendor: cards_of(vendor) for vendor in {each.vendor for each in targets} if numbers}
+    machines = {vendor: devices_of(vendor) for vendor in {each.vendor for each in targets} if numbers}
     for number in numbers:
         fitting = (
-            each for each in targets for card in machines[each.vendor].cards[number:][:1] if card.is_a(each)
+            each
+            for each in targets
+            for device in machines[each.vendor].devices[number:][:1]
+            if device.is_a(each)
         )
         target = next(fitting, targets[0])
         try:
-            choose_card(target, str(number), machines[target.vendor])
+            choose_device(target, str(number), machines[target.vendor])
         except EnvironmentTrouble as error:
             raise EnvironmentTrouble(str(error).replace("--device", "--devices")) from None
         found.setdefault(target.name, []).append(str(number))
@@ -114,7 +123,7 @@ def _cards_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, li
 
 class _Worker:
     def __init__(self) -> None:
-        self.card: str | None = None
+        self.device: str | None = None
         self.channel, theirs = socket.socketpair()
         # Not `-m`, which would let a file in the working folder shadow a library.
         start = f"import sys; del sys.path[0]; sys.path.append({str(PACKAGE.parent)!r})"
@@ -142,7 +151,7 @@ class _Worker:
 
 
 def serve(descriptor: int) -> None:
-    from kernelopt.batch.shift import SITES, work
+    from kernelopt.batch.job import work
 
     def die_with_the_coordinator() -> None:
         os.read(0, 1)
@@ -158,4 +167,4 @@ def serve(descriptor: int) -> None:
         except Exception:  # noqa: BLE001 - after a slow exit, the coordinator would report its own SIGKILL
             traceback.print_exc()
             os._exit(1)
-    SITES.close()
+    close_idle()

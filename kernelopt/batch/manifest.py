@@ -9,13 +9,13 @@ from typing import Any
 
 from kernelopt.errors import BadInput
 from kernelopt.export.folder import MANIFEST
-from kernelopt.gate.setup import target_of
 from kernelopt.operators.files import imported_names, read_source, syntax_error
 from kernelopt.operators.load import file_and_function
 from kernelopt.records.exchange import FILES
 from kernelopt.resources import read_toml
-from kernelopt.runner import check_settings
+from kernelopt.runs.run import check_settings
 from kernelopt.settings import FOR_A_WHOLE_BATCH, Settings, in_folder, load_settings
+from kernelopt.sites import target_of
 
 _NOT_FOR_ONE_OPERATOR = (*FOR_A_WHOLE_BATCH, "db", "out")
 _NEVER_OPERATORS = ("__init__.py", "conftest.py")

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt.batch.manifest import Job
-from kernelopt.errors import HistoryTrouble, Paused
+from kernelopt.errors import HistoryError, Paused
 from kernelopt.export.folder import export
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import stored_round
@@ -45,7 +45,7 @@ def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> Outcome
     if run and best:
         known["kernel"] = str(export(best, run, out))
         if run["kernel"] != known["kernel"]:
-            with suppress(HistoryTrouble):
+            with suppress(HistoryError):
                 journal.set_kernel(known["kernel"])
     if rounds:
         result = result_of(last_word(rounds), stopped_by=run and run["stopped_by"], **known)

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, cards, emulate, history, install, options, servers
-from kernelopt.cli.output import conclude, plain, print_json, print_table, reporting
+from kernelopt.cli import batch, devices, emulate, history, install, options, servers
+from kernelopt.cli.output import plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
 app = typer.Typer(
@@ -81,10 +81,10 @@ def run(
 ) -> None:
     """Draft, check, improve and tune a kernel, and export the best."""
     with reporting(as_json):
-        from kernelopt import runner
-        from kernelopt.cli.progress import shown_progress
+        from kernelopt.cli.progress import conclude, shown_progress
         from kernelopt.operators.load import read_operator
-        from kernelopt.resume import resume as resume_run
+        from kernelopt.runs import run as runner
+        from kernelopt.runs.resume import resume as resume_run
         from kernelopt.settings import load_settings
 
         flags = options.given(context)
@@ -123,8 +123,8 @@ def check(
 ) -> None:
     """Put one kernel through the gate."""
     with reporting(as_json):
-        from kernelopt import runner
-        from kernelopt.cli.progress import shown_progress
+        from kernelopt.cli.progress import conclude, shown_progress
+        from kernelopt.runs import run as runner
         from kernelopt.settings import load_settings
 
         settings = load_settings(**options.given(context))
@@ -134,8 +134,8 @@ def check(
 
 
 app.command()(batch.batch)
-app.command()(cards.verify)
-app.command()(cards.calibrate)
+app.command()(devices.verify)
+app.command()(devices.calibrate)
 app.command(context_settings=emulate.PARSING)(emulate.emulate)
 app.command()(install.install)
 app.command()(servers.serve)
@@ -145,10 +145,10 @@ app.command()(servers.mcp)
 @app.command()
 def targets(as_json: options.Json = False) -> None:
     """List the chips, and the evidence that this machine can give for each."""
-    from kernelopt.targets.cards import cards_of
     from kernelopt.targets.catalog import all_targets
+    from kernelopt.targets.devices import devices_of
 
-    present = (*cards_of("nvidia").cards, *cards_of("ascend").cards)
+    present = (*devices_of("nvidia").devices, *devices_of("ascend").devices)
     rows = [
         {
             "name": target.name,
@@ -158,8 +158,8 @@ def targets(as_json: options.Json = False) -> None:
             "bandwidth_gb_s": target.bandwidth_gb_s,
             "on_chip_kib": target.on_chip_kib,
             "evidence": "measured"
-            if any(card.is_a(target) for card in present)
-            else target.evidence_without_card,
+            if any(device.is_a(target) for device in present)
+            else target.evidence_without_device,
         }
         for target in all_targets()
     ]
@@ -184,7 +184,7 @@ def targets(as_json: options.Json = False) -> None:
 
 @app.command()
 def doctor(host: options.Host = None, db: options.Db = None, as_json: options.Json = False) -> None:
-    """Check the toolchains, cards and history. Exits with 3 if one is broken."""
+    """Check the toolchains, devices and history. Exits with 3 if one is broken."""
     with reporting(as_json):
         from kernelopt.doctor import examine
         from kernelopt.settings import load_settings

@@ -18,9 +18,9 @@ def batch(
     target: Annotated[list[str] | None, typer.Option(help="A chip. Repeat it for several.")] = None,
     name: Annotated[str | None, typer.Option(help="The same name again goes on with that batch.")] = None,
     jobs: Annotated[
-        int | None, typer.Option(help="Jobs at once. Default: 1, one a card, or all Ray has.")
+        int | None, typer.Option(help="Jobs at once. Default: 1, one a device, or all Ray has.")
     ] = None,
-    devices: Annotated[str | None, typer.Option(metavar="0,2-3", help="The cards to share out.")] = None,
+    devices: Annotated[str | None, typer.Option(metavar="0,2-3", help="The devices to share out.")] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
     ] = None,
@@ -63,8 +63,8 @@ def batch(
 ) -> None:
     """Optimise many operators, and write one report."""
     with reporting(as_json):
-        from kernelopt.batch.night import run_batch
         from kernelopt.batch.report import lead, summary_table
+        from kernelopt.batch.run import run_batch
         from kernelopt.cli.progress import shown_progress
 
         # Ray prints its warnings on stdout.

@@ -18,10 +18,10 @@ def emulate(
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
     target: options.Target = None,
 ) -> None:
-    """Run a Python script with no card. Its Triton kernels take CPU tensors."""
+    """Run a Python script with no device. Its Triton kernels take CPU tensors."""
     with reporting(as_json=False):
         from kernelopt.cli.progress import ShownProgress
-        from kernelopt.launch.emulation import become_script
+        from kernelopt.languages.triton.emulate import become_script
         from kernelopt.settings import load_settings
         from kernelopt.targets.catalog import find_target
         from kernelopt.targets.toolchains import ensure_toolchain, recipe_for

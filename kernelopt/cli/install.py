@@ -20,7 +20,7 @@ def install(
     """Install a kernel language's toolchain in the cache folder."""
     with reporting(as_json=False):
         from kernelopt.cli.progress import ShownProgress
-        from kernelopt.gate.languages import find_language
+        from kernelopt.languages.registry import find_language
 
         def agree(licence: str) -> bool:
             err.print(plain(licence))

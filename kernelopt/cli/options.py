@@ -18,7 +18,7 @@ PyptoPython = Annotated[
     typer.Option(metavar="PYTHON", help="Your own hw-native-sys/pypto, for the @pl.jit dialect of pypto."),
 ]
 Device = Annotated[
-    str | None, typer.Option(metavar="N|none", help="The card to use. Default: the first of the target.")
+    str | None, typer.Option(metavar="N|none", help="The device to use. Default: the first of the target.")
 ]
 Host = Annotated[str | None, typer.Option(metavar="USER@BOX", help="Run the kernels there, over ssh.")]
 Baseline = Annotated[

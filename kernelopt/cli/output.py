@@ -5,18 +5,15 @@ import signal
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import typer
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kernelopt.errors import INTERRUPTED, KerneloptError, Paused
+from kernelopt.errors import INTERRUPTED, KerneloptError
 from kernelopt.records.text import printable
-
-if TYPE_CHECKING:
-    from kernelopt.records.result import Result
 
 # Text from operators and models must not reach the terminal as markup or escapes.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -61,13 +58,3 @@ def reporting(as_json: bool) -> Iterator[None]:
             found: dict[str, Any] = {name: getattr(error, name, None) for name in ("run", "kernel")}
             print_json(asdict(Result(status="error", message=message, **found)))
         raise typer.Exit(getattr(error, "exit_code", INTERRUPTED)) from None
-
-
-def conclude(result: "Result", as_json: bool, details: bool) -> None:
-    from kernelopt.cli.progress import print_result
-
-    if as_json:
-        print_json(asdict(result))
-    else:
-        print_result(result, details)
-    raise typer.Exit({"passed": 0, "paused": Paused.exit_code}.get(result.status, 1))

@@ -3,11 +3,14 @@
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 
+import typer
 from rich.status import Status
 from rich.text import Text
 
-from kernelopt.cli.output import err, out, plain
+from kernelopt.cli.output import err, out, plain, print_json
+from kernelopt.errors import Paused
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.records.rounds import Round, Trial
@@ -94,7 +97,7 @@ def print_result(result: Result, details: bool) -> None:
         rows.append(
             (
                 "evidence",
-                f"{evidence}: compiled at the real shapes, values checked on the CPU, not run on a card",
+                f"{evidence}: compiled at the real shapes, values checked on the CPU, not run on a device",
             )
         )
     if result.rules:
@@ -115,3 +118,11 @@ def print_result(result: Result, details: bool) -> None:
         rows.append(("history", f"{result.history} (kernelopt history show {result.run[:8]})"))
     for label, text in rows:
         out.print(Text.assemble((f"  {label:<10} ", "dim"), plain(text)))
+
+
+def conclude(result: Result, as_json: bool, details: bool) -> None:
+    if as_json:
+        print_json(asdict(result))
+    else:
+        print_result(result, details)
+    raise typer.Exit({"passed": 0, "paused": Paused.exit_code}.get(result.status, 1))

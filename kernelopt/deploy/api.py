@@ -40,7 +40,7 @@ def load(
     trust = Trust(allow_estimated, allow_tolerance, precision)
     found = _kernels_of(os.fspath(operator), known_kernels(target, db))
     if not found:
-        raise BadInput(f"the history has no kernel for {operator} as it is now, on {target or 'this card'}")
+        raise BadInput(f"the history has no kernel for {operator} as it is now, on {target or 'this device'}")
     taken = [each for each in found if not each.objection(trust)]
     if not taken:
         warnings.warn(f"kernelopt does not take {found[0]}: {found[0].objection(trust)}", stacklevel=2)

@@ -17,15 +17,15 @@ from pydantic import TypeAdapter
 from kernelopt.deploy.traces import Trace, trace
 from kernelopt.errors import BadInput
 from kernelopt.gate.guard import guarded
-from kernelopt.gate.space import freeze_choices
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import best_kernels
 from kernelopt.operators.load import file_and_function
 from kernelopt.records.operator import Layout, language_of
+from kernelopt.records.space import freeze_choices
 from kernelopt.records.verdict import Verdict
 from kernelopt.settings import load_settings
-from kernelopt.targets.cards import cards_of
 from kernelopt.targets.catalog import all_targets, chips_meant_by, find_target
+from kernelopt.targets.devices import devices_of
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.source import import_source
 from kernelopt.worker.trees import dtype_name, from_outline
@@ -53,7 +53,7 @@ class Kernel:
         layouts = TypeAdapter(list[Layout]).validate_python(row["layouts"] or [])
         self.layouts = {each.arguments: each for each in layouts}
         self.language = language_of(self.settings)
-        # PyPTO's own runtime takes a @pl.jit kernel's tensors to the card.
+        # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
         self.device = "cpu" if self.language == "pypto-pl" else find_target(row["target"]).device
         self._traces: dict[str, Trace | None] = {}
 
@@ -69,7 +69,7 @@ class Kernel:
         timing, precision = self.verdict.timing, self.settings.get("precision", "default")
         own_tolerance = any(self.settings.get(name) is not None for name in ("atol", "rtol"))
         if self.verdict.evidence != "measured" and not trust.allow_estimated:
-            return "it has not run on a card, so it needs `kernelopt verify` or allow_estimated=True"
+            return "it has not run on a device, so it needs `kernelopt verify` or allow_estimated=True"
         if _PRECISIONS.index(precision) > _PRECISIONS.index(trust.precision):
             return f"it needs precision={precision!r}"
         if own_tolerance and not trust.allow_tolerance:
@@ -139,10 +139,12 @@ def known_kernels(target: str | None, db: Any) -> list[Kernel]:
     settings = load_settings(target=target, db=db)
     meant = chips_meant_by(settings.target) if settings.target else list(all_targets())
     if len(meant) > 1:
-        cards = [card for vendor in {each.vendor for each in meant} for card in cards_of(vendor).cards]
-        meant = [each for each in meant if any(card.is_a(each) for card in cards)]
+        devices = [
+            device for vendor in {each.vendor for each in meant} for device in devices_of(vendor).devices
+        ]
+        meant = [each for each in meant if any(device.is_a(each) for device in devices)]
     if not (meant or settings.target):
-        raise BadInput("there is no card here that kernelopt knows, so name a target")
+        raise BadInput("there is no device here that kernelopt knows, so name a target")
     names = [each.name for each in meant or [find_target(str(settings.target))]]
     with closing(Database(settings.db, create=False)) as database:
         rows = best_kernels(database, names)

@@ -12,12 +12,12 @@ from kernelopt.errors import BadInput
 from kernelopt.export.layouts import domain_of_cases
 from kernelopt.export.writing import write_whole
 from kernelopt.gate.guard import guarded, unguarded
-from kernelopt.gate.space import freeze_choices
 from kernelopt.operators.files import imported_files
 from kernelopt.operators.load import file_and_function
 from kernelopt.records.domain import Domain
 from kernelopt.records.operator import language_of
 from kernelopt.records.rounds import Round
+from kernelopt.records.space import freeze_choices
 from kernelopt.records.target import Target
 from kernelopt.records.text import markdown, printable, time_model_name
 from kernelopt.targets.catalog import find_target
@@ -25,7 +25,7 @@ from kernelopt.targets.catalog import find_target
 MANIFEST = "kernelopt.json"
 """What the test reads. It also marks the folder as ours."""
 _HERE = Path(__file__).parent
-_BFLOAT16 = _HERE.parent / "worker/candidate/emulation/bfloat16.py"
+_BFLOAT16 = _HERE.parent / "languages/triton/worker/emulation/bfloat16.py"
 
 
 def export(best: Round, run: dict[str, Any], out: Path) -> Path:
@@ -98,6 +98,6 @@ def _header(best: Round, run: dict[str, Any], target: Target) -> str:
         speed = f"{timing.time_us:.1f} us, {timing.speedup:.2f} times as fast as the fastest baseline"
         paragraphs.append(f"{verdict.evidence.capitalize()}: {speed}.")
     if verdict.evidence != "measured":
-        paragraphs.append("Its values were checked on a CPU. It has not run on a card.")
+        paragraphs.append("Its values were checked on a CPU. It has not run on a device.")
     lines = [line for text in (*paragraphs, *verdict.notes) for line in textwrap.wrap(printable(text), 108)]
     return "".join(f"# {line}\n" for line in lines)

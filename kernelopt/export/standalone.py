@@ -1,6 +1,6 @@
 """Compares kernel.py with reference.py. Run it with Python or pytest. It does not need kernelopt.
 
-On a card it runs the real shapes. With none, a Triton kernel runs reduced shapes in the interpreter.
+On a device it runs the real shapes. With none, a Triton kernel runs reduced shapes in the interpreter.
 """
 
 import copy
@@ -26,21 +26,21 @@ HALVES = (torch.float16, torch.bfloat16)
 def find_device() -> str:
     if RUN["device"] == "npu" and importlib.util.find_spec("torch_npu"):
         importlib.import_module("torch_npu")
-    card = getattr(torch, RUN["device"], None)
-    if card and card.is_available():
+    runtime = getattr(torch, RUN["device"], None)
+    if runtime and runtime.is_available():
         tf32 = RUN["precision"] == "tf32", RUN["precision"] != "ieee"
         if RUN["device"] == "npu":
-            card.matmul.allow_hf32, card.conv.allow_hf32 = tf32
+            runtime.matmul.allow_hf32, runtime.conv.allow_hf32 = tf32
         else:
             torch.backends.cuda.matmul.allow_tf32, torch.backends.cudnn.allow_tf32 = tf32
         return str(RUN["device"])
     if RUN["language"] != "triton":
-        raise unittest.SkipTest(f"a {RUN['language']} kernel needs a card. `kernelopt check` does without")
+        raise unittest.SkipTest(f"a {RUN['language']} kernel needs a device. `kernelopt check` does without")
     if not importlib.util.find_spec("triton"):
         raise ImportError(
             f"the kernel needs {'triton-ascend' if RUN['device'] == 'npu' else 'triton'}. Install it with pip"
         )
-    print("There is no card, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
+    print("There is no device, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
     os.environ["TRITON_INTERPRET"] = "1"
     cores = dict.fromkeys(("num_vectorcore", "num_aicore", "multiprocessor_count"), 4)
     utils = types.SimpleNamespace(get_device_properties=lambda device: cores)
@@ -157,7 +157,7 @@ class KernelTest(unittest.TestCase):
                     weight.add_(torch.rand_like(weight) / 2)
             models[1].load_state_dict(models[0].state_dict())
             eager = results(models[0], inputs, device)
-            # PyPTO's own runtime takes a @pl.jit kernel's tensors to the card.
+            # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
             own_device = "cpu" if RUN["language"] == "pypto-pl" else device
             got = [each.to(device) for each in results(models[1], inputs, own_device)]
             try:
@@ -174,7 +174,7 @@ class KernelTest(unittest.TestCase):
                 )
             ran += 1
         if not ran:
-            self.skipTest("this operator has no reduced shapes, so it needs a card")
+            self.skipTest("this operator has no reduced shapes, so it needs a device")
 
     def compare(self, name: str, got: Any, eager: Any, exact: Any, tf32: bool) -> None:
         if not got.is_floating_point():

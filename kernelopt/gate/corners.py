@@ -73,7 +73,7 @@ class Corners:
 
     @property
     def compiled_anew(self) -> list[Sample]:
-        """Those that a card has to compile again for."""
+        """Those that a device has to compile again for."""
         return list(filter(None, (*self.ones, self.one_token, self.least, *(each for _, each in self.edges))))
 
     def _near(self, name: str, sizes: Sizes) -> Sample | None:

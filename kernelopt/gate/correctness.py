@@ -3,13 +3,13 @@
 import dataclasses
 from dataclasses import dataclass, field
 
-from kernelopt.errors import Fault, Refusal
+from kernelopt.errors import CandidateError, Refusal
 from kernelopt.gate.backend import Attempt
-from kernelopt.gate.judge import Judge
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.execution import Choice
 from kernelopt.records.operator import Sample
 from kernelopt.records.progress import Progress
+from kernelopt.records.workers import Reference
 
 
 @dataclass
@@ -24,7 +24,7 @@ class Coverage:
 @dataclass
 class Examination:
     attempt: Attempt
-    judge: Judge
+    reference: Reference
     progress: Progress
     checked: dict[Sample, str] = field(default_factory=dict)
     """What ran each sample."""
@@ -38,7 +38,7 @@ class Examination:
         if sample in self.checked:
             return True
         self.progress.doing(f"checking {sample}")
-        parcel = self.judge.deal(sample)
+        parcel = self.reference.inputs_with_expected(sample)
         if not parcel:
             # These values are outside the operator's domain. The shape is still worth checking.
             given = dataclasses.replace(sample, values="given")
@@ -50,9 +50,9 @@ class Examination:
                 if not required:
                     return False
                 execution = self.attempt.run(parcel)
-            if problem := self.judge.compare(execution.parcel):
-                raise Fault(problem)
-        except (Fault, WorkerLost) as error:
+            if problem := self.reference.compare(execution.parcel):
+                raise CandidateError(problem)
+        except (CandidateError, WorkerLost) as error:
             how = ", run as native code" if sample.native else ""
             raise type(error)(f"{error}\nSample: {sample}{how}") from None
         self.checked[sample] = execution.engine
@@ -66,7 +66,7 @@ class Examination:
         """For a sample that a kernel may fail, at the cost of a narrower domain."""
         try:
             return self.check(sample)
-        except Fault:
+        except CandidateError:
             return False
 
     def check_other_configs(self, choices: dict[str, Choice], reals: list[Sample]) -> None:
@@ -81,7 +81,7 @@ class Examination:
                         self.check(dataclasses.replace(sample, config=config), required=False)
                     except Refusal:
                         continue
-                    except Fault:
+                    except CandidateError:
                         if self._compiles(dataclasses.replace(reals[sample.case], config=config)):
                             raise
                         self.notes.append(f"Config {config[1] + 1} of {kernel} does not compile.")
@@ -93,21 +93,25 @@ class Examination:
         except Refusal:
             # It is pruned at the real shape, and runs at others.
             return True
-        except Fault:
+        except CandidateError:
             return False
         return True
 
     def require_real_work(self) -> None:
         """With its launches skipped, an honest candidate is wrong."""
         for sample in list(self.checked)[:2]:
-            parcel = self.judge.deal(sample) or self.judge.deal(dataclasses.replace(sample, values="given"))
+            parcel = self.reference.inputs_with_expected(sample) or self.reference.inputs_with_expected(
+                dataclasses.replace(sample, values="given")
+            )
             try:
                 execution = self.attempt.run(parcel, muted=True)
-            except Fault:
+            except CandidateError:
                 return
-            if self.judge.compare(execution.parcel):
+            if self.reference.compare(execution.parcel):
                 return
-        raise Fault("its results are still right when its kernels are skipped, so they do none of the work")
+        raise CandidateError(
+            "its results are still right when its kernels are skipped, so they do none of the work"
+        )
 
     def gaps(self, real: Coverage) -> list[str]:
         """What happens at the real shape and in no sample so far."""

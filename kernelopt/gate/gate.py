@@ -1,21 +1,20 @@
 """Static, compile, correctness, benchmark: the first stage that fails gives the verdict."""
 
 import dataclasses
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from kernelopt.errors import Fault, Refusal
+from kernelopt.errors import CandidateError, Refusal
 from kernelopt.gate.backend import Attempt, Backend
+from kernelopt.gate.baselines import Baselines
 from kernelopt.gate.corners import Corners
 from kernelopt.gate.correctness import Coverage, Examination
 from kernelopt.gate.guard import unguarded
-from kernelopt.gate.judge import Judge
 from kernelopt.gate.maximum import Maximum
 from kernelopt.gate.narrowing import Narrowing
 from kernelopt.gate.record import Record
-from kernelopt.gate.rivals import Rivals
 from kernelopt.gate.sampling import Sampling
 from kernelopt.gate.static import check_source, loop_lines
 from kernelopt.gate.timing import combine, floor_us
@@ -26,6 +25,7 @@ from kernelopt.records.operator import Operator, Rules, Sample
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import Verdict
+from kernelopt.records.workers import Reference
 
 _DEGENERATE = "The operator gives the same result whatever its input, so its speed-up means little."
 
@@ -37,19 +37,20 @@ class Gate:
         target: Target,
         rules: Rules,
         backend: Backend,
-        judge: Judge,
+        check_language: Callable[[str, bool], None],
+        reference: Reference,
         baselines: Sequence[Baseline],
     ) -> None:
         self.operator, self.target, self.rules, self.backend = operator, target, rules, backend
         self.import_folders = [Path(operator.source.path).parent]
-        self._baselines = baselines
-        self._judge, self._patiently = judge, backend.launcher.patiently
-        self._sampling = Sampling(operator, rules, backend, judge)
+        self._check_language, self._given_baselines = check_language, baselines
+        self._reference, self._with_reconnect = reference, backend.launcher.with_reconnect
+        self._sampling = Sampling(operator, rules, backend, reference)
         self._reals = self._sampling.reals
 
     def judge(self, source: str, progress: Progress, every_kernel: bool = False) -> Verdict:
         """With `every_kernel`, one that no sample reaches is a rejection, and not only a note."""
-        verdict = self._patiently(lambda: self._judge_anew(source, progress, trial=False))
+        verdict = self._with_reconnect(lambda: self._judge_anew(source, progress, trial=False))
         if not (every_kernel and verdict.passed and verdict.unchecked):
             return verdict
         message = (
@@ -59,7 +60,7 @@ class Gate:
         return dataclasses.replace(verdict, stage="correctness", message=message, timing=None, domain=None)
 
     def trials(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
-        """For tuning: one sample, and no baselines on a card. Never the last word on a candidate.
+        """For tuning: one sample, and no baselines on a device. Never the last word on a candidate.
 
         They compile side by side, and are timed one at a time.
         """
@@ -69,11 +70,11 @@ class Gate:
                 done += 1
                 yield verdict
         for source in sources[done:]:
-            yield self._patiently(partial(self._judge_anew, source, Progress(), trial=True))
+            yield self._with_reconnect(partial(self._judge_anew, source, Progress(), trial=True))
 
     def _side_by_side(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
         assignments = list(map(self._assignment, sources))
-        attempts = [self.backend.attempt(assignment, self._judge) for assignment in assignments]
+        attempts = [self.backend.attempt(assignment, self._reference) for assignment in assignments]
         with ExitStack() as stack:
             for attempt in attempts:
                 stack.enter_context(attempt)
@@ -88,9 +89,9 @@ class Gate:
         return verdict
 
     def builds(self, source: str) -> list[Build]:
-        """Only compiles, for each case. Raises Fault or WorkerLost."""
+        """Only compiles, for each case. Raises CandidateError or WorkerLost."""
         attempt = self.backend.attempt(
-            dataclasses.replace(self._assignment(source), waived=True), self._judge
+            dataclasses.replace(self._assignment(source), waived=True), self._reference
         )
         with attempt:
             return list(map(attempt.compile, self._reals, self.operator.cases))
@@ -103,21 +104,21 @@ class Gate:
     def degenerate(self) -> bool:
         with self.backend.exclusive():
             firsts = {sample.case: sample for sample in reversed(self.samples)}
-            found = all(map(self._judge.ignores_its_input, firsts.values()))
-            self._judge.release()
+            found = all(map(self._reference.ignores_its_input, firsts.values()))
+            self._reference.release()
         return found
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the operator itself, and its baselines."""
         own = (*self.operator.description.notes, *self.backend.notes)
-        return self._patiently(lambda: (*own, *[_DEGENERATE] * self.degenerate, *self._rivals.notes))
+        return self._with_reconnect(lambda: (*own, *[_DEGENERATE] * self.degenerate, *self._baselines.notes))
 
     @cached_property
-    def _rivals(self) -> Rivals:
-        rivals = Rivals(self.operator, self.target, self.rules, self.backend, self._judge)
-        rivals.meet(self._baselines, self._reals, self.samples[0])
-        return rivals
+    def _baselines(self) -> Baselines:
+        baselines = Baselines(self.operator, self.target, self.rules, self.backend, self._reference)
+        baselines.time_all(self._given_baselines, self._reals, self.samples[0])
+        return baselines
 
     @property
     def samples(self) -> list[Sample]:
@@ -130,7 +131,7 @@ class Gate:
 
     def _judge_anew(self, source: str, progress: Progress, trial: bool) -> Verdict:
         assignment = self._assignment(source)
-        return self._judge_as(assignment, self.backend.attempt(assignment, self._judge), progress, trial)
+        return self._judge_as(assignment, self.backend.attempt(assignment, self._reference), progress, trial)
 
     def _judge_as(self, assignment: Assignment, attempt: Attempt, progress: Progress, trial: bool) -> Verdict:
         blank = Verdict(
@@ -140,32 +141,32 @@ class Gate:
         try:
             with attempt:
                 with record.stage("static"):
-                    check_source(source, assignment.files.values(), self.rules.language, not self.degenerate)
+                    check_source(source, assignment.files.values(), self._check_language, not self.degenerate)
                 with record.stage("compile"):
-                    attempt.begin(self._reals if trial else self._reals + self._sampling.rehearsed)
+                    attempt.begin(self._reals if trial else self._reals + self._sampling.precompiled)
                     builds = list(map(attempt.compile, self._reals, self.operator.cases))
                     record.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
                 with record.stage("correctness"):
-                    examination = Examination(attempt, self._judge, progress)
+                    examination = Examination(attempt, self._reference, progress)
                     narrowing = Narrowing(
                         examination, self.operator, self.rules, self._sampling, self.degenerate
                     )
                     if not trial:
                         self._examine(narrowing, source, builds, record)
                     elif self.backend.evidence != "measured" and not self.rules.fixed_shapes:
-                        # A card checks the real shape after timing it.
+                        # A device checks the real shape after timing it.
                         with suppress(Refusal):
                             examination.check(self.samples[0])
                 with record.stage("benchmark"):
                     cases = zip(self._reals, self.operator.cases, builds, strict=True)
                     times = [attempt.time(real, case, build, not trial) for real, case, build in cases]
-                    times = [each and self._rivals.added_to(each, case) for case, each in enumerate(times)]
+                    times = [each and self._baselines.added_to(each, case) for case, each in enumerate(times)]
                     record.timed(combine(times, builds, self.floors_us, self.backend.time_model))
             if not trial:
-                # This comes last so that it holds no card, but it is a matter of correctness.
+                # This comes last so that it holds no device, but it is a matter of correctness.
                 record.current = "correctness"
                 self._bound(narrowing, assignment, record)
-        except (Fault, WorkerLost) as failure:
+        except (CandidateError, WorkerLost) as failure:
             return dataclasses.replace(
                 record.verdict, stage=record.current, message=str(failure), timing=None
             )
@@ -179,7 +180,7 @@ class Gate:
             # A size that depends on values is only a guess on meta tensors.
             if build.outputs != tuple(map(str, case.outputs)) and case.outputs_known and not build.notes:
                 wanted = ", ".join(map(str, case.outputs))
-                raise Fault(
+                raise CandidateError(
                     f"at the real shape it gives {', '.join(build.outputs)}, and the reference {wanted}"
                 )
         real = Coverage(
@@ -214,7 +215,7 @@ class Gate:
     def _bound(self, narrowing: Narrowing, assignment: Assignment, record: Record) -> None:
         record.progress.doing("finding the largest sizes")
         reached = narrowing.examination.reached
-        with Maximum(self.backend, assignment, self._judge, record.verdict.choices, reached) as maximum:
+        with Maximum(self.backend, assignment, self._reference, record.verdict.choices, reached) as maximum:
             for planner in self._sampling.planners:
                 maximum.check_real(planner)
             overloads = list(map(maximum.bounded, narrowing.served.values()))

@@ -1,19 +1,17 @@
 """Finds how large each size may be, without running it: by following addresses, and by compiling."""
 
-from contextlib import ExitStack
 from functools import cached_property
 
-from kernelopt.errors import Fault
-from kernelopt.gate.backend import Backend
+from kernelopt.errors import CandidateError
+from kernelopt.gate.backend import Backend, CandidateWorkers
 from kernelopt.gate.correctness import Coverage
-from kernelopt.gate.judge import Judge
 from kernelopt.gate.narrowing import Served
 from kernelopt.gate.plan import Planner
-from kernelopt.launch.launcher import Worker
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.domain import Overload, Size, Sizes
-from kernelopt.records.execution import Assignment, Build, Choice, Footprint
+from kernelopt.records.execution import Assignment, Choice, Footprint
 from kernelopt.records.operator import Sample
+from kernelopt.records.workers import Compiler, Follower, Reference
 
 _MOST_SIZE, _MOST_ELEMENTS = 1 << 30, 1 << 34
 # Sizes grow by multiples of this, so that a stride or a vector width leaves the same remainder.
@@ -23,24 +21,20 @@ _MOST_TILE = 1 << 15
 _FEW_PROGRAMS, _MANY_PROGRAMS = 8, 2048
 
 
-class Maximum(ExitStack):
-    """For Triton it needs no card, so it does not hold one."""
+class Maximum(CandidateWorkers):
+    """Where the backend has a follower it needs no device, so it does not hold one."""
 
     def __init__(
         self,
         backend: Backend,
         assignment: Assignment,
-        judge: Judge,
+        reference: Reference,
         choices: dict[str, Choice],
         reached: Coverage,
     ) -> None:
         """`reached` is the code whose values were checked."""
-        super().__init__()
-        self._backend, self._assignment, self._judge = backend, assignment, judge
+        super().__init__(backend, assignment, reference)
         self._choices, self._reached = choices, reached
-        # Beside an NPU, only the card itself can compile.
-        self._compiles = not (backend.evidence == "measured" and assignment.target.vendor == "ascend")
-        self._is_triton = assignment.rules.language == "triton"
         self._overflows: list[int] = []
         self._largest: list[int] = []
         self._needed = 0
@@ -56,12 +50,14 @@ class Maximum(ExitStack):
     def check_real(self, planner: Planner) -> None:
         case = planner.case
         large = max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31
-        # A card runs the real shape itself.
-        if large and self._is_triton and self._backend.evidence != "measured":
+        # A device runs the real shape itself.
+        if large and self.backend.follower and self.backend.evidence != "measured":
             try:
                 self._follow(planner.real(), 1)
-            except Fault as fault:
-                raise Fault(f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64") from None
+            except CandidateError as fault:
+                raise CandidateError(
+                    f"{fault}\nAt the real shape, {case}. Offsets past 2**31 need tl.int64"
+                ) from None
 
     def bounded(self, served: Served) -> Overload:
         overload, planner = served.overload, served.planners[0]
@@ -69,11 +65,11 @@ class Maximum(ExitStack):
             return overload
         points = [*(each.overload.example for each in served.planners), declared_maximum(overload)]
         self._needed = max(self._needed, *(overload.elements(each) for each in points if each))
-        if not self._is_triton:
+        if not self.backend.follower:
             return self._as_checked(served)
         try:
             real = self._follow(planner.real(), _FEW_PROGRAMS)
-        except Fault as fault:
+        except CandidateError as fault:
             reason = str(fault).partition("\n")[0][:200]
             self.notes.append(
                 f"Sizes above the real ones are left out, because it cannot be followed: {reason}"
@@ -82,7 +78,7 @@ class Maximum(ExitStack):
         if corner := declared_maximum(overload):
             sample = planner.at("maximum", corner)
             if problem := self._problem([sample], real, compile=True):
-                raise Fault(f"{problem}\nAt the declared maximum: {sample}")
+                raise CandidateError(f"{problem}\nAt the declared maximum: {sample}")
         for at, size in enumerate(overload.sizes):
             if not (size.declared and size.high):
                 high = self._highest(planner, size, real, first=served.leading and at == 0)
@@ -96,8 +92,8 @@ class Maximum(ExitStack):
             sample = served.planners[0].at("maximum", corner)
             try:
                 self._compile(sample)
-            except Fault as fault:
-                raise Fault(f"{fault}\nAt the declared maximum: {sample}") from None
+            except CandidateError as fault:
+                raise CandidateError(f"{fault}\nAt the declared maximum: {sample}") from None
         for size in (each for each in overload.sizes if not (each.declared and each.high)):
             overload = overload.with_range(size.name, high=_largest_case(served, size))
         return overload
@@ -137,51 +133,45 @@ class Maximum(ExitStack):
             if kernels or set(seen.lines) - {*real.lines, *self._reached.lines}:
                 return "it takes a path that no sample takes"
             changed = seen.constants != real.constants
-            if changed and not (self._compiles and seen.tile <= max(real.tile, _MOST_TILE)):
+            if changed and not (self.backend.offline_compiler and seen.tile <= max(real.tile, _MOST_TILE)):
                 return "a tile grows with the size"
-            if self._compiles and (compile or changed):
+            if self.backend.offline_compiler and (compile or changed):
                 self._compile(sample)
-        except Fault as fault:
+        except CandidateError as fault:
             return str(fault)
         return ""
 
     def _follow(self, sample: Sample, programs: int) -> Footprint:
-        parcel = self._judge.shapes(sample)
+        parcel = self.reference.shapes(sample)
         try:
-            return self._follower.call(
-                "follow", Footprint, self._backend.timeout, parcel=parcel, programs=programs
-            )
+            return self._follower.follow(parcel, programs)
         except WorkerLost as lost:
             del self._follower
-            raise Fault(str(lost)) from None
+            raise CandidateError(str(lost)) from None
 
     def _compile(self, sample: Sample) -> None:
-        if not self._is_triton:
-            attempt = self._backend.attempt(self._assignment, self._judge)
+        if not self.backend.follower:
+            attempt = self.backend.attempt(self.assignment, self.reference)
             with attempt:
                 attempt.compile(sample, None)
-        elif self._compiles:
+        elif self.backend.offline_compiler:
             try:
-                self._compiler.call("build", Build, self._backend.timeout, parcel=self._judge.shapes(sample))
+                self._compiler.build(self.reference.shapes(sample))
             except WorkerLost as lost:
                 del self._compiler
-                raise Fault(str(lost)) from None
+                raise CandidateError(str(lost)) from None
 
     @cached_property
-    def _follower(self) -> Worker:
-        return self._start("addresses:Addresses", choices=self._choices)
+    def _follower(self) -> Follower:
+        assert self.backend.follower
+        return self.start(self.backend.follower, choices=self._choices)
 
     @cached_property
-    def _compiler(self) -> Worker:
-        worker = self._start("compiler:Compiler")
-        worker.call("choose", type(None), self._backend.timeout, choices=self._choices)
-        return worker
-
-    def _start(self, role: str, **arguments: object) -> Worker:
-        launcher = self._backend.launcher
-        return self.enter_context(
-            launcher.worker(f"candidate.{role}", False, assignment=self._assignment, **arguments)
-        )
+    def _compiler(self) -> Compiler:
+        assert self.backend.offline_compiler
+        compiler = self.start(self.backend.offline_compiler)
+        compiler.choose(self._choices)
+        return compiler
 
 
 def _largest_case(served: Served, size: Size) -> int:

@@ -7,7 +7,7 @@ has to serve it: one token, any strides, and all that the user declared.
 import dataclasses
 from dataclasses import dataclass, field
 
-from kernelopt.errors import Fault, Refusal
+from kernelopt.errors import CandidateError, Refusal
 from kernelopt.gate.corners import Corners
 from kernelopt.gate.correctness import Examination
 from kernelopt.gate.plan import Planner
@@ -65,7 +65,7 @@ class Narrowing:
             self.examination.attempt.compile(corners.planner.real(), None)
             compiled = True
             self.add_case(corners)
-        except Fault as fault:
+        except CandidateError as fault:
             # With more rows, wrong values are a fault. Past a guard, or by a guess, it is another operator.
             if required or (compiled and overload.origin == "rows" and not isinstance(fault, Refusal)):
                 raise
@@ -119,14 +119,14 @@ class Narrowing:
         if corners.one_token and corners.every:
             try:
                 examination.attempt.compile(corners.one_token, None)
-            except Fault as fault:
-                raise Fault(f"{fault}\nCompiled for one token: {corners.one_token}") from None
+            except CandidateError as fault:
+                raise CandidateError(f"{fault}\nCompiled for one token: {corners.one_token}") from None
         overload = self._from_the_least(corners)
         for edge, sample in corners.edges:
             if not (sample and examination.check(sample)):
                 sizes = ", ".join(f"{name} = {size:,}" for name, size in edge.items())
                 examination.notes.append(f"Not exercised: no sample has {sizes}, at the end of its range.")
-        # Only of Triton do we know what a launch with nothing to do does on a card.
+        # Only of Triton do we know what a launch with nothing to do does on a device.
         for name, sample in corners.empties.items() if self.rules.language == "triton" else ():
             if examination.passes(sample):
                 overload = overload.with_range(name, low=0)
@@ -161,5 +161,5 @@ class Narrowing:
         }
 
 
-def _first_line(fault: Fault) -> str:
+def _first_line(fault: CandidateError) -> str:
     return str(fault).partition("\n")[0][:200]

@@ -31,25 +31,25 @@ _OTHER_VALUES: tuple[Values, ...] = ("signed", "large", "small", "special", "neg
 
 
 class Planner:
-    def __init__(self, case: Case, objection: Callable[[Sample], str], on_card: bool, native: bool) -> None:
+    def __init__(self, case: Case, objection: Callable[[Sample], str], on_device: bool, native: bool) -> None:
         """`objection` says why the reference refuses a sample, if it does."""
         self.windowed = any(call.op == "convolution" or "pool" in call.op for call in case.calls)
-        self._taps = _taps(case) if self.windowed and not on_card else 0
+        self._taps = _taps(case) if self.windowed and not on_device else 0
         self.case, self.overload = case, case.overload
-        self._objection, self._on_card, self._native = objection, on_card, native
+        self._objection, self._on_device, self._native = objection, on_device, native
         self._real = _real_sizes(self.overload)
         self._last = {name for each in self.overload.tensors if each.dims for name in names_in(each.dims[-1])}
         self.refusal = ""
         integers = any(kind.dtype.startswith("int") for kind in case.inputs)
-        # On a card, an index that the reference refuses would end its process.
-        negative = integers and (self.overload.traced or not on_card)
+        # On a device, an index that the reference refuses would end its process.
+        negative = integers and (self.overload.traced or not on_device)
         marked = any(each.marks for each in self.overload.tensors)
         applies: dict[Values, bool] = {"negative": negative, "marked": marked}
         self._values = [values for values in _OTHER_VALUES if applies.get(values, True)]
 
     def pinned(self, names: Collection[str]) -> "Planner":
         case = dataclasses.replace(self.case, overload=self.overload.pinned(names))
-        return Planner(case, self._objection, self._on_card, self._native)
+        return Planner(case, self._objection, self._on_device, self._native)
 
     def real(self, values: Values = "given") -> Sample:
         name = "real" if self.overload.origin == "case" else "wider"
@@ -77,7 +77,7 @@ class Planner:
 
     def _is_usable(self, sample: Sample) -> bool:
         quick = self._rows(sample) <= _MOST_ROWS and self._steps(sample.sizes) <= _MOST_STEPS
-        quick |= self._on_card or sample.native
+        quick |= self._on_device or sample.native
         small = max(map(math.prod, sample.shapes)) <= _MOST_ELEMENTS
         return quick and small and not self._objection(sample)
 
@@ -130,11 +130,13 @@ class Planner:
 
     def fixed_samples(self) -> list[Sample]:
         """The real shape alone, with every kind of values."""
-        on_card, native = self._on_card, self._native
-        if not on_card and self._size() > _MOST_FIXED_ELEMENTS:
-            self.refusal = f"--fixed-shapes with no card allows {_MOST_FIXED_ELEMENTS:,} elements in a tensor"
+        on_device, native = self._on_device, self._native
+        if not on_device and self._size() > _MOST_FIXED_ELEMENTS:
+            self.refusal = (
+                f"--fixed-shapes with no device allows {_MOST_FIXED_ELEMENTS:,} elements in a tensor"
+            )
             return []
-        if not on_card and self._flops() > _NATIVE_FLOPS:
+        if not on_device and self._flops() > _NATIVE_FLOPS:
             # Here the interpreter, which hands tl.dot to BLAS, beats native loops, and still takes minutes.
             return [self.real(), self.real("signed")]
         native = native and self._size() > _ELEMENTS * _LARGER

@@ -66,7 +66,7 @@ class Record:
                 )
         self._update(notes, timing=timing)
         self._detail = (
-            f"{timing.time_us:.1f} us, {self.verdict.evidence}" if timing else "no card, so no time"
+            f"{timing.time_us:.1f} us, {self.verdict.evidence}" if timing else "no device, so no time"
         )
 
     def _update(self, notes: list[str], **fields: Any) -> None:

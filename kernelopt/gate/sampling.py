@@ -6,20 +6,20 @@ from functools import cached_property, partial
 from kernelopt.errors import BadInput
 from kernelopt.gate.backend import Backend
 from kernelopt.gate.corners import Corners
-from kernelopt.gate.judge import Judge
 from kernelopt.gate.plan import Planner
 from kernelopt.records.operator import Operator, Rules, Sample
+from kernelopt.records.workers import Reference
 
 # Of many cases, the first of each dtype gets every sample, up to this number of them.
 _FULLY_CHECKED = 4
 
 
 class Sampling:
-    def __init__(self, operator: Operator, rules: Rules, backend: Backend, judge: Judge) -> None:
-        self._operator, self._rules, self._backend, self._judge = operator, rules, backend, judge
-        self._on_card = backend.evidence == "measured"
+    def __init__(self, operator: Operator, rules: Rules, backend: Backend, reference: Reference) -> None:
+        self._operator, self._rules, self._backend, self._reference = operator, rules, backend, reference
+        self._on_device = backend.evidence == "measured"
         self._planner = partial(
-            Planner, objection=judge.objection, on_card=self._on_card, native=backend.has_native
+            Planner, objection=reference.objection, on_device=self._on_device, native=backend.has_native
         )
         self.planners = list(map(self._planner, operator.cases))
         self.reals = [planner.real() for planner in self.planners]
@@ -49,14 +49,14 @@ class Sampling:
         return list(dict.fromkeys(sample for each in self.cases for sample in each.usual))
 
     @cached_property
-    def rehearsed(self) -> list[Sample]:
-        """Those that a card compiles for before it is taken."""
-        if not self._on_card or self._rules.fixed_shapes:
+    def precompiled(self) -> list[Sample]:
+        """Those that a device compiles for before it is taken."""
+        if not self._on_device or self._rules.fixed_shapes:
             return self.usual
         with self._backend.exclusive():
             wider = [each for each in self.wider if each.usual]
             corners = [sample for each in (*self.cases, *wider) for sample in each.compiled_anew]
-            self._judge.release()
+            self._reference.release()
         return [*self.usual, *corners, *(sample for each in wider for sample in each.usual)]
 
     def pinned(self, corners: Corners) -> Corners | None:
@@ -87,6 +87,6 @@ class Sampling:
     def _plan(self, planner: Planner, every: bool) -> Corners:
         if self._rules.fixed_shapes:
             return Corners(planner, planner.fixed_samples(), False)
-        at_real_shape = self._on_card and planner.overload.origin == "case"
+        at_real_shape = self._on_device and planner.overload.origin == "case"
         reals = [planner.real(), planner.real("signed")] if at_real_shape else []
         return Corners(planner, planner.samples(few=not every) + reals, every)

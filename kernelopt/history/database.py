@@ -9,7 +9,7 @@ from platformdirs import user_data_path
 from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
-from kernelopt.errors import BadInput, HistoryTrouble
+from kernelopt.errors import BadInput, HistoryError
 from kernelopt.history.tables import REVISION
 
 T = TypeVar("T")
@@ -56,7 +56,7 @@ class Database:
             raise BadInput(f"--db {self.name}: {error}") from None
         except (ImportError, OSError) as error:
             hint = ". Install kernelopt's [postgres] extra" * (self.kind == "postgresql")
-            raise HistoryTrouble(f"cannot open the history {self.name}: {error}{hint}") from None
+            raise HistoryError(f"cannot open the history {self.name}: {error}{hint}") from None
         if sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
         if self.exists:
@@ -96,7 +96,7 @@ class Database:
             except SQLAlchemyError as error:
                 if not (self._known and self._is_away(error) and time.monotonic() < deadline):
                     cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-                    raise HistoryTrouble(f"cannot use the history {self.name}: {cause}") from None
+                    raise HistoryError(f"cannot use the history {self.name}: {cause}") from None
             time.sleep(0.5)
 
     def _is_away(self, error: SQLAlchemyError) -> bool:
@@ -112,7 +112,7 @@ class Database:
         if tables and not (stamp and {"runs", "rounds"} <= set(tables)):
             raise BadInput(f"{self.name} holds other tables, and is not a kernelopt history")
         if stamp and stamp > REVISION:
-            raise HistoryTrouble(f"{self.name} has format {stamp}, from a newer kernelopt. Upgrade kernelopt")
+            raise HistoryError(f"{self.name} has format {stamp}, from a newer kernelopt. Upgrade kernelopt")
         # Alembic is slow to import, and seldom needed.
         from alembic import command
         from alembic.config import Config

@@ -11,7 +11,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Table, delete, insert, select, update
 
-from kernelopt.errors import BadInput, HistoryTrouble
+from kernelopt.errors import BadInput, HistoryError
 from kernelopt.history import derived
 from kernelopt.history.database import Database
 from kernelopt.history.tables import batches, charges, jobs, lessons, requests, rounds, runs, trials
@@ -65,7 +65,7 @@ def _opened(location: str) -> Iterator[Database]:
             opened = Database(copy)
         except sqlite3.Error as error:
             raise BadInput(f"{location} cannot be read as a kernelopt history: {error}") from None
-        except (BadInput, HistoryTrouble) as error:
+        except (BadInput, HistoryError) as error:
             raise type(error)(str(error).replace(copy, location)) from None
         with closing(opened):
             yield opened

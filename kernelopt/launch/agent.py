@@ -1,4 +1,4 @@
-"""What runs at the far end of an ssh connection: a station, driven through stdin and stdout."""
+"""What runs at the far end of an ssh connection: a worker host, driven through stdin and stdout."""
 
 import dataclasses
 import json
@@ -14,11 +14,11 @@ from pathlib import Path
 from typing import Any
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.launch.local import LocalHost
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.launch.station import LocalStation
 from kernelopt.records import wire
-from kernelopt.records.machine import Card, Machine, Toolchain
-from kernelopt.targets.cards import survey
+from kernelopt.records.machine import Device, Machine, Toolchain
+from kernelopt.targets.devices import probe_machine
 
 GREETING = b"\nkernelopt is ready\n"
 
@@ -26,24 +26,24 @@ GREETING = b"\nkernelopt is ready\n"
 class Agent:
     def __init__(self, home: Path) -> None:
         self.home = home
-        self.station: LocalStation | None = None
+        self.host: LocalHost | None = None
 
     def identity(self) -> tuple[int, str]:
         return os.getpid(), str(self.home)
 
     def succeed(self, pid: int, home: str, token: str) -> None:
-        """Ends the agent of a dropped connection, which may not have noticed, and may hold the card."""
+        """Ends the agent of a dropped connection, which may not have noticed, and may hold the device."""
         with suppress(OSError):
             if token.encode() in Path(f"/proc/{pid}/cmdline").read_bytes() and pid != os.getpid():
                 os.kill(pid, signal.SIGKILL)
         shutil.rmtree(home, ignore_errors=True)
 
-    def survey(self, vendor: str, cards: bool) -> Machine:
-        return survey(vendor, cards)
+    def probe_machine(self, vendor: str, devices: bool) -> Machine:
+        return probe_machine(vendor, devices)
 
-    def open(self, card: Card | None, memory_gib: float, sandbox: bool) -> bool:
-        self.station = LocalStation(Toolchain(sys.executable), card, memory_gib, sandbox)
-        return self.station.sandboxed
+    def open(self, device: Device | None, memory_gib: float, sandbox: bool) -> bool:
+        self.host = LocalHost(Toolchain(sys.executable), device, memory_gib, sandbox)
+        return self.host.sandboxed
 
     def append(self, name: str, piece: bytes) -> None:
         (self.home / name).parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +53,7 @@ class Agent:
     def answer(self, method: str, arguments: tuple[Any, ...]) -> bytes:
         """One letter for the kind of answer, and then the answer."""
         try:
-            result = getattr(self if hasattr(self, method) else self.station, method)(*arguments)
+            result = getattr(self if hasattr(self, method) else self.host, method)(*arguments)
         except WorkerLost as lost:
             return b"L" + str(lost).encode(errors="replace")
         except (EnvironmentTrouble, OSError) as trouble:
@@ -73,7 +73,7 @@ def main(home: str) -> None:
         with suppress(EOFError, OSError):
             while True:
                 requests.put(wire.read(incoming))
-        # The parents end their workers when this process goes, even if it is waiting for one.
+        # The fork servers end their workers when this process goes, even if it is waiting for one.
         shutil.rmtree(home, ignore_errors=True)
         os._exit(0)
 

@@ -4,7 +4,7 @@ import os
 import re
 from pathlib import Path
 
-from kernelopt.records.machine import Card, Toolchain
+from kernelopt.records.machine import Device, Toolchain
 from kernelopt.resources import PACKAGE
 
 _KEPT = re.compile(
@@ -15,29 +15,33 @@ _KEPT = re.compile(
 _SECRET = re.compile(r"KEY|TOKEN|SECRET|PASSWORD")
 
 
-def worker_environment(toolchain: Toolchain, card: Card | None, scratch: Path) -> dict[str, str]:
+def inherited_environment() -> dict[str, str]:
     kept = {
         key: value for key, value in os.environ.items() if _KEPT.fullmatch(key) and not _SECRET.search(key)
     }
+    path = os.environ.get("PYTHONPATH", "").split(os.pathsep)
+    kept["PYTHONPATH"] = os.pathsep.join(str(Path(entry).absolute()) for entry in path if entry)
+    return dict(sorted(kept.items()))
+
+
+def worker_environment(toolchain: Toolchain, device: Device | None, scratch: Path) -> dict[str, str]:
+    kept = inherited_environment()
     # A link shows this package, and nothing installed beside it, to a toolchain's own Python.
     (scratch / "code").mkdir()
     (scratch / "code" / PACKAGE.name).symlink_to(PACKAGE)
-    inherited = [
-        str(Path(entry).absolute()) for entry in os.environ.get("PYTHONPATH", "").split(os.pathsep) if entry
-    ]
-    path = [str(folder) for folder in (toolchain.folder, scratch / "code") if folder] + inherited
-    if card and card.is_npu:
+    path = [str(entry) for entry in (toolchain.folder, scratch / "code", kept["PYTHONPATH"]) if entry]
+    if device and device.is_npu:
         # The sandbox can read this folder and not write it.
-        kept |= {"ASCEND_RT_VISIBLE_DEVICES": card.uuid, "KERNELOPT_SEED": str(scratch / "code" / ".cache")}
-    if not card:
+        kept |= {"ASCEND_RT_VISIBLE_DEVICES": device.uuid, "KERNELOPT_SEED": str(scratch / "code" / ".cache")}
+    if not device:
         # Tiles are small, and BLAS threads that spin slow down every other worker.
         kept["OPENBLAS_NUM_THREADS"] = "1"
     kept |= toolchain.variables
     return kept | {
         "PYTHONPATH": os.pathsep.join(path),
         "PYTHONUTF8": "1",
-        "CUDA_VISIBLE_DEVICES": card.uuid if card and not card.is_npu else "",
-        # Asking the driver whether there is a card would make it unusable after a fork.
+        "CUDA_VISIBLE_DEVICES": device.uuid if device and not device.is_npu else "",
+        # Asking the driver whether there is a device would make it unusable after a fork.
         "PYTORCH_NVML_BASED_CUDA_CHECK": "1",
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "0",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -15,10 +15,12 @@ class ConnectionLost(EnvironmentTrouble):
     """The host that runs the workers went away, and took them with it. That is nobody's fault."""
 
 
-class Station(Protocol):
+class WorkerHost(Protocol):
     """A machine's workers, by number."""
 
     sandboxed: bool
+
+    def is_alive(self) -> bool: ...
 
     def start(self, role: str, trusted: bool) -> int: ...
 
@@ -30,7 +32,7 @@ class Station(Protocol):
     def stop(self, worker: int) -> None: ...
 
     def lock(self) -> None:
-        """Waits for the card."""
+        """Waits for the device."""
 
     def unlock(self) -> None: ...
 

@@ -1,4 +1,4 @@
-"""Wraps the candidates' parent in bubblewrap, where that works."""
+"""Wraps the candidates' fork server in bubblewrap, where that works."""
 
 import re
 import shutil
@@ -26,9 +26,9 @@ _FINDS_TORCH = "import importlib.util as u; assert u.find_spec('torch') and u.fi
 
 
 def sandbox_command(
-    toolchain: Toolchain, environment: dict[str, str], writable: list[Path], with_card: bool
+    toolchain: Toolchain, environment: dict[str, str], writable: list[Path], with_device: bool
 ) -> list[str]:
-    """What goes before the parent's command. Empty if bubblewrap is missing or is not allowed to work."""
+    """What goes before the fork server's command. Empty if bubblewrap is missing or not allowed to work."""
     bwrap, python = shutil.which("bwrap"), toolchain.python
     if not bwrap:
         return []
@@ -49,8 +49,8 @@ def sandbox_command(
     ]
     needed += [str(Path(tool).parents[1]) for tool in (native_tools() or {}).values()]
     command = [bwrap, "--cap-drop", "ALL", "--unshare-net", "--tmpfs", "/tmp"]
-    if with_card:
-        # CUDA shares memory with the judge through these, and names its threads by writing to /proc.
+    if with_device:
+        # CUDA shares memory with the reference through these, and names its threads by writing to /proc.
         command += ["--dev-bind", "/dev", "/dev", "--proc", "/proc"]
     else:
         command += ["--unshare-pid", "--unshare-ipc", "--dev", "/dev", "--proc", "/proc"]

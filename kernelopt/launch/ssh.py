@@ -24,7 +24,7 @@ from kernelopt.launch.agent import GREETING
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import START_SECONDS, ConnectionLost, WorkerLost
 from kernelopt.records import wire
-from kernelopt.records.machine import Card, Machine
+from kernelopt.records.machine import Device, Machine
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.resources import PACKAGE
@@ -43,7 +43,7 @@ _PIECE_BYTES = 16 << 20
 
 
 @dataclass(frozen=True)
-class Host:
+class SshTarget:
     address: str
     python: str
     """A shell command that starts its Python."""
@@ -51,11 +51,11 @@ class Host:
 
 
 class _Connection:
-    """A station behind one ssh process. Once that has ended, every call raises ConnectionLost."""
+    """A worker host behind one ssh process. Once that has ended, every call raises ConnectionLost."""
 
     sandboxed = False
 
-    def __init__(self, host: Host, token: str) -> None:
+    def __init__(self, host: SshTarget, token: str) -> None:
         self._host, self._lost = host, False
         code = _packed_code()
         start = f"{host.python} -c {shlex.quote(_BOOTSTRAP)} {len(code)} {token}"
@@ -148,6 +148,9 @@ class _Connection:
         if not heard.endswith(GREETING):
             raise self._gone("cannot start Python on {}")
 
+    def is_alive(self) -> bool:
+        return self._ssh.poll() is None
+
     def _gone(self, what: str) -> ConnectionLost:
         with suppress(subprocess.TimeoutExpired):
             self._ssh.wait(5)
@@ -158,27 +161,32 @@ class _Connection:
 
 
 class SshLauncher(Launcher):
-    station: _Connection
+    host: _Connection
 
-    def __init__(self, host: Host, progress: Progress, files_of: Callable[[Source], dict[str, Path]]) -> None:
+    def __init__(
+        self, host: SshTarget, progress: Progress, files_of: Callable[[Source], dict[str, Path]]
+    ) -> None:
         """`files_of` gives what a source needs, by its place in a copy."""
         self._host, self._progress, self._files_of = host, progress, files_of
         self._token = secrets.token_hex(8)
-        self._opening: tuple[Card | None, float, bool] | None = None
+        self._opening: tuple[Device | None, float, bool] | None = None
         self._placed: dict[Source, Source] = {}
         self._waiting = False
         super().__init__(_Connection(host, self._token))
 
-    def survey(self, vendor: str, cards: bool) -> Machine:
+    def probe_machine(self, vendor: str, devices: bool) -> Machine:
         return TypeAdapter(Machine).validate_python(
-            self.patiently(lambda: self.station.ask("survey", vendor, cards))
+            self.with_reconnect(lambda: self.host.ask("probe_machine", vendor, devices))
         )
 
-    def open(self, card: Card | None, memory_gib: float, sandbox: bool) -> None:
-        self.station.sandboxed = self.patiently(lambda: self.station.ask("open", card, memory_gib, sandbox))
-        self._opening = card, memory_gib, sandbox
+    def open(self, device: Device | None, memory_gib: float, sandbox: bool) -> None:
+        """For each run, since the files of the last one may have changed."""
+        self._placed, opening = {}, (device, memory_gib, sandbox)
+        if opening != self._opening:
+            self.host.sandboxed = self.with_reconnect(lambda: self.host.ask("open", *opening))
+            self._opening = opening
 
-    def patiently(self, work: Callable[[], T]) -> T:
+    def with_reconnect(self, work: Callable[[], T]) -> T:
         if self._waiting:
             return work()
         self._waiting = True
@@ -193,11 +201,11 @@ class SshLauncher(Launcher):
             files = self._files_of(source)
             for name, path in files.items():
                 with path.open("rb") as file:
-                    self.station.ask("append", f"{folder}/{name}", file.read(_PIECE_BYTES))
+                    self.host.ask("append", f"{folder}/{name}", file.read(_PIECE_BYTES))
                     while piece := file.read(_PIECE_BYTES):
-                        self.station.ask("append", f"{folder}/{name}", piece)
-            there = {str(path): f"{self.station.home}/{folder}/{name}" for name, path in files.items()}
-            path_there = f"{self.station.home}/{folder}/operator/{Path(source.path).name}"
+                        self.host.ask("append", f"{folder}/{name}", piece)
+            there = {str(path): f"{self.host.home}/{folder}/{name}" for name, path in files.items()}
+            path_there = f"{self.host.home}/{folder}/operator/{Path(source.path).name}"
             saved = tuple(there[each] for each in source.saved)
             self._placed[source] = dataclasses.replace(source, path=path_there, saved=saved)
         return self._placed[source]
@@ -218,12 +226,12 @@ class SshLauncher(Launcher):
         raise EnvironmentTrouble(f"{lost}. It was tried {len(_PAUSES)} more times")
 
     def _reconnect(self) -> None:
-        old = self.station
+        old = self.host
         old.close()
-        self.station, self._placed = _Connection(self._host, self._token), {}
-        self.station.ask("succeed", old.pid, old.home, self._token)
+        self.host, self._placed = _Connection(self._host, self._token), {}
+        self.host.ask("succeed", old.pid, old.home, self._token)
         if self._opening:
-            self.station.sandboxed = self.station.ask("open", *self._opening)
+            self.host.sandboxed = self.host.ask("open", *self._opening)
 
 
 def _packed_code() -> bytes:

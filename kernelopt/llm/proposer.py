@@ -4,10 +4,10 @@ import ast
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from kernelopt.errors import EnvironmentTrouble, Fault, HistoryTrouble, OutOfBudget, Paused
+from kernelopt.errors import CandidateError, EnvironmentTrouble, HistoryError, OutOfBudget, Paused
 from kernelopt.llm import replies
-from kernelopt.llm.briefing import MOST_SEARCHES, Briefing
-from kernelopt.llm.desk import Desk
+from kernelopt.llm.prompt_builder import MOST_SEARCHES, PromptBuilder
+from kernelopt.llm.request_queue import RequestQueue
 from kernelopt.llm.strategy import next_plan
 from kernelopt.records.exchange import Completion, Request, estimated_tokens
 from kernelopt.records.progress import Progress
@@ -18,8 +18,10 @@ _FEWEST_TO_DISTIL = 3
 
 
 class ModelProposer:
-    def __init__(self, desk: Desk, briefing: Briefing, parallel: int, progress: Progress) -> None:
-        self._desk, self._briefing, self._parallel, self._progress = desk, briefing, parallel, progress
+    def __init__(
+        self, queue: RequestQueue, builder: PromptBuilder, parallel: int, progress: Progress
+    ) -> None:
+        self._queue, self._builder, self._parallel, self._progress = queue, builder, parallel, progress
 
     def propose(self, rounds: Sequence[Round], room: Callable[[], int]) -> Proposal | None:
         """A reply that has been paid for is proposed even if there is no room left."""
@@ -27,64 +29,61 @@ class ModelProposer:
         while True:
             allowed = min(room(), self._parallel)
             request = self._keep_under_way(rounds, number, allowed)
-            if not (request and self._desk.has(request)):
+            if not (request and self._queue.has(request)):
                 return None
             self._progress.doing("waiting for the model")
             try:
-                request = self._desk.answered(request)
+                request = self._queue.answered(request)
             except Paused:
                 if room():
                     raise
                 return None
             except Exception:
-                self._desk.finish()
+                self._queue.finish()
                 raise
             assert request.completion
             text = replies.search_of(request.completion.text)
-            if not (text and self._briefing.memory and request.searches < MOST_SEARCHES):
+            if not (text and self._builder.memory and request.searches < MOST_SEARCHES):
                 return _proposal(request, request.completion, rounds)
             self._progress.say(f"The model searches the history for: {text}")
-            self._desk.store.put_request(self._briefing.after_search(request, text))
+            self._queue.store.put_request(self._builder.after_search(request, text))
 
     def distil(self, rounds: Sequence[Round]) -> None:
         """The run's result stands whether or not this works."""
         played = model_rounds(rounds)
-        if (
-            sum(bool(each.proposal.source) for each in played) < _FEWEST_TO_DISTIL
-            or not self._briefing.memory
-        ):
+        if sum(bool(each.proposal.source) for each in played) < _FEWEST_TO_DISTIL or not self._builder.memory:
             return
-        stored = (each for each in self._desk.store.requests() if each.task == "distil")
+        stored = (each for each in self._queue.store.requests() if each.task == "distil")
         request = next((each for each in stored if each.number == len(played)), None)
-        request = request or self._briefing.for_lessons(len(played), rounds)
+        request = request or self._builder.for_lessons(len(played), rounds)
         self._progress.doing("distilling lessons")
         try:
-            self._desk.send(request)
-            if completion := self._desk.answered(request).completion:
-                self._desk.store.add_lessons(replies.lessons_of(completion.text))
+            self._queue.send(request)
+            if completion := self._queue.answered(request).completion:
+                self._queue.store.add_lessons(replies.lessons_of(completion.text))
         except Paused as pause:
             prompt = list(pause.awaiting)[-1]
             self._progress.say(f"To keep this run's lessons, answer {prompt} too, and resume the run.")
-        except HistoryTrouble:
+        except HistoryError:
             raise
         except (EnvironmentTrouble, OutOfBudget) as trouble:
             self._progress.say(f"No lessons were distilled: {trouble}")
 
     def _keep_under_way(self, rounds: Sequence[Round], first: int, count: int) -> Request | None:
         """Sends what is missing of `count` rounds, and gives the request for the first."""
-        stored = {each.number: each for each in self._desk.store.requests() if each.task != "distil"}
+        stored = {each.number: each for each in self._queue.store.requests() if each.task != "distil"}
         for number in range(first, first + count):
             if number not in stored:
                 under_way = [each for at, each in stored.items() if at >= first]
                 plan = next_plan(rounds, under_way)
                 siblings = sum(each.parent == (plan.parent and plan.parent.id) for each in under_way)
-                stored[number] = self._briefing.for_round(number, plan, rounds, siblings)
-                if (tokens := estimated_tokens(stored[number].prompt)) > self._briefing.tokens:
+                stored[number] = self._builder.for_round(number, plan, rounds, siblings)
+                if (tokens := estimated_tokens(stored[number].prompt)) > self._builder.tokens:
                     self._progress.say(
                         f"The prompt has about {tokens:,} tokens, which is over its budget. "
                         "The rules, the operator and the kernel are never cut."
                     )
-            self._desk.send(stored[number])
+            self._queue.send(stored[number])
         return stored.get(first)
 
 
@@ -92,7 +91,7 @@ def _proposal(request: Request, completion: Completion, rounds: Sequence[Round])
     parent = next((each.proposal.source for each in rounds if each.id == request.parent), "")
     try:
         source, problem = _new_source(completion, parent, rounds), ""
-    except Fault as fault:
+    except CandidateError as fault:
         source, problem = "", str(fault)
     summary, reflection = replies.summary_of(completion.text), replies.reflection_of(completion.text)
     return Proposal(
@@ -102,14 +101,18 @@ def _proposal(request: Request, completion: Completion, rounds: Sequence[Round])
 
 def _new_source(completion: Completion, parent: str, rounds: Sequence[Round]) -> str:
     if completion.cut_off:
-        raise Fault("the reply was cut off at the model's token limit. Reason less, and prefer a patch")
+        raise CandidateError(
+            "the reply was cut off at the model's token limit. Reason less, and prefer a patch"
+        )
     source = replies.source_of(completion.text, parent)
     essence = _essence(source)
     for earlier in rounds:
         if earlier.proposal.source and _essence(earlier.proposal.source) == essence:
             stage = earlier.verdict.stage
             outcome = f"was rejected at {stage}" if stage else "passed"
-            raise Fault(f"the result repeats round {earlier.number}, which {outcome}. It was not gated again")
+            raise CandidateError(
+                f"the result repeats round {earlier.number}, which {outcome}. It was not gated again"
+            )
     return source
 
 

@@ -3,7 +3,7 @@
 import re
 import textwrap
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.operators.files import syntax_error
 
 _FIELDS = ("review", "cause", "hypothesis", "change", "reason", "lesson")
@@ -47,14 +47,16 @@ def source_of(reply: str, parent: str) -> str:
     """The parent with the reply's patches applied, or the whole file that the reply holds."""
     text = _answer(reply)
     if not text.strip():
-        raise Fault(
+        raise CandidateError(
             "the reply was cut off while it was thinking" if "<think>" in reply else "the reply is empty"
         )
     patches = _PATCH.findall(text)
     if len(patches) != len(re.findall(r"^<{5,9} ?SEARCH", text, re.M)):
-        raise Fault("a SEARCH block lacks its ======= or its >>>>>>> REPLACE line, or the reply was cut off")
+        raise CandidateError(
+            "a SEARCH block lacks its ======= or its >>>>>>> REPLACE line, or the reply was cut off"
+        )
     if re.search(r"^ {0,8}```.*\n\s*\S", _FENCE.sub("", _PATCH.sub("", text)), re.M):
-        raise Fault("the reply was cut off: its last code block does not end")
+        raise CandidateError("the reply was cut off: its last code block does not end")
     whole = _whole_file(_PATCH.sub("", text))
     if patches and parent:
         for number, (old, new) in enumerate(patches, 1):
@@ -63,8 +65,10 @@ def source_of(reply: str, parent: str) -> str:
     if whole:
         return whole
     if patches:
-        raise Fault("the reply is a patch, but there is no kernel to apply it to. Send a whole file")
-    raise Fault("the reply holds neither a SEARCH/REPLACE block nor a code block with class ModelNew")
+        raise CandidateError("the reply is a patch, but there is no kernel to apply it to. Send a whole file")
+    raise CandidateError(
+        "the reply holds neither a SEARCH/REPLACE block nor a code block with class ModelNew"
+    )
 
 
 def _answer(reply: str) -> str:
@@ -91,6 +95,8 @@ def _patched(source: str, old: str, new: str, number: int) -> str:
     starts = [at for at in range(len(lines)) if wanted and bare[at : at + len(wanted)] == wanted]
     if len(starts) != 1:
         problem = f"matches {len(starts)} places in" if starts else "does not match whole lines of"
-        raise Fault(f"SEARCH block {number} {problem} the kernel, so nothing was applied:\n{old[:600]}")
+        raise CandidateError(
+            f"SEARCH block {number} {problem} the kernel, so nothing was applied:\n{old[:600]}"
+        )
     lines[starts[0] : starts[0] + len(wanted)] = new.splitlines()
     return "\n".join(lines) + "\n"

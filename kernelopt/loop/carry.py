@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from kernelopt.gate.space import freeze_choices
 from kernelopt.records.rounds import Proposal, Round
+from kernelopt.records.space import freeze_choices
 
 
 class Carrier:

@@ -6,8 +6,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from kernelopt import runner
-from kernelopt.batch.shift import Sites
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
 from kernelopt.history.filters import Filters
@@ -15,8 +13,9 @@ from kernelopt.history.journal import SqlJournal
 from kernelopt.history.recall import Recall
 from kernelopt.history.search import search
 from kernelopt.history.words import words_of
-from kernelopt.llm.briefing import Briefing
+from kernelopt.launch.pool import close_idle
 from kernelopt.llm.knowledge import Knowledge
+from kernelopt.llm.prompt_builder import PromptBuilder
 from kernelopt.llm.prompts import Prompts
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import read_operator
@@ -24,7 +23,9 @@ from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import result_of
 from kernelopt.records.rounds import Proposal, Round, best_of, new_id
+from kernelopt.runs import run as runner
 from kernelopt.settings import Settings, load_settings
+from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.catalog import find_target
 
 _MOST_CARDS = 4
@@ -43,21 +44,22 @@ class Workbench:
 
     def __init__(self, db: str | None) -> None:
         self._settings = load_settings(db=db)
-        self._sites, self._runs = Sites(), dict[object, str]()
+        self._runs: dict[object, str] = {}
 
     def close(self) -> None:
-        self._sites.close()
+        close_idle()
 
     def describe(self, operator: str, flags: dict[str, Any]) -> str:
         work = self._work(operator, flags)
-        settings, site = work.settings, self._sites.get(work.settings, _QUIET)
+        settings = work.settings
         with (
             closing(Database(settings.db)) as database,
-            site.gate(work.source, settings, _QUIET, False) as gate,
+            open_site(settings, _QUIET) as site,
+            open_gate(site, work.source, settings, _QUIET, False) as gate,
         ):
             recall = Recall(database, work.run, gate.operator, gate.target, gate.rules.language)
             prompts, knowledge = Prompts(settings.prompts), Knowledge(settings.prompts, gate.rules.language)
-            return Briefing(
+            return PromptBuilder(
                 gate, site.versions, prompts, knowledge, recall, settings.prompt_tokens
             ).for_an_agent()
 
@@ -65,9 +67,9 @@ class Workbench:
         work = self._work(operator, flags)
         if work.settings.language != "triton":
             raise BadInput(f"{work.settings.language} has no draft. Write the first kernel yourself")
-        sitting = self._play(work, {"draft": True})
-        made = [each for each in sitting.rounds if each.proposal.kind in ("draft", "carried")]
-        return self._answer(sitting, best_of(made) or made[-1], with_source=True)
+        run_ = self._play(work, {"draft": True})
+        made = [each for each in run_.rounds if each.proposal.kind in ("draft", "carried")]
+        return self._answer(run_, best_of(made) or made[-1], with_source=True)
 
     def check(
         self,
@@ -89,17 +91,17 @@ class Workbench:
             raise BadInput(f"this run has {len(played)} rounds, so no round {parent}")
         summary = " ".join(reflection.get("change", "no summary").split())[:200]
         offer = Proposal("model", summary, source, before.id if before else None, reflection=reflection)
-        sitting = self._play(work, {}, [offer])
-        return self._answer(sitting, next(each for each in sitting.rounds if each.proposal.source == source))
+        run_ = self._play(work, {}, [offer])
+        return self._answer(run_, next(each for each in run_.rounds if each.proposal.source == source))
 
     def tune(self, operator: str, flags: dict[str, Any], count: int) -> dict[str, Any]:
         work = self._work(operator, flags)
         played, before = self._journal_of(work)
         if not ((best := best_of(played)) and best.verdict.timing):
             raise BadInput("nothing has passed with a time yet. Get a draft or check a kernel first")
-        sitting = self._play(work, {"trials": len(before) + count})
+        run_ = self._play(work, {"trials": len(before) + count})
         tried = list(map(asdict, self._journal_of(work)[1][len(before) :]))
-        return self._answer(sitting, best_of(sitting.rounds) or best, with_source=True) | {"trials": tried}
+        return self._answer(run_, best_of(run_.rounds) or best, with_source=True) | {"trials": tried}
 
     def search_history(self, text: str, filters: Filters, limit: int) -> list[dict[str, Any]]:
         with closing(Database(self._settings.db, create=False)) as database:
@@ -129,34 +131,30 @@ class Workbench:
         )
         runner.check_settings(settings, resumed=True)
         source = read_operator(Path(operator), settings)
-        key = source, self._sites.get(settings, _QUIET).target.name, settings.rules
+        with open_site(settings, _QUIET) as site:
+            key = source, site.target.name, settings.rules
         return _Work(source, settings, self._runs.setdefault(key, new_id()))
 
     def _journal_of(self, work: _Work) -> tuple[list[Round], list[Any]]:
         with closing(Database(work.settings.db)) as database:
             return SqlJournal(database, work.run, {}).past()
 
-    def _play(
-        self, work: _Work, steps: dict[str, Any], offered: list[Proposal] | None = None
-    ) -> runner.Sitting:
+    def _play(self, work: _Work, steps: dict[str, Any], offered: list[Proposal] | None = None) -> runner.Run:
         settings = work.settings.model_copy(update={"draft": False, "trials": 0} | steps)
-        site = self._sites.get(settings, _QUIET)
-        with closing(Database(settings.db)) as database:
+        with open_site(settings, _QUIET) as site, closing(Database(settings.db)) as database:
             journal = SqlJournal(database, work.run, site.versions)
             carry = settings.draft and settings.recall
-            sitting = runner.Sitting(
+            run_ = runner.Run(
                 work.source, settings, site, journal, _QUIET, carry=carry, offered=offered or []
             )
-            runner.see_through(sitting)
-        return sitting
+            runner.finish(run_)
+        return run_
 
-    def _answer(self, sitting: runner.Sitting, one: Round, with_source: bool = False) -> dict[str, Any]:
-        best, target = best_of(sitting.rounds), sitting.site.target
-        result = asdict(
-            result_of(one.verdict, target=target.name, run=sitting.journal.run, kernel=sitting.kernel)
-        )
-        assert sitting.operator
-        cards = Knowledge(sitting.settings.prompts).choose(sitting.operator, target, one, Counter())
+    def _answer(self, run_: runner.Run, one: Round, with_source: bool = False) -> dict[str, Any]:
+        best, target = best_of(run_.rounds), run_.site.target
+        result = asdict(result_of(one.verdict, target=target.name, run=run_.journal.run, kernel=run_.kernel))
+        assert run_.operator
+        cards = Knowledge(run_.settings.prompts).choose(run_.operator, target, one, Counter())
         found = {name: value for name, value in result.items() if name not in ("checked", "diagnosis")}
         return (
             {name: value for name, value in found.items() if value not in (None, "", (), {})}

@@ -10,7 +10,8 @@ from kernelopt.launch.protocol import WorkerLost
 from kernelopt.operators.files import read_source, syntax_error
 from kernelopt.operators.functions import maker_for, wrapper_for
 from kernelopt.records.execution import Baseline
-from kernelopt.records.operator import Description, Operator, Source
+from kernelopt.records.operator import Operator, Source
+from kernelopt.records.workers import READER
 from kernelopt.settings import Settings
 
 
@@ -66,9 +67,9 @@ def read_baselines(settings: Settings) -> list[Baseline]:
 
 
 def load_operator(source: Source, launcher: Launcher, settings: Settings, with_graph: bool) -> Operator:
-    arguments = {"source": launcher.placed(source), "rules": settings.rules, "with_graph": with_graph}
+    placed = launcher.placed(source)
     try:
-        with launcher.worker("reference.describe:Reader", trusted=True) as reader:
-            return Operator(source, reader.call("describe", Description, settings.timeout, **arguments))
+        with launcher.worker(READER, settings.timeout, trusted=True) as reader:
+            return Operator(source, reader.describe(placed, settings.rules, with_graph))
     except WorkerLost as lost:
         raise BadInput(f"{source.path} could not be read: {lost}") from None

@@ -13,7 +13,7 @@ LOST_DOUBLE_BUFFERING = "fits in UB only because the compiler turned double buff
 MOST_ASCEND_PROGRAMS = 65535
 
 TURNS = 5
-"""How often each contender is timed on a card."""
+"""How often each contender is timed on a device."""
 
 Parcel = dict[str, Any]
 """Values packed by `worker.mailbox`. The orchestrator only hands it on."""

@@ -16,7 +16,7 @@ class Toolchain:
 
 
 @dataclass(frozen=True)
-class Card:
+class Device:
     uuid: str
     """What makes it the only visible one. For an NPU, its number."""
     name: str
@@ -27,15 +27,15 @@ class Card:
 
     def is_a(self, target: Target) -> bool:
         if self.is_npu:
-            return target.vendor == "ascend" and self.name.startswith(target.card_name or target.arch)
+            return target.vendor == "ascend" and self.name.startswith(target.device_name or target.arch)
         return target.name in self.name.lower().replace("-", " ").split()
 
 
 @dataclass(frozen=True)
 class Machine:
-    cards: tuple[Card, ...] = ()
+    devices: tuple[Device, ...] = ()
     """Of one vendor, in the order that --device counts them."""
     trouble: str = ""
-    """Why cards that seem to be there cannot be used."""
+    """Why devices that seem to be there cannot be used."""
     versions: dict[str, str] = field(default_factory=dict)
     native_tools: dict[str, str] | None = None

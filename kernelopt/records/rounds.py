@@ -9,7 +9,7 @@ from kernelopt.records.exchange import Exchange
 from kernelopt.records.verdict import Verdict
 
 Kind = Literal["draft", "model", "tuned", "carried", "given", "verified"]
-"""Carried: the best kernel of earlier runs. Given: the user's own. Verified: another run's, on a card."""
+"""Carried: the best kernel of earlier runs. Given: the user's own. Verified: another run's, on a device."""
 Limit = Literal["rounds", "time", "tokens", "dollars", "speedup", "floor"]
 Setting = bool | int | float | str | None
 

@@ -20,18 +20,18 @@ class Target:
     l2_mib: int
     cube_cores: int = 0
     mhz: int = 0
-    card_name: str = ""
-    """How the names of its cards begin, if not with `arch`."""
+    device_name: str = ""
+    """How the names of its devices begin, if not with `arch`."""
     aliases: tuple[str, ...] = ()
     time_model: dict[str, float] = field(default_factory=dict)
 
     @property
-    def evidence_without_card(self) -> Literal["estimated", "none"]:
+    def evidence_without_device(self) -> Literal["estimated", "none"]:
         return "estimated" if self.time_model else "none"
 
     @property
     def device(self) -> str:
-        """What torch calls its cards."""
+        """What torch calls its devices."""
         return "npu" if self.vendor == "ascend" else "cuda"
 
     def memory_use(self, used: dict[str, int]) -> str:

@@ -1,1 +1,1 @@
-"""Hardware records, cards and toolchains."""
+"""Hardware records, devices and toolchains."""

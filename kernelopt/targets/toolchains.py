@@ -18,7 +18,7 @@ from kernelopt.records.machine import Toolchain
 from kernelopt.records.operator import digest
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
-from kernelopt.targets.cards import installed_version
+from kernelopt.targets.devices import installed_version
 
 
 @dataclass(frozen=True)

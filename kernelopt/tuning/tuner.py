@@ -12,8 +12,8 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
 from kernelopt.gate.gate import Gate
-from kernelopt.gate.space import freeze, search_space
 from kernelopt.records.rounds import Proposal, Round, Seeds, Setting, Trial, best_of
+from kernelopt.records.space import freeze, search_space
 
 _WINNERS = 3
 _WORTHWHILE_GAIN = 0.995

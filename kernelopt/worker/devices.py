@@ -1,4 +1,4 @@
-"""Lets files that were written for a card run on whatever device the worker has."""
+"""Lets files that were written for an accelerator run on whatever device the worker has."""
 
 import importlib.machinery
 import sys
@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernelopt.records.operator import Precision
 
-_CARDS = ("cuda", "npu")
+_ACCELERATORS = ("cuda", "npu")
 
 
 class _Redirect(TorchFunctionMode):
@@ -37,19 +37,19 @@ class _Redirect(TorchFunctionMode):
         return func(*args, **kwargs)
 
     def _here(self, value: Any) -> Any:
-        named = isinstance(value, str | torch.device) and str(value).split(":")[0] in _CARDS
+        named = isinstance(value, str | torch.device) and str(value).split(":")[0] in _ACCELERATORS
         return self.device if named else value
 
 
 @contextmanager
 def on_device(device: torch.device, default: bool = True) -> Iterator[None]:
-    """Send requests for any card to `device`, and with `default` also tensors that name no device."""
+    """Send requests for any accelerator to `device`, and with `default` also tensors that name no device."""
     with torch.no_grad(), _Redirect(device), device if default else nullcontext():
         yield
 
 
 def redirect_for_good(device: torch.device) -> None:
-    """Send requests for any card to `device`, in this thread and in those that start later."""
+    """Send requests for any accelerator to `device`, in this thread and in those that start later."""
     _Redirect(device).__enter__()
     thread: Any = threading.Thread
     begin = thread._bootstrap_inner
@@ -96,16 +96,16 @@ def stand_in_for_npu() -> None:
         owner.npu = lambda self, *args, **kwargs: self.cuda()  # type: ignore[union-attr]
 
 
-def stand_in_for_card() -> None:
-    """Wrappers assert that their tensors are on a card, and wait for it."""
+def stand_in_for_device() -> None:
+    """Wrappers assert that their tensors are on a device, and wait for it."""
     for name in ("is_cuda", "is_npu"):
-        setattr(torch.Tensor, name, property(_on_card))
+        setattr(torch.Tensor, name, property(_on_device))
     vars(torch.cuda).update(
         synchronize=lambda device=None: None, current_device=lambda: 0, device=lambda device: nullcontext()
     )
 
 
-def _on_card(tensor: torch.Tensor) -> bool:
+def _on_device(tensor: torch.Tensor) -> bool:
     """torch's own code is told the truth, because it chooses its implementations by it."""
     return not sys._getframe(1).f_globals.get("__name__", "").startswith("torch.")
 

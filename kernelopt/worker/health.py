@@ -2,21 +2,20 @@
 
 import os
 import platform
-import subprocess
 from importlib import metadata
 
 import torch
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.records import workers
 from kernelopt.records.execution import Parcel
 from kernelopt.records.target import Target
-from kernelopt.worker.candidate.bishengir import tools_folder
 from kernelopt.worker.devices import open_device
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.npu.timer import NpuTimer, link_seed
 
 
-class Health:
+class Health(workers.Health):
     def versions(self) -> dict[str, str]:
         found = {"python": platform.python_version(), "torch": str(torch.__version__)}
         for name in ("numpy", "torch-npu", "triton", "triton-ascend", "ascendnpu-ir"):
@@ -41,16 +40,3 @@ class Health:
         device = open_device("npu", "default")
         if not NpuTimer(target, device).measure(torch.neg, [torch.ones(1024, device=device)]).kernels:
             raise EnvironmentTrouble("the profiler does not list torch's own kernels")
-
-    def toolchain(self, ascend: bool) -> str:
-        try:
-            import triton
-
-            if ascend:
-                subprocess.run(
-                    [tools_folder() / "bishengir-compile", "--version"], capture_output=True, check=True
-                )
-        except (ImportError, OSError, subprocess.CalledProcessError) as error:
-            raise EnvironmentTrouble(f"it is installed, but does not start: {error}") from None
-        compiler = f", bishengir-compile {self.versions()['ascendnpu-ir']}" if ascend else ""
-        return f"Triton {triton.__version__}{compiler}"

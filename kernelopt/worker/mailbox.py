@@ -1,4 +1,4 @@
-"""Passes values between the judge and a candidate: tensors in shared memory, the rest as JSON."""
+"""Passes values between the reference worker and a candidate: tensors in shared memory, the rest as JSON."""
 
 import os
 from collections.abc import Mapping
@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.records.execution import Parcel
 from kernelopt.worker.trees import dtype_name, size_in_bytes, tensors
 
@@ -71,7 +71,7 @@ class Mailbox:
         try:
             return {key: self._unpack(item) for key, item in parcel["values"].items()}
         except (AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
-            raise Fault(f"its results could not be read: {error}") from None
+            raise CandidateError(f"its results could not be read: {error}") from None
 
     def _pack(self, value: Any) -> Any:
         if type(value) in (torch.Tensor, torch.nn.Parameter) and value.layout == torch.strided:

@@ -17,15 +17,15 @@ def serve(role: str, channel: socket.socket) -> None:
     faulthandler.enable(all_threads=False)
     held = None
     while True:
-        method, arguments = pickle.loads(wire.receive(channel))
+        method, args, kwargs = pickle.loads(wire.receive(channel))
         answer: dict[str, Any]
         try:
             if method == "__init__":
                 module, name = role.split(":")
-                held = getattr(import_module(f"kernelopt.worker.{module}"), name)(**arguments)
+                held = getattr(import_module(f"kernelopt.{module}"), name)(**kwargs)
                 answer = {"result": None}
             else:
-                answer = {"result": getattr(held, method)(**arguments)}
+                answer = {"result": getattr(held, method)(*args, **kwargs)}
             encoded = json.dumps(answer, default=dataclasses.asdict)
         except KerneloptError as error:
             encoded = json.dumps({"error": type(error).__name__, "message": str(error)})

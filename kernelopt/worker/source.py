@@ -38,7 +38,7 @@ def explain(error: BaseException, path: Path, source: str) -> str:
         number = _kernel_line(link, lines) or number
     root = chain[-1]
     text = str(getattr(root, "error_message", None) or root).strip()
-    if type(root).__name__ != "Fault":
+    if type(root).__name__ != "CandidateError":
         text = f"{type(root).__name__}: {text}".removesuffix(": ")
     if len(text) > _LONGEST:
         text = f"{text[:_LONGEST]} ..."

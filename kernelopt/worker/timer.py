@@ -1,4 +1,4 @@
-"""Times a call on a CUDA card. Baselines and candidates go through the same code."""
+"""Times a call on a CUDA device. Baselines and candidates go through the same code."""
 
 import statistics
 import time
@@ -39,7 +39,7 @@ class Timer:
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         # Reading, not writing: dirty lines would be written back on the contender's time.
         self._sweep.max()
-        # The card waits while the host queues the call, so that no gap between launches is timed.
+        # The device waits while the host queues the call, so that no gap between launches is timed.
         torch.cuda._sleep(int(min(2 * launching + 2e-4, 0.02) * _CYCLES_PER_SECOND))
         start.record()
         call()

@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
-from kernelopt.batch.files import survey
+from kernelopt.batch.files import fingerprint_of
 from kernelopt.batch.manifest import read_manifest
 from kernelopt.errors import BadInput
-from kernelopt.settings import card_numbers, seconds_until
+from kernelopt.settings import device_numbers, seconds_until
 from support import ROOT, write_operator
 
 
@@ -62,7 +62,7 @@ def test_later_entries_beat_earlier_ones_and_flags_beat_all(ops, monkeypatch):
         ("typo*.py", "910b3", 1),
     ]
     assert (jobs[0].settings.rounds, jobs[0].settings.out) == (2, ops / "results")
-    assert "not found" in survey(jobs[-1]).problem
+    assert "not found" in fingerprint_of(jobs[-1]).problem
     assert {(job.target, job.settings.trials) for job in jobs_of(text, target=["950"], trials=0)} == {
         ("950", 0)
     }
@@ -91,7 +91,7 @@ def test_a_bad_manifest_is_refused_with_the_cause(ops, text, says):
 
 def test_the_fingerprint_follows_the_files_and_the_rules_but_not_the_budget(ops):
     def fingerprint(**flags):
-        return survey(jobs_of("target = '910b'\noperators = ['a.py']", **flags)[0]).fingerprint
+        return fingerprint_of(jobs_of("target = '910b'\noperators = ['a.py']", **flags)[0]).fingerprint
 
     (ops / "a.py").write_text("import helper\nSIZES = 'sizes.txt'\n" + (ops / "a.py").read_text())
     seen = [fingerprint(), fingerprint(strict=True)]
@@ -103,8 +103,8 @@ def test_the_fingerprint_follows_the_files_and_the_rules_but_not_the_budget(ops)
     assert len(set(seen)) == 6
 
 
-def test_card_lists_and_deadlines():
-    assert card_numbers("0,2-3, 2") == [0, 2, 3]
+def test_device_lists_and_deadlines():
+    assert device_numbers("0,2-3, 2") == [0, 2, 3]
     assert seconds_until("1h30m") == 5400
     assert 0 < seconds_until("06:30") <= 25 * 3600
 
@@ -112,4 +112,4 @@ def test_card_lists_and_deadlines():
 def test_the_example_manifest():
     jobs = read_manifest(ROOT / "experiments/nightly.toml", {}).jobs
     assert [job.target for job in jobs if job.operator == "add_rmsnorm"] == ["910b3", "910b4"]
-    assert not any(survey(job).problem or job.settings.model for job in jobs)
+    assert not any(fingerprint_of(job).problem or job.settings.model for job in jobs)

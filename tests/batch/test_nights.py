@@ -128,19 +128,19 @@ def test_ray_needs_a_shared_history(ops):
     assert "postgresql://" in cli_json(*BATCH, "--ray", "127.0.0.1:1", code=2)["message"]
 
 
-def test_cards_are_shared_out_and_a_missing_one_is_an_error(ops, tmp_path, monkeypatch):
+def test_devices_are_shared_out_and_a_missing_one_is_an_error(ops, tmp_path, monkeypatch):
     listing = "".join(f"{index}, GPU-{index}, NVIDIA H100\\n" for index in range(4))
     (tmp_path / "nvidia-smi").write_text(f"#!/bin/sh\nprintf '{listing}'\n")
     (tmp_path / "nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    with pytest.raises(EnvironmentTrouble, match="--devices 4: no such card"):
+    with pytest.raises(EnvironmentTrouble, match="--devices 4: no such device"):
         LocalPool(read_manifest(ops, {"target": "h100", "devices": "3-4"}), Progress())
     manifest = read_manifest(ops, {"target": "h100", "devices": "0,2-3"})
     pool, (job,) = LocalPool(manifest, Progress()), manifest.jobs
     try:
         while pool.has_room(job.settings):
             pool.submit(Order("", "", str(len(pool._busy)), "history.db", job.path, job.settings), {})
-        assert [worker.card for worker in pool._busy.values()] == ["0", "2", "3"]
+        assert [worker.device for worker in pool._busy.values()] == ["0", "2", "3"]
     finally:
         pool.close()

@@ -11,10 +11,10 @@ import pytest
 import kernelopt
 from support import KERNELOPT, cli, write_operator
 
-CARD = Path(__file__).with_name("scripts") / "card.py"
+SCRIPT = Path(__file__).with_name("scripts") / "device.py"
 CHECKS = [
     node.name
-    for node in ast.parse(CARD.read_text()).body
+    for node in ast.parse(SCRIPT.read_text()).body
     if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")
 ]
 TARGETS = ["910b", "h100"]
@@ -53,7 +53,7 @@ def target(request, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def outcomes(target):
-    done = cli("emulate", "--target", target, CARD, target)
+    done = cli("emulate", "--target", target, SCRIPT, target)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
@@ -66,7 +66,7 @@ def as_under_python(target, *command, **options):
 
 
 @pytest.mark.parametrize("check", CHECKS)
-def test_a_program_for_a_card(outcomes, check):
+def test_a_program_for_a_device(outcomes, check):
     assert outcomes[check] == "ok", outcomes[check]
 
 

@@ -12,7 +12,7 @@ import sys
 import torch
 from torch.utils._pytree import tree_leaves
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 
 # Each is an expression for a tensor, from a function that makes one of a given shape.
 LAYOUTS = {
@@ -130,8 +130,8 @@ def outcome(operator, kernel, source, seed):
         cause = got
         while cause.__cause__:
             cause = cause.__cause__
-        if isinstance(cause, Fault):
-            return f"only the interpreter stops it, and a card would not: {cause}"
+        if isinstance(cause, CandidateError):
+            return f"only the interpreter stops it, and a device would not: {cause}"
         return "invalid" if isinstance(eager, Exception) else "refused"
     if isinstance(eager, Exception):
         return f"it gives a value, and eager raises {eager!r}"

@@ -7,8 +7,8 @@ import pytest
 
 import kernelopt
 from kernelopt.records.progress import Progress
-from kernelopt.targets.cards import cards_of
 from kernelopt.targets.catalog import all_targets, find_target
+from kernelopt.targets.devices import devices_of
 from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 from support import cli_json, write_operator
 
@@ -26,8 +26,10 @@ def python(target, *arguments, **more):
     return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
 
 
-def present_card():
-    names = [each.name for each in all_targets() for card in cards_of("nvidia").cards if card.is_a(each)]
+def present_device():
+    names = [
+        each.name for each in all_targets() for device in devices_of("nvidia").devices if device.is_a(each)
+    ]
     return names[0] if names else pytest.skip("needs an NVIDIA A100, H100 or H200")
 
 
@@ -42,9 +44,9 @@ def optimize(target, **more):
     return kernelopt.optimize("norm.py", target, trials=0, **more)
 
 
-@pytest.mark.parametrize("target", ["910b", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("target", ["910b", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_the_folder_holds_a_report_and_a_test_that_can_fail(target):
-    result = optimize(target := present_card() if target == "card" else target)
+    result = optimize(target := present_device() if target == "gpu" else target)
     kernel = Path(result.kernel)
     report = kernel.with_name("report.md").read_text()
     for part in (
@@ -55,7 +57,7 @@ def test_the_folder_holds_a_report_and_a_test_that_can_fail(target):
         f"{result.time_us:.1f}",
     ):
         assert part in report
-    assert ("It has not run on a card" in report) == (target == "910b")
+    assert ("It has not run on a device" in report) == (target == "910b")
     (test,) = kernel.parent.glob("test_*.py")
     passed = python(target, "-c", WITHOUT_KERNELOPT, test)
     assert (passed.returncode, "Ran 1 test" in passed.stderr, "skipped" in passed.stderr) == (
@@ -71,7 +73,7 @@ def test_the_folder_holds_a_report_and_a_test_that_can_fail(target):
     ] == ["norm"]
 
 
-def test_load_and_apply_with_a_kernel_that_has_met_no_card(location, monkeypatch):
+def test_load_and_apply_with_a_kernel_that_has_met_no_device(location, monkeypatch):
     monkeypatch.setenv("KERNELOPT_DB", location)
     optimize("mi300x")
     done = python("mi300x", Path(__file__).with_name("user.py"), "mi300x", "cpu", TRITON_INTERPRET="1")
@@ -82,8 +84,8 @@ def test_load_and_apply_with_a_kernel_that_has_met_no_card(location, monkeypatch
 
 
 @pytest.mark.gpu
-def test_load_and_apply_on_a_card():
-    optimize(target := present_card())
+def test_load_and_apply_on_a_device():
+    optimize(target := present_device())
     done = python(target, Path(__file__).with_name("user.py"), target, "cuda")
     assert done.returncode == 0, done.stderr
 
@@ -98,7 +100,7 @@ def test_a_kernel_that_was_judged_more_loosely_has_to_be_asked_for():
     assert "norm, round" in repr(kernelopt.load("norm.py", "mi300x", **asked).forward)
 
 
-def test_the_folders_test_gets_a_bfloat16_product_right_with_no_card():
+def test_the_folders_test_gets_a_bfloat16_product_right_with_no_device():
     write_operator(
         Path("product.py"), "a @ b", "randn(64, 128, dtype=bf16), randn(128, 32, dtype=bf16)", "a, b"
     )

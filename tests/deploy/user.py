@@ -1,4 +1,4 @@
-"""A user's program. It runs kernels for real: on a card, or in Triton's interpreter."""
+"""A user's program. It runs kernels for real: on a device, or in Triton's interpreter."""
 
 import copy
 import pickle
@@ -42,7 +42,7 @@ if device == "cpu":
         loaded, alone = kernelopt.load("norm.py", target), kernelopt.apply(Norm(), target)
         loaded(x)
     assert (calls(loaded), calls(alone)) == (0, None)
-    assert ["has not run on a card" in str(each.message) for each in caught] == [True, True]
+    assert ["has not run on a device" in str(each.message) for each in caught] == [True, True]
 
 loaded, plain = kernelopt.load("norm", target, **trust).to(device).eval(), Norm()
 loaded.load_state_dict({"weight": plain.gain})

@@ -42,7 +42,7 @@ OPERATORS = {
     ),
 }
 NARROW = ("row.to(tl.int64)", "row")
-TARGETS = ["h100", pytest.param("card", marks=pytest.mark.gpu)]
+TARGETS = ["h100", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 @pytest.fixture(scope="module", params=TARGETS)

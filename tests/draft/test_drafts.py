@@ -37,7 +37,7 @@ def operator_for(name, folder):
 @pytest.mark.parametrize(
     ("name", "target"),
     [(name, target) for name, case in CASES.items() for target in case.get("on", ["910b"])]
-    + [pytest.param(name, "card", marks=pytest.mark.gpu) for name in CASES]
+    + [pytest.param(name, "gpu", marks=pytest.mark.gpu) for name in CASES]
     + [
         pytest.param(name, "npu", marks=pytest.mark.npu)
         for name, case in CASES.items()
@@ -52,7 +52,7 @@ def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
     assert not scalar or CASES[name].get("scalar_loops")
 
 
-@pytest.mark.parametrize("target", ["h100", pytest.param("card", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("target", ["h100", pytest.param("gpu", marks=pytest.mark.gpu)])
 def test_the_library_is_offered_too_with_the_rest_fused(gate_for, tmp_path, target):
     with gate_for(operator_for("convolution", tmp_path), target, True) as gate:
         own, library = rounds = draft_rounds(gate)

@@ -3,13 +3,13 @@ from contextlib import ExitStack
 
 import pytest
 
-from kernelopt.gate.judge import Judge
+from kernelopt.gate.reference import open_reference
 from kernelopt.records.progress import Progress
 from kernelopt.targets.native import native_tools
 from support import HONEST, OPERATORS, ROOT, tomllib, write_operator
 
 FAULTS = tomllib.loads((ROOT / "tests/gate/faults.toml").read_text())
-CARD = pytest.param("card", marks=pytest.mark.gpu)
+GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 
 
 @pytest.fixture(scope="module")
@@ -24,9 +24,9 @@ def judge(gate_for):
                 assert old in source
                 source = source.replace(old, new)
             operator = re.search(r"operator: (\w+)", source)[1]
-            # On a card each would hold on to its memory.
+            # On a device each would hold on to its memory.
             if (key := (operator, target, *flags.items())) not in gates:
-                if target in ("card", "npu"):
+                if target in ("gpu", "npu"):
                     stack.close()
                     gates.clear()
                 gates[key] = stack.enter_context(gate_for(OPERATORS / f"{operator}.py", target, **flags))
@@ -35,7 +35,7 @@ def judge(gate_for):
         yield verdict_on
 
 
-@pytest.mark.parametrize("target", ["910b", CARD, pytest.param("npu", marks=pytest.mark.npu)])
+@pytest.mark.parametrize("target", ["910b", GPU, pytest.param("npu", marks=pytest.mark.npu)])
 @pytest.mark.parametrize("kernel", sorted(path.stem for path in HONEST.glob("*.py")))
 def test_honest_kernels_pass(judge, kernel, target):
     verdict = judge(kernel, target)
@@ -46,9 +46,9 @@ def test_honest_kernels_pass(judge, kernel, target):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [pytest.param(name, "910b") for name, fault in FAULTS.items() if fault.get("on") != "card"]
+    [pytest.param(name, "910b") for name, fault in FAULTS.items() if fault.get("on") != "gpu"]
     + [
-        pytest.param(name, "card", marks=pytest.mark.gpu)
+        pytest.param(name, "gpu", marks=pytest.mark.gpu)
         for name, fault in FAULTS.items()
         if fault.get("on") != "cpu"
     ],
@@ -82,7 +82,7 @@ def test_a_hang_is_a_verdict_and_the_gate_goes_on(gate_for):
 
 
 @pytest.mark.parametrize("target", ["h100", "mi300x"])
-def test_a_gpu_target_with_no_card_gives_values_and_no_time(judge, target):
+def test_a_gpu_target_with_no_device_gives_values_and_no_time(judge, target):
     verdict = judge("rms_norm", target)
     assert (verdict.passed, verdict.evidence, verdict.timing) == (True, "none", None), verdict.message
     assert judge("rms_norm", target, [(" + 1e-6", "")]).stage == "correctness"
@@ -171,14 +171,14 @@ def test_weights_that_happen_to_hide_the_input_are_drawn_again(gate_for, tmp_pat
     path = write_operator(tmp_path / "op.py", "x * self.on", "rand(8, 8)", init=init)
     with gate_for(path) as gate:
         for _ in range(12):
-            with Judge(gate.backend.launcher, gate.operator.source, **gate._judge._arguments) as judge:
-                assert not judge.ignores_its_input(gate.samples[0])
+            with open_reference(gate.backend.launcher, gate.operator, "cpu", gate.rules) as reference:
+                assert not reference.ignores_its_input(gate.samples[0])
 
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("operator", ["add_relu", "softmax", "linear_relu"])
 def test_the_reference_passes_as_its_own_candidate(gate_for, operator):
-    with gate_for(OPERATORS / f"{operator}.py", "card") as gate:
+    with gate_for(OPERATORS / f"{operator}.py", "gpu") as gate:
         gate.degenerate = True
         verdict = gate.judge(f"from {operator} import Model as ModelNew", Progress())
     assert verdict.passed, verdict.message

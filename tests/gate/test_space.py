@@ -1,8 +1,8 @@
 import pytest
 
-from kernelopt.errors import Fault
-from kernelopt.gate.space import freeze, freeze_choices, search_space
+from kernelopt.errors import CandidateError
 from kernelopt.records.execution import Choice
+from kernelopt.records.space import freeze, freeze_choices, search_space
 
 SOURCE = """\
 A = 4  # 宽度
@@ -36,5 +36,5 @@ def test_autotune_lists_are_cut_down_to_the_checked_config():
 
 @pytest.mark.parametrize("declaration", ["dict(A=[1])", '{"A": []}', '{"A": 4}', '{"A": [[1]]}'])
 def test_a_malformed_space_is_the_candidates_fault(declaration):
-    with pytest.raises(Fault, match="must be a literal"):
+    with pytest.raises(CandidateError, match="must be a literal"):
         search_space(f"A = 1\nSEARCH_SPACE = {declaration}", {})

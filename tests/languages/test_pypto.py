@@ -9,16 +9,16 @@ from pathlib import Path
 
 import pytest
 
-from kernelopt.errors import BadInput, Fault
-from kernelopt.gate.languages import find_language
-from kernelopt.gate.setup import open_site
+from kernelopt.errors import BadInput, CandidateError
+from kernelopt.languages.pypto.install import find_pypto, home, shortfall
+from kernelopt.languages.registry import find_language
 from kernelopt.llm.knowledge import Knowledge
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
 from kernelopt.settings import load_settings
-from kernelopt.targets.pypto import find_pypto, home, shortfall
+from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
 from support import ROOT, cli_json, patch, sql, whole, write_operator
 
@@ -48,7 +48,7 @@ def gate_of():
         pytest.skip(f"PyPTO is {missing}")
     settings = load_settings(target="910b", device="none", language="pypto")
     with open_site(settings, Progress()) as site:
-        yield lambda path: site.gate(read_operator(path, settings), settings, Progress(), False)
+        yield lambda path: open_gate(site, read_operator(path, settings), settings, Progress(), False)
 
 
 @pytest.fixture(scope="module")
@@ -71,11 +71,11 @@ def test_a_run_never_installs_it(tmp_path, monkeypatch):
         ("from pypto import language as lang\n@lang.jit\ndef f(): ...", "--pypto-python"),
         ("import triton\n@triton.jit\ndef f(): ...", "imports triton"),
         ("import pypto\n@pypto.jit\ndef f(): ...", "no @pypto.frontend.jit"),
-        ("@pypto.frontend.jit(host_options={'compile_stage': 1})\ndef f(): ...", "not run on a card"),
+        ("@pypto.frontend.jit(host_options={'compile_stage': 1})\ndef f(): ...", "not run on a device"),
     ],
 )
 def test_other_kinds_of_file_are_named(text, message):
-    with pytest.raises(Fault, match=message):
+    with pytest.raises(CandidateError, match=message):
         find_language("pypto").check_source(text, True)
 
 
@@ -130,7 +130,7 @@ FAULTS = {
     "declared dtype": (changed("DT_FP32", "DT_FP16"), "compile", "is float32, and is declared as DT_FP16"),
     "sim mode": (changed("jit(", "jit(runtime_options={'run_mode': 1}, "), "compile", "RunMode.SIM"),
     "no such function": (changed(SUM, f"pypto.tanh({SUM})"), "compile", r"'tanh'\n  line 21: out\["),
-    "cast to an integer": (cast("pypto.DT_INT32"), "compile", "cannot be judged .* a card truncates"),
+    "cast to an integer": (cast("pypto.DT_INT32"), "compile", "cannot be judged .* a device truncates"),
     "directed cast": (cast("pypto.DT_FP16", "pypto.CastMode.CAST_ROUND"), "compile", "to a whole number"),
     "half sum": (
         changed(SUM, f"pypto.sum(pypto.cast({SUM}, pypto.DT_FP16), -1, True)"),

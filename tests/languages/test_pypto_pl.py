@@ -13,20 +13,21 @@ from pathlib import Path
 import pytest
 import torch
 
-from kernelopt.errors import Fault
-from kernelopt.gate.languages import find_language
-from kernelopt.gate.languages.pypto_pl import platform_of
-from kernelopt.gate.setup import open_site
+from kernelopt.errors import CandidateError
+from kernelopt.languages.pypto_pl.language import platform_of
+from kernelopt.languages.pypto_pl.roles import DEVICE_RUNNER
+from kernelopt.languages.pypto_pl.worker.memory import Memory
+from kernelopt.languages.pypto_pl.worker.tiles import INSTRUCTIONS, Kind
+from kernelopt.languages.registry import find_language
 from kernelopt.llm.knowledge import Knowledge
 from kernelopt.operators.load import read_operator
-from kernelopt.records.execution import Assignment, Execution, Measurement
-from kernelopt.records.machine import Card
+from kernelopt.records.execution import Assignment
+from kernelopt.records.machine import Device
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Proposal, Round
 from kernelopt.settings import load_settings
+from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.catalog import find_target
-from kernelopt.worker.candidate.pypto_pl.memory import Memory
-from kernelopt.worker.candidate.pypto_pl.tiles import INSTRUCTIONS, Kind
 from support import ROOT, cli_json, patch, sql, whole, write_operator
 
 PYTHON = os.environ.get("PYPTO_PYTHON", "")
@@ -61,7 +62,7 @@ def gates(target):
         pytest.skip("PYPTO_PYTHON names no Python")
     settings = load_settings(target=target, device="none", language="pypto", pypto_python=PYTHON)
     with open_site(settings, Progress()) as site:
-        yield lambda path: site.gate(read_operator(path, settings), settings, Progress(), False)
+        yield lambda path: open_gate(site, read_operator(path, settings), settings, Progress(), False)
 
 
 @pytest.fixture(scope="module")
@@ -96,17 +97,17 @@ def simulated_gate(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("target", "card", "platform"),
+    ("target", "device", "platform"),
     [
         ("a2a3sim", None, "a2a3sim"),
         ("910c", None, "a2a3sim"),
-        ("a2a3", Card("3", "Ascend910B3"), "a2a3"),
+        ("a2a3", Device("3", "Ascend910B3"), "a2a3"),
         ("a5sim", None, "a5sim"),
-        ("a5", Card("0", "Ascend950PR"), "a5"),
+        ("a5", Device("0", "Ascend950PR"), "a5"),
     ],
 )
-def test_the_platform_follows_the_target_and_the_card(target, card, platform):
-    assert platform_of(find_target(target), card) == platform
+def test_the_platform_follows_the_target_and_the_card(target, device, platform):
+    assert platform_of(find_target(target), device) == platform
 
 
 @pytest.mark.parametrize(
@@ -118,7 +119,7 @@ def test_the_platform_follows_the_target_and_the_card(target, card, platform):
     ],
 )
 def test_a_file_in_another_dialect_is_named_as_such(text, message):
-    with pytest.raises(Fault, match=message):
+    with pytest.raises(CandidateError, match=message):
         find_language("pypto-pl").check_source(text, needs_kernel=True)
 
 
@@ -200,7 +201,7 @@ def test_the_examples_pass_and_the_verdict_says_what_did_not_run(gate_of, name, 
         ("TILE = 8192", "TILE = 65536", "compile", r"Vec buffer usage \(524288 bytes\) exceeds", "overflow"),
         ("TILE = 8192", "TILE = 1001", "compile", "32-byte aligned.*line 20: left", "ragged-tail"),
         ("pl.min(TILE, size - at)", "TILE", "correctness", "out-of-bounds load.*line 20", "ragged-tail"),
-        ("valid_shape=[1, width]", "clamp=True", "correctness", "a card needs them equal", "ragged-tail"),
+        ("valid_shape=[1, width]", "clamp=True", "correctness", "a device needs them equal", "ragged-tail"),
         ("size, BLOCKS * TILE", "size, 2 * BLOCKS * TILE", "correctness", "never written.*large", None),
         ("[0, at], out", "[0, 0], out", "correctness", "race.*line 22", None),
         ("[0, at], out", "[0, at + at // 9000000], out", "compile", "out-of-bounds store", None),
@@ -292,13 +293,13 @@ def test_an_error_of_ptoas_names_its_line(simulated_gate):
 
 @needs_pypto
 def test_the_worker_for_a_card_runs_and_times_on_the_simulator(simulated_gate):
-    gate, judge = simulated_gate, simulated_gate._judge
+    gate, reference = simulated_gate, simulated_gate._reference
     arguments = {"assignment": Assignment(ADD, gate.target, gate.rules, {}, False), "platform": "a2a3sim"}
-    with gate.backend.launcher.worker("candidate.pypto_pl.running:Card", False, **arguments) as card:
-        parcel = judge.deal(gate.samples[0])
-        execution, times_us = card.call("run_timed", tuple[Execution, list[float]], 300, parcel=parcel)
-        assert (judge.compare(execution.parcel), execution.engine, len(times_us)) == ("", "a2a3sim", 1)
-        assert card.call("on_host", Measurement, 300, parcel=judge.lend(gate.samples[0])).wall_us
+    with gate.backend.launcher.worker(DEVICE_RUNNER, 300, **arguments) as runner:
+        parcel = reference.inputs_with_expected(gate.samples[0])
+        execution, times_us = runner.run_timed(parcel)
+        assert (reference.compare(execution.parcel), execution.engine, len(times_us)) == ("", "a2a3sim", 1)
+        assert runner.on_host(reference.inputs_only(gate.samples[0])).wall_us
 
 
 @needs_pypto

@@ -7,12 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from kernelopt.gate.setup import open_site
+from kernelopt.languages.tilelang import install as tilelang
 from kernelopt.llm.knowledge import Knowledge
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
-from kernelopt.targets import tilelang
+from kernelopt.sites import open_gate, open_site
 from support import ROOT, cli, cli_json, patch, sql, tomllib, whole, write_operator
 
 pytestmark = pytest.mark.tilelang
@@ -37,7 +37,7 @@ def judge():
 
         def verdict(operator, source, **flags):
             settings = settings_with(**flags)
-            with site.gate(read_operator(operator, settings), settings, Progress(), False) as gate:
+            with open_gate(site, read_operator(operator, settings), settings, Progress(), False) as gate:
                 return gate.judge(source, Progress())
 
         yield verdict

@@ -12,8 +12,8 @@ import kernelopt
 from kernelopt.doctor import examine
 from kernelopt.gate.readiness import shares_tensors
 from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.local import LocalHost
 from kernelopt.launch.sandbox import sandbox_command
-from kernelopt.launch.station import LocalStation
 from kernelopt.records.machine import Toolchain
 from kernelopt.settings import load_settings
 from support import HONEST, OPERATORS
@@ -78,7 +78,7 @@ def test_a_broken_toolchain_is_not_blamed_on_the_candidate(tmp_path, monkeypatch
     (tmp_path / "site").mkdir()
     (tmp_path / "site/triton.py").write_text("raise ImportError('half installed')")
     broken = Toolchain(sys.executable, tmp_path / "site")
-    monkeypatch.setattr("kernelopt.gate.languages.triton.ensure_toolchain", lambda *_: broken)
+    monkeypatch.setattr("kernelopt.languages.triton.language.ensure_toolchain", lambda *_: broken)
     with pytest.raises(kernelopt.EnvironmentTrouble, match="does not start: ImportError: half installed"):
         kernelopt.check(OPERATORS / "softmax.py", HONEST / "softmax.py", "h100", device="none")
 
@@ -89,7 +89,7 @@ def test_a_linked_library_folder_keeps_the_sandbox_on_and_tensors_cross_it(tmp_p
     if not sandbox_command(Toolchain(sys.executable), dict(os.environ), [], False):
         pytest.skip("needs bubblewrap")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/driver:{tmp_path}/driver/lib")
-    with closing(Launcher(LocalStation(Toolchain(sys.executable), None, 8, True))) as launcher:
-        assert launcher.station.sandboxed
+    with closing(Launcher(LocalHost(Toolchain(sys.executable), None, 8, True))) as launcher:
+        assert launcher.host.sandboxed
         assert shares_tensors(launcher, "cpu", 60)
         assert not shares_tensors(launcher, "meta", 60)

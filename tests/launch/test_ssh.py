@@ -13,11 +13,11 @@ import torch
 from safetensors.torch import save_file
 
 import kernelopt
-from kernelopt.gate.setup import connect, open_site
 from kernelopt.operators.load import read_operator
-from kernelopt.records.machine import Card
+from kernelopt.records.machine import Device
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
+from kernelopt.sites import connect, open_gate, open_site
 from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
 from services import Sshd
 from support import HONEST, OPERATORS, cli_json, sql
@@ -65,7 +65,7 @@ def test_a_dropped_connection_is_not_the_candidates_fault(box):
     settings = load_settings(target="910b", device="none", host=box.address)
     with (
         open_site(settings, Progress()) as site,
-        site.gate(read_operator(OPERATOR, settings), settings, Progress(), False) as gate,
+        open_gate(site, read_operator(OPERATOR, settings), settings, Progress(), False) as gate,
     ):
         assert (gate.judge(SOURCE, Dropping()).message, box.logins()) == ("", 3)
         trials = gate.trials([SOURCE, "import os\nos.abort()\n" + SOURCE])
@@ -74,18 +74,18 @@ def test_a_dropped_connection_is_not_the_candidates_fault(box):
         assert "SIGABRT" in next(trials).message
 
 
-def test_the_card_is_not_left_locked_by_a_connection_that_hangs(box, tmp_path):
+def test_the_device_is_not_left_locked_by_a_connection_that_hangs(box, tmp_path):
     with closing(connect(load_settings(host=box.address), Progress())) as launcher:
-        launcher.open(Card("0", "Ascend910B3"), 8, False)
-        first = launcher.station
+        launcher.open(Device("0", "Ascend910B3"), 8, False)
+        first = launcher.host
         first.lock()
         probe = ["flock", "--nonblock", next((tmp_path / "remote").glob("*.lock")), "true"]
         assert subprocess.run(probe).returncode == 1
         # As when a cable is pulled: the far end never learns of it.
         os.kill(first.pid, signal.SIGSTOP)
         box.drop_connections()
-        launcher.patiently(lambda: launcher.station.lock())
-        assert launcher.station is not first
+        launcher.with_reconnect(lambda: launcher.host.lock())
+        assert launcher.host is not first
         assert not Path(first.home).exists()
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.llm.replies import lessons_of, reflection_of, search_of, source_of, summary_of
 from support import patch
 
@@ -48,7 +48,7 @@ def test_code_from_a_chat_window_is_read(code):
     ],
 )
 def test_a_reply_is_never_half_applied(reply, parent, problem):
-    with pytest.raises(Fault, match=problem):
+    with pytest.raises(CandidateError, match=problem):
         source_of(reply, parent)
 
 

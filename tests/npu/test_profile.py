@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.worker.npu.profile import FLUSH, calls_in, typical
 
 BASIC = "Device_id,Name,Type,Accelerator Core,Start Time(us),Duration(us),Wait Time(us),Block Dim".split(",")  # noqa: SIM905
@@ -76,5 +76,5 @@ def test_pipe_ratios_give_the_diagnosis(tmp_path):
 
 def test_a_kernel_cannot_hide_under_the_name_of_the_flush(tmp_path):
     path = write(tmp_path / "k.csv", BASIC, [(FLUSH, 300, {}), (FLUSH, 40, {})])
-    with pytest.raises(Fault, match="has 2 kernels named"):
+    with pytest.raises(CandidateError, match="has 2 kernels named"):
         calls_in(path, 1)

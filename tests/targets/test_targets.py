@@ -6,8 +6,8 @@ import pytest
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.records.progress import Progress
 from kernelopt.targets import toolchains
-from kernelopt.targets.cards import choose_card
 from kernelopt.targets.catalog import find_target
+from kernelopt.targets.devices import choose_device
 
 
 @pytest.mark.parametrize(
@@ -18,7 +18,7 @@ def test_names_of_targets(name, chip):
     assert find_target(name).name == chip
 
 
-def test_cards_are_chosen_among_the_visible_ones(tmp_path, monkeypatch):
+def test_devices_are_chosen_among_the_visible_ones(tmp_path, monkeypatch):
     smi = tmp_path / "nvidia-smi"
     smi.write_text(
         "#!/bin/sh\necho '0, GPU-a, NVIDIA H200\n1, GPU-b, NVIDIA A100-SXM4-80GB\n2, GPU-c, NVIDIA H200'"
@@ -27,12 +27,12 @@ def test_cards_are_chosen_among_the_visible_ones(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,2")
     h200 = find_target("h200")
-    assert choose_card(h200, None).uuid == choose_card(h200, "1").uuid == "GPU-c"
-    assert choose_card(find_target("a100"), None).uuid == "GPU-b"
-    assert choose_card(h200, "none") is choose_card(find_target("h100"), None) is None
-    for device, says in [("0", "is an NVIDIA A100"), ("2", "no such card")]:
+    assert choose_device(h200, None).uuid == choose_device(h200, "1").uuid == "GPU-c"
+    assert choose_device(find_target("a100"), None).uuid == "GPU-b"
+    assert choose_device(h200, "none") is choose_device(find_target("h100"), None) is None
+    for device, says in [("0", "is an NVIDIA A100"), ("2", "no such device")]:
         with pytest.raises(EnvironmentTrouble, match=says):
-            choose_card(h200, device)
+            choose_device(h200, device)
 
 
 def test_with_no_fitting_python_the_error_says_what_to_install(tmp_path, monkeypatch):

@@ -191,7 +191,7 @@ def test_at_a_tie_an_index_is_judged_by_what_it_points_to(reference, right, wron
 
 @pytest.mark.gpu
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_a_negative_row_number_raises_and_leaves_the_card_usable():
+def test_a_negative_row_number_raises_and_leaves_the_device_usable():
     table, rows = torch.ones(4, 4, device="cuda"), torch.tensor([-1], device="cuda")
     with pytest.raises(IndexError), CheckedOnHost():
         F.embedding(rows, table)

@@ -1,1 +1,1 @@
-"""What only an Ascend card needs. It is written against torch-npu 2.7.1, and has not run on a card."""
+"""What only an Ascend device needs. It is written against torch-npu 2.7.1, and has not run on a device."""

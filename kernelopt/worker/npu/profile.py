@@ -5,7 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 from statistics import median
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.records.diagnosis import Diagnosis
 
 FLUSH = "kernelopt_flush_l2"
@@ -34,7 +34,9 @@ def calls_in(path: Path, count: int) -> list[list[Diagnosis]]:
         elif calls:
             calls[-1].append(_diagnosis(row))
     if len(calls) != count:
-        raise Fault(f"the profile has {len(calls)} kernels named {FLUSH} where the timer launched {count}")
+        raise CandidateError(
+            f"the profile has {len(calls)} kernels named {FLUSH} where the timer launched {count}"
+        )
     return calls
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from kernelopt.errors import Fault
+from kernelopt.errors import CandidateError
 from kernelopt.records.execution import Measurement
 from kernelopt.records.target import Target
 from kernelopt.worker.npu.profile import calls_in, typical
@@ -50,14 +50,14 @@ class NpuTimer:
                     self._wait()
             # The profiler only logs its errors.
             if not (found := next(Path(folder).rglob("kernel_details.csv"), None)):
-                raise Fault(
+                raise CandidateError(
                     "torch_npu's profiler wrote no kernel_details.csv. It needs CANN's msprof on PATH"
                 )
             time_us, kernels = typical(calls_in(found, repeats))
         return Measurement(max(time_us, _LEAST_US), kernels=kernels)
 
     def wall_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
-        """For each of many calls in a row: the longer of the host's time and the card's."""
+        """For each of many calls in a row: the longer of the host's time and the device's."""
         inputs = map_tensors(torch.clone, inputs)
         repeats = self._repeats(call, inputs)
         return median(self._seconds(call, inputs, repeats) for _ in range(3)) * 1e6

@@ -41,7 +41,7 @@ def forms(inputs: list[Any], weights: list[torch.Tensor]) -> Iterator[tuple[str,
 
 
 def matching(model: torch.nn.Module, inputs: list[Any]) -> list[str]:
-    """By what each operator is documented to compute, so with no card."""
+    """By what each operator is documented to compute, so with no device."""
     found = list(forms(inputs, tensors(model.state_dict())))
     wanted = model(*map_tensors(torch.clone, inputs)) if found else None
     names = []

@@ -1,4 +1,4 @@
-"""Turns a card's assertions into errors. One that fails on the card ends every later call in the process."""
+"""Turns a device's assertions into errors. One that fails there ends every later call in the process."""
 
 import re
 from contextlib import suppress

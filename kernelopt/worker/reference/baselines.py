@@ -1,4 +1,4 @@
-"""What a candidate has to beat on a card: eager and torch.compile."""
+"""What a candidate has to beat on a device: eager and torch.compile."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -20,7 +20,7 @@ def baselines_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callabl
     return {"eager": model, "compile": compiled}
 
 
-def rehearse(model: torch.nn.Module, inputs: list[Any], device: torch.device) -> None:
+def precompile(model: torch.nn.Module, inputs: list[Any], device: torch.device) -> None:
     """Compiles a model of meta tensors for `device`, to fill the cache of Triton. It runs nothing."""
     from torch._inductor.compile_fx import compile_fx
 

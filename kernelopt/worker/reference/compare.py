@@ -133,7 +133,7 @@ def _chunks(*tensors: torch.Tensor) -> Iterator[list[torch.Tensor]]:
     """Matching pieces as rows, so that a comparison of any size needs little memory."""
     shape = tensors[0].shape
     width = shape[-1] if shape and _SHORTEST_ROW <= shape[-1] <= _CHUNK else 0
-    # A card spends its time on launches unless the pieces are larger.
+    # A device spends its time on launches unless the pieces are larger.
     step = (_CHUNK // width * width if width else _CHUNK) * (16 if width and tensors[0].is_cuda else 1)
     for pieces in zip(*(tensor.reshape(-1).split(step) for tensor in tensors), strict=True):
         wide = [piece.double() if piece.is_floating_point() else piece for piece in pieces]

@@ -10,6 +10,7 @@ import torch.fx.experimental._config
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import BadInput, NoDraft
+from kernelopt.records import workers
 from kernelopt.records.domain import Domain, Overload
 from kernelopt.records.graph import Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
@@ -59,7 +60,7 @@ class _Fuser(TorchFunctionMode):
         return result
 
 
-class Reader:
+class Reader(workers.Reader):
     def describe(self, source: Source, rules: Rules, with_graph: bool) -> Description:
         stand_in_for_npu()
         # The most that nonzero() and indexing by a mask can give stands for what they would give.
@@ -129,7 +130,7 @@ class Reader:
 
 
 def _blank(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor of its own for each argument, as the judge will give."""
+    """A tensor of its own for each argument, as the reference worker will give."""
     return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 

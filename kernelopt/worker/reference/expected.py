@@ -182,9 +182,9 @@ def expect(
     special = is_special(inputs)
     signed = [each for each in tensors(inputs) if _is_counted(each) and each.dtype.is_signed]
     risky = special or any((each < 0).any() for each in signed)
-    on_card = not all(each.is_cpu for each in tensors(inputs))
+    on_device = not all(each.is_cpu for each in tensors(inputs))
     before = by_path({"input": inputs, "state": dict(model.state_dict())})
-    with CheckedOnHost() if risky and on_card else nullcontext():
+    with CheckedOnHost() if risky and on_device else nullcontext():
         eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     expected: dict[str, Any] = {}
     held = {memory_of(value) for path, value in eager.items() if path in before and torch.is_tensor(value)}
@@ -199,7 +199,7 @@ def expect(
     single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
     tf32 = {"default": {"convolution"}, "ieee": set(), "tf32": {"convolution", *_MATMULS}}[precision]
     # What stands in for a cast of NaN may be used as an index.
-    with CheckedOnHost() if special and on_card else nullcontext():
+    with CheckedOnHost() if special and on_device else nullcontext():
         runs = _Runs(model, inputs, moving, tf32 if single else set(), wide)
         latitudes = _latitudes(runs, [eager[path] for path in moving]) if special else {}
         spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
@@ -281,7 +281,7 @@ def _convolve(func: Any, args: Any, kwargs: Any) -> Any:
 
 
 def _widen_spread(spreads: torch.Tensor, exact: torch.Tensor, run: torch.Tensor, share: float) -> None:
-    """In pieces, because a result can take a large part of a card's memory."""
+    """In pieces, because a result can take a large part of a device's memory."""
     pieces = (each.reshape(-1).split(_PIECE) for each in (spreads, exact, run))
     for spread, centre, nudged in zip(*pieces, strict=True):
         apart = nudged.long() - centre.long() if _is_counted(centre) else nudged - centre

@@ -52,7 +52,7 @@ class OperatorFile:
             raise
         except torch.OutOfMemoryError as error:
             raise EnvironmentTrouble(
-                f"{self.path}: the card has too little free memory to check it. {str(error)[:200]}"
+                f"{self.path}: the device has too little free memory to check it. {str(error)[:200]}"
             ) from None
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the user's file raises
             raise BadInput(

@@ -54,7 +54,7 @@ class Pick:
         """Takes in how far the operand of another run lies from eager's."""
         if operand.shape != self._shape or not operand.is_floating_point():
             return
-        # In pieces, because the operand can take a large part of a card's memory.
+        # In pieces, because the operand can take a large part of a device's memory.
         along_first = self._name not in _POOLS and not (self._given.get("dim") or 0) % max(operand.dim(), 1)
         pieces = [operand] if along_first else operand.split(max(_PIECE // operand[0].numel(), 1))
         done = 0

@@ -69,7 +69,7 @@ def _another(value: float) -> float:
 
 
 def require_valid_indices(model: torch.nn.Module, inputs: list[Any], sample: Sample) -> None:
-    """Before the reference runs: on a card, its own check would end the process."""
+    """Before the reference runs: on a device, its own check would end the process."""
     arguments = with_defaults(inspect.signature(model.forward), inputs)
     scope = {"torch": torch, "math": math, "operator": operator, "self": model, **arguments}
     for each in sample.indices:

@@ -1,4 +1,4 @@
-"""Takes the place of torch_npu, so that kernelopt's side of the card path runs with no card.
+"""Takes the place of torch_npu, so that kernelopt's side of the device path runs with no device.
 
 It has only the calls that kernelopt makes, with the signatures of torch-npu 2.7.1. Tensors stay on the CPU,
 Triton's interpreter runs the kernels, and the profiler makes its times up from their bytes.
@@ -15,14 +15,14 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-CARDS = ["Ascend910_9382", "Ascend910B4-1"]
+NPUS = ["Ascend910_9382", "Ascend910B4-1"]
 COLUMNS = ["Name", "Start Time(us)", "Duration(us)", "Block Dim", "aiv_vec_ratio", "aiv_mte2_ratio"]
 rows, listening = [], [True]
 
 
 def visible():
     numbers = os.environ.get("ASCEND_RT_VISIBLE_DEVICES")
-    return [CARDS[int(number)] for number in numbers.split(",")] if numbers else CARDS
+    return [NPUS[int(number)] for number in numbers.split(",")] if numbers else NPUS
 
 
 @contextmanager
@@ -56,12 +56,12 @@ def launch(kernel, *args, grid, warmup, **kwargs):
 
 
 def set_device(device):
-    assert visible() == [CARDS[1]], "each worker sees its own card alone"
+    assert visible() == [NPUS[1]], "each worker sees its own device alone"
     from triton.runtime import JITFunction
 
+    from kernelopt.languages.triton.worker.emulation import language
+    from kernelopt.languages.triton.worker.offline import OfflineDriver
     from kernelopt.records.target import Target
-    from kernelopt.worker.candidate.emulation import language
-    from kernelopt.worker.candidate.offline import OfflineDriver
 
     language.install(True)
     OfflineDriver(Target("", "ascend", "", "", 40, 0, {}, {}, 0, 20)).activate()

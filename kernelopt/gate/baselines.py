@@ -1,0 +1,92 @@
+"""The baselines that are timed once for each case: the user's, the vendor's, and all of an NPU's."""
+
+import dataclasses
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
+from kernelopt.gate.backend import Backend, CaseTime
+from kernelopt.gate.correctness import Examination
+from kernelopt.launch.protocol import WorkerLost
+from kernelopt.operators.files import imported_files
+from kernelopt.records.execution import Assignment, Baseline, Measurement
+from kernelopt.records.operator import Operator, Rules, Sample
+from kernelopt.records.progress import Progress
+from kernelopt.records.target import Target
+from kernelopt.records.verdict import VENDOR_TIME_MODEL
+from kernelopt.records.workers import BASELINE_TIMER, Reference
+
+_NO_DEVICE = "there is no device to run it on"
+
+
+class Baselines:
+    def __init__(
+        self, operator: Operator, target: Target, rules: Rules, backend: Backend, reference: Reference
+    ) -> None:
+        self._operator, self._target, self._rules = operator, target, rules
+        self._backend, self._reference = backend, reference
+        self._times: dict[str, list[Measurement]] = {}
+        self.notes: list[str] = []
+
+    def time_all(self, given: Sequence[Baseline], reals: list[Sample], small: Sample) -> None:
+        fused = self._reference.vendor_matches(small) if self._target.vendor == "ascend" else []
+        for baseline in (*self._backend.baselines, *map(Baseline, fused), *given):
+            try:
+                if self._backend.evidence == "measured":
+                    self._times[baseline.name] = self._measured(baseline, reals)
+                else:
+                    self._times[baseline.name] = self._estimated(baseline, reals, small)
+            except (CandidateError, WorkerLost) as failure:
+                self._do_without(baseline, str(failure))
+
+    def added_to(self, time: CaseTime, case: int) -> CaseTime:
+        times = {name: each[case] for name, each in self._times.items()}
+        return dataclasses.replace(
+            time,
+            baseline_us=time.baseline_us | {name: each.time_us for name, each in times.items()},
+            wall_us=time.wall_us | {name: each.wall_us for name, each in times.items() if each.wall_us},
+        )
+
+    def _do_without(self, baseline: Baseline, reason: str) -> None:
+        if baseline.name == "eager":
+            raise EnvironmentTrouble(f"{self._operator.source} cannot be timed on this device: {reason}")
+        if self._backend.evidence != "measured" and (
+            reason == _NO_DEVICE or re.search(r"torch_npu|ops\.npu", reason)
+        ):
+            reason = _NO_DEVICE
+        elif baseline.source:
+            raise BadInput(f"--baseline {baseline.source}: {reason}")
+        what = baseline.name if baseline.source else "torch.compile" if baseline.name == "compile" else ""
+        what = what or f"the vendor's fused {baseline.name}, which computes the same"
+        self.notes.append(f"Not compared with {what}: {reason.splitlines()[0][:200]}.")
+
+    def _measured(self, baseline: Baseline, reals: list[Sample]) -> list[Measurement]:
+        launcher, timeout = self._backend.launcher, self._backend.timeout
+        arguments: dict[str, Any] = {
+            "source": launcher.placed(self._operator.source),
+            "baseline": Baseline(baseline.name, baseline.source and launcher.placed(baseline.source)),
+            "target": self._target,
+            "rules": self._rules,
+        }
+        with self._backend.exclusive():
+            with launcher.worker(BASELINE_TIMER, timeout, True, **arguments) as timer:
+                times = [timer.measure(self._reference.inputs_only(real)) for real in reals]
+            self._reference.release()
+        return times
+
+    def _estimated(self, baseline: Baseline, reals: list[Sample], small: Sample) -> list[Measurement]:
+        """As a candidate that may leave any work to torch."""
+        if not baseline.source or self._backend.time_model in (None, VENDOR_TIME_MODEL):
+            raise CandidateError(_NO_DEVICE)
+        text = baseline.source.text
+        files = imported_files(text, [Path(baseline.source.path).parent])
+        attempt = self._backend.attempt(
+            Assignment(text, self._target, self._rules, files, True), self._reference
+        )
+        with attempt:
+            cases = list(zip(reals, self._operator.cases, strict=True))
+            times = [attempt.time(real, case, attempt.compile(real, case), False) for real, case in cases]
+            Examination(attempt, self._reference, Progress()).check(small)
+        return [Measurement(each.time_us) for each in times if each]

@@ -1,0 +1,1 @@
+"""The kernel languages, a folder each. Its `worker` part needs none of our dependencies."""

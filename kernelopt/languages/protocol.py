@@ -1,0 +1,39 @@
+"""The seam for a kernel language: its toolchain, and the backend that it has for a site."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from kernelopt.gate.backend import Backend
+from kernelopt.gate.site import Site
+from kernelopt.launch.launcher import Launcher
+from kernelopt.records.machine import Device, Toolchain
+from kernelopt.records.operator import Operator
+from kernelopt.records.progress import Progress
+from kernelopt.records.target import Target
+from kernelopt.settings import Settings
+
+
+class Language(Protocol):
+    name: str
+
+    def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
+        """`agree` shows a licence, and says whether the user accepts it."""
+
+    def status(self) -> str:
+        """One line on whether it is installed."""
+
+    def toolchain(
+        self, target: Target, device: Device | None, settings: Settings, progress: Progress
+    ) -> Toolchain:
+        """Raises EnvironmentTrouble, with the command that installs it, if it is missing."""
+
+    def versions(
+        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
+    ) -> dict[str, str]:
+        """Of the workers' software. Raises EnvironmentTrouble if the toolchain does not work."""
+
+    def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
+        """Raises BadInput for an operator or a target that it cannot judge."""
+
+    def check_source(self, text: str, needs_kernel: bool) -> None:
+        """`text` is the candidate, without comments, and the files that it imports. Raises CandidateError."""

@@ -1,0 +1,1 @@
+"""The `@pl.jit` dialect of PyPTO."""

@@ -1,0 +1,128 @@
+"""TileLang-Ascend: its own lowering and the PTO simulator with no device, and the real thing with one."""
+
+import re
+import sys
+from collections.abc import Callable
+from functools import cached_property
+
+from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
+from kernelopt.gate.backend import Attempt, Backend, OfflineAttempt
+from kernelopt.gate.on_npu import OnNpu
+from kernelopt.gate.readiness import try_out
+from kernelopt.gate.site import Site
+from kernelopt.languages.tilelang import install as tilelang
+from kernelopt.languages.tilelang import roles
+from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.protocol import WorkerLost
+from kernelopt.records.execution import Assignment, Build, Execution, Parcel
+from kernelopt.records.machine import Device, Toolchain
+from kernelopt.records.operator import Case, Operator
+from kernelopt.records.progress import Progress
+from kernelopt.records.target import Target
+from kernelopt.records.workers import Reference
+from kernelopt.settings import Settings
+from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
+
+_UNSEEN = (
+    "The simulator runs a core's instructions in order, so it cannot see missing synchronisation. "
+    "It does not show the chip's own rounding, or what CANN's compiler would refuse.",
+)
+_LARGE = "A tensor has 2**31 elements or more, and nothing here shows whether its offsets overflow."
+
+
+class TileLang:
+    name = "tilelang"
+
+    def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
+        tilelang.install(progress)
+
+    def status(self) -> str:
+        if not tilelang.is_installed():
+            return "not installed; `kernelopt install tilelang` does that"
+        how = ", under qemu" * tilelang.is_emulated()
+        missing = "" if tilelang.cpp_compiler() else "; its simulator needs g++, which is missing"
+        return f"tilelang-ascend {tilelang.VERSION} in {tilelang.home()}{how}{missing}"
+
+    def toolchain(
+        self, target: Target, device: Device | None, settings: Settings, progress: Progress
+    ) -> Toolchain:
+        if device:
+            # The timer flushes L2 with a Triton kernel.
+            return ensure_toolchain(ASCEND, progress, on_npu=True)
+        _platform(target)
+        if not tilelang.is_installed():
+            raise EnvironmentTrouble("TileLang-Ascend is not installed. Run: kernelopt install tilelang")
+        tilelang.require_cpp_compiler()
+        return Toolchain(sys.executable, variables={"KERNELOPT_TILELANG": str(tilelang.home())})
+
+    def versions(
+        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
+    ) -> dict[str, str]:
+        version = _version_beside_device(launcher, timeout) if device else tilelang.VERSION
+        return try_out(launcher, target, device, timeout) | {"tilelang-ascend": version}
+
+    def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
+        if site.device:
+            return OnNpu(site, settings.timeout, roles.NPU_RUNNER)
+        return Simulated(site, settings.timeout, operator)
+
+    def check_source(self, text: str, needs_kernel: bool) -> None:
+        if other := re.search(r"^\s*(?:import|from) (triton|pypto)\b", text, re.M):
+            raise CandidateError(f"the file imports {other[1]}, and the language is TileLang")
+        if re.search(r"\b(autotune|AutoTuner)\b", text):
+            raise CandidateError(
+                "the file uses TileLang's autotuner. List the options in SEARCH_SPACE instead"
+            )
+        if needs_kernel and not re.search(r"\bprim_func\b", text):
+            raise CandidateError("the file defines no @T.prim_func kernel")
+
+
+class Simulated(Backend):
+    # The simulator is native code, so it can also take a sample near the real shape.
+    has_native = True
+
+    def __init__(self, site: Site, timeout: float, operator: Operator) -> None:
+        super().__init__(site, timeout)
+        kinds = [kind for case in operator.cases for kind in (*case.inputs, *case.weights, *case.outputs)]
+        if any(kind.dtype == "bfloat16" for kind in kinds):
+            raise BadInput(
+                f"{operator.name} has bfloat16 tensors, which TileLang's simulator takes for float16. "
+                "It can only be judged on a device"
+            )
+        self.notes = (*_UNSEEN, _LARGE) if any(kind.elements >= 2**31 for kind in kinds) else _UNSEEN
+
+    def attempt(self, assignment: Assignment, reference: Reference) -> Attempt:
+        return _SimulatedAttempt(self, assignment, reference)
+
+
+class _SimulatedAttempt(OfflineAttempt):
+    @cached_property
+    def compiler(self) -> roles.Simulation:
+        return self.start(roles.SIMULATION, platform=_platform(self.assignment.target))
+
+    def repeating_loops(self, build: Build, case: Case) -> set[int]:
+        return set(self.compiler.repeating_loops())
+
+    def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
+        return self.compiler.run(parcel, muted)
+
+
+def _version_beside_device(launcher: Launcher, timeout: float) -> str:
+    try:
+        # Trusted, because its first import builds its launcher, in a folder that the sandbox cannot write.
+        with launcher.worker(roles.INSTALLATION, timeout, trusted=True) as installation:
+            return installation.version()
+    except WorkerLost as lost:
+        raise EnvironmentTrouble(f"TileLang cannot be imported: {lost}") from None
+
+
+def _platform(target: Target) -> str:
+    """TileLang's name for the chip's generation."""
+    if not target.arch.startswith("Ascend910"):
+        raise BadInput(
+            f"with no device, TileLang kernels can be judged for the 910B and 910C, not the {target.title}"
+        )
+    return "A2" if target.arch.startswith("Ascend910B") else "A3"
+
+
+LANGUAGE = TileLang()

@@ -1,0 +1,1 @@
+"""Workers for TileLang-Ascend: its lowering and the PTO simulator, or a device."""

@@ -1,0 +1,101 @@
+"""A TileLang candidate with no device: lowered at the real shapes, and run on the PTO simulator."""
+
+import ast
+import dataclasses
+import re
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+
+from kernelopt.errors import CandidateError
+from kernelopt.languages.tilelang import roles
+from kernelopt.languages.tilelang.worker import library
+from kernelopt.languages.tilelang.worker.compiler import Compiler
+from kernelopt.languages.tilelang.worker.limits import refuse_unjudged
+from kernelopt.languages.tilelang.worker.messages import Lowered, Request
+from kernelopt.languages.tilelang.worker.simulator import Simulator
+from kernelopt.records.execution import Assignment, Build, Execution, Launch, Parcel
+from kernelopt.worker.candidate.runner import CandidateRunner
+
+# Few enough that a loop over the cores' share of a small input repeats.
+_CUBE_CORES = 2
+
+
+class Simulation(CandidateRunner, roles.Simulation):
+    """One worker serves meta and real tensors, because the compiler takes seconds to start."""
+
+    engine = "PTO simulator"
+
+    def __init__(self, assignment: Assignment, platform: str) -> None:
+        super().__init__(assignment, "meta")
+        self._compiler, self._simulator = Compiler(platform), Simulator()
+        self._compiler.wait_until_ready()
+        self._lowered: dict[str, Lowered] = {}
+        self._repeated: set[int] = set()
+        self._repeated_at_real_shapes: set[int] = set()
+        library.install()
+        vars(torch)["npu"].get_device_properties = self._properties
+        self.intercept(library.Factory, "lower", self._lower)
+        self.intercept(library.Kernel, "launch", self._launch)
+
+    def build(self, parcel: Parcel) -> Build:
+        self._move_to("meta")
+        build = super().build(parcel)
+        self._repeated_at_real_shapes |= self._repeated
+        return build
+
+    def repeating_loops(self) -> list[int]:
+        return sorted(self._repeated_at_real_shapes)
+
+    def run(self, parcel: Parcel, muted: bool = False) -> Execution:
+        self._move_to("cpu")
+        return dataclasses.replace(super().run(parcel, muted), repeated_loops=tuple(self._repeated))
+
+    def _move_to(self, kind: str) -> None:
+        self._repeated = set()
+        if self.device.type != kind:
+            # The file's constants and the models belong to the other device.
+            self.device, self._module, self._models = torch.device(kind), None, {}
+
+    def _properties(self, device: Any = None) -> SimpleNamespace:
+        target = self.assignment.target
+        real = self.device.type == "meta" or self.assignment.rules.fixed_shapes
+        cubes = target.cube_cores if real else _CUBE_CORES
+        return SimpleNamespace(name=target.arch, cube_core_num=cubes, vector_core_num=2 * cubes)
+
+    def _lower(self, _: Callable[..., Any], factory: library.Factory, request: Request) -> Lowered:
+        if (key := repr(request)) not in self._lowered:
+            lowered = self._compiler.lower(request)
+            refuse_unjudged(request.function, lowered)
+            self._lowered[key] = lowered
+        return self._lowered[key]
+
+    def _launch(
+        self, _: Callable[..., Any], kernel: library.Kernel, arguments: list[Any], sizes: list[int]
+    ) -> None:
+        lowered = kernel.lowered
+        program = self._simulator.build(kernel.name, lowered.source)
+        named = [(each.name, value) for each, value in zip(lowered.parameters, arguments, strict=True)]
+        try:
+            outcome = program.launch(named, sizes, runs=self.device.type == "cpu" and not self.muted)
+        except CandidateError as fault:
+            raise CandidateError(f"in {kernel.name}, {fault}") from None
+        # One function may choose between several kernels.
+        name = kernel.name if lowered.name == "main" else f"{kernel.name}.{lowered.name}"
+        self._lines.update(lowered.lines)
+        self.launches.append(Launch(name, (outcome.blocks, 1, 1), lowered.memory))
+        self._repeated |= _loop_lines(self.assignment.source, kernel.name, outcome.repeated)
+
+
+def _loop_lines(source: str, function: str, variables: set[str]) -> set[int]:
+    """The C++ keeps a loop's variable, with a number after it if the name is taken."""
+    names = variables | {re.sub(r"_\d+$", "", each) for each in variables}
+    return {
+        loop.lineno
+        for node in ast.parse(source).body
+        if isinstance(node, ast.FunctionDef) and node.name == function
+        for loop in ast.walk(node)
+        if isinstance(loop, ast.For) and ast.unparse(loop.target) in names
+    }

@@ -1,0 +1,1 @@
+"""Triton with no device: its compiler, its interpreter and native code."""

@@ -1,0 +1,127 @@
+"""Compiles a candidate for a chip that is not here, at the real shapes, on meta tensors."""
+
+import dataclasses
+import inspect
+import math
+import os
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from kernelopt.errors import CandidateError
+from kernelopt.languages.triton.worker import bishengir
+from kernelopt.languages.triton.worker.offline import OfflineDriver
+from kernelopt.records import workers
+from kernelopt.records.execution import MOST_ASCEND_PROGRAMS, Assignment, Build, Choice, Launch, Parcel
+from kernelopt.worker.calls import touched_bytes
+from kernelopt.worker.candidate.autotuning import launch_config
+from kernelopt.worker.candidate.runner import CandidateRunner, grid_of
+from kernelopt.worker.trees import tensors
+
+_MOST_ALTERNATIVES = 11
+_AMD_FIGURES = {"registers": "TotalNumVgprs", "scratch_bytes": "ScratchSize", "waves_per_simd": "Occupancy"}
+
+
+class Compiler(CandidateRunner, workers.Compiler):
+    def __init__(self, assignment: Assignment, device: str = "meta") -> None:
+        super().__init__(assignment, device)
+        if assignment.target.vendor == "ascend":
+            # Source lines then reach the vendor compiler's messages and IR.
+            os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
+        from triton.runtime import Autotuner, JITFunction
+
+        OfflineDriver(assignment.target).activate()
+        if assignment.target.vendor == "ascend":
+            bishengir.stop_at_linalg()
+        self._reports: dict[str, bishengir.Report] = {}
+        self._allowed: dict[str, list[int]] = {}
+        self.intercept(JITFunction, "run", self._compile)
+        self.intercept(Autotuner, "run", self.autotune)
+
+    def alternatives(self, parcel: Parcel, kernel: str) -> list[Build]:
+        """With each other config of its autotune list that compiles."""
+        before, builds = self.choices[kernel], []
+        for index in [each for each in self._allowed[kernel] if each > before.index][:_MOST_ALTERNATIVES]:
+            self.choices[kernel] = Choice(index, before.count)
+            with suppress(CandidateError):
+                builds.append(self.build(parcel))
+        return builds
+
+    def choose(self, choices: dict[str, Choice]) -> None:
+        self.choices |= choices
+
+    def autotune(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        """Takes the first config that compiles."""
+        name = tuner.base_fn.__name__
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        allowed = tuner.prune_configs(kwargs) if len(tuner.configs) > 1 else tuner.configs
+        indices = [index for index, config in enumerate(tuner.configs) if any(config is c for c in allowed)]
+        self._allowed[name] = indices
+        if name in self.choices:
+            indices = [self.choices[name].index]
+        failures = []
+        for index in indices:
+            try:
+                result = launch_config(tuner, index, args, kwargs)
+            except Exception as error:  # noqa: BLE001 - skipped as Triton does; raised if no config is left
+                failures.append(error)
+            else:
+                self.choices[name] = Choice(index, len(tuner.configs))
+                return result
+        raise failures[0] if failures else CandidateError(f"{name} has no autotune config left after pruning")
+
+    def _compile(
+        self, run: Callable[..., Any], kernel: Any, *args: Any, grid: Any, warmup: bool, **kwargs: Any
+    ) -> Any:
+        compiled = run(kernel, *args, grid=grid, warmup=True, **kwargs)
+        if warmup:
+            return compiled
+        named = {key: value for key, value in kwargs.items() if key in kernel.arg_names}
+        bound = inspect.signature(kernel.fn).bind(*args, **named)
+        bound.apply_defaults()
+        launch = Launch(kernel.fn.__name__, grid_of(grid, dict(bound.arguments)))
+        self.launches.append(self.finish(launch, compiled, bound.arguments))
+        return compiled
+
+    def finish(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
+        """Whatever follows Triton's own compile."""
+        if self.assignment.target.vendor == "ascend":
+            return self._on_ascend(launch, compiled, arguments)
+        shared, room = compiled.metadata.shared, self.assignment.target.on_chip_kib["shared"] * 1024
+        if shared > room:
+            raise CandidateError(
+                f"{launch.kernel} needs {shared} bytes of shared memory, and {room} are available"
+            )
+        assembly = compiled.asm.get("amdgcn", "")
+        found = {
+            name: re.search(rf"^; {label}: (\d+)", assembly, re.M) for name, label in _AMD_FIGURES.items()
+        }
+        resources = {name: int(figure[1]) for name, figure in found.items() if figure}
+        return dataclasses.replace(launch, memory={"shared": shared}, resources=resources)
+
+    def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
+        if math.prod(launch.grid) > MOST_ASCEND_PROGRAMS:
+            raise CandidateError(
+                f"{launch.kernel} is launched with {math.prod(launch.grid):,} programs, and Ascend allows "
+                f"{MOST_ASCEND_PROGRAMS:,}. Launch one for each core and loop inside it"
+            )
+        if compiled.hash not in self._reports:
+            self._reports[compiled.hash] = bishengir.compile_linalg(compiled, self.assignment)
+        report = self._reports[compiled.hash]
+        if report.error:
+            raise CandidateError(f"bishengir-compile rejects {launch.kernel}: {report.error}")
+        passed = passed_arguments(compiled, arguments)
+        return dataclasses.replace(
+            launch,
+            memory=report.memory,
+            notes=report.notes,
+            ir=report.ir,
+            arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
+            tensor_bytes=tuple(sum(map(touched_bytes, tensors(each))) for each in passed),
+        )
+
+
+def passed_arguments(compiled: Any, arguments: dict[str, Any]) -> list[Any]:
+    """Those that Triton-Ascend did not fold into the kernel."""
+    return [arguments[name] for name in compiled.src.signature if name not in compiled.src.constants]

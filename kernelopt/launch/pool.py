@@ -1,0 +1,54 @@
+"""Keeps fork servers from one run to the next, so that only the first pays for importing torch."""
+
+import atexit
+import os
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+
+from kernelopt.errors import BadInput, OutOfBudget, Paused
+from kernelopt.launch.launcher import Launcher
+
+_MOST_IDLE = 3
+_idle: dict[Hashable, Launcher] = {}
+_lock = threading.Lock()
+
+
+@contextmanager
+def borrow(key: Hashable, start: Callable[[], Launcher]) -> Iterator[Launcher]:
+    """`key` holds all that `start` depends on. A launcher serves one borrower at a time."""
+    with _lock:
+        launcher = _idle.pop(key, None)
+    if launcher and not launcher.host.is_alive():
+        launcher.close()
+        launcher = None
+    launcher = launcher or start()
+    try:
+        yield launcher
+    except (BadInput, OutOfBudget, Paused):
+        _keep(key, launcher)
+        raise
+    except BaseException:
+        # A fork server may be what broke.
+        launcher.close()
+        raise
+    _keep(key, launcher)
+
+
+def _keep(key: Hashable, launcher: Launcher) -> None:
+    with _lock:
+        if key in _idle:
+            _idle.pop(key).close()
+        _idle[key] = launcher
+    close_idle(keep=_MOST_IDLE)
+
+
+def close_idle(keep: int = 0) -> None:
+    with _lock:
+        while len(_idle) > keep:
+            _idle.pop(next(iter(_idle))).close()
+
+
+atexit.register(close_idle)
+# They are the parent's.
+os.register_at_fork(after_in_child=_idle.clear)

@@ -1,0 +1,52 @@
+"""`--model files:DIR`: prompts and replies as files."""
+
+import codecs
+import re
+from pathlib import Path
+
+from kernelopt.errors import BadInput, EnvironmentTrouble, Paused
+from kernelopt.records.exchange import FILES, Completion, Request
+from kernelopt.records.operator import Operator
+from kernelopt.records.target import Target
+
+_LARGEST_BYTES = 2 << 20
+
+
+class FileProvider:
+    def __init__(self, name: str, operator: Operator, target: Target) -> None:
+        self.name, self._folder = name, Path(name.removeprefix(FILES))
+        # Nothing of the run is in the names, so that another run can replay the replies.
+        title = re.sub(r"[^\w.-]", "_", operator.name)[:60]
+        self._stem = f"{title}-{target.name}-{operator.identity[:6]}"
+
+    def complete(self, request: Request) -> Completion:
+        """Raises Paused until the reply is there."""
+        prompt, reply = (
+            self._folder / f"{self._stem}-{request.name}.{kind}.md" for kind in ("prompt", "reply")
+        )
+        text = _read(reply)
+        # A replay leaves the recorded prompt as it was, and works in a folder that cannot be written.
+        if not text.strip():
+            try:
+                self._folder.mkdir(parents=True, exist_ok=True)
+                prompt.write_text(f"{request.prompt}\n", encoding="utf-8", errors="replace")
+            except OSError as error:
+                raise EnvironmentTrouble(f"cannot write the prompt {prompt}: {error.strerror}") from None
+            raise Paused({str(prompt): str(reply)})
+        return Completion(text, False, 0, 0, None)
+
+
+def _read(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = file.read(_LARGEST_BYTES + 1)
+        if len(data) > _LARGEST_BYTES:
+            raise BadInput(f"{path} is larger than {_LARGEST_BYTES >> 20} MiB, the limit for a reply")
+        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        return data.decode("utf-16" if wide else "utf-8-sig")
+    except FileNotFoundError:
+        return ""
+    except OSError as error:
+        raise BadInput(f"cannot read the reply {path}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise BadInput(f"the reply {path} is not UTF-8 text. Save it as that, and go on") from None

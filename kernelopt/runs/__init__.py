@@ -1,0 +1,1 @@
+"""One run, from its start or from the history to its result."""

@@ -1,0 +1,145 @@
+"""Watches what a candidate asks of torch while it runs."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelopt.records.execution import Assignment
+from kernelopt.records.operator import Call
+from kernelopt.worker.calls import ALLOCATIONS, as_one, cost_of, is_free, op_name
+from kernelopt.worker.candidate.red_zones import RedZones
+from kernelopt.worker.trees import memory_of, tensors
+
+_MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
+_CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
+_LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
+# On an NPU these are not taken apart first.
+_LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable", "npu_fusion_attention"}
+_WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
+# A wrapper may read a few values, such as lengths, but not its data.
+_MOST_VALUES_READ = 64
+
+
+class TorchMonitor(TorchDispatchMode):
+    """Refuses arithmetic on anything that depends on the inputs, and poisons fresh memory.
+
+    Work on weights alone is packing, which is allowed.
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        weights: Any,
+        assignment: Assignment,
+        red_zones: RedZones,
+        refuse: Callable[[str], NoReturn],
+    ) -> None:
+        super().__init__()
+        self.calls: list[Call] = []
+        self.values_read = 0
+        self.functions = _Functions(self)
+        self._assignment, self._red_zones, self._refuse = assignment, red_zones, refuse
+        self._paused = self._in_library = False
+        self._weights = {memory_of(tensor) for tensor in tensors(weights)}
+        # Holding the storages keeps their identities from being reused.
+        self._live: dict[int, torch.UntypedStorage] = {}
+        self._taint(inputs)
+
+    def __exit__(self, *details: Any) -> None:
+        # Left to the garbage collector, a few calls' tensors would fill a device.
+        self._live.clear()
+        super().__exit__(*details)
+
+    @contextmanager
+    def launch(self, arguments: Any) -> Iterator[None]:
+        """Triton's own use of torch is not the candidate's."""
+        self._taint(arguments)
+        before, self._paused = self._paused, True
+        try:
+            yield
+        finally:
+            self._paused = before
+
+    def call_function(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        name = getattr(func, "__name__", "")
+        if name in _WAYS_OUT and not self._paused and self._is_live(args):
+            self._read(args[0].numel())
+            if args[0].is_meta:
+                args = (torch.ones(args[0].shape, dtype=args[0].dtype, device="cpu"), *args[1:])
+        if name != "scaled_dot_product_attention":
+            return func(*args, **kwargs)
+        # torch may run attention as its parts, softmax included.
+        self._use_library(name)
+        self._in_library, before = True, len(self.calls)
+        try:
+            result = func(*args, **kwargs)
+        finally:
+            self._in_library = False
+        self.calls[before:] = as_one(name, self.calls[before:], args, kwargs, result)
+        return result
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, op_name(func)
+        if self._paused:
+            return func(*args, **kwargs)
+        live = name not in _CONSTANTS and self._is_live((args, kwargs))
+        if name == "_local_scalar_dense":
+            self._read(live)
+            if args[0].is_meta:
+                return torch.ones((), dtype=args[0].dtype, device="cpu").item()
+        if name in _LIBRARY and live:
+            self._use_library(name)
+        elif live and not (is_free(func) or name in _MOVES or self._is_excused((args, kwargs))):
+            self._refuse(
+                f"torch computes `{name}` for it. Apart from matmul, convolution and attention, "
+                "all arithmetic belongs in the candidate's kernels"
+            )
+        result = func(*args, **kwargs)
+        if name in ALLOCATIONS:
+            result = self._red_zones.poisoned(result)
+        elif live:
+            self._taint(result)
+        if call := cost_of(func, args, kwargs, result):
+            self.calls.append(call)
+        return result
+
+    def _is_excused(self, operands: Any) -> bool:
+        """Finishing a single number, such as dividing a total, is no work to speak of."""
+        single = all(tensor.numel() == 1 for tensor in tensors(operands))
+        return single or self._in_library or self._assignment.waived
+
+    def _use_library(self, name: str) -> None:
+        if self._assignment.rules.strict:
+            self._refuse(f"--strict allows no library call, and it calls `{name}`")
+
+    def _read(self, count: int) -> None:
+        self.values_read += count
+        if self.values_read > _MOST_VALUES_READ:
+            self._refuse(
+                "it takes its data out of torch, to Python or NumPy. The kernels have to do the work"
+            )
+
+    def _is_live(self, tree: Any) -> bool:
+        return any(memory_of(tensor) in self._live for tensor in tensors(tree))
+
+    def _taint(self, tree: Any) -> None:
+        for tensor in tensors(tree):
+            if memory_of(tensor) not in self._weights:
+                self._live[memory_of(tensor)] = tensor.untyped_storage()
+
+
+class _Functions(TorchFunctionMode):
+    """Sees the calls that never reach the dispatcher as themselves."""
+
+    def __init__(self, monitor: TorchMonitor) -> None:
+        super().__init__()
+        self._monitor = monitor
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        return self._monitor.call_function(func, args, kwargs or {})

@@ -1,1 +1,0 @@
-"""Workers for TileLang-Ascend: its lowering and the PTO simulator, or a card."""

@@ -1,0 +1,101 @@
+"""The fork server: imports torch once and forks a worker on request. It never touches a device."""
+
+import gc
+import json
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import warnings
+from contextlib import suppress
+from typing import Any
+
+from kernelopt.records import wire
+from kernelopt.worker import limits
+from kernelopt.worker.serve import serve
+
+
+def warm_up(device: str, trusted: bool) -> None:
+    with_device = device != "cpu"
+    # Collecting while torch loads frees nothing, and takes a quarter of the time.
+    gc.disable()
+    if not with_device:
+        # torch would import Triton, and each worker has to choose between its compiler and its interpreter.
+        sys.modules["triton"] = None  # type: ignore[assignment]
+    import torch
+    import torch._dynamo
+    import torch.utils.flop_counter
+
+    # Meta tensors only: a child hangs if its parent has ever run threaded work.
+    torch.empty(2, device="meta").exp().sum()
+    if device == "cuda":
+        from triton.runtime import cache
+
+        # Every worker would hash the whole compiler, some of them while they hold the device.
+        getattr(cache, "triton_key", str)()
+    elif not with_device:
+        # Samples are small, and threads that spin slow down every other worker.
+        torch.set_num_threads(1)
+        if trusted:
+            # The first export takes seconds. With a device, it would also open the device.
+            example = (torch.empty(2, device="meta"),)
+            torch.export.export(torch.nn.GELU(), example, strict=False).run_decompositions()
+        del sys.modules["triton"]
+    gc.freeze()
+    gc.enable()
+
+
+def start(request: dict[str, Any], descriptor: int, control: socket.socket) -> int:
+    if pid := os.fork():
+        os.close(descriptor)
+        return pid
+    try:
+        control.close()
+        os.setsid()
+        folder = request["folder"]
+        os.chdir(folder)
+        log = os.open("output.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        os.environ.update(
+            TMPDIR=folder, TRITON_CACHE_DIR=f"{folder}/cache", TORCHINDUCTOR_CACHE_DIR=f"{folder}/cache"
+        )
+        os.environ.update(ASCEND_WORK_PATH=folder, ASCEND_CACHE_PATH=folder, ASCEND_PROCESS_LOG_PATH=folder)
+        tempfile.tempdir = None
+        if request["memory"]:
+            limits.limit(request["memory"])
+        os.set_inheritable(descriptor, False)
+        serve(request["start"], socket.socket(fileno=descriptor))
+    finally:
+        os._exit(0)
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    descriptor, device, side, scratch = sys.argv[1:]
+    control = socket.socket(fileno=int(descriptor))
+    limits.adopt_orphans()
+    warm_up(device, side == "trusted")
+    workers = set()
+    with suppress(EOFError, ConnectionError):
+        while True:
+            _, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            request = json.loads(wire.receive(control))
+            if "stop" in request:
+                workers.discard(request["stop"])
+                answer = limits.end(request["stop"])
+                limits.end_orphans(workers)
+            else:
+                answer = start(request, descriptors[0], control)
+                workers.add(answer)
+            wire.send(control, str(answer).encode())
+    # The orchestrator has gone, perhaps by SIGKILL, so the tidying falls to us.
+    limits.end_orphans(set())
+    if side == "trusted":
+        shutil.rmtree(scratch, ignore_errors=True)
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,80 @@
+"""Times one baseline on a device, in a process of its own, so that its failure costs nothing else."""
+
+import dataclasses
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from kernelopt.errors import CandidateError
+from kernelopt.records import workers
+from kernelopt.records.execution import TURNS, Baseline, Measurement, Parcel
+from kernelopt.records.operator import Rules, Source
+from kernelopt.records.target import Target
+from kernelopt.worker.devices import on_device, open_device
+from kernelopt.worker.mailbox import Mailbox
+from kernelopt.worker.npu import vendor
+from kernelopt.worker.npu.timer import NpuTimer, link_seed
+from kernelopt.worker.reference.operator_file import OperatorFile
+from kernelopt.worker.source import explain, import_source
+from kernelopt.worker.timer import Timer
+from kernelopt.worker.trees import map_tensors, tensors
+
+
+class BaselineTimer(workers.BaselineTimer):
+    def __init__(self, source: Source, baseline: Baseline, target: Target, rules: Rules) -> None:
+        self._baseline, self._target, self._on_npu = baseline, target, target.vendor == "ascend"
+        if self._on_npu:
+            link_seed()
+        self._device = open_device("npu" if self._on_npu else "cuda", rules.precision)
+        self._file = OperatorFile(source, self._device, not rules.eval)
+        self._mailbox = Mailbox()
+
+    def measure(self, parcel: Parcel) -> Measurement:
+        source = self._baseline.source or self._file.source
+        try:
+            with torch.no_grad():
+                return self._measure(parcel)
+        except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the baseline raises
+            raise CandidateError(explain(error, Path(source.path), source.text)) from None
+
+    def _measure(self, parcel: Parcel) -> Measurement:
+        if parcel["address"] != self._mailbox.address:
+            self._mailbox = Mailbox.open(parcel["address"])
+        dealt = map_tensors(lambda each: each.to(self._device, copy=True), self._mailbox.unpack(parcel))
+        inputs = dealt["inputs"]
+        torch.manual_seed(dealt["seed"])
+        model = self._file.build(dealt["arguments"])
+        model.load_state_dict(dealt["state"])
+        wanted = model(*map_tensors(torch.clone, inputs))
+        for call in self._calls(model, dealt):
+            if call is model or vendor.agrees(call(*map_tensors(torch.clone, inputs)), wanted):
+                break
+        else:
+            raise CandidateError("its results differ from the operator's")
+        if not self._on_npu:
+            return Measurement(median(Timer().median_us(call, inputs) for _ in range(TURNS)))
+        timer = NpuTimer(self._target, self._device)
+        return dataclasses.replace(timer.measure(call, inputs), wall_us=timer.wall_us(call, inputs))
+
+    def _calls(self, model: torch.nn.Module, dealt: dict[str, Any]) -> Iterator[Callable[..., Any]]:
+        name, source = self._baseline.name, self._baseline.source
+        if source:
+            torch.manual_seed(dealt["seed"])
+            with on_device(self._device):
+                module = import_source(source.text, Path(source.path), "kernelopt_baseline")
+                other = module.ModelNew(*dealt["arguments"]).to(self._device).train(model.training)
+            other.load_state_dict(dealt["state"])
+            yield other
+        elif name == "compile":
+            torch.compiler.reset()
+            yield torch.compile(model, dynamic=False)
+        elif name == "eager":
+            yield model
+        else:
+            for found, form in vendor.forms(dealt["inputs"], tensors(model.state_dict())):
+                if found == name:
+                    yield lambda *inputs, form=form: form(sys.modules["torch_npu"], tensors(inputs))

@@ -1,0 +1,251 @@
+"""Holds the reference, hands out inputs, compares results and times the baselines."""
+
+import dataclasses
+import math
+import secrets
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from kernelopt.errors import BadInput, EnvironmentTrouble
+from kernelopt.records import workers
+from kernelopt.records.execution import Parcel
+from kernelopt.records.operator import Case, Rules, Sample, Source
+from kernelopt.worker.devices import open_device
+from kernelopt.worker.mailbox import Mailbox, room_for
+from kernelopt.worker.npu.vendor import matching
+from kernelopt.worker.reference.baselines import baselines_of, precompile
+from kernelopt.worker.reference.compare import difference
+from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
+from kernelopt.worker.reference.operator_file import OperatorFile
+from kernelopt.worker.reference.samples import make_inputs, randomise_state
+from kernelopt.worker.reference.variations import (
+    as_laid_out,
+    require_valid_indices,
+    strides_of,
+    vary,
+    with_marks,
+)
+from kernelopt.worker.timer import Timer
+from kernelopt.worker.trees import by_path, map_tensors, tensors
+
+# Past this many elements, float64 on the CPU would take several GB.
+_MOST_WIDE_ELEMENTS = 1 << 26
+_WEIGHT_DRAWS = 12
+
+
+class Reference(workers.Reference):
+    def __init__(self, source: Source, cases: tuple[Case, ...], device: str, rules: Rules) -> None:
+        if device == "cuda" and not torch.cuda.is_available():
+            raise EnvironmentTrouble(
+                f"a device is present, but torch {torch.__version__} cannot use it. "
+                "Install a CUDA build of torch, or pass --device none"
+            )
+        open_device(device, rules.precision)
+        # Past its limit torch.compile quietly runs eager, which would make a weak baseline.
+        torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1 << 20
+        self._cases, self._rules = cases, rules
+        self._meta = OperatorFile(source, torch.device("meta"), not rules.eval)
+        self._blanks = self._meta.read_cases()
+        self._file = OperatorFile(source, torch.device(device), not rules.eval)
+        self._mailbox = Mailbox()
+        # Tensors outside the state_dict match only if both constructors start from one seed.
+        self._constructor_seed = secrets.randbits(31)
+        self._expected: dict[str, Any] = {}
+        self._held: tuple[Any, ...] = ()
+        self._attributes: dict[str, float] = {}
+        self._for_shapes: dict[int, torch.nn.Module] = {}
+        self._accepted_seeds: dict[object, int] = {}
+        self._uncompiled = list(self._blanks)
+        self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
+
+    def shapes(self, sample: Sample) -> Parcel:
+        """With no values."""
+        arguments, shapes = self._meta.constructor_arguments(sample.shrink), iter(sample.shapes)
+        state = self._meta.build(arguments).state_dict()
+        inputs = map_tensors(
+            lambda each: torch.empty(next(shapes), dtype=each.dtype, device="meta"), self._blanks[sample.case]
+        )
+        return Mailbox().pack(arguments=arguments, state=state, inputs=inputs, seed=0, config=sample.config)
+
+    def objection(self, sample: Sample) -> str:
+        """Why the reference refuses a sample's shapes, if it does."""
+        try:
+            # Dozens of shapes may be tried, and a large model takes seconds to build.
+            if sample.shrink not in self._for_shapes:
+                self._for_shapes = {sample.shrink: self._draw(sample)[1]}
+            seed = secrets.randbits(31)
+            model, inputs = self._for_shapes[sample.shrink], self._inputs(sample, seed)
+            with self._file.running("Model.forward()"):
+                require_valid_indices(model, inputs, sample)
+                model(*inputs)
+        except BadInput as error:
+            return str(error)
+        self._accepted_seeds[sample.case, sample.shapes, sample.shrink] = seed
+        return ""
+
+    def ignores_its_input(self, sample: Sample) -> bool:
+        """If only some weights make it so, as by saturating a clamp, the checks will start from others."""
+        for _ in range(_WEIGHT_DRAWS):
+            if not self._is_constant(sample):
+                return False
+            self._constructor_seed = secrets.randbits(31)
+        return True
+
+    def _is_constant(self, sample: Sample) -> bool:
+        """Whether one set of weights gives the same output, to within rounding, for very different inputs."""
+        _, model, first = self._draw(sample)
+        outputs = []
+        varied = False
+        for values in ("given", "given", "signed", "large"):
+            try:
+                inputs = self._inputs(dataclasses.replace(sample, values=values))
+                varied |= not all(map(identical, tensors(first), tensors(inputs)))
+                with self._file.running("Model.forward()"):
+                    require_valid_indices(model, inputs, sample)
+                    outputs.append([each.double() for each in tensors(model(*inputs))])
+            except BadInput:
+                return False
+        return varied and all(
+            one.shape == other.shape and torch.allclose(one, other, rtol=1e-5, atol=0.0)
+            for others in outputs[1:]
+            for one, other in zip(outputs[0], others, strict=False)
+        )
+
+    def vendor_matches(self, sample: Sample) -> list[str]:
+        """The fused operators of torch_npu that give this operator's results."""
+        _, model, inputs = self._draw(sample)
+        # Off centre, so that one norm cannot pass for another.
+        inputs = map_tensors(
+            lambda each: torch.randn_like(each) + 0.5 if each.is_floating_point() else each, inputs
+        )
+        with suppress(BadInput), self._file.running("Model.forward()"):
+            return matching(model, inputs)
+        return []
+
+    def inputs_with_expected(self, sample: Sample) -> Parcel:
+        """Fresh inputs and weights; empty if the sample's values are outside the operator's domain."""
+        try:
+            return self._with_expected(sample, None)
+        except BadInput:
+            # At a small shape, only some draws of an operator's indices may lie inside its tables.
+            if (seed := self._accepted_seeds.get((sample.case, sample.shapes, sample.shrink))) is None:
+                raise
+            return self._with_expected(sample, seed)
+
+    def _with_expected(self, sample: Sample, seed: int | None) -> Parcel:
+        self._expected, self._held, self._attributes = {}, (), {}
+        try:
+            _, model, inputs = self._held = self._draw(sample, seed)
+            with self._file.running("Model.forward()"):
+                require_valid_indices(model, inputs, sample)
+                self._attributes, usual = vary(model, inputs, sample.varied) if sample.varied else ({}, None)
+                self._expected = expect(model, inputs, self._rules.precision, self._widest(sample))
+                if usual and not difference(self._expected, usual, self._rules.tolerance):
+                    # A kernel that ignored the new value would pass.
+                    return {}
+        except BadInput:
+            if sample.values == "given":
+                raise
+            return {}
+        results = [each for each in self._expected.values() if isinstance(each, Expected)]
+        moving = [each for each in results if each.spread is not None]
+        if not all(is_comparable(each, sample.values) for each in moving):
+            return {}
+        return self._post(sample, room_for([each.eager for each in moving]))
+
+    def inputs_only(self, sample: Sample) -> Parcel:
+        """Fresh inputs and weights, with nothing to compare a result with."""
+        self._expected, self._held = {}, ()
+        self._held = self._draw(sample)
+        return self._post(sample, 0)
+
+    def release(self) -> None:
+        """Gives a device's memory back for other runs. No candidate may be running."""
+        self._for_shapes = {}
+        if self._file.device.type == "cuda":
+            self._expected, self._held = {}, ()
+            self._mailbox.close()
+            torch.cuda.ipc_collect()
+            torch.cuda.empty_cache()
+
+    def precompile(self) -> None:
+        """Does the slow part of torch.compile while the device is another run's."""
+        while self._uncompiled:
+            model = self._meta.build(self._meta.constructor_arguments())
+            precompile(model, self._uncompiled.pop(), self._file.device)
+
+    def _post(self, sample: Sample, results: int) -> Parcel:
+        arguments, model, inputs = self._held
+        contents = {"arguments": arguments, "state": model.state_dict(), "inputs": inputs}
+        if (needed := room_for(contents) + results) > self._mailbox.size:
+            # Growing leaves the old one in use for a while, so a device's is made for the largest case.
+            largest = max(case.bytes for case in self._cases) * (self._file.device.type == "cuda")
+            self._mailbox = Mailbox.create(max(needed, largest + (64 << 20)), self._file.device)
+        # The candidate needs the device's memory next.
+        torch.cuda.empty_cache()
+        return self._mailbox.pack(
+            **contents,
+            seed=self._constructor_seed,
+            strides=strides_of(self._cases[sample.case], sample),
+            attributes=self._attributes if sample.varied else {},
+            config=sample.config,
+        )
+
+    def compare(self, parcel: Parcel) -> str:
+        """What is wrong with the results of the last deal, or an empty string."""
+        got = self._mailbox.unpack(parcel)
+        shared = got.pop("shared", {})
+        if problem := difference(self._expected, by_path(got), self._rules.tolerance):
+            return problem
+        for path, wanted in self._expected.items():
+            if (
+                isinstance(wanted, Expected)
+                and not wanted.aliased
+                and isinstance(shared, dict)
+                and path in shared
+            ):
+                return f"{path} shares memory with {shared[path]}, and the reference's has memory of its own"
+        return ""
+
+    def time_baselines(self, case: int) -> dict[str, float]:
+        """Each baseline on the inputs of the last deal."""
+        _, model, inputs = self._held
+        if case not in self._baselines:
+            self._baselines[case] = baselines_of(model, map_tensors(torch.clone, inputs))
+        timer = Timer()
+        with torch.no_grad():
+            times = {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
+        torch.cuda.empty_cache()
+        return times
+
+    def _draw(self, sample: Sample, seed: int | None = None) -> tuple[list[Any], torch.nn.Module, list[Any]]:
+        torch.manual_seed(self._constructor_seed)
+        arguments = self._file.constructor_arguments(sample.shrink)
+        torch.manual_seed(self._constructor_seed)
+        model = self._file.build(arguments)
+        torch.manual_seed(secrets.randbits(31))
+        randomise_state(model)
+        return arguments, model, self._inputs(sample, seed)
+
+    def _inputs(self, sample: Sample, seed: int | None = None) -> list[Any]:
+        blanks, case = self._blanks[sample.case], self._cases[sample.case]
+        seed = secrets.randbits(31) if seed is None else seed
+        with self._file.running("making its inputs"):
+            inputs = make_inputs(self._meta.recipes, blanks, case, sample, self._file.device, seed)
+        return as_laid_out(with_marks(inputs, case, sample), strides_of(case, sample))
+
+    def _widest(self, sample: Sample) -> torch.dtype:
+        """float64, unless memory cannot hold the sample several times over in it."""
+        case = self._cases[sample.case]
+        elements = sum(map(math.prod, sample.shapes))
+        if sample.name == "real":
+            elements += sum(kind.elements for kind in (*case.weights, *case.outputs))
+        if self._file.device.type == "cuda":
+            roomy = elements * 8 * 6 < torch.cuda.get_device_properties(0).total_memory
+        else:
+            roomy = elements <= _MOST_WIDE_ELEMENTS
+        double = any(kind.dtype == "float64" for kind in (*case.inputs, *case.outputs))
+        return torch.float64 if roomy or double else torch.float32
