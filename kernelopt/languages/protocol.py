@@ -15,6 +15,8 @@ from kernelopt.settings import Settings
 
 class Language(Protocol):
     name: str
+    has_draft: bool
+    """Whether kernelopt can write a first kernel in it, without a model."""
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         """`agree` shows a licence, and says whether the user accepts it."""

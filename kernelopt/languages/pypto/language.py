@@ -28,6 +28,7 @@ _OTHER_DIALECT = re.compile(r"\bpypto\.language\b|^\s*from pypto import .*\blang
 
 class Pypto:
     name = "pypto"
+    has_draft = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         install_pypto(progress, agree)

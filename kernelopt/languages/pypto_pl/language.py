@@ -36,6 +36,7 @@ _OTHER_DIALECTS = {
 
 class PyptoPl:
     name = "pypto-pl"
+    has_draft = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         raise BadInput(f"hw-native-sys/pypto is {self.status()}")

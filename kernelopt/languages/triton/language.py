@@ -22,6 +22,7 @@ from kernelopt.targets.toolchains import ASCEND, UPSTREAM, ensure_toolchain, fin
 
 class Triton:
     name = "triton"
+    has_draft = True
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         for recipe in (ASCEND, UPSTREAM):
