@@ -11,6 +11,7 @@ from typing import Literal
 from kernelopt.errors import KerneloptError
 from kernelopt.history.database import Database
 from kernelopt.languages.registry import find_language
+from kernelopt.languages.triton import install as toolchains
 from kernelopt.languages.triton.roles import INSTALLATION
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost
@@ -19,7 +20,6 @@ from kernelopt.records.machine import Machine, Toolchain
 from kernelopt.records.progress import Progress
 from kernelopt.settings import Settings
 from kernelopt.sites import connect
-from kernelopt.targets import toolchains
 from kernelopt.targets.devices import installed_version, probe_machine
 from kernelopt.targets.native import HOW_TO_INSTALL, native_tools
 from kernelopt.targets.stack import review

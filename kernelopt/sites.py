@@ -9,10 +9,10 @@ from typing import cast
 from kernelopt import __version__
 from kernelopt.errors import BadInput
 from kernelopt.gate.gate import Gate
-from kernelopt.gate.readiness import require_toolchain
 from kernelopt.gate.reference import open_reference
 from kernelopt.gate.site import Site
 from kernelopt.languages.registry import find_language
+from kernelopt.languages.triton.install import require_toolchain
 from kernelopt.launch.environment import inherited_environment
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost

@@ -22,9 +22,9 @@ def emulate(
     with reporting(as_json=False):
         from kernelopt.cli.progress import ShownProgress
         from kernelopt.languages.triton.emulate import become_script
+        from kernelopt.languages.triton.install import ensure_toolchain, recipe_for
         from kernelopt.settings import load_settings
         from kernelopt.targets.catalog import find_target
-        from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 
         if not (name := load_settings(target=target).target):
             raise BadInput("no target: pass --target before the script, for example --target 910b")

@@ -6,11 +6,13 @@ from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+from kernelopt.errors import CandidateError
+from kernelopt.estimate.model import Estimate, Workload
 from kernelopt.gate.site import Site
 from kernelopt.launch.proxy import begin
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
-from kernelopt.records.operator import Case, Sample
+from kernelopt.records.operator import Call, Case, Sample
 from kernelopt.records.verdict import Evidence
 from kernelopt.records.workers import Compiler, Follower, Reference, Role, Runner
 
@@ -37,6 +39,9 @@ class Backend(ABC):
     evidence: Evidence = "none"
     time_model: int | None = None
     has_native = False
+    """It can run kernels as native code on the CPU, and so at larger shapes than an interpreter can."""
+    checks_empty_tensors = False
+    """Only where it is known what a device does with a launch that has no work."""
     tensor_device = "cpu"
     """Where the reference keeps its tensors."""
     baselines: tuple[Baseline, ...] = ()
@@ -93,6 +98,10 @@ class Attempt(CandidateWorkers, ABC):
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None:
         return None
 
+    def require_right_as_timed(self, timed: Execution) -> None:
+        if problem := self.reference.compare(timed.parcel):
+            raise CandidateError(f"called as it was timed, on new values, {problem}")
+
 
 class OfflineAttempt(Attempt):
     """Compiles on meta tensors, in a worker that needs no device."""
@@ -112,3 +121,8 @@ class OfflineAttempt(Attempt):
     def compile(self, real: Sample, case: Case | None) -> Build:
         self.begin([real])
         return self._begun.pop(real)()
+
+    def estimate_calls(self, calls: tuple[Call, ...], case: Case) -> Estimate:
+        """Of work that torch does."""
+        target = self.assignment.target
+        return Workload((), calls, case, target, self.assignment.rules.precision).estimate(target)

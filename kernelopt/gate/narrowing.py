@@ -126,10 +126,10 @@ class Narrowing:
             if not (sample and examination.check(sample)):
                 sizes = ", ".join(f"{name} = {size:,}" for name, size in edge.items())
                 examination.notes.append(f"Not exercised: no sample has {sizes}, at the end of its range.")
-        # Only of Triton do we know what a launch with nothing to do does on a device.
-        for name, sample in corners.empties.items() if self.rules.language == "triton" else ():
-            if examination.passes(sample):
-                overload = overload.with_range(name, low=0)
+        if examination.attempt.backend.checks_empty_tensors:
+            for name, sample in corners.empties.items():
+                if examination.passes(sample):
+                    overload = overload.with_range(name, low=0)
         free = self._followed(corners, [each for each in overload.plain if each.free])
         if self._free is None:
             held = [

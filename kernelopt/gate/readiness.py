@@ -3,22 +3,9 @@
 from kernelopt.errors import CandidateError, EnvironmentTrouble
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.records.machine import Device, Machine
+from kernelopt.records.machine import Device
 from kernelopt.records.target import Target
 from kernelopt.records.workers import HEALTH
-from kernelopt.targets.toolchains import recipe_for
-
-
-def require_toolchain(machine: Machine, target: Target, device: Device | None, host: str) -> None:
-    """Nothing is installed on another machine."""
-    needed = [package.partition("==")[0] for package in recipe_for(target).packages][: 1 if device else None]
-    if missing := [name for name in ("torch", *needed) if name not in machine.versions]:
-        reason = f", because {machine.trouble}" * bool(machine.trouble)
-        unused = "" if device else f" It has no {target.title} to use{reason}."
-        raise EnvironmentTrouble(
-            f"the Python on {host} has no {' and no '.join(missing)}.{unused} "
-            "KERNELOPT_HOST_PYTHON names another Python"
-        )
 
 
 def try_out(launcher: Launcher, target: Target, device: Device | None, timeout: float) -> dict[str, str]:
@@ -39,18 +26,16 @@ def try_out(launcher: Launcher, target: Target, device: Device | None, timeout: 
 
 
 def _try_npu(launcher: Launcher, target: Target, timeout: float) -> None:
-    hints = {
-        True: "`kernelopt doctor` checks the versions, and --device none goes without the device",
-        False: "It works outside the sandbox, which KERNELOPT_SANDBOX=false switches off",
-    }
     for trusted in (True, False) if launcher.host.sandboxed else (True,):
         try:
             with launcher.exclusive(), launcher.worker(HEALTH, timeout, trusted) as health:
                 health.time_on_npu(target, seed=trusted)
         except (CandidateError, WorkerLost) as failure:
+            hint = "It works outside the sandbox, which KERNELOPT_SANDBOX=false switches off"
+            if trusted:
+                hint = "`kernelopt doctor` checks the versions, and --device none goes without the device"
             raise EnvironmentTrouble(
-                f"a first kernel cannot be compiled and timed on the device: {str(failure).strip()}\n"
-                f"{hints[trusted]}"
+                f"a first kernel cannot be compiled and timed on the device: {str(failure).strip()}\n{hint}"
             ) from None
 
 

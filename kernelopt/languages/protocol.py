@@ -1,8 +1,10 @@
 """The seam for a kernel language: its toolchain, and the backend that it has for a site."""
 
+import re
 from collections.abc import Callable
 from typing import Protocol
 
+from kernelopt.errors import CandidateError
 from kernelopt.gate.backend import Backend
 from kernelopt.gate.site import Site
 from kernelopt.launch.launcher import Launcher
@@ -39,3 +41,11 @@ class Language(Protocol):
 
     def check_source(self, text: str, needs_kernel: bool) -> None:
         """`text` is the candidate, without comments, and the files that it imports. Raises CandidateError."""
+
+
+def refuse_other_languages(text: str, package: str, title: str, name_the_flag: bool = False) -> None:
+    """For `check_source`. `package` is the one that the language's own files import."""
+    for other in re.findall(r"^\s*(?:import|from) (triton|tilelang|pypto)\b", text, re.M):
+        if other != package:
+            hint = f". Pass --language {other}" if name_the_flag else ""
+            raise CandidateError(f"the file imports {other}, and the language is {title}{hint}")

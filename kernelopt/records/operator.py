@@ -20,6 +20,12 @@ Values = Literal["given", "signed", "large", "small", "special", "masked", "nega
 Strides = Literal["contiguous", "strided", "sliced", "transposed", "expanded", "aliased"]
 """`strided` has a gap after each element and `sliced` after each row. `aliased` passes one tensor twice."""
 
+INT32_LIMIT = 2**31
+"""In a tensor of this many elements, 32-bit offsets overflow."""
+_DEFAULT_LANGUAGE = "triton"
+_LEAST_SHRUNK = 16
+_CASES_SHOWN = 8
+
 
 @dataclass(frozen=True)
 class Tolerance:
@@ -37,25 +43,24 @@ class Rules:
     fixed_shapes: bool = False
     tolerance: Tolerance | None = None
     """Replaces the bound that the gate derives."""
-    language: str = "triton"
+    language: str = _DEFAULT_LANGUAGE
     """`triton`, `tilelang`, `pypto` (CANN's) or `pypto-pl` (the `@pl.jit` dialect)."""
 
     def __str__(self) -> str:
         """As flags; empty for the defaults."""
-        flags = [f"--precision {self.precision}"] * (self.precision != "default")
-        flags += [
-            f"--{name.replace('_', '-')}"
-            for name in ("strict", "eval", "fixed_shapes")
-            if getattr(self, name)
-        ]
-        flags += [f"--atol {self.tolerance.atol:g} --rtol {self.tolerance.rtol:g}"] if self.tolerance else []
-        flags += [f"--language {self.language.replace('-pl', ' (@pl.jit)')}"] * (self.language != "triton")
+        flags = [] if self.precision == "default" else [f"--precision {self.precision}"]
+        switches = {"--strict": self.strict, "--eval": self.eval, "--fixed-shapes": self.fixed_shapes}
+        flags += [flag for flag, given in switches.items() if given]
+        if self.tolerance:
+            flags.append(f"--atol {self.tolerance.atol:g} --rtol {self.tolerance.rtol:g}")
+        if self.language != _DEFAULT_LANGUAGE:
+            flags.append(f"--language {self.language.replace('-pl', ' (@pl.jit)')}")
         return " ".join(flags)
 
 
 def language_of(settings: Mapping[str, Any]) -> str:
-    """`Rules.language`, from a run's settings."""
-    language: str = settings.get("language", "triton")
+    """`Rules.language`, from a run's settings, which store the `@pl.jit` dialect as two values."""
+    language: str = settings.get("language", _DEFAULT_LANGUAGE)
     return "pypto-pl" if language == "pypto" and settings.get("pypto_python") else language
 
 
@@ -105,6 +110,18 @@ class Case:
     """Their outline, as JSON: the dtype and shape of each tensor, and the other values."""
     overload: Overload = field(default=Overload(()))
     """The calls on which the operator does the same as on this one."""
+
+    @property
+    def tensors(self) -> tuple[TensorType, ...]:
+        return (*self.inputs, *self.weights, *self.outputs)
+
+    @property
+    def most_elements(self) -> int:
+        return max(tensor.elements for tensor in self.tensors)
+
+    @property
+    def matrix_flops(self) -> int:
+        return sum(call.matrix_flops for call in self.calls)
 
     @property
     def outputs_known(self) -> bool:
@@ -169,7 +186,7 @@ class Operator:
     @property
     def uses(self) -> list[str]:
         """How a kernel for it is built and called, for the first few cases."""
-        return [f"ModelNew({case.constructor}) on {case}" for case in self.cases[:8]]
+        return [f"ModelNew({case.constructor}) on {case}" for case in self.cases[:_CASES_SHOWN]]
 
     @property
     def identity(self) -> str:
@@ -211,8 +228,8 @@ class Sample:
 
 
 def shrunk(size: int, factor: int) -> int:
-    """`size` halved up to `factor` times over, while it stays whole and at least 16."""
-    while factor > 1 and size % 2 == 0 and size >= 32:
+    """`size` divided by up to `factor`, a power of two, as long as it stays whole and not too small."""
+    while factor > 1 and size % 2 == 0 and size // 2 >= _LEAST_SHRUNK:
         size, factor = size // 2, factor // 2
     return size
 

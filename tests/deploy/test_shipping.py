@@ -6,10 +6,10 @@ from pathlib import Path
 import pytest
 
 import kernelopt
+from kernelopt.languages.triton.install import ensure_toolchain, recipe_for
 from kernelopt.records.progress import Progress
 from kernelopt.targets.catalog import all_targets, find_target
 from kernelopt.targets.devices import devices_of
-from kernelopt.targets.toolchains import ensure_toolchain, recipe_for
 from support import cli_json, write_operator
 
 NORM = "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.weight"

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 
+from kernelopt.languages.triton.install import UPSTREAM, ensure_toolchain
 from kernelopt.records.progress import Progress
-from kernelopt.targets.toolchains import UPSTREAM, ensure_toolchain
 from support import cli, cli_json, sql
 
 RELEASED = Path(__file__).with_name("released")

@@ -12,6 +12,7 @@ import pytest
 from kernelopt.errors import BadInput, CandidateError
 from kernelopt.languages.pypto.install import find_pypto, home, shortfall
 from kernelopt.languages.registry import find_language
+from kernelopt.languages.triton.install import ASCEND, ensure_toolchain
 from kernelopt.llm.knowledge import Knowledge
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
@@ -19,7 +20,6 @@ from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
 from kernelopt.settings import load_settings
 from kernelopt.sites import open_gate, open_site
-from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
 from support import ROOT, cli_json, patch, sql, whole, write_operator
 
 DATA = Path(__file__).with_name("pypto")

@@ -13,12 +13,12 @@ import torch
 from safetensors.torch import save_file
 
 import kernelopt
+from kernelopt.languages.triton.install import ASCEND, ensure_toolchain
 from kernelopt.operators.load import read_operator
 from kernelopt.records.machine import Device
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
 from kernelopt.sites import connect, open_gate, open_site
-from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
 from services import Sshd
 from support import HONEST, OPERATORS, cli_json, sql
 

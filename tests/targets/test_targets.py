@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.languages.triton import install as toolchains
 from kernelopt.records.progress import Progress
-from kernelopt.targets import toolchains
 from kernelopt.targets.catalog import find_target
 from kernelopt.targets.devices import choose_device
 

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 
-from filelock import FileLock
-
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.machine import Toolchain
 from kernelopt.records.progress import Progress
 from kernelopt.targets.devices import installed_version
-from kernelopt.targets.toolchains import cache_folder, installer, run_step
+from kernelopt.targets.toolchains import cache_folder, installer, installing, run_step
 
 # The workers use parts of it that are not public.
 VERSION = "0.2.0"
@@ -53,16 +51,13 @@ def install_pypto(progress: Progress, agree: Callable[[str], bool]) -> None:
     if sys.platform != "linux" or sys.version_info[:2] > _NEWEST_PYTHON:
         raise EnvironmentTrouble(f"PyPTO {VERSION} has wheels for Linux only, and for Python up to 3.12")
     _require_compiler()
-    try:
-        home().mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{home()}.lock"), tempfile.TemporaryDirectory(dir=home()) as staging:
+    with installing("PyPTO", home()):
+        home().mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=home()) as staging:
             if not (home() / "site").is_dir():
                 _fetch(Path(staging) / "site", progress, agree)
             if not _calculator().is_file():
                 _build_calculator(Path(staging), progress)
-    except OSError as error:
-        hint = "KERNELOPT_CACHE names another folder"
-        raise EnvironmentTrouble(f"cannot install PyPTO in {home()}: {error}. {hint}") from None
 
 
 def _require_compiler() -> None:

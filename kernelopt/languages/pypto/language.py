@@ -5,11 +5,11 @@ from collections.abc import Callable
 from functools import cached_property
 
 from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
-from kernelopt.estimate.model import Workload
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt, left_to_torch
-from kernelopt.gate.on_npu import OnNpu
+from kernelopt.gate.on_device import OnNpu
 from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
+from kernelopt.languages.protocol import refuse_other_languages
 from kernelopt.languages.pypto import roles
 from kernelopt.languages.pypto.install import COMMAND, VERSION, find_pypto, home, install_pypto, shortfall
 from kernelopt.launch.launcher import Launcher
@@ -68,8 +68,7 @@ class Pypto:
                 "the file is in the @pl.jit dialect of hw-native-sys/pypto, which is not CANN's PyPTO. "
                 "Name the Python that has it with --pypto-python, or write @pypto.frontend.jit kernels"
             )
-        if other := re.search(r"^\s*(?:import|from) (triton|tilelang)\b", text, re.M):
-            raise CandidateError(f"the file imports {other[1]}, and the language is PyPTO")
+        refuse_other_languages(text, "pypto", "PyPTO")
         if re.search(r"\bcompile_stage\b", text):
             raise CandidateError("the file sets compile_stage, with which a kernel is not run on a device")
         if needs_kernel and not (re.search(r"\bjit\b", text) and re.search(r"\bfrontend\b", text)):
@@ -107,21 +106,20 @@ class _PyptoAttempt(OfflineAttempt):
         return self._verifier.run(parcel, muted)
 
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
-        parcel, target = self.reference.shapes(real), self.assignment.target
+        parcel = self.reference.shapes(real)
         try:
             kernels = self.compiler.schedules(parcel)
         except WorkerLost as lost:
             raise CandidateError(
                 f"{lost}. PyPTO's time model traces every tile, so larger tiles take it less time"
             ) from None
-        own = sum(each.time_us for each in kernels)
+        kernels_us = sum(kernel.time_us for kernel in kernels)
         # The vendor's model knows nothing of torch, and work left to torch must not look free.
-        rest = Workload((), build.calls, case, target, self.assignment.rules.precision).estimate(target)
-        profile = left_to_torch(
-            rest.library_us, [call.op for call in build.calls], ", by kernelopt's own model"
-        )
-        time_us = own + rest.library_us or rest.time_us
-        return CaseTime(time_us, {}, own / time_us, profile, diagnosis=tuple(kernels))
+        rest = self.estimate_calls(build.calls, case)
+        ops = [call.op for call in build.calls]
+        profile = left_to_torch(rest.library_us, ops, ", by kernelopt's own model")
+        time_us = (kernels_us + rest.library_us) or rest.time_us
+        return CaseTime(time_us, {}, kernels_us / time_us, profile, diagnosis=tuple(kernels))
 
 
 LANGUAGE = Pypto()

@@ -15,6 +15,7 @@ from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt
 from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
+from kernelopt.languages.protocol import refuse_other_languages
 from kernelopt.languages.pypto_pl import roles
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import START_SECONDS, WorkerLost
@@ -80,10 +81,7 @@ class PyptoPl:
                 "the file is in the dialect of CANN's PyPTO (@pypto.frontend.jit), and --pypto-python "
                 "stands for the @pl.jit dialect. Leave --pypto-python out"
             )
-        if other := re.search(r"^\s*(?:import|from) (tilelang|triton)\b", text, re.M):
-            raise CandidateError(
-                f"the file imports {other[1]}, and the language is PyPTO. Pass --language {other[1]}"
-            )
+        refuse_other_languages(text, "pypto", "PyPTO", name_the_flag=True)
         if needs_kernel and not re.search(r"\bjit\b", text):
             raise CandidateError("the file defines no @pl.jit kernel")
 
@@ -145,7 +143,10 @@ class _PlBackend(Backend):
                 f"PyPTO cannot use the device: {self.shortfall}. --device none goes without the device"
             )
         with self.exclusive(), _installation(self.launcher, self.platform, self.timeout) as installation:
-            (installation.compile if self.shortfall else installation.run)()
+            if self.shortfall:
+                installation.compile()
+            else:
+                installation.run()
         self.notes = self._notes("ptoas" in site.versions)
 
     def attempt(self, assignment: Assignment, reference: Reference) -> Attempt:
@@ -162,12 +163,12 @@ class _PlBackend(Backend):
             return (
                 f"Values come from PyPTO's simulator and kernelopt's interpreter. Neither shows {unseen}.",
             )
-        notes = (
+        not_simulated = (
             f"PyPTO's simulator {self.platform} has not run: {self.shortfall}. Values come from kernelopt's "
-            f"interpreter of PyPTO's IR, which does not show {unseen}.",
-            "Without ptoas, a type, layout or alignment that an instruction refuses may pass.",
+            f"interpreter of PyPTO's IR, which does not show {unseen}."
         )
-        return notes[:1] if assembles else notes
+        not_assembled = "Without ptoas, a type, layout or alignment that an instruction refuses may pass."
+        return (not_simulated,) if assembles else (not_simulated, not_assembled)
 
 
 class _PlAttempt(OfflineAttempt):
@@ -203,8 +204,7 @@ class _PlAttempt(OfflineAttempt):
         if not self.backend.site.device:
             return None
         timed, times_us = self._device_runner.run_timed(self.reference.inputs_with_expected(real))
-        if problem := self.reference.compare(timed.parcel):
-            raise CandidateError(f"called as it was timed, on new values, {problem}")
+        self.require_right_as_timed(timed)
         if not all(times_us):
             raise EnvironmentTrouble(
                 "PyPTO's runtime reports no time on the device. Build it with SIMPLER_DFX"

@@ -8,12 +8,10 @@ import subprocess
 import sys
 from pathlib import Path
 
-from filelock import FileLock
-
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.records.operator import digest
 from kernelopt.records.progress import Progress
-from kernelopt.targets.toolchains import cache_folder, installer, run_step
+from kernelopt.targets.toolchains import cache_folder, installer, installing, output_of, run_step
 
 VERSION = "0.1.4"
 _WHEEL = f"tilelang-ascend=={VERSION}"
@@ -55,15 +53,9 @@ def install(progress: Progress) -> None:
     if sys.platform != "linux":
         raise EnvironmentTrouble("tilelang-ascend has a wheel for Linux only")
     require_cpp_compiler()
-    folder = home()
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{folder}.lock"):
-            if not is_installed():
-                _install(folder, progress)
-    except OSError as error:
-        hint = "KERNELOPT_CACHE names another folder"
-        raise EnvironmentTrouble(f"cannot install tilelang-ascend in {folder}: {error}. {hint}") from None
+    with installing("tilelang-ascend", home()):
+        if not is_installed():
+            _install(home(), progress)
 
 
 def _install(folder: Path, progress: Progress) -> None:
@@ -135,7 +127,7 @@ class _Apt:
 
     def __init__(self, folder: Path, progress: Progress) -> None:
         self.folder, self._progress = folder, progress
-        self.native = _output(["dpkg", "--print-architecture"])
+        self.native = output_of(["dpkg", "--print-architecture"])
         for name in ("lists/partial", "cache/archives/partial", "debs", "none"):
             (folder / name).mkdir(parents=True)
         (folder / "status").touch()
@@ -174,7 +166,7 @@ class _Apt:
 def _mirror() -> str:
     if named := os.environ.get(_MIRROR):
         return named
-    listed = _output(["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]).split()
+    listed = output_of(["apt-get", "indextargets", "--format", "$(REPO_URI)", "Label: Debian"]).split()
     if not listed:
         raise EnvironmentTrouble(
             f"apt knows no Debian mirror. On Debian, run `apt-get update`; elsewhere, name one in {_MIRROR}"
@@ -187,7 +179,3 @@ def _keyring() -> Path:
     if not keyring.exists():
         raise EnvironmentTrouble("Debian's packages cannot be verified. Install debian-archive-keyring")
     return keyring
-
-
-def _output(command: list[str]) -> str:
-    return subprocess.run(command, capture_output=True, text=True, check=False).stdout.strip()

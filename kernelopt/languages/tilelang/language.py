@@ -7,25 +7,26 @@ from functools import cached_property
 
 from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Attempt, Backend, OfflineAttempt
-from kernelopt.gate.on_npu import OnNpu
+from kernelopt.gate.on_device import OnNpu
 from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
+from kernelopt.languages.protocol import refuse_other_languages
 from kernelopt.languages.tilelang import install as tilelang
 from kernelopt.languages.tilelang import roles
+from kernelopt.languages.triton.install import ASCEND, ensure_toolchain
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.execution import Assignment, Build, Execution, Parcel
 from kernelopt.records.machine import Device, Toolchain
-from kernelopt.records.operator import Case, Operator
+from kernelopt.records.operator import INT32_LIMIT, Case, Operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.records.workers import Reference
 from kernelopt.settings import Settings
-from kernelopt.targets.toolchains import ASCEND, ensure_toolchain
 
 _UNSEEN = (
     "The simulator runs a core's instructions in order, so it cannot see missing synchronisation. "
-    "It does not show the chip's own rounding, or what CANN's compiler would refuse.",
+    "It does not show the chip's own rounding, or what CANN's compiler would refuse."
 )
 _LARGE = "A tensor has 2**31 elements or more, and nothing here shows whether its offsets overflow."
 
@@ -40,7 +41,7 @@ class TileLang:
     def status(self) -> str:
         if not tilelang.is_installed():
             return "not installed; `kernelopt install tilelang` does that"
-        how = ", under qemu" * tilelang.is_emulated()
+        how = ", under qemu" if tilelang.is_emulated() else ""
         missing = "" if tilelang.cpp_compiler() else "; its simulator needs g++, which is missing"
         return f"tilelang-ascend {tilelang.VERSION} in {tilelang.home()}{how}{missing}"
 
@@ -68,8 +69,7 @@ class TileLang:
         return Simulated(site, settings.timeout, operator)
 
     def check_source(self, text: str, needs_kernel: bool) -> None:
-        if other := re.search(r"^\s*(?:import|from) (triton|pypto)\b", text, re.M):
-            raise CandidateError(f"the file imports {other[1]}, and the language is TileLang")
+        refuse_other_languages(text, "tilelang", "TileLang")
         if re.search(r"\b(autotune|AutoTuner)\b", text):
             raise CandidateError(
                 "the file uses TileLang's autotuner. List the options in SEARCH_SPACE instead"
@@ -84,13 +84,13 @@ class Simulated(Backend):
 
     def __init__(self, site: Site, timeout: float, operator: Operator) -> None:
         super().__init__(site, timeout)
-        kinds = [kind for case in operator.cases for kind in (*case.inputs, *case.weights, *case.outputs)]
-        if any(kind.dtype == "bfloat16" for kind in kinds):
+        if any(tensor.dtype == "bfloat16" for case in operator.cases for tensor in case.tensors):
             raise BadInput(
                 f"{operator.name} has bfloat16 tensors, which TileLang's simulator takes for float16. "
                 "It can only be judged on a device"
             )
-        self.notes = (*_UNSEEN, _LARGE) if any(kind.elements >= 2**31 for kind in kinds) else _UNSEEN
+        large = any(case.most_elements >= INT32_LIMIT for case in operator.cases)
+        self.notes = (_UNSEEN, _LARGE) if large else (_UNSEEN,)
 
     def attempt(self, assignment: Assignment, reference: Reference) -> Attempt:
         return _SimulatedAttempt(self, assignment, reference)

@@ -5,10 +5,12 @@ from collections.abc import Callable
 
 from kernelopt.errors import CandidateError
 from kernelopt.gate.backend import Backend
-from kernelopt.gate.on_npu import OnNpu
+from kernelopt.gate.on_device import OnNpu
 from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
+from kernelopt.languages.protocol import refuse_other_languages
 from kernelopt.languages.triton import roles
+from kernelopt.languages.triton.install import ASCEND, UPSTREAM, ensure_toolchain, find_toolchain, recipe_for
 from kernelopt.languages.triton.on_gpu import OnGpu
 from kernelopt.languages.triton.without_device import WithoutDevice
 from kernelopt.launch.launcher import Launcher
@@ -17,7 +19,6 @@ from kernelopt.records.operator import Operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.settings import Settings
-from kernelopt.targets.toolchains import ASCEND, UPSTREAM, ensure_toolchain, find_toolchain, recipe_for
 
 
 class Triton:
@@ -45,20 +46,20 @@ class Triton:
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
         if not site.device:
             return WithoutDevice(site, settings.timeout)
-        if not site.device.is_npu:
-            return OnGpu(site, settings.timeout)
-        backend = OnNpu(site, settings.timeout, roles.NPU_RUNNER)
-        # Beside an NPU, only the device itself can compile.
-        backend.follower = roles.FOLLOWER
-        return backend
+        if site.device.is_npu:
+            return _TritonOnNpu(site, settings.timeout, roles.NPU_RUNNER)
+        return OnGpu(site, settings.timeout)
 
     def check_source(self, text: str, needs_kernel: bool) -> None:
-        if other := re.search(r"^\s*(?:import|from) (tilelang|pypto)\b", text, re.M):
-            raise CandidateError(
-                f"the file imports {other[1]}, and the language is Triton. Pass --language {other[1]}"
-            )
+        refuse_other_languages(text, "triton", "Triton", name_the_flag=True)
         if needs_kernel and not re.search(r"\bjit\b", text):
             raise CandidateError("the file defines no @triton.jit kernel")
+
+
+class _TritonOnNpu(OnNpu):
+    # It has no offline compiler: beside an NPU, only the device itself can compile.
+    follower = roles.FOLLOWER
+    checks_empty_tensors = True
 
 
 LANGUAGE = Triton()

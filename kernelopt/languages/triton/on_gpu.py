@@ -22,6 +22,7 @@ class OnGpu(Backend):
     evidence = "measured"
     tensor_device = "cuda"
     follower, offline_compiler = roles.FOLLOWER, roles.COMPILER
+    checks_empty_tensors = True
 
     def attempt(self, assignment: Assignment, reference: Reference) -> Attempt:
         return _GpuAttempt(self, assignment, reference)

@@ -2,7 +2,7 @@
 
 from functools import cached_property
 
-from kernelopt.estimate.model import Workload, version_of
+from kernelopt.estimate.model import Estimate, Workload, version_of
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt, left_to_torch
 from kernelopt.gate.site import Site
 from kernelopt.languages.triton import roles
@@ -13,6 +13,7 @@ from kernelopt.records.workers import Compiler, Reference, Runner
 
 class WithoutDevice(Backend):
     follower, offline_compiler = roles.FOLLOWER, roles.COMPILER
+    checks_empty_tensors = True
 
     def __init__(self, site: Site, timeout: float) -> None:
         super().__init__(site, timeout)
@@ -59,9 +60,8 @@ class _TritonAttempt(OfflineAttempt):
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime | None:
         if self.backend.time_model is None:
             return None
-        target = self.assignment.target
-        estimate = self._workload(build, case).estimate(target)
-        eager = Workload((), case.calls, case, target, self.assignment.rules.precision).estimate(target)
+        estimate = self._estimate(build, case)
+        eager = self.estimate_calls(case.calls, case)
         profile = left_to_torch(estimate.library_us, [call.op for call in build.calls])
         share = 1 - estimate.library_us / estimate.time_us
         baseline_us = {"eager": eager.time_us}
@@ -69,13 +69,16 @@ class _TritonAttempt(OfflineAttempt):
 
     def _fastest(self, first: Build, real: Sample, case: Case) -> Build:
         """The time model stands in for Triton's autotuner."""
-        best, target = first, self.assignment.target
+        best = first
         for kernel, choice in first.choices.items():
             if choice.count > 1 and kernel not in self._choices:
                 builds = [best, *self.compiler.alternatives(self.reference.shapes(real), kernel)]
-                best = min(builds, key=lambda build: self._workload(build, case).estimate(target).time_us)
+                best = min(builds, key=lambda build: self._estimate(build, case).time_us)
                 self.compiler.choose(best.choices)
         return best
+
+    def _estimate(self, build: Build, case: Case) -> Estimate:
+        return self._workload(build, case).estimate(self.assignment.target)
 
     def _workload(self, build: Build, case: Case) -> Workload:
         key, target = (build.launches, build.calls, case.bytes), self.assignment.target
