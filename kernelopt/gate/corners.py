@@ -20,14 +20,16 @@ class Corners:
         counts = [
             each for each in self.overload.sizes if each.name not in self.overload.inner and each.low <= 1
         ]
-        self._counts = [each.name for each in counts if each.name in batch or not planner.windowed]
+        self._counts = [each.name for each in counts if each.name in batch or not planner.solver.windowed]
         """The sizes that count rows or tokens."""
 
     @cached_property
     def one_token(self) -> Sample | None:
         """At the real shape otherwise. Triton compiles a size of 1 in; the interpreter does not."""
         sizes = self.overload.example | dict.fromkeys(self._counts, 1)
-        return self.planner.at("one", sizes) if self._counts and not self.overload.broken(sizes) else None
+        return (
+            self.planner.solver.at("one", sizes) if self._counts and not self.overload.broken(sizes) else None
+        )
 
     @cached_property
     def ones(self) -> list[Sample]:
@@ -40,7 +42,7 @@ class Corners:
     @cached_property
     def least(self) -> Sample | None:
         sizes = {size.name: size.snapped(1) for size in self.overload.sizes}
-        return self.planner.near("least", sizes, (), self.usual[0].shrink)
+        return self.planner.solver.near("least", sizes, (), self.usual[0].shrink)
 
     @cached_property
     def edges(self) -> list[tuple[Sizes, Sample | None]]:
@@ -49,7 +51,7 @@ class Corners:
         small = {size.name: size.snapped(2) for size in self.overload.sizes}
         shrink = self.usual[0].shrink
         return [
-            (edge, self.planner.near("edge", small | edge, edge, shrink))
+            (edge, self.planner.solver.near("edge", small | edge, edge, shrink))
             for edge in (*self.overload.edges, *declared)
         ]
 
@@ -79,4 +81,4 @@ class Corners:
     def _near(self, name: str, sizes: Sizes) -> Sample | None:
         first = self.usual[0]
         # A range that begins at many rows makes the first sample a long one.
-        return self.planner.near(name, first.sizes | sizes, sizes, first.shrink)
+        return self.planner.solver.near(name, first.sizes | sizes, sizes, first.shrink)

@@ -76,7 +76,7 @@ class Maximum(CandidateWorkers):
             )
             return self._as_checked(served)
         if corner := declared_maximum(overload):
-            sample = planner.at("maximum", corner)
+            sample = planner.solver.at("maximum", corner)
             if problem := self._problem([sample], real, compile=True):
                 raise CandidateError(f"{problem}\nAt the declared maximum: {sample}")
         for at, size in enumerate(overload.sizes):
@@ -89,7 +89,7 @@ class Maximum(CandidateWorkers):
         """With no addresses to follow: up to the cases' sizes, or to a declared maximum that compiles."""
         overload = served.overload
         if corner := declared_maximum(overload):
-            sample = served.planners[0].at("maximum", corner)
+            sample = served.planners[0].solver.at("maximum", corner)
             try:
                 self._compile(sample)
             except CandidateError as fault:
@@ -110,7 +110,7 @@ class Maximum(CandidateWorkers):
                 name: rungs[at][size.name] for name, each in overload.example.items() if each == size.example
             }
             together = overload.nearest(rungs[at] | alike) if len(alike) > 1 else None
-            samples = [planner.at("maximum", each) for each in (rungs[at], together) if each]
+            samples = [planner.solver.at("maximum", each) for each in (rungs[at], together) if each]
             problem = self._problem(samples, real, compile=first)
             passed, failed = (passed, at) if problem else (at, failed)
         sizes = rungs[passed] if passed >= 0 else overload.example

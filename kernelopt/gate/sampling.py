@@ -1,6 +1,5 @@
 """All the samples of one operator. Planning asks the reference, so each plan is made once."""
 
-from collections.abc import Callable
 from functools import cached_property, partial
 
 from kernelopt.errors import BadInput
@@ -29,24 +28,26 @@ class Sampling:
         }
         self._leading = sorted(by_dtype.values())[:_FULLY_CHECKED]
         self._pinned: dict[Corners, Corners | None] = {}
-        self._further: dict[tuple[Planner, str], list[Sample]] = {}
 
     @cached_property
     def cases(self) -> list[Corners]:
-        plans = [self._plan(each, index in self._leading) for index, each in enumerate(self.planners)]
-        for planner in (each.planner for each in plans if not each.usual):
-            reason = planner.refusal or "it is too large, and none of its sizes can be reduced"
-            raise BadInput(f"{self._operator.source} cannot be checked on the CPU: {reason}")
-        return plans
+        cases = [
+            self._corners(planner, index in self._leading) for index, planner in enumerate(self.planners)
+        ]
+        for corners in cases:
+            if not corners.usual:
+                reason = corners.planner.why_no_samples(self._rules.fixed_shapes)
+                raise BadInput(f"{self._operator.source} cannot be checked on the CPU: {reason}")
+        return cases
 
     @cached_property
     def wider(self) -> list[Corners]:
         planners = map(self._planner, self._operator.description.wider)
-        return [self._plan(each, each.overload.origin == "rows") for each in planners]
+        return [self._corners(planner, planner.overload.origin == "rows") for planner in planners]
 
     @cached_property
     def usual(self) -> list[Sample]:
-        return list(dict.fromkeys(sample for each in self.cases for sample in each.usual))
+        return list(dict.fromkeys(sample for corners in self.cases for sample in corners.usual))
 
     @cached_property
     def precompiled(self) -> list[Sample]:
@@ -54,37 +55,32 @@ class Sampling:
         if not self._on_device or self._rules.fixed_shapes:
             return self.usual
         with self._backend.exclusive():
-            wider = [each for each in self.wider if each.usual]
-            corners = [sample for each in (*self.cases, *wider) for sample in each.compiled_anew]
+            wider = [corners for corners in self.wider if corners.usual]
+            anew = [sample for corners in (*self.cases, *wider) for sample in corners.compiled_anew]
             self._reference.release()
-        return [*self.usual, *corners, *(sample for each in wider for sample in each.usual)]
+        return [*self.usual, *anew, *(sample for corners in wider for sample in corners.usual)]
 
     def pinned(self, corners: Corners) -> Corners | None:
         """The same with its inner sizes fixed, if it has any."""
         if corners not in self._pinned:
             overload = corners.overload
             names = overload.inner - {size.name for size in overload.sizes if size.declared}
-            pinned = self._plan(corners.planner.pinned(names), corners.every) if names else None
+            pinned = self._corners(corners.planner.pinned(names), corners.every) if names else None
             self._pinned[corners] = pinned if pinned and pinned.usual else None
         return self._pinned[corners]
 
     def native(self, cases: list[Corners]) -> list[Sample]:
         """Near the real shape of the largest. `cases` are those above, some perhaps pinned."""
-        largest = max(cases, key=lambda each: each.planner.case.bytes)
-        return self._more([largest], Planner.native_samples) if self._backend.has_native else []
+        largest = max(cases, key=lambda corners: corners.planner.case.bytes)
+        return largest.planner.native_samples if self._backend.has_native else []
 
     def further(self, cases: list[Corners], regular: bool) -> list[Sample]:
         """For what happens at the real shape and in no usual sample."""
-        leading = [cases[index] for index in self._leading]
-        first = self._more(leading, Planner.regular_samples) if regular else []
-        return first + self._more(leading, Planner.larger_samples)
+        planners = [cases[index].planner for index in self._leading]
+        first = [sample for planner in planners for sample in planner.regular_samples] if regular else []
+        return first + [sample for planner in planners for sample in planner.larger_samples]
 
-    def _more(self, cases: list[Corners], plan: Callable[[Planner], list[Sample]]) -> list[Sample]:
-        keys = [(each.planner, plan.__name__) for each in cases]
-        self._further |= {key: plan(key[0]) for key in keys if key not in self._further}
-        return [sample for key in keys for sample in self._further[key]]
-
-    def _plan(self, planner: Planner, every: bool) -> Corners:
+    def _corners(self, planner: Planner, every: bool) -> Corners:
         if self._rules.fixed_shapes:
             return Corners(planner, planner.fixed_samples(), False)
         at_real_shape = self._on_device and planner.overload.origin == "case"
