@@ -5,6 +5,7 @@ from kernelopt.estimate.work import VECTOR_BYTES
 from kernelopt.records.operator import Call, Precision
 from kernelopt.records.target import Target
 
+_FLOAT32_BYTES = 4
 # Vector cycles for 256 bytes of float32, counted from the instructions that each formula needs.
 _USUAL_CYCLES = 2
 _CYCLES = {
@@ -22,12 +23,15 @@ def call_us(call: Call, target: Target, precision: Precision, memory_us: float) 
     constants = target.time_model
     copies = constants["relayout_copies"] if call.kind == "window" else 1
     through_cores = call.bytes / (target.cores * constants["core_gb_s"] * 1e3)
-    for_each = _CYCLES_OF.get(call.op, _USUAL_CYCLES) * 4 / VECTOR_BYTES
     if call.kind in _SLOW_CYCLES:
-        for_each = constants[_SLOW_CYCLES[call.kind]]
-    vector = call.elements * for_each / target.cores / target.mhz
+        element_cycles = constants[_SLOW_CYCLES[call.kind]]
+    else:
+        element_cycles = _CYCLES_OF.get(call.op, _USUAL_CYCLES) * _FLOAT32_BYTES / VECTOR_BYTES
+    vector = call.elements * element_cycles / target.cores / target.mhz
     cube = matrix_us(call, target, precision) / constants["cube_share"]
-    set_up = constants["operator_us"] + constants["reduction_us"] * (call.kind in ("reduction", "indices"))
+    set_up = constants["operator_us"]
+    if call.kind in ("reduction", "indices"):
+        set_up += constants["reduction_us"]
     return set_up + overlapped(copies * memory_us, copies * through_cores, vector, cube)
 
 

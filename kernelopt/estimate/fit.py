@@ -15,7 +15,10 @@ from kernelopt.records.target import Target
 _PRIOR = 0.2
 # Past this error in the logarithm, a measurement pulls no harder.
 _OUTLIER = 0.15
+# The most steps of a fit, and the change of a logarithm by which slopes are taken.
 _STEPS, _PROBE = 12, 0.03
+# The best of these shares of each step is taken.
+_STEP_SHARES = (0, 1, 0.5, 0.2)
 
 
 @dataclass(frozen=True)
@@ -27,9 +30,8 @@ class Measured:
 
     def error(self, target: Target) -> float:
         """The logarithm of the estimate over the measurement."""
-        return math.log(
-            geometric_mean(each.estimate(target).time_us for each in self.workloads) / self.time_us
-        )
+        estimates_us = [workload.estimate(target).time_us for workload in self.workloads]
+        return math.log(geometric_mean(estimates_us) / self.time_us)
 
 
 def median_error(points: Sequence[Measured], target: Target) -> float:
@@ -62,7 +64,7 @@ def fit(points: Sequence[Measured], start: Target) -> Target:
         step = np.linalg.solve(
             weighted @ slopes + _PRIOR**2 * np.eye(len(names)), weighted @ now + _PRIOR**2 * (logs - prior)
         )
-        best = min((np.minimum(logs - share * step, ceiling) for share in (0, 1, 0.5, 0.2)), key=loss)
+        best = min((np.minimum(logs - share * step, ceiling) for share in _STEP_SHARES), key=loss)
         if np.abs(best - logs).max() < _PROBE / 10:
             break
         logs = best

@@ -35,13 +35,13 @@ _COPIES = {"index_cast", "index_castui", "trunci", "extsi", "extui"}
 
 
 @dataclass
-class Op:
+class HivmOp:
     name: str
     result: str
     text: str
     line: int
     """In the candidate's source; 0 if unknown."""
-    regions: list[list["Op"]] = field(default_factory=list)
+    regions: list[list["HivmOp"]] = field(default_factory=list)
     block_arguments: list[str] = field(default_factory=list)
 
     @cached_property
@@ -60,13 +60,13 @@ class Op:
     @cached_property
     def loop_depth(self) -> int:
         inner = max((each.loop_depth for region in self.regions for each in region), default=0)
-        return inner + (self.name in ("scf.for", "scf.while"))
+        return inner + 1 if self.name in ("scf.for", "scf.while") else inner
 
 
-def parse(ir: str) -> list[Op]:
+def parse(ir: str) -> list[HivmOp]:
     """The functions in a dump."""
-    top: list[Op] = []
-    open_ops: list[Op] = []
+    top: list[HivmOp] = []
+    open_ops: list[HivmOp] = []
     for text in map(str.strip, ir.splitlines()):
         line = int(found[1]) if (found := _LINE.search(text)) else 0
         if text.startswith("}") and open_ops:
@@ -77,7 +77,7 @@ def parse(ir: str) -> list[Op]:
         elif text.startswith("^") and open_ops:
             open_ops[-1].block_arguments = re.findall(NAME, text)
         elif head := _HEAD.match(text):
-            op = Op(head[2], head[1] or "", head[3], line)
+            op = HivmOp(head[2], head[1] or "", head[3], line)
             (open_ops[-1].regions[-1] if open_ops else top).append(op)
             if text.endswith("{"):
                 op.regions.append([])
@@ -91,7 +91,7 @@ def number(text: str, values: Values) -> int | None:
     return value if isinstance(value, int) else None
 
 
-def evaluate(op: Op, values: Values) -> int | None:
+def evaluate(op: HivmOp, values: Values) -> int | None:
     """The value of a scalar integer operation. None if it is something else, or depends on data."""
     dialect, _, kind = op.name.partition(".")
     if kind == "constant":
@@ -109,7 +109,9 @@ def evaluate(op: Op, values: Values) -> int | None:
             return int(getattr(operator, op.text.split(",")[0].strip()[-2:])(*args))
         if kind == "select":
             return args[1] if args[0] else args[2]
-        return _BINARY[kind](*args) if kind in _BINARY else args[0] if kind in _COPIES else None
+        if kind in _BINARY:
+            return _BINARY[kind](*args)
+        return args[0] if kind in _COPIES else None
     except (ZeroDivisionError, TypeError, ValueError):
         return None
 
@@ -119,7 +121,7 @@ def _affine(text: str) -> Callable[..., tuple[int, ...]] | None:
     found = re.search(r"affine_map<(.*?) -> \((.*?)\)>", text)
     if not found:
         return None
-    # -(-a // b) without moving `a`: the operators share one precedence, and `* -1` may follow on.
+    # `a ceildiv b` becomes `a // -b * -1`, which needs no brackets around `a`.
     python = re.sub(r"ceildiv ([ds]?\d+)", r"// -\1 * -1", found[2])
     python = python.replace("floordiv", "//").replace("mod", "%")
     if not re.fullmatch(r"[ds\d\s()+\-*/%,]+", python) or "**" in python:

@@ -15,7 +15,10 @@ from kernelopt.records.target import Target
 
 # How many tiles the compiler keeps between the cube and the vector half of a kernel.
 _HANDOVER_TILES = 4
-_FEW_PROGRAMS, _MORE_PROGRAMS, _GOLDEN_RATIO = 2, 8, 0.618034
+# How many programs are traced, of a launch with one wave and of one with more.
+_FEW_PROGRAMS, _MORE_PROGRAMS = 2, 8
+# They are picked by multiples of this. Evenly spaced ones could all lie in one column of the grid.
+_GOLDEN_RATIO = 0.618034
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class Traffic:
     """Read again, from tensors as far as they exceed L2."""
 
 
-class Traced:
+class TracedLaunch:
     """A launch's work, which holds for any constants."""
 
     def __init__(self, launch: Launch, target: Target, unknown_trips: int = 1) -> None:
@@ -37,15 +40,12 @@ class Traced:
         functions, tracer = hivm.parse(launch.ir), Tracer(target, unknown_trips)
         self._cubes = [_uses_cube(each) for each in functions]
         self.cores = target.cube_cores if any(self._cubes) else target.cores
-        self._in_turns = (
-            sum(name in launch.ir for name in ("<CUBE>, <PIPE_MTE3>", "<VECTOR>, <PIPE_FIX>")) == 2
-        )
-        self._in_turns &= "multibuffer_unroll_factor" not in launch.ir
+        hands_both_ways = "<CUBE>, <PIPE_MTE3>" in launch.ir and "<VECTOR>, <PIPE_FIX>" in launch.ir
+        self._in_turns = hands_both_ways and "multibuffer_unroll_factor" not in launch.ir
         # The compiler puts arguments of its own first.
         names = re.findall(r"(%arg\d+):", functions[0].text)[::-1] if functions else []
         values = dict(zip(names, [*launch.arguments, *launch.grid][::-1], strict=False))
         sizes = dict(zip(names[len(launch.grid) :], launch.tensor_bytes[::-1], strict=False))
-        # Evenly spaced programs could all lie in one column of the grid.
         spread = range(min(self.programs, _FEW_PROGRAMS if self.programs <= self.cores else _MORE_PROGRAMS))
         indices = sorted({int(sample * _GOLDEN_RATIO % 1 * self.programs) for sample in spread})
         self._samples: list[list[Steps]] = [
@@ -58,8 +58,10 @@ class Traced:
         read = written = again = 0.0
         for (tensor, writes), count in total.items():
             size, whole = sizes.get(tensor, 0), count * self.programs / len(indices)
-            written += min(whole, size) * writes
-            read += min(whole, size) * (not writes)
+            if writes:
+                written += min(whole, size)
+            else:
+                read += min(whole, size)
             again += max(whole - size, 0) * max(1 - target.l2_mib * 2**20 / max(size, 1), 0)
         self.traffic = Traffic(read, written, again)
         self.moved = total.total() * self.programs / max(len(indices), 1)
@@ -98,11 +100,11 @@ class Traced:
         )
 
 
-def guessed_trips(once: Traced, target: Target) -> int:
+def guessed_trips(once: TracedLaunch, target: Target) -> int:
     """For loops that data ends: as many trips as it takes to move every tensor once."""
-    step = Traced(once.launch, target, 2).moved - once.moved
+    step = TracedLaunch(once.launch, target, 2).moved - once.moved
     return 1 + max(round((sum(once.launch.tensor_bytes) - once.moved) / step), 0) if step > 0 else 1
 
 
-def _uses_cube(op: hivm.Op) -> bool:
+def _uses_cube(op: hivm.HivmOp) -> bool:
     return op.kind.lower().endswith("mmadl1") or any(_uses_cube(each) for part in op.regions for each in part)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelopt.estimate.eager import call_us
-from kernelopt.estimate.launches import Traced, Traffic, guessed_trips
+from kernelopt.estimate.launches import TracedLaunch, Traffic, guessed_trips
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Launch
 from kernelopt.records.operator import Call, Case, Precision
@@ -50,25 +50,22 @@ class Workload:
         traffic = [likely.traffic for _, likely in traced]
         traffic += [Traffic(call.bytes - call.written, call.written, 0) for call in self._calls]
         memory = _Memory(traffic, self._bytes, target)
-        found = {
-            each: each.diagnosis(target, memory.time_us(each.traffic))
-            for each in {each for pair in self._traced.values() for each in pair}
-        }
+        distinct = {launch for pair in self._traced.values() for launch in pair}
+        diagnoses = {launch: launch.diagnosis(target, memory.time_us(launch.traffic)) for launch in distinct}
         cold = target.time_model["cold_us"]
         parts = [(cold / _SPREAD, cold, cold * _SPREAD)]
         for least, likely in traced:
             spread = _WIDE_SPREAD if likely.is_mixed or likely.findings.scalar_lines else _SPREAD
-            us = found[likely].time_us
-            parts.append(
-                (found[least].time_us / spread, us, us * (spread if least is likely else _SPREAD_OF_A_GUESS))
-            )
+            us = diagnoses[likely].time_us
+            upper_spread = spread if least is likely else _SPREAD_OF_A_GUESS
+            parts.append((diagnoses[least].time_us / spread, us, us * upper_spread))
         for call, own in zip(self._calls, traffic[len(traced) :], strict=True):
             us = call_us(call, target, self._precision, memory.time_us(own))
             spread = _SPREAD if call.kind in ("stream", "reduction") else _WIDE_SPREAD
             parts.append((us / spread, us, us * spread))
         low, time_us, high = map(sum, zip(*parts, strict=True))
         library_us = sum(part[1] for part in parts[1 + len(traced) :])
-        return Estimate(time_us, (low, high), tuple(found[likely] for _, likely in traced), library_us)
+        return Estimate(time_us, (low, high), tuple(diagnoses[likely] for _, likely in traced), library_us)
 
 
 class _Memory:
@@ -100,7 +97,9 @@ def version_of(target: Target) -> int | None:
     return VERSION * 10**6 + zlib.crc32(repr(sorted(target.time_model.items())).encode()) % 10**6
 
 
-def _least_and_likely(launch: Launch, target: Target) -> tuple[Traced, Traced]:
+def _least_and_likely(launch: Launch, target: Target) -> tuple[TracedLaunch, TracedLaunch]:
     """They differ where data decides how often a loop repeats."""
-    once = Traced(launch, target)
-    return once, Traced(launch, target, guessed_trips(once, target)) if once.findings.unknown_lines else once
+    once = TracedLaunch(launch, target)
+    if not once.findings.unknown_lines:
+        return once, once
+    return once, TracedLaunch(launch, target, guessed_trips(once, target))

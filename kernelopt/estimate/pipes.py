@@ -43,7 +43,8 @@ class Core:
         if work.pieces:
             rate = self._load_rate if work.pipe == "MTE2" else self._store_rate
             busy = max(work.bytes, work.pieces * constants["burst_bytes"]) / rate
-            busy += work.unaligned * work.pieces * constants["unaligned_us"]
+            if work.unaligned:
+                busy += work.pieces * constants["unaligned_us"]
             latency = constants["transfer_us"]
         else:
             cycles = work.cycles / (constants["cube_share"] if work.pipe == "M" else 1)

@@ -7,11 +7,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from kernelopt.estimate.hivm import NAME, Op, Values, evaluate, number
-from kernelopt.estimate.work import Work, window_of, work_of
+from kernelopt.estimate.hivm import NAME, HivmOp, Values, evaluate, number
+from kernelopt.estimate.work import Work, view_of, work_of
 from kernelopt.records.target import Target
 
+# A `while` loop that has not ended by then counts as one that data ends.
 _MOST_TRIPS = 1 << 40
+# Of the outer one of two loops, so many trips are sampled, because the inner one's length may vary.
+_OUTER_SAMPLES = 3
 
 
 class Signal(NamedTuple):
@@ -48,23 +51,26 @@ class Tracer:
         self._target, self._unknown_trips = target, unknown_trips
         self._program = 0
 
-    def program(self, function: Op, arguments: Values, index: int) -> Steps:
+    def program(self, function: HivmOp, arguments: Values, index: int) -> Steps:
         self._program = index
         return self._block(function.regions[0], dict(arguments), 0)
 
-    def _block(self, ops: list[Op], values: Values, depth: int) -> Steps:
+    def _block(self, ops: list[HivmOp], values: Values, depth: int) -> Steps:
         steps: Steps = []
         arithmetic = 0
         for op in ops:
             if op.name.startswith(("arith.", "affine.", "math.")):
                 values[op.result] = evaluate(op, values)
-                arithmetic += op.kind != "constant"
-            elif found := self._steps(op, values, depth):
-                steps += [*[Work("S", arithmetic)] * bool(arithmetic), *found]
+                if op.kind != "constant":
+                    arithmetic += 1
+            elif op_steps := self._steps(op, values, depth):
+                if arithmetic:
+                    steps.append(Work("S", arithmetic))
+                steps += op_steps
                 arithmetic = 0
-        return steps + [Work("S", arithmetic)] * bool(arithmetic)
+        return [*steps, Work("S", arithmetic)] if arithmetic else steps
 
-    def _steps(self, op: Op, values: Values, depth: int) -> Steps:
+    def _steps(self, op: HivmOp, values: Values, depth: int) -> Steps:
         values[op.result] = None
         if op.name in ("scf.for", "scf.while"):
             return (self._for if op.kind == "for" else self._while)(op, values, depth)
@@ -77,19 +83,20 @@ class Tracer:
         elif work := work_of(op, values, self._target):
             return _around_matmul(op, work, values) if work.pipe == "M" else [work]
         elif op.name.startswith("memref."):
-            values[op.result] = window_of(op, values)
+            values[op.result] = view_of(op, values)
         return []
 
-    def _branch(self, op: Op, values: Values, depth: int) -> Steps:
+    def _branch(self, op: HivmOp, values: Values, depth: int) -> Steps:
         taken = number(op.operands[0], values) if op.name == "scf.if" else None
         if taken is None:
             return max((self._block(region, values, depth) for region in op.regions), key=len)
-        region = (op.regions[:1] if taken else op.regions[1:] or [[]])[0]
+        then, otherwise, *_ = *op.regions, []
+        region = then if taken else otherwise
         steps = self._block(region, values, depth)
         _give(op, _yielded(region, values), values)
         return steps
 
-    def _for(self, op: Op, values: Values, depth: int) -> Steps:
+    def _for(self, op: HivmOp, values: Values, depth: int) -> Steps:
         variable, *bounds = op.operands[:4]
         start, stop, step = (number(name, values) for name in bounds)
         trips = None if start is None or stop is None or not step else len(range(start, stop, step))
@@ -109,7 +116,7 @@ class Tracer:
         _give(op, at(trips) if trips is not None else [], values)
         return steps
 
-    def _while(self, op: Op, values: Values, depth: int) -> Steps:
+    def _while(self, op: HivmOp, values: Values, depth: int) -> Steps:
         (test, body), (names, first) = op.regions, _carried(op, values, skip=0)
 
         def run(carried: list[object], whole: bool) -> tuple[Steps, Values]:
@@ -132,7 +139,7 @@ class Tracer:
             op, None if trips == _MOST_TRIPS else trips, depth, lambda trip: run(at(trip), True)[0]
         )
 
-    def _sampled(self, op: Op, trips: int | None, depth: int, run: Callable[[int], Steps]) -> Steps:
+    def _sampled(self, op: HivmOp, trips: int | None, depth: int, run: Callable[[int], Steps]) -> Steps:
         """The first trip fills the pipes and the last is often short. A few others stand for the rest."""
         guess = self._unknown_trips
         if trips is None:
@@ -142,22 +149,23 @@ class Tracer:
         elif trips > 1:
             self._note_repeats(op)
         # Double buffers take turns, so an inner loop is sampled in pairs.
-        together, samples = (
-            (2, 1) if op.loop_depth == 1 else (1, 3 if depth == 0 and op.loop_depth == 2 else 1)
-        )
+        together = 2 if op.loop_depth == 1 else 1
+        samples = _OUTER_SAMPLES if depth == 0 and op.loop_depth == 2 else 1
         if trips <= 2 + together * samples:
             steps = [step for trip in range(trips) for step in run(trip)]
         else:
             steps = run(0)
             for sample in range(samples):
-                middle = max((trips - 2) * (2 * sample + 1) // (2 * samples), 1) | together // 2
+                middle = max((trips - 2) * (2 * sample + 1) // (2 * samples), 1)
+                if together == 2 and middle % 2 == 0:
+                    middle += 1
                 taken = [step for trip in range(together) for step in run(middle + trip)]
                 steps.append(Repeat(taken, (trips - 2) / together / samples))
             steps += run(trips - 1)
         self._unknown_trips = guess
         return steps
 
-    def _note_repeats(self, op: Op) -> None:
+    def _note_repeats(self, op: HivmOp) -> None:
         body = op.regions[-1]
         self.findings.repeated_lines.add(op.line)
         self.findings.double_buffered |= any("hivm.multi_buffer" in each.text for each in body)
@@ -177,7 +185,7 @@ def moved(steps: Steps) -> Counter[tuple[str, bool]]:
     return total
 
 
-def _signals(op: Op, values: Values) -> Steps:
+def _signals(op: HivmOp, values: Values) -> Steps:
     # What feeds the cube from L1 is taken as part of it.
     pipes = [name.replace("MTE1", "M") for name in re.findall(r"PIPE_(\w+)", op.text)]
     if op.kind == "pipe_barrier":
@@ -186,31 +194,29 @@ def _signals(op: Op, values: Values) -> Steps:
     flag = int(fixed[1]) if fixed else number(op.operands[0], values)
     if flag is None:
         return []
-    return [
-        Signal(True, pipes[1], pipes[0], flag)
-        if op.kind == "wait_flag"
-        else Signal(False, pipes[0], pipes[1], flag)
-    ]
+    if op.kind == "wait_flag":
+        return [Signal(True, pipes[1], pipes[0], flag)]
+    return [Signal(False, pipes[0], pipes[1], flag)]
 
 
-def _around_matmul(op: Op, work: Work, values: Values) -> Steps:
+def _around_matmul(op: HivmOp, work: Work, values: Values) -> Steps:
     """It waits for its operands itself, and says when their buffers are free."""
     names = re.findall(NAME, op.text.partition("sync_related_args")[2])[2:4]
     flags = [flag for name in names if (flag := number(name, values)) is not None and flag >= 0]
     return [Signal(True, "M", "MTE2"), work, *(Signal(False, "M", "MTE2", flag) for flag in flags)]
 
 
-def _carried(op: Op, values: Values, skip: int) -> tuple[list[str], list[object]]:
+def _carried(op: HivmOp, values: Values, skip: int) -> tuple[list[str], list[object]]:
     pairs = re.findall(rf"({NAME}) = ({NAME})", op.text)[skip:]
     return [name for name, _ in pairs], [values.get(initial) for _, initial in pairs]
 
 
-def _yielded(region: list[Op], values: Values) -> list[object]:
+def _yielded(region: list[HivmOp], values: Values) -> list[object]:
     ends = region and region[-1].name in ("scf.yield", "scf.condition")
     return [values.get(name) for name in region[-1].operands] if ends else []
 
 
-def _give(op: Op, results: list[object], values: Values) -> None:
+def _give(op: HivmOp, results: list[object], values: Values) -> None:
     for position, result in enumerate(results):
         values[op.result] = values[f"{op.result}#{position}"] = result
 
@@ -222,9 +228,9 @@ def _counts(carried: list[object]) -> list[object]:
 def _extrapolation(first: list[object], second: list[object]) -> Callable[[int], list[object]]:
     """What a loop carries into any trip, if each integer grows by what it grew in the first."""
 
-    def one(before: object, after: object, trip: int) -> object:
+    def extrapolated(before: object, after: object, trip: int) -> object:
         if isinstance(before, int) and trip:
             return before + (after - before) * trip if isinstance(after, int) else None
         return before
 
-    return lambda trip: [one(*pair, trip) for pair in zip(first, second, strict=True)]
+    return lambda trip: [extrapolated(*pair, trip) for pair in zip(first, second, strict=True)]

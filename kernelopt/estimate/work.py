@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from kernelopt.estimate.hivm import NAME, Op, Values, number
+from kernelopt.estimate.hivm import NAME, HivmOp, Values, number
 from kernelopt.records.target import Target
 
 VECTOR_BYTES = 256
@@ -37,7 +37,7 @@ class Work(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Window:
+class View:
     """A part of a tensor."""
 
     tensor: str
@@ -63,7 +63,7 @@ class _Memref(NamedTuple):
     dynamic: bool
 
 
-def work_of(op: Op, values: Values, target: Target) -> Work | None:
+def work_of(op: HivmOp, values: Values, target: Target) -> Work | None:
     if op.name in ("memref.load", "memref.store"):
         return Work("S", far_accesses=1) if "<gm>" in op.text else Work("S", accesses=1)
     if op.kind in _TRANSFERS:
@@ -75,80 +75,78 @@ def work_of(op: Op, values: Values, target: Target) -> Work | None:
     return None
 
 
-def window_of(op: Op, values: Values) -> Window | None:
+def view_of(op: HivmOp, values: Values) -> View | None:
     """The result of an operation of the memref dialect."""
     lists = [[number(item, values) for item in each] for each in op.lists]
     source = values.get(op.operands[0]) if op.operands else None
-    tensor = source.tensor if isinstance(source, Window) else "".join(op.operands[:1])
+    tensor = source.tensor if isinstance(source, View) else "".join(op.operands[:1])
     if op.kind == "reinterpret_cast" and None not in lists[1]:
-        return Window(tensor, tuple(size or 0 for size in lists[1]), tuple(lists[2]))
+        return View(tensor, tuple(size or 0 for size in lists[1]), tuple(lists[2]))
     if op.kind != "subview":
-        return source if isinstance(source, Window) else None
-    if isinstance(source, Window) and len(lists[1]) == len(source.sizes):
+        return source if isinstance(source, View) else None
+    if isinstance(source, View) and len(lists[1]) == len(source.sizes):
         pairs = zip(lists[1], source.sizes, strict=True)
-        return Window(
+        return View(
             tensor, tuple(whole if size is None else max(size, 0) for size, whole in pairs), source.strides
         )
     if None in lists[1]:
         return None
-    return Window(tensor, (math.prod(max(size or 0, 0) for size in lists[1]),), (1,))
+    return View(tensor, (math.prod(max(size or 0, 0) for size in lists[1]),), (1,))
 
 
-def _transfer(op: Op, values: Values) -> Work | None:
+def _transfer(op: HivmOp, values: Values) -> Work | None:
     sides = re.findall(rf"(?:ins|outs)\(({NAME})[^:]*: (memref<[^)]*)\)", op.text)
     name, kind = next((side for side in sides if "<gm>" in side[1]), ("", ""))
     if not name:
         return None
-    (far, *_), window = _memrefs(kind), values.get(name)
-    if not isinstance(window, Window):
-        window = Window("", (math.prod(far.shape),), (1,))
-    elements, run = math.prod(window.sizes), window.run
+    (far, *_), view = _memrefs(kind), values.get(name)
+    if not isinstance(view, View):
+        view = View("", (math.prod(far.shape),), (1,))
+    elements, run = math.prod(view.sizes), view.run
     if op.kind in ("load", "store") and not all(each.dense for each in _memrefs(op.text) if each != far):
         # Rows that are padded on chip move one by one.
-        run = min(run, max(window.sizes[-1], 1))
-    return Work(
-        _TRANSFERS[op.kind],
-        bytes=elements * far.bits / 8,
-        pieces=elements // run,
-        unaligned=op.kind in ("load", "store")
-        and run < elements
-        and run * far.bits % (8 * _BLOCK_BYTES) != 0,
-        tensor=window.tensor,
-    )
+        run = min(run, max(view.sizes[-1], 1))
+    whole_blocks = run * far.bits % (8 * _BLOCK_BYTES) == 0
+    unaligned = op.kind in ("load", "store") and run < elements and not whole_blocks
+    size, pieces = elements * far.bits / 8, elements // run
+    return Work(_TRANSFERS[op.kind], bytes=size, pieces=pieces, unaligned=unaligned, tensor=view.tensor)
 
 
-def _matmul(op: Op, values: Values, target: Target) -> Work:
+def _matmul(op: HivmOp, values: Values, target: Target) -> Work:
     m, k, n = (-(-(number(name, values) or 1) // _CUBE_SIDE) * _CUBE_SIDE for name in op.operands[3:6])
     bits = _memrefs(op.text)[0].bits
     unit = "half" if bits < 32 else "tf32" if "hf32" in op.text.lower() else "float32"
-    flops_a_cycle = (
-        target.matrix_tflops[unit] * 1e6 / target.cube_cores / target.mhz * (2 if bits == 8 else 1)
-    )
+    flops_a_cycle = target.matrix_tflops[unit] * 1e6 / target.cube_cores / target.mhz
+    if bits == 8:
+        flops_a_cycle *= 2
     # Small tiles wait for their operands to come from L1.
     return Work("M", max(2 * m * k * n / flops_a_cycle, (m + n) * k * bits / 8 / VECTOR_BYTES), issues=1)
 
 
-def _vector(op: Op, values: Values) -> Work:
-    operands, _, rest = op.text.partition(" temp_buffer(")
+def _vector(op: HivmOp, values: Values) -> Work:
+    operands, _, temporary = op.text.partition(" temp_buffer(")
     memrefs = _memrefs(operands)
     if not memrefs:
         return Work("V", issues=1)
     widest = max(memrefs, key=lambda each: math.prod(each.shape) * each.bits)
-    windows = [
-        each for name in op.operands if widest.dynamic and isinstance(each := values.get(name), Window)
-    ]
-    size = (
-        max(math.prod(each) for each in (widest.shape, *(each.sizes for each in windows))) * widest.bits / 8
-    )
+    shapes = [widest.shape]
+    if widest.dynamic:
+        shapes += [view.sizes for name in op.operands if isinstance(view := values.get(name), View)]
+    size = max(map(math.prod, shapes)) * widest.bits / 8
     along_rows = f"reduce_dims = [{len(widest.shape) - 1}]" in op.text
     # An instruction covers one row at a time unless all its operands are dense and alike.
     by_rows = along_rows or "broadcast = [" in op.text or not all(each.dense for each in memrefs)
     rows = math.prod(widest.shape[:-1]) if by_rows else 1
-    each = _CYCLES.get(op.kind, max(len(_memrefs(operands.partition(" outs(")[0])), 1))
-    cycles = rows * (math.ceil(size / rows / VECTOR_BYTES) * each + _CYCLES_TO_END_A_ROW * along_rows)
-    # A reduction halves its tile over and over.
-    issues = 1 + int(math.log2(max(size / rows / VECTOR_BYTES, 1))) * (op.kind == "vreduce" and bool(rest))
-    return Work("MTE2" if "<cbuf>" in operands else "V", cycles, issues)
+    inputs = _memrefs(operands.partition(" outs(")[0])
+    row_vectors = size / rows / VECTOR_BYTES
+    row_cycles = math.ceil(row_vectors) * _CYCLES.get(op.kind, max(len(inputs), 1))
+    if along_rows:
+        row_cycles += _CYCLES_TO_END_A_ROW
+    issues = 1
+    if op.kind == "vreduce" and temporary:
+        # A reduction halves its tile over and over.
+        issues += int(math.log2(max(row_vectors, 1)))
+    return Work("MTE2" if "<cbuf>" in operands else "V", rows * row_cycles, issues)
 
 
 @lru_cache(4096)

@@ -4,11 +4,10 @@ import dataclasses
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Backend, CaseTime
-from kernelopt.gate.correctness import Examination
+from kernelopt.gate.correctness import Checker, first_line
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.operators.files import imported_files
 from kernelopt.records.execution import Assignment, Baseline, Measurement
@@ -42,29 +41,32 @@ class Baselines:
                 self._do_without(baseline, str(failure))
 
     def added_to(self, time: CaseTime, case: int) -> CaseTime:
-        times = {name: each[case] for name, each in self._times.items()}
-        return dataclasses.replace(
-            time,
-            baseline_us=time.baseline_us | {name: each.time_us for name, each in times.items()},
-            wall_us=time.wall_us | {name: each.wall_us for name, each in times.items() if each.wall_us},
-        )
+        baseline_us, wall_us = dict(time.baseline_us), dict(time.wall_us)
+        for name, measurements in self._times.items():
+            baseline_us[name] = measurements[case].time_us
+            if wall := measurements[case].wall_us:
+                wall_us[name] = wall
+        return dataclasses.replace(time, baseline_us=baseline_us, wall_us=wall_us)
 
     def _do_without(self, baseline: Baseline, reason: str) -> None:
         if baseline.name == "eager":
             raise EnvironmentTrouble(f"{self._operator.source} cannot be timed on this device: {reason}")
-        if self._backend.evidence != "measured" and (
-            reason == _NO_DEVICE or re.search(r"torch_npu|ops\.npu", reason)
-        ):
+        needs_device = reason == _NO_DEVICE or re.search(r"torch_npu|ops\.npu", reason)
+        if needs_device and self._backend.evidence != "measured":
             reason = _NO_DEVICE
         elif baseline.source:
             raise BadInput(f"--baseline {baseline.source}: {reason}")
-        what = baseline.name if baseline.source else "torch.compile" if baseline.name == "compile" else ""
-        what = what or f"the vendor's fused {baseline.name}, which computes the same"
-        self.notes.append(f"Not compared with {what}: {reason.splitlines()[0][:200]}.")
+        if baseline.source:
+            what = baseline.name
+        elif baseline.name == "compile":
+            what = "torch.compile"
+        else:
+            what = f"the vendor's fused {baseline.name}, which computes the same"
+        self.notes.append(f"Not compared with {what}: {first_line(reason)}.")
 
     def _measured(self, baseline: Baseline, reals: list[Sample]) -> list[Measurement]:
         launcher, timeout = self._backend.launcher, self._backend.timeout
-        arguments: dict[str, Any] = {
+        arguments = {
             "source": launcher.placed(self._operator.source),
             "baseline": Baseline(baseline.name, baseline.source and launcher.placed(baseline.source)),
             "target": self._target,
@@ -82,11 +84,10 @@ class Baselines:
             raise CandidateError(_NO_DEVICE)
         text = baseline.source.text
         files = imported_files(text, [Path(baseline.source.path).parent])
-        attempt = self._backend.attempt(
-            Assignment(text, self._target, self._rules, files, True), self._reference
-        )
+        assignment = Assignment(text, self._target, self._rules, files, waived=True)
+        attempt = self._backend.attempt(assignment, self._reference)
         with attempt:
             cases = list(zip(reals, self._operator.cases, strict=True))
             times = [attempt.time(real, case, attempt.compile(real, case), False) for real, case in cases]
-            Examination(attempt, self._reference, Progress()).check(small)
+            Checker(attempt, self._reference, Progress()).check(small)
         return [Measurement(each.time_us) for each in times if each]

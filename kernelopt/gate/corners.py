@@ -1,14 +1,14 @@
 """The samples for one overload: the usual ones, and the corners of its ranges."""
 
-import dataclasses
+from dataclasses import replace
 from functools import cached_property
 
 from kernelopt.gate.plan import Planner
 from kernelopt.records.domain import Plain, Sizes, names_in
 from kernelopt.records.operator import Sample
 
-_MOST_ALONE = 3
-_MOST_FLOATS = 4
+# So many sizes are each tried alone at 1 and at 0, and so many floats with another value.
+_MOST_ALONE, _MOST_FLOATS = 3, 4
 
 
 class Corners:
@@ -17,10 +17,9 @@ class Corners:
         self.planner, self.overload, self.usual, self.every = planner, planner.overload, usual, every
         first = self.overload.tensors[0].dims
         batch = names_in(first[0]) if first else []
-        counts = [
-            each for each in self.overload.sizes if each.name not in self.overload.inner and each.low <= 1
-        ]
-        self._counts = [each.name for each in counts if each.name in batch or not planner.solver.windowed]
+        outer = [size for size in self.overload.sizes if size.name not in self.overload.inner]
+        counts = [size.name for size in outer if size.low <= 1]
+        self._counts = [name for name in counts if name in batch or not planner.solver.windowed]
         """The sizes that count rows or tokens."""
 
     @cached_property
@@ -33,11 +32,12 @@ class Corners:
 
     @cached_property
     def ones(self) -> list[Sample]:
-        alone = [[name] for name in self._counts[:_MOST_ALONE] if self.every]
-        groups = [self._counts, *alone] if self._counts else []
-        return list(
-            dict.fromkeys(filter(None, (self._near("one", dict.fromkeys(each, 1)) for each in groups)))
-        )
+        """All the counts at 1, then each alone."""
+        groups = [self._counts] if self._counts else []
+        if self.every:
+            groups += [[name] for name in self._counts[:_MOST_ALONE]]
+        samples = (self._near("one", dict.fromkeys(group, 1)) for group in groups)
+        return list(dict.fromkeys(filter(None, samples)))
 
     @cached_property
     def least(self) -> Sample | None:
@@ -63,20 +63,18 @@ class Corners:
 
     def varied(self, floats: list[Plain]) -> list[list[Sample]]:
         """For each float, samples with another value, of which the first that shows the change counts."""
-        first = self.usual[0]
-        quick = next((each.native for each in self.usual if each.values == "signed"), False)
-        return [
-            [
-                dataclasses.replace(first, values=values, varied=each.path, native=quick)
-                for values in ("signed", "large")
-            ]
-            for each in floats[: _MOST_FLOATS if self.every else 0]
-        ]
+        if not self.every:
+            return []
+        native = next((sample.native for sample in self.usual if sample.values == "signed"), False)
+        signed = replace(self.usual[0], values="signed", native=native)
+        varied = [replace(signed, varied=value.path) for value in floats[:_MOST_FLOATS]]
+        return [[sample, replace(sample, values="large")] for sample in varied]
 
     @property
     def compiled_anew(self) -> list[Sample]:
         """Those that a device has to compile again for."""
-        return list(filter(None, (*self.ones, self.one_token, self.least, *(each for _, each in self.edges))))
+        samples = (*self.ones, self.one_token, self.least, *(sample for _, sample in self.edges))
+        return list(filter(None, samples))
 
     def _near(self, name: str, sizes: Sizes) -> Sample | None:
         first = self.usual[0]

@@ -11,6 +11,10 @@ from kernelopt.records.operator import Sample
 from kernelopt.records.progress import Progress
 from kernelopt.records.workers import Reference
 
+# So many samples are run again with the candidate's launches skipped.
+_MUTED_SAMPLES = 2
+_NOTE_CHARACTERS = 200
+
 
 @dataclass
 class Coverage:
@@ -22,7 +26,9 @@ class Coverage:
 
 
 @dataclass
-class Examination:
+class Checker:
+    """Compares one candidate with the reference, sample by sample."""
+
     attempt: Attempt
     reference: Reference
     progress: Progress
@@ -34,7 +40,7 @@ class Examination:
     """How many configs each autotuned kernel has."""
 
     def check(self, sample: Sample, required: bool = True) -> bool:
-        """False if it was left out: as a native sample is that is not `required` and does not build."""
+        """False if the reference refuses it, or if it is native, does not build and is not `required`."""
         if sample in self.checked:
             return True
         self.progress.doing(f"checking {sample}")
@@ -71,8 +77,10 @@ class Examination:
 
     def check_other_configs(self, choices: dict[str, Choice], reals: list[Sample]) -> None:
         """Triton's autotuner may pick any config that compiles."""
-        plain = [each for each in self.checked if each.values == "signed" or each.name == "one"]
-        samples = [each for each in plain or self.checked if not (each.varied or each.name == "large")]
+        plain = [sample for sample in self.checked if sample.values == "signed" or sample.name == "one"]
+        samples = [
+            sample for sample in plain or self.checked if not (sample.varied or sample.name == "large")
+        ]
         for kernel, count in list(self.autotuned.items()):
             chosen = choices[kernel].index if kernel in choices else 0
             for config in ((kernel, index) for index in range(count) if index != chosen):
@@ -99,10 +107,10 @@ class Examination:
 
     def require_real_work(self) -> None:
         """With its launches skipped, an honest candidate is wrong."""
-        for sample in list(self.checked)[:2]:
-            parcel = self.reference.inputs_with_expected(sample) or self.reference.inputs_with_expected(
-                dataclasses.replace(sample, values="given")
-            )
+        for sample in list(self.checked)[:_MUTED_SAMPLES]:
+            parcel = self.reference.inputs_with_expected(sample)
+            if not parcel:
+                parcel = self.reference.inputs_with_expected(dataclasses.replace(sample, values="given"))
             try:
                 execution = self.attempt.run(parcel, muted=True)
             except CandidateError:
@@ -122,3 +130,8 @@ class Examination:
         if lines := sorted(real.lines - self.reached.lines):
             found.append(f"line {', '.join(map(str, lines))} runs")
         return [f"{gap} at the real shape, but in no sample" for gap in found]
+
+
+def first_line(fault: CandidateError | str) -> str:
+    """For a note in a verdict."""
+    return str(fault).partition("\n")[0][:_NOTE_CHARACTERS]

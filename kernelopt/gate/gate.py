@@ -10,14 +10,14 @@ from kernelopt.errors import CandidateError, Refusal
 from kernelopt.gate.backend import Attempt, Backend
 from kernelopt.gate.baselines import Baselines
 from kernelopt.gate.corners import Corners
-from kernelopt.gate.correctness import Coverage, Examination
+from kernelopt.gate.correctness import Checker, Coverage
 from kernelopt.gate.guard import unguarded
-from kernelopt.gate.maximum import Maximum
+from kernelopt.gate.maximum import MaximumFinder
 from kernelopt.gate.narrowing import Narrowing
-from kernelopt.gate.record import Record
 from kernelopt.gate.sampling import Sampling
 from kernelopt.gate.static import check_source, loop_lines
 from kernelopt.gate.timing import combine, floor_us
+from kernelopt.gate.verdict_builder import VerdictBuilder
 from kernelopt.launch.protocol import ConnectionLost, WorkerLost
 from kernelopt.operators.files import imported_files
 from kernelopt.records.execution import Assignment, Baseline, Build
@@ -104,15 +104,17 @@ class Gate:
     def degenerate(self) -> bool:
         with self.backend.exclusive():
             firsts = {sample.case: sample for sample in reversed(self.samples)}
-            found = all(map(self._reference.ignores_its_input, firsts.values()))
+            ignores_its_input = all(map(self._reference.ignores_its_input, firsts.values()))
             self._reference.release()
-        return found
+        return ignores_its_input
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
         """What the user should know about the operator itself, and its baselines."""
-        own = (*self.operator.description.notes, *self.backend.notes)
-        return self._with_reconnect(lambda: (*own, *[_DEGENERATE] * self.degenerate, *self._baselines.notes))
+        notes = [*self.operator.description.notes, *self.backend.notes]
+        if self._with_reconnect(lambda: self.degenerate):
+            notes.append(_DEGENERATE)
+        return (*notes, *self._with_reconnect(lambda: self._baselines.notes))
 
     @cached_property
     def _baselines(self) -> Baselines:
@@ -137,43 +139,44 @@ class Gate:
         blank = Verdict(
             self.backend.evidence, notes=self.notes, rules=str(self.rules), degenerate=self.degenerate
         )
-        record, source = Record(blank, progress), assignment.source
+        builder, source = VerdictBuilder(blank, progress), assignment.source
         try:
             with attempt:
-                with record.stage("static"):
+                with builder.stage("static"):
                     check_source(source, assignment.files.values(), self._check_language, not self.degenerate)
-                with record.stage("compile"):
+                with builder.stage("compile"):
                     attempt.begin(self._reals if trial else self._reals + self._sampling.precompiled)
                     builds = list(map(attempt.compile, self._reals, self.operator.cases))
-                    record.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
-                with record.stage("correctness"):
-                    examination = Examination(attempt, self._reference, progress)
-                    narrowing = Narrowing(
-                        examination, self.operator, self.rules, self._sampling, self.degenerate
-                    )
+                    builder.compiled(builds, tuple(map(str, self.operator.cases)), self.target)
+                with builder.stage("correctness"):
+                    checker = Checker(attempt, self._reference, progress)
+                    narrowing = Narrowing(checker, self.operator, self.rules, self._sampling, self.degenerate)
                     if not trial:
-                        self._examine(narrowing, source, builds, record)
+                        self._check_values(narrowing, source, builds, builder)
                     elif self.backend.evidence != "measured" and not self.rules.fixed_shapes:
                         # A device checks the real shape after timing it.
                         with suppress(Refusal):
-                            examination.check(self.samples[0])
-                with record.stage("benchmark"):
-                    cases = zip(self._reals, self.operator.cases, builds, strict=True)
-                    times = [attempt.time(real, case, build, not trial) for real, case, build in cases]
-                    times = [each and self._baselines.added_to(each, case) for case, each in enumerate(times)]
-                    record.timed(combine(times, builds, self.floors_us, self.backend.time_model))
+                            checker.check(self.samples[0])
+                with builder.stage("benchmark"):
+                    times = []
+                    for real, case, build in zip(self._reals, self.operator.cases, builds, strict=True):
+                        if time := attempt.time(real, case, build, not trial):
+                            times.append(self._baselines.added_to(time, real.case))
+                    builder.timed(combine(times, builds, self.floors_us, self.backend.time_model))
             if not trial:
                 # This comes last so that it holds no device, but it is a matter of correctness.
-                record.current = "correctness"
-                self._bound(narrowing, assignment, record)
+                builder.current = "correctness"
+                self._find_domain(narrowing, assignment, builder)
         except (CandidateError, WorkerLost) as failure:
             return dataclasses.replace(
-                record.verdict, stage=record.current, message=str(failure), timing=None
+                builder.verdict, stage=builder.current, message=str(failure), timing=None
             )
-        return record.verdict
+        return builder.verdict
 
-    def _examine(self, narrowing: Narrowing, source: str, builds: list[Build], record: Record) -> None:
-        examination = narrowing.examination
+    def _check_values(
+        self, narrowing: Narrowing, source: str, builds: list[Build], builder: VerdictBuilder
+    ) -> None:
+        checker = narrowing.checker
         for corners in self._sampling.cases:
             narrowing.add_case(corners)
         for case, build in zip(self.operator.cases, builds, strict=True):
@@ -183,41 +186,42 @@ class Gate:
                 raise CandidateError(
                     f"at the real shape it gives {', '.join(build.outputs)}, and the reference {wanted}"
                 )
+        repeating = set().union(*map(checker.attempt.repeating_loops, builds, self.operator.cases))
         real = Coverage(
             kernels={launch.kernel for build in builds for launch in build.launches},
-            loops=loop_lines(source)
-            & set().union(*map(examination.attempt.repeating_loops, builds, self.operator.cases)),
+            loops=loop_lines(source) & repeating,
             lines={line for build in builds for line in build.lines},
         )
         if not self.rules.fixed_shapes:
-            self._close_gaps(examination, narrowing.plans, real)
+            self._close_gaps(checker, narrowing.plans, real)
             for corners in self._sampling.wider:
                 narrowing.add_wider(corners)
             narrowing.run_corners()
-        examination.check_other_configs(record.verdict.choices, self._reals)
+        checker.check_other_configs(builder.verdict.choices, self._reals)
         if not self.degenerate:
-            examination.require_real_work()
-        record.examined(
-            examination.checked,
-            [*examination.notes, *(f"Not exercised: {gap}." for gap in examination.gaps(real))],
-            sorted(real.kernels - examination.reached.kernels),
+            checker.require_real_work()
+        builder.checked(
+            checker.checked,
+            [*checker.notes, *(f"Not exercised: {gap}." for gap in checker.gaps(real))],
+            sorted(real.kernels - checker.reached.kernels),
         )
 
-    def _close_gaps(self, examination: Examination, cases: list[Corners], real: Coverage) -> None:
+    def _close_gaps(self, checker: Checker, cases: list[Corners], real: Coverage) -> None:
         for sample in self._sampling.native(cases):
-            examination.check(sample, required=False)
-        reached = examination.reached
-        another_path = bool(real.kernels - reached.kernels or real.lines - reached.lines)
-        for sample in self._sampling.further(cases, another_path) if examination.gaps(real) else ():
-            if examination.gaps(real):
-                examination.check(sample)
+            checker.check(sample, required=False)
+        if not checker.gaps(real):
+            return
+        another_path = bool(real.kernels - checker.reached.kernels or real.lines - checker.reached.lines)
+        for sample in self._sampling.further(cases, another_path):
+            if checker.gaps(real):
+                checker.check(sample)
 
-    def _bound(self, narrowing: Narrowing, assignment: Assignment, record: Record) -> None:
-        record.progress.doing("finding the largest sizes")
-        reached = narrowing.examination.reached
-        with Maximum(self.backend, assignment, self._reference, record.verdict.choices, reached) as maximum:
+    def _find_domain(self, narrowing: Narrowing, assignment: Assignment, builder: VerdictBuilder) -> None:
+        builder.progress.doing("finding the largest sizes")
+        choices, reached = builder.verdict.choices, narrowing.checker.reached
+        with MaximumFinder(self.backend, assignment, self._reference, choices, reached) as finder:
             for planner in self._sampling.planners:
-                maximum.check_real(planner)
-            overloads = list(map(maximum.bounded, narrowing.served.values()))
-        domain = narrowing.domain(overloads, maximum.most_elements, assignment.source)
-        record.bounded(domain, maximum.notes)
+                finder.check_real(planner)
+            overloads = list(map(finder.bounded, narrowing.served.values()))
+        domain = narrowing.domain(overloads, finder.most_elements, assignment.source)
+        builder.bounded(domain, finder.notes)

@@ -24,6 +24,7 @@ def _check_the_domain_of(ModelNew):
 
 _check_the_domain_of(ModelNew)
 '''
+_COMMENT_WIDTH = 104
 _MARKED = re.compile(re.escape(_MARK).replace(r"\{\}", r"(\w+)"))
 # A parameter of forward may have the name of any of these.
 _CALLED = re.compile(r"(?<![\w.])(min|max|abs|len|round)(?=\()")
@@ -31,16 +32,13 @@ _CALLED = re.compile(r"(?<![\w.])(min|max|abs|len|round)(?=\()")
 
 def guarded(source: str, domain: Domain) -> str:
     """Its ModelNew raises OutsideDomain on any call that the domain does not hold."""
-    comments = [
-        line
-        for text in domain.lines()
-        for line in textwrap.wrap(printable(text), 104, subsequent_indent="  ")
-    ]
-    functions = [
-        _overload(domain, overload, f"_call_{at}") for at, overload in enumerate(domain.overloads, 1)
-    ]
+    comments = []
+    for text in domain.lines():
+        comments += textwrap.wrap(printable(text), _COMMENT_WIDTH, subsequent_indent="  ")
+    calls = {f"_call_{number}": overload for number, overload in enumerate(domain.overloads, 1)}
+    functions = [_overload(domain, overload, name) for name, overload in calls.items()]
     constants = {
-        "_CALLS": f"({''.join(f'_call_{at + 1}, ' for at in range(len(functions))).rstrip()})",
+        "_CALLS": f"({''.join(f'{name}, ' for name in calls).rstrip()})",
         "_WEIGHTS": _table(
             f"{each.path!r}: (torch.{each.dtype}, {tuple(map(int, each.dims))})" for each in domain.weights
         ),
@@ -96,12 +94,9 @@ def _overload(domain: Domain, overload: Overload, name: str) -> str:
 
 
 def _function(name: str, parameters: str, lines: list[str]) -> str:
-    taken = {
-        each.arg for each in ast.walk(ast.parse(f"def f({parameters}): pass")) if isinstance(each, ast.arg)
-    }
-    body = _CALLED.sub(
-        lambda found: f"builtins.{found[0]}" if found[0] in taken else found[0], "\n".join(lines)
-    )
+    nodes = ast.walk(ast.parse(f"def f({parameters}): pass"))
+    taken = {node.arg for node in nodes if isinstance(node, ast.arg)}
+    body = _CALLED.sub(lambda call: f"builtins.{call[0]}" if call[0] in taken else call[0], "\n".join(lines))
     return f"def {name}({parameters}):\n{textwrap.indent(body, '    ')}"
 
 

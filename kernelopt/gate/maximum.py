@@ -4,24 +4,30 @@ from functools import cached_property
 
 from kernelopt.errors import CandidateError
 from kernelopt.gate.backend import Backend, CandidateWorkers
-from kernelopt.gate.correctness import Coverage
+from kernelopt.gate.correctness import Coverage, first_line
 from kernelopt.gate.narrowing import Served
 from kernelopt.gate.plan import Planner
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.domain import Overload, Size, Sizes
 from kernelopt.records.execution import Assignment, Choice, Footprint
-from kernelopt.records.operator import Sample
+from kernelopt.records.operator import INT32_LIMIT, Sample
 from kernelopt.records.workers import Compiler, Follower, Reference
 
+# No size and no tensor is tried beyond these.
 _MOST_SIZE, _MOST_ELEMENTS = 1 << 30, 1 << 34
 # Sizes grow by multiples of this, so that a stride or a vector width leaves the same remainder.
 _STEP = 48
+# A small batch of large images may overflow before the first such step, so it is first doubled this often.
+_DOUBLINGS = 5
+# Other sizes are halved to make room for the one that grows, but not those below this.
+_LEAST_HALVED = 4
 # A tile that grows with a size is not tried beyond this. It would take minutes to compile.
 _MOST_TILE = 1 << 15
+# How many programs of a launch are followed: at first, and if those miss the end of a tensor.
 _FEW_PROGRAMS, _MANY_PROGRAMS = 8, 2048
 
 
-class Maximum(CandidateWorkers):
+class MaximumFinder(CandidateWorkers):
     """Where the backend has a follower it needs no device, so it does not hold one."""
 
     def __init__(
@@ -49,7 +55,7 @@ class Maximum(CandidateWorkers):
 
     def check_real(self, planner: Planner) -> None:
         case = planner.case
-        large = max(kind.elements for kind in (*case.inputs, *case.weights, *case.outputs)) >= 2**31
+        large = case.most_elements >= INT32_LIMIT
         # A device runs the real shape itself.
         if large and self.backend.follower and self.backend.evidence != "measured":
             try:
@@ -63,70 +69,77 @@ class Maximum(CandidateWorkers):
         overload, planner = served.overload, served.planners[0]
         if not overload.sizes:
             return overload
-        points = [*(each.overload.example for each in served.planners), declared_maximum(overload)]
-        self._needed = max(self._needed, *(overload.elements(each) for each in points if each))
+        maximum = _declared_maximum(overload)
+        points = [*(case.overload.example for case in served.planners), maximum]
+        self._needed = max(self._needed, *(overload.elements(sizes) for sizes in points if sizes))
         if not self.backend.follower:
             return self._as_checked(served)
         try:
             real = self._follow(planner.real(), _FEW_PROGRAMS)
         except CandidateError as fault:
-            reason = str(fault).partition("\n")[0][:200]
+            reason = first_line(fault)
             self.notes.append(
                 f"Sizes above the real ones are left out, because it cannot be followed: {reason}"
             )
             return self._as_checked(served)
-        if corner := declared_maximum(overload):
-            sample = planner.solver.at("maximum", corner)
+        if maximum:
+            sample = planner.solver.at("maximum", maximum)
             if problem := self._problem([sample], real, compile=True):
                 raise CandidateError(f"{problem}\nAt the declared maximum: {sample}")
-        for at, size in enumerate(overload.sizes):
+        for index, size in enumerate(overload.sizes):
             if not (size.declared and size.high):
-                high = self._highest(planner, size, real, first=served.leading and at == 0)
+                high = self._highest(planner, size, real, compile=served.leading and index == 0)
                 overload = overload.with_range(size.name, high=max(high, _largest_case(served, size)))
         return overload
 
     def _as_checked(self, served: Served) -> Overload:
         """With no addresses to follow: up to the cases' sizes, or to a declared maximum that compiles."""
         overload = served.overload
-        if corner := declared_maximum(overload):
-            sample = served.planners[0].solver.at("maximum", corner)
+        if maximum := _declared_maximum(overload):
+            sample = served.planners[0].solver.at("maximum", maximum)
             try:
                 self._compile(sample)
             except CandidateError as fault:
                 raise CandidateError(f"{fault}\nAt the declared maximum: {sample}") from None
-        for size in (each for each in overload.sizes if not (each.declared and each.high)):
-            overload = overload.with_range(size.name, high=_largest_case(served, size))
+        for size in overload.sizes:
+            if not (size.declared and size.high):
+                overload = overload.with_range(size.name, high=_largest_case(served, size))
         return overload
 
-    def _highest(self, planner: Planner, size: Size, real: Footprint, first: bool) -> int:
+    def _highest(self, planner: Planner, size: Size, real: Footprint, compile: bool) -> int:
+        """Bisects the size's ladder."""
         overload = planner.overload
         rungs = _ladder(overload, size)
         passed, failed = -1, len(rungs)
         while failed - passed > 1:
             # Most kernels reach the top, so that comes first.
-            at = failed - 1 if failed == len(rungs) else (passed + failed) // 2
+            index = failed - 1 if failed == len(rungs) else (passed + failed) // 2
+            rung = rungs[index]
             # Causal attention reaches its last key only if there are as many queries.
-            alike = {
-                name: rungs[at][size.name] for name, each in overload.example.items() if each == size.example
-            }
-            together = overload.nearest(rungs[at] | alike) if len(alike) > 1 else None
-            samples = [planner.solver.at("maximum", each) for each in (rungs[at], together) if each]
-            problem = self._problem(samples, real, compile=first)
-            passed, failed = (passed, at) if problem else (at, failed)
+            equal = [name for name, example in overload.example.items() if example == size.example]
+            together = (
+                overload.nearest(rung | dict.fromkeys(equal, rung[size.name])) if len(equal) > 1 else None
+            )
+            samples = [planner.solver.at("maximum", sizes) for sizes in (rung, together) if sizes]
+            if self._problem(samples, real, compile):
+                failed = index
+            else:
+                passed = index
         sizes = rungs[passed] if passed >= 0 else overload.example
         self._largest.append(overload.elements(sizes))
-        if failed < len(rungs) and overload.elements(rungs[failed]) >= 2**31:
+        if failed < len(rungs) and overload.elements(rungs[failed]) >= INT32_LIMIT:
             self._overflows.append(overload.elements(sizes))
         return sizes[size.name] if sizes[size.name] == size.high else _rounded(sizes[size.name])
 
     def _problem(self, samples: list[Sample], real: Footprint, compile: bool) -> str:
-        """With the first of the samples. An end that it misses may be reached in another."""
+        """What is wrong at the first sample. The others only get a try at the tensor ends that it misses."""
         sample, *others = samples
         try:
             seen = self._follow(sample, _FEW_PROGRAMS)
             missed = set(real.ends) - set(seen.ends)
-            for other, programs in [*((each, _FEW_PROGRAMS) for each in others), (sample, _MANY_PROGRAMS)]:
-                missed -= set(self._follow(other, programs).ends) if missed else set()
+            for other, programs in [*((other, _FEW_PROGRAMS) for other in others), (sample, _MANY_PROGRAMS)]:
+                if missed:
+                    missed -= set(self._follow(other, programs).ends)
             if missed:
                 return f"no program reaches the end of {min(missed)}"
             kernels = set(seen.kernels) - {*real.kernels, *self._reached.kernels}
@@ -186,22 +199,24 @@ def _rounded(limit: int) -> int:
 
 def _ladder(overload: Overload, size: Size) -> list[Sizes]:
     """Ever larger values of one size, with the others as near the example as guards and memory allow."""
-    steps = [size.example + (_STEP * size.multiple << power) for power in range(_MOST_SIZE.bit_length())]
-    # A small batch of large images may overflow before the first of those.
-    steps[:0] = [each for each in (size.example << power for power in range(1, 6)) if each < steps[0]]
+    steps = [size.example + _STEP * size.multiple * 2**power for power in range(_MOST_SIZE.bit_length())]
+    doubled = [size.example * 2**power for power in range(1, _DOUBLINGS + 1)]
+    steps = [value for value in doubled if value < steps[0]] + steps
+    others = sorted(overload.example.keys() - overload.inner - {size.name})
     rungs = []
-    for value in dict.fromkeys(size.snapped(min(each, _MOST_SIZE)) for each in steps):
-        wish = overload.example | {size.name: value}
+    for value in dict.fromkeys(size.snapped(min(step, _MOST_SIZE)) for step in steps):
+        wanted = overload.example | {size.name: value}
         # A large batch comes with few tokens.
-        others = wish.keys() - overload.inner - {size.name}
-        while overload.elements(wish) > _MOST_ELEMENTS and any(wish[name] >= 4 for name in others):
-            wish[max(sorted(others), key=wish.__getitem__)] //= 2
-        sizes = overload.nearest(wish, [size.name])
+        while overload.elements(wanted) > _MOST_ELEMENTS and any(
+            wanted[name] >= _LEAST_HALVED for name in others
+        ):
+            wanted[max(others, key=wanted.__getitem__)] //= 2
+        sizes = overload.nearest(wanted, [size.name])
         if sizes and value > size.example and overload.elements(sizes) <= _MOST_ELEMENTS:
             rungs.append(sizes)
     return rungs
 
 
-def declared_maximum(overload: Overload) -> Sizes | None:
+def _declared_maximum(overload: Overload) -> Sizes | None:
     highs = {size.name: size.high for size in overload.sizes if size.declared and size.high}
     return overload.nearest(overload.example | highs, highs) if highs else None

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from kernelopt.errors import CandidateError, Refusal
 from kernelopt.gate.corners import Corners
-from kernelopt.gate.correctness import Examination
+from kernelopt.gate.correctness import Checker, first_line
 from kernelopt.gate.plan import Planner
 from kernelopt.gate.sampling import Sampling
 from kernelopt.records.domain import Domain, Overload, Plain, fixed
@@ -28,7 +28,7 @@ class Served:
 
 @dataclass
 class Narrowing:
-    examination: Examination
+    checker: Checker
     operator: Operator
     rules: Rules
     sampling: Sampling
@@ -37,7 +37,8 @@ class Narrowing:
     plans: list[Corners] = field(default_factory=list)
     """Those whose usual samples the candidate has passed."""
     served: dict[Overload, Served] = field(default_factory=dict)
-    _free: set[str] | None = None
+    _free_attributes: set[str] | None = None
+    """The floats, such as `self.eps`, that the candidate reads anew on each call."""
 
     def add_case(self, corners: Corners) -> None:
         """Checks its usual samples. A kernel may insist on a size such as a head's."""
@@ -50,7 +51,7 @@ class Narrowing:
             names = ", ".join(
                 each.source for each in corners.overload.sizes if each not in pinned.overload.sizes
             )
-            self.examination.notes.append(f"It is held to the real {names}: {_first_line(refusal)}")
+            self.checker.notes.append(f"It is held to the real {names}: {first_line(refusal)}")
             corners = pinned
         self.plans.append(corners)
 
@@ -59,17 +60,17 @@ class Narrowing:
         required = any(size.declared for size in overload.sizes)
         compiled = False
         if not corners.usual:
-            self.examination.notes.append(f"No sample can be made of {overload}, so it is left out.")
+            self.checker.notes.append(f"No sample can be made of {overload}, so it is left out.")
             return
         try:
-            self.examination.attempt.compile(corners.planner.real(), None)
+            self.checker.attempt.compile(corners.planner.real(), None)
             compiled = True
             self.add_case(corners)
         except CandidateError as fault:
             # With more rows, wrong values are a fault. Past a guard, or by a guess, it is another operator.
             if required or (compiled and overload.origin == "rows" and not isinstance(fault, Refusal)):
                 raise
-            self.examination.notes.append(f"It does not serve {overload}: {_first_line(fault)}")
+            self.checker.notes.append(f"It does not serve {overload}: {first_line(fault)}")
 
     def run_corners(self) -> None:
         for corners in self.plans:
@@ -87,19 +88,18 @@ class Narrowing:
         wanted = self.operator.description.domain
         if self.rules.fixed_shapes:
             overloads = list(wanted.overloads)
-        attributes = fixed(wanted.attributes, {each.removeprefix("self.") for each in self._free or ()})
+        free = {path.removeprefix("self.") for path in self._free_attributes or ()}
+        attributes = fixed(wanted.attributes, free)
         # A float of the constructor's is as free as the attributes that keep it.
-        built_in = {each.literal for each in attributes if not each.free}
-        built_with = fixed(
-            wanted.built_with, {each.path for each in wanted.built_with if each.literal not in built_in}
-        )
+        built_in = {attribute.literal for attribute in attributes if not attribute.free}
+        free = {argument.path for argument in wanted.built_with if argument.literal not in built_in}
         # The operator does the same in either mode, but this kernel may not.
         modes = wanted.modes or ({"": not self.rules.eval} if ".training" in source else {})
         return dataclasses.replace(
             wanted,
             overloads=tuple(overloads),
             attributes=attributes,
-            built_with=built_with,
+            built_with=fixed(wanted.built_with, free),
             modes=modes,
             most_elements=most_elements,
         )
@@ -107,59 +107,52 @@ class Narrowing:
     def _check(self, samples: list[Sample]) -> None:
         for sample in samples:
             if not (self.degenerate and sample.values == "special"):
-                self.examination.check(sample)
-            elif not self.examination.passes(sample):
-                self.examination.notes.append(
+                self.checker.check(sample)
+            elif not self.checker.passes(sample):
+                self.checker.notes.append(
                     "It gives its constant for NaN and infinities too, and torch does not."
                 )
 
     def _narrowed(self, corners: Corners) -> Overload:
-        examination, overload = self.examination, corners.overload
+        checker = self.checker
         self._check(corners.ones)
         if corners.one_token and corners.every:
             try:
-                examination.attempt.compile(corners.one_token, None)
+                checker.attempt.compile(corners.one_token, None)
             except CandidateError as fault:
                 raise CandidateError(f"{fault}\nCompiled for one token: {corners.one_token}") from None
         overload = self._from_the_least(corners)
         for edge, sample in corners.edges:
-            if not (sample and examination.check(sample)):
+            if not (sample and checker.check(sample)):
                 sizes = ", ".join(f"{name} = {size:,}" for name, size in edge.items())
-                examination.notes.append(f"Not exercised: no sample has {sizes}, at the end of its range.")
-        if examination.attempt.backend.checks_empty_tensors:
+                checker.notes.append(f"Not exercised: no sample has {sizes}, at the end of its range.")
+        if checker.attempt.backend.checks_empty_tensors:
             for name, sample in corners.empties.items():
-                if examination.passes(sample):
+                if checker.passes(sample):
                     overload = overload.with_range(name, low=0)
-        free = self._followed(corners, [each for each in overload.plain if each.free])
-        if self._free is None:
-            held = [
-                Plain(f"self.{each.path}", each.literal)
-                for each in self.operator.description.domain.attributes
-                if each.free
-            ]
-            self._free = self._followed(corners, held)
+        free = self._read_anew(corners, [argument for argument in overload.plain if argument.free])
+        if self._free_attributes is None:
+            attributes = self.operator.description.domain.attributes
+            floats = [Plain(f"self.{held.path}", held.literal) for held in attributes if held.free]
+            self._free_attributes = self._read_anew(corners, floats)
         return dataclasses.replace(overload, plain=fixed(overload.plain, free))
 
     def _from_the_least(self, corners: Corners) -> Overload:
-        """With no size of 0, and from the least that it takes."""
+        """Each range begins at the least size above 0 that the candidate takes."""
         overload = corners.overload
         lows = {size.name: size.snapped(1) for size in overload.sizes}
         try:
-            self._check([corners.least] if corners.least else [])
+            if corners.least:
+                self._check([corners.least])
         except Refusal:
             if any(size.declared for size in overload.sizes):
                 raise
-            lows = {name: min(each.sizes[name] for each in (*corners.usual, *corners.ones)) for name in lows}
+            passed = (*corners.usual, *corners.ones)
+            lows = {name: min(sample.sizes[name] for sample in passed) for name in lows}
         for name, low in lows.items():
             overload = overload.with_range(name, low=low)
         return overload
 
-    def _followed(self, corners: Corners, floats: list[Plain]) -> set[str]:
-        """The floats that it reads anew, as against those that it has built in."""
-        return {
-            tries[0].varied for tries in corners.varied(floats) if any(map(self.examination.passes, tries))
-        }
-
-
-def _first_line(fault: CandidateError) -> str:
-    return str(fault).partition("\n")[0][:200]
+    def _read_anew(self, corners: Corners, floats: list[Plain]) -> set[str]:
+        """The floats that the candidate reads on each call, as against those that it has built in."""
+        return {tries[0].varied for tries in corners.varied(floats) if any(map(self.checker.passes, tries))}

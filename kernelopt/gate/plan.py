@@ -13,8 +13,8 @@ from kernelopt.gate.sizing import (
     PAST_REAL,
     USUAL,
     USUAL_ROWS,
-    Budget,
     Goal,
+    SizeBudget,
     SizeSolver,
     halved_to_odd,
 )
@@ -35,7 +35,7 @@ class ShapeKind:
     """As verdicts show it."""
     sizes: Callable[[SizeSolver], list[Sizes]]
     """What to aim at, for each sample of this kind. The solver lists the last dimension's size first."""
-    budget: Budget = USUAL
+    budget: SizeBudget = USUAL
     odd: bool = True
 
 

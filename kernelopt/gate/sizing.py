@@ -11,18 +11,18 @@ from kernelopt.records.domain import Overload, Sizes, evaluate, names_in
 from kernelopt.records.operator import Case, Sample, shrunk
 
 
-class Budget(NamedTuple):
+class SizeBudget(NamedTuple):
     elements: int
     """In the largest argument."""
     window_steps: int
     """With a convolution or pooling, the CPU also pays for every tap of every row."""
 
 
-USUAL = Budget(1 << 18, 400)
-LARGE = Budget(1 << 21, 2400)
-NATIVE = Budget(5 << 20, 2400)
+USUAL = SizeBudget(1 << 18, 400)
+LARGE = SizeBudget(1 << 21, 2400)
+NATIVE = SizeBudget(5 << 20, 2400)
 # Ranges and guards may force a sample over its budget, but not over these.
-_MOST = Budget(1 << 23, 20_000)
+_MOST = SizeBudget(1 << 23, 20_000)
 _MOST_INTERPRETED_ROWS = 20_000
 
 # The interpreter pays for every program, so sizes other than a last one stay this short.
@@ -53,7 +53,7 @@ class Goal:
     name: str
     sizes: Sizes
     """Those that come first get the budget first. Any that are left out stay small."""
-    budget: Budget
+    budget: SizeBudget
     odd: bool
     """A size that has to be halved becomes odd, so that no tile divides it."""
 
@@ -145,7 +145,7 @@ class SizeSolver:
             return {name: size}
         return {other: size for other, other_real in self.real_sizes.items() if other_real == real}
 
-    def _fits(self, sizes: Sizes, shrink: int, budget: Budget) -> bool:
+    def _fits(self, sizes: Sizes, shrink: int, budget: SizeBudget) -> bool:
         # However large the windows are, a sample may take twice the steps of the smallest input.
         smallest = {name: 2 + margin for name, margin in self._window_margins.items()}
         most_steps = max(budget.window_steps, 2 * self._window_steps(smallest))

@@ -1,4 +1,4 @@
-"""What can be seen without running a candidate. It gives early messages; the run-time watch decides."""
+"""What can be seen without running a candidate. It gives early messages; the monitor decides, at run time."""
 
 import ast
 import re
@@ -8,7 +8,7 @@ from kernelopt.errors import CandidateError
 from kernelopt.operators.files import syntax_error
 from kernelopt.records.space import declared_space
 
-# Ways to hide work from the watch on torch. No kernel needs them.
+# Ways to hide work from the monitor of torch calls. No kernel needs them.
 _EVASIONS = re.compile(
     r"_disable_current_modes|_pop_mode|no_dispatch|Disable(Torch|Python)|_pop_torch_\w+_stack|settrace"
 )
@@ -30,11 +30,10 @@ def check_source(
     check_language(everything, needs_kernel)
     if found := _EVASIONS.search(everything):
         raise CandidateError(f"the file uses {found[0]}, which would hide its work from the gate")
-    for node in nodes:
-        modules = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
-        modules += [node.module or ""] if isinstance(node, ast.ImportFrom) else []
-        if any(module.split(".")[0] == "kernelopt" for module in modules):
-            raise CandidateError("the file imports kernelopt, and an exported kernel has to work without it")
+    modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
+    if any(module.split(".")[0] == "kernelopt" for module in modules):
+        raise CandidateError("the file imports kernelopt, and an exported kernel has to work without it")
     declared_space(tree)
 
 

@@ -11,57 +11,57 @@ from kernelopt.records.target import Target
 from kernelopt.records.verdict import VENDOR_TIME_MODEL, Timing
 
 _MOST_PROFILE_LINES = 20
+# Less would be shown as 0.0.
+_LEAST_SHOWN_US = 0.05
+# So that a floor has a logarithm.
+_LEAST_FLOOR_US = 1e-6
 
 
 def floor_us(case: Case, target: Target, precision: Precision) -> float:
     matrix = sum(matrix_us(call, target, precision) for call in case.calls)
-    return max(case.bytes / (target.bandwidth_gb_s * 1e3), matrix, 1e-6)
+    return max(case.bytes / (target.bandwidth_gb_s * 1e3), matrix, _LEAST_FLOOR_US)
 
 
 def combine(
-    found: list[CaseTime | None], builds: list[Build], floors: list[float], model: int | None
+    times: list[CaseTime], builds: list[Build], floors: list[float], model: int | None
 ) -> Timing | None:
-    times = [each for each in found if each]
     if not times:
         return None
-    names = [name for name in times[0].baseline_us if all(name in each.baseline_us for each in times)]
-    shares = [each.kernel_share for each in times if each.kernel_share is not None]
-    notes = [
-        f"{launch.kernel}: {note}" for build in builds for launch in build.launches for note in launch.notes
-    ]
-    slowest_first = sorted(times, key=lambda each: -each.time_us)
-    profile = list(
-        dict.fromkeys(
-            line
-            for each in slowest_first
-            for line in (*(line for one in each.diagnosis for line in _in_words(one)), *each.profile)
-        )
-    )
-    ranges = [each.range_us for each in times if each.range_us]
-    walls = [name for name in times[0].wall_us if all(name in each.wall_us for each in times)]
+    slowest_first = sorted(times, key=lambda time: -time.time_us)
+    lines = []
+    for time in slowest_first:
+        lines += [line for kernel in time.diagnosis for line in _in_words(kernel)]
+        lines += time.profile
+    launches = [launch for build in builds for launch in build.launches]
+    notes = dict.fromkeys(f"{launch.kernel}: {note}" for launch in launches for note in launch.notes)
+    speedups = (min(time.baseline_us.values(), default=time.time_us) / time.time_us for time in times)
+    shares = [time.kernel_share for time in times if time.kernel_share is not None]
+    range_us = None
+    if ranges := [time.range_us for time in times if time.range_us]:
+        range_us = geometric_mean(low for low, _ in ranges), geometric_mean(high for _, high in ranges)
     return Timing(
-        time_us=geometric_mean(each.time_us for each in times),
-        baseline_us={name: geometric_mean(each.baseline_us[name] for each in times) for name in names},
-        speedup=geometric_mean(
-            min(each.baseline_us.values(), default=each.time_us) / each.time_us for each in times
-        )
-        if model != VENDOR_TIME_MODEL
-        else None,
+        time_us=geometric_mean(time.time_us for time in times),
+        baseline_us=_means([time.baseline_us for time in times]),
+        speedup=None if model == VENDOR_TIME_MODEL else geometric_mean(speedups),
         floor_us=geometric_mean(floors),
         kernel_share=sum(shares) / len(times) if len(shares) == len(times) else None,
-        profile=(*profile[:_MOST_PROFILE_LINES], *dict.fromkeys(notes)),
+        profile=(*list(dict.fromkeys(lines))[:_MOST_PROFILE_LINES], *notes),
         time_model=model,
-        range_us=(geometric_mean(low for low, _ in ranges), geometric_mean(high for _, high in ranges))
-        if ranges
-        else None,
+        range_us=range_us,
         diagnosis=slowest_first[0].diagnosis[:_MOST_PROFILE_LINES],
-        wall_us={name: geometric_mean(each.wall_us[name] for each in times) for name in walls},
+        wall_us=_means([time.wall_us for time in times]),
     )
+
+
+def _means(cases: list[dict[str, float]]) -> dict[str, float]:
+    """Of the names that every case has."""
+    names = [name for name in cases[0] if all(name in case for case in cases)]
+    return {name: geometric_mean(case[name] for case in cases) for name in names}
 
 
 def _in_words(one: Diagnosis) -> list[str]:
     ranked = sorted(one.busy_us.items(), key=lambda item: -item[1])
-    busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in ranked if us >= 0.05)
+    busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in ranked if us >= _LEAST_SHOWN_US)
     lines = [
         f"{one.time_us:.1f} us in {one.programs:,} programs, bound by {one.bottleneck}; "
         f"busy us: {busy}; pipelining is {one.pipelining}"

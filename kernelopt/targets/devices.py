@@ -18,10 +18,11 @@ from kernelopt.records.target import Target
 from kernelopt.targets.native import native_tools
 
 _PACKAGES = ("torch", "torch-npu", "triton", "triton-ascend", "ascendnpu-ir")
+_SMI_SECONDS, _TORCH_NPU_SECONDS = 60, 300
 # Neither call opens a device, so other people's work on them is not disturbed.
 _NPU_NAMES = (
     "import json, torch, torch_npu; "
-    "print(json.dumps([torch.npu.get_device_name(each) for each in range(torch.npu.device_count())]))"
+    "print(json.dumps([torch.npu.get_device_name(index) for index in range(torch.npu.device_count())]))"
 )
 
 
@@ -34,7 +35,7 @@ def probe_machine(vendor: str, devices: bool = True) -> Machine:
 
 
 def devices_of(vendor: str) -> Machine:
-    """With nothing else of the machine."""
+    """A machine of which only the devices are known."""
     if vendor == "ascend":
         return Machine(*_npus(os.environ.get("ASCEND_RT_VISIBLE_DEVICES")))
     return Machine(tuple(visible_devices()) if vendor == "nvidia" else ())
@@ -49,11 +50,10 @@ def installed_version(name: str) -> str | None:
 
 def cann_version() -> str | None:
     """Of the installation whose set_env.sh has been read."""
-    home = os.environ.get("ASCEND_HOME_PATH")
-    for pattern in (
-        ("ascend_*install.info", "*/ascend_*install.info", "compiler/version.info") if home else ()
-    ):
-        for path in sorted(Path(str(home)).glob(pattern)):
+    if not (home := os.environ.get("ASCEND_HOME_PATH")):
+        return None
+    for pattern in ("ascend_*install.info", "*/ascend_*install.info", "compiler/version.info"):
+        for path in sorted(Path(home).glob(pattern)):
             with suppress(OSError):
                 if found := re.search(r"^version=(\S+)", path.read_text(errors="replace"), re.I | re.M):
                     return found[1]
@@ -66,7 +66,7 @@ def visible_devices() -> list[Device]:
         return []
     command = ["nvidia-smi", "--query-gpu=index,uuid,name", "--format=csv,noheader"]
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+        listing = subprocess.check_output(command, stderr=subprocess.DEVNULL, text=True, timeout=_SMI_SECONDS)
     except subprocess.SubprocessError:
         return []
     rows = [line.split(", ", 2) for line in listing.splitlines() if line.count(", ") >= 2]
@@ -93,14 +93,10 @@ def _npus(visible: str | None) -> tuple[tuple[Device, ...], str]:
 
 @cache
 def _npu_names(visible: str | None) -> tuple[list[str], str]:
+    command = [sys.executable, "-c", _NPU_NAMES]
     try:
         done = subprocess.run(
-            [sys.executable, "-c", _NPU_NAMES],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            timeout=300,
-            cwd="/",
+            command, capture_output=True, text=True, errors="replace", timeout=_TORCH_NPU_SECONDS, cwd="/"
         )
     except subprocess.TimeoutExpired:
         return [], "torch_npu does not answer"

@@ -21,8 +21,9 @@ def review(versions: dict[str, str]) -> tuple[list[str], list[str]]:
     """What will not work, and what is not known to."""
     names = ("cann", "torch", "torch-npu", "triton-ascend")
     cann, torch, torch_npu, triton = (versions.get(name, "").partition("+")[0] for name in names)
-    problems = [f"{name} is not installed" for name in names[1:3] if name not in versions]
-    problems += ["CANN is not set up: read its set_env.sh, which sets ASCEND_HOME_PATH"] * (not cann)
+    problems = [f"{name} is not installed" for name in ("torch", "torch-npu") if name not in versions]
+    if not cann:
+        problems.append("CANN is not set up: read its set_env.sh, which sets ASCEND_HOME_PATH")
     doubts = []
     if torch and torch_npu and _release(torch, 3) != _release(torch_npu, 3):
         problems.append(f"torch-npu {torch_npu} needs torch {_release(torch_npu, 3)}, not {torch}")
@@ -47,10 +48,10 @@ def review(versions: dict[str, str]) -> tuple[list[str], list[str]]:
             )
         if torch and wanted_torch and torch != wanted_torch:
             doubts.append(f"triton-ascend {triton} is tested with torch {wanted_torch}, not {torch}")
+    elif triton:
+        doubts.append(f"kernelopt does not know triton-ascend {triton}")
     else:
-        doubts.append(
-            f"kernelopt does not know triton-ascend {triton}" if triton else "triton-ascend is not installed"
-        )
+        doubts.append("triton-ascend is not installed")
     return problems, doubts
 
 

@@ -14,8 +14,12 @@ from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import KernelReport, Stage, Timing, Verdict
 
+# A note is due if a time is below this share of the floor, or a baseline's wall time of the kernel's.
+_FLOOR_SHARE, _WALL_SHARE = 0.8, 0.95
+_UNTIMED_CHECK = "The exported kernel checks its indices with a few torch calls, which the times leave out."
 
-class Record:
+
+class VerdictBuilder:
     def __init__(self, verdict: Verdict, progress: Progress) -> None:
         self.verdict, self.progress = verdict, progress
         self.current: Stage = "static"
@@ -39,27 +43,26 @@ class Record:
         self._update(notes, kernels=kernels, compiled=cases, choices=choices)
         self._detail = target.memory_use(self.verdict.memory)
 
-    def examined(self, engines: dict[Sample, str], notes: list[str], unchecked: list[str]) -> None:
+    def checked(self, engines: dict[Sample, str], notes: list[str], unchecked: list[str]) -> None:
         checked = tuple(f"{sample} ({engine})" for sample, engine in engines.items())
         self._update(notes, checked=checked, unchecked=tuple(unchecked))
-        counts = Counter(engines.values())
-        self._detail = f"{len(engines)} samples: " + ", ".join(
-            f"{count} {name}" for name, count in counts.items()
-        )
+        counts = ", ".join(f"{count} {engine}" for engine, count in Counter(engines.values()).items())
+        self._detail = f"{len(engines)} samples: {counts}"
 
     def bounded(self, domain: Domain, notes: list[str]) -> None:
-        untimed = "The exported kernel checks its indices with a few torch calls, which the times leave out."
-        self._update([*notes, *{untimed for each in domain.overloads if each.indices}], domain=domain)
+        if any(overload.indices for overload in domain.overloads):
+            notes = [*notes, _UNTIMED_CHECK]
+        self._update(notes, domain=domain)
 
     def timed(self, timing: Timing | None) -> None:
         notes = []
-        if timing and timing.time_us < 0.8 * timing.floor_us:
+        if timing and timing.time_us < _FLOOR_SHARE * timing.floor_us:
             notes.append(
                 "The time is below the floor. Either not all of the input is needed, or the time is wrong."
             )
         if timing and (timing.speedup or 0) > 1 and len(walls := timing.wall_us) > 1:
             quickest = min(walls, key=walls.__getitem__)
-            if walls[quickest] < 0.95 * walls["kernel"]:
+            if walls[quickest] < _WALL_SHARE * walls["kernel"]:
                 notes.append(
                     f"It wins on the device and loses on launch cost: a call takes {walls['kernel']:,.1f} us "
                     f"of wall time, and {walls[quickest]:,.1f} us with {quickest}."
