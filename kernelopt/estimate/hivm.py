@@ -55,11 +55,11 @@ class HivmOp:
 
     @cached_property
     def lists(self) -> list[list[str]]:
-        return [each.split(",") for each in re.findall(r"\[([^][]*)\]", self.text)]
+        return [items.split(",") for items in re.findall(r"\[([^][]*)\]", self.text)]
 
     @cached_property
     def loop_depth(self) -> int:
-        inner = max((each.loop_depth for region in self.regions for each in region), default=0)
+        inner = max((op.loop_depth for region in self.regions for op in region), default=0)
         return inner + 1 if self.name in ("scf.for", "scf.while") else inner
 
 
@@ -68,7 +68,7 @@ def parse(ir: str) -> list[HivmOp]:
     top: list[HivmOp] = []
     open_ops: list[HivmOp] = []
     for text in map(str.strip, ir.splitlines()):
-        line = int(found[1]) if (found := _LINE.search(text)) else 0
+        line = int(location[1]) if (location := _LINE.search(text)) else 0
         if text.startswith("}") and open_ops:
             if text.endswith("{"):
                 open_ops[-1].regions.append([])
@@ -118,14 +118,14 @@ def evaluate(op: HivmOp, values: Values) -> int | None:
 
 @lru_cache(4096)
 def _affine(text: str) -> Callable[..., tuple[int, ...]] | None:
-    found = re.search(r"affine_map<(.*?) -> \((.*?)\)>", text)
-    if not found:
+    affine_map = re.search(r"affine_map<(.*?) -> \((.*?)\)>", text)
+    if not affine_map:
         return None
     # `a ceildiv b` becomes `a // -b * -1`, which needs no brackets around `a`.
-    python = re.sub(r"ceildiv ([ds]?\d+)", r"// -\1 * -1", found[2])
+    python = re.sub(r"ceildiv ([ds]?\d+)", r"// -\1 * -1", affine_map[2])
     python = python.replace("floordiv", "//").replace("mod", "%")
     if not re.fullmatch(r"[ds\d\s()+\-*/%,]+", python) or "**" in python:
         return None
-    names = ", ".join(re.findall(r"[ds]\d+", found[1]))
+    names = ", ".join(re.findall(r"[ds]\d+", affine_map[1]))
     function: Callable[..., tuple[int, ...]] = eval(f"lambda {names}: ({python},)")  # only arithmetic is left
     return function

@@ -38,7 +38,7 @@ class TracedLaunch:
     def __init__(self, launch: Launch, target: Target, unknown_trips: int = 1) -> None:
         self.launch, self.programs = launch, math.prod(launch.grid)
         functions, tracer = hivm.parse(launch.ir), Tracer(target, unknown_trips)
-        self._cubes = [_uses_cube(each) for each in functions]
+        self._cubes = [_uses_cube(function) for function in functions]
         self.cores = target.cube_cores if any(self._cubes) else target.cores
         hands_both_ways = "<CUBE>, <PIPE_MTE3>" in launch.ir and "<VECTOR>, <PIPE_FIX>" in launch.ir
         self._in_turns = hands_both_ways and "multibuffer_unroll_factor" not in launch.ir
@@ -107,4 +107,6 @@ def guessed_trips(once: TracedLaunch, target: Target) -> int:
 
 
 def _uses_cube(op: hivm.HivmOp) -> bool:
-    return op.kind.lower().endswith("mmadl1") or any(_uses_cube(each) for part in op.regions for each in part)
+    return op.kind.lower().endswith("mmadl1") or any(
+        _uses_cube(inner) for part in op.regions for inner in part
+    )

@@ -59,8 +59,8 @@ class Workload:
             us = diagnoses[likely].time_us
             upper_spread = spread if least is likely else _SPREAD_OF_A_GUESS
             parts.append((diagnoses[least].time_us / spread, us, us * upper_spread))
-        for call, own in zip(self._calls, traffic[len(traced) :], strict=True):
-            us = call_us(call, target, self._precision, memory.time_us(own))
+        for call, call_traffic in zip(self._calls, traffic[len(traced) :], strict=True):
+            us = call_us(call, target, self._precision, memory.time_us(call_traffic))
             spread = _SPREAD if call.kind in ("stream", "reduction") else _WIDE_SPREAD
             parts.append((us / spread, us, us * spread))
         low, time_us, high = map(sum, zip(*parts, strict=True))

@@ -78,4 +78,4 @@ class Core:
 
 def overlapped(*times: float) -> float:
     """Of parts that run side by side. They still get in each other's way when they take about as long."""
-    return float(sum(each**_SHARPNESS for each in times) ** (1 / _SHARPNESS))
+    return float(sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS))

@@ -102,41 +102,43 @@ class Tracer:
         trips = None if start is None or stop is None or not step else len(range(start, stop, step))
         names, first = _carried(op, values, skip=1)
 
-        def run(trip: int, carried: list[object], own: Values) -> Steps:
-            own |= dict(zip(names, carried, strict=True))
-            own[variable] = None if start is None or not step else start + trip * step
-            return self._block(op.regions[0], own, depth + 1)
+        def run(trip: int, carried: list[object], scope: Values) -> Steps:
+            scope |= dict(zip(names, carried, strict=True))
+            scope[variable] = None if start is None or not step else start + trip * step
+            return self._block(op.regions[0], scope, depth + 1)
 
         probe = dict(values)
-        counting = any(isinstance(each, int) for each in first)
+        counting = any(isinstance(value, int) for value in first)
         if counting:
             run(0, first, probe)
-        at = _extrapolation(first, _yielded(op.regions[0], probe) if counting else first)
-        steps = self._sampled(op, trips, depth, lambda trip: run(trip, at(trip), dict(values)))
-        _give(op, at(trips) if trips is not None else [], values)
+        carried_at = _extrapolation(first, _yielded(op.regions[0], probe) if counting else first)
+        steps = self._sampled(op, trips, depth, lambda trip: run(trip, carried_at(trip), dict(values)))
+        _give(op, carried_at(trips) if trips is not None else [], values)
         return steps
 
     def _while(self, op: HivmOp, values: Values, depth: int) -> Steps:
         (test, body), (names, first) = op.regions, _carried(op, values, skip=0)
 
         def run(carried: list[object], whole: bool) -> tuple[Steps, Values]:
-            own = values | dict(zip(names, carried, strict=True))
-            steps = self._block(test, own, depth + 1)
-            holds, *passed = _yielded(test, own)
-            own |= dict(zip(op.block_arguments, passed, strict=False)) | {"holds": holds}
-            return steps + (self._block(body, own, depth + 1) if whole else []), own
+            scope = values | dict(zip(names, carried, strict=True))
+            steps = self._block(test, scope, depth + 1)
+            holds, *passed = _yielded(test, scope)
+            scope |= dict(zip(op.block_arguments, passed, strict=False)) | {"holds": holds}
+            return steps + (self._block(body, scope, depth + 1) if whole else []), scope
 
         def following(carried: list[object]) -> list[object]:
             return _yielded(body, run(carried, True)[1])
 
-        at = _extrapolation(first, following(first))
+        carried_at = _extrapolation(first, following(first))
         trips = None
-        if run(at(1), False)[1]["holds"] is not None and _counts(following(at(1))) == _counts(at(2)):
+        if run(carried_at(1), False)[1]["holds"] is not None and _counts(following(carried_at(1))) == _counts(
+            carried_at(2)
+        ):
             trips = bisect_left(
-                range(_MOST_TRIPS), True, key=lambda trip: not run(at(trip), False)[1]["holds"]
+                range(_MOST_TRIPS), True, key=lambda trip: not run(carried_at(trip), False)[1]["holds"]
             )
         return self._sampled(
-            op, None if trips == _MOST_TRIPS else trips, depth, lambda trip: run(at(trip), True)[0]
+            op, None if trips == _MOST_TRIPS else trips, depth, lambda trip: run(carried_at(trip), True)[0]
         )
 
     def _sampled(self, op: HivmOp, trips: int | None, depth: int, run: Callable[[int], Steps]) -> Steps:
@@ -168,9 +170,9 @@ class Tracer:
     def _note_repeats(self, op: HivmOp) -> None:
         body = op.regions[-1]
         self.findings.repeated_lines.add(op.line)
-        self.findings.double_buffered |= any("hivm.multi_buffer" in each.text for each in body)
-        stores = any(each.name == "memref.store" for each in body)
-        if stores and not any(each.name.startswith("hivm.hir.v") for each in body):
+        self.findings.double_buffered |= any("hivm.multi_buffer" in inner.text for inner in body)
+        stores = any(inner.name == "memref.store" for inner in body)
+        if stores and not any(inner.name.startswith("hivm.hir.v") for inner in body):
             self.findings.scalar_lines.add(op.line)
 
 
@@ -222,7 +224,7 @@ def _give(op: HivmOp, results: list[object], values: Values) -> None:
 
 
 def _counts(carried: list[object]) -> list[object]:
-    return [each if isinstance(each, int) else None for each in carried]
+    return [value if isinstance(value, int) else None for value in carried]
 
 
 def _extrapolation(first: list[object], second: list[object]) -> Callable[[int], list[object]]:

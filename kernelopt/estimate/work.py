@@ -77,7 +77,7 @@ def work_of(op: HivmOp, values: Values, target: Target) -> Work | None:
 
 def view_of(op: HivmOp, values: Values) -> View | None:
     """The result of an operation of the memref dialect."""
-    lists = [[number(item, values) for item in each] for each in op.lists]
+    lists = [[number(item, values) for item in items] for items in op.lists]
     source = values.get(op.operands[0]) if op.operands else None
     tensor = source.tensor if isinstance(source, View) else "".join(op.operands[:1])
     if op.kind == "reinterpret_cast" and None not in lists[1]:
@@ -103,7 +103,9 @@ def _transfer(op: HivmOp, values: Values) -> Work | None:
     if not isinstance(view, View):
         view = View("", (math.prod(far.shape),), (1,))
     elements, run = math.prod(view.sizes), view.run
-    if op.kind in ("load", "store") and not all(each.dense for each in _memrefs(op.text) if each != far):
+    if op.kind in ("load", "store") and not all(
+        memref.dense for memref in _memrefs(op.text) if memref != far
+    ):
         # Rows that are padded on chip move one by one.
         run = min(run, max(view.sizes[-1], 1))
     whole_blocks = run * far.bits % (8 * _BLOCK_BYTES) == 0
@@ -128,14 +130,14 @@ def _vector(op: HivmOp, values: Values) -> Work:
     memrefs = _memrefs(operands)
     if not memrefs:
         return Work("V", issues=1)
-    widest = max(memrefs, key=lambda each: math.prod(each.shape) * each.bits)
+    widest = max(memrefs, key=lambda memref: math.prod(memref.shape) * memref.bits)
     shapes = [widest.shape]
     if widest.dynamic:
         shapes += [view.sizes for name in op.operands if isinstance(view := values.get(name), View)]
     size = max(map(math.prod, shapes)) * widest.bits / 8
     along_rows = f"reduce_dims = [{len(widest.shape) - 1}]" in op.text
     # An instruction covers one row at a time unless all its operands are dense and alike.
-    by_rows = along_rows or "broadcast = [" in op.text or not all(each.dense for each in memrefs)
+    by_rows = along_rows or "broadcast = [" in op.text or not all(memref.dense for memref in memrefs)
     rows = math.prod(widest.shape[:-1]) if by_rows else 1
     inputs = _memrefs(operands.partition(" outs(")[0])
     row_vectors = size / rows / VECTOR_BYTES
@@ -151,12 +153,12 @@ def _vector(op: HivmOp, values: Values) -> Work:
 
 @lru_cache(4096)
 def _memrefs(text: str) -> tuple[_Memref, ...]:
-    found = []
+    memrefs = []
     for sizes, bits, strides in _TYPE.findall(text):
         shape = tuple(1 if size == "?" else int(size) for size in sizes.split("x")[:-1])
         dense = "?" in sizes or all(
             size == 1 or stride.strip() in ("", "?", str(math.prod(shape[axis + 1 :])))
             for axis, (size, stride) in enumerate(zip(shape, strides.split(","), strict=False))
         )
-        found.append(_Memref(shape, int(bits), dense, "?" in sizes))
-    return tuple(found)
+        memrefs.append(_Memref(shape, int(bits), dense, "?" in sizes))
+    return tuple(memrefs)

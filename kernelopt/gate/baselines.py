@@ -90,4 +90,4 @@ class Baselines:
             cases = list(zip(reals, self._operator.cases, strict=True))
             times = [attempt.time(real, case, attempt.compile(real, case), False) for real, case in cases]
             Checker(attempt, self._reference, Progress()).check(small)
-        return [Measurement(each.time_us) for each in times if each]
+        return [Measurement(time.time_us) for time in times if time]

@@ -47,7 +47,7 @@ class Corners:
     @cached_property
     def edges(self) -> list[tuple[Sizes, Sample | None]]:
         """Just inside each guard, and at the end of a declared range. None where that is too large."""
-        declared = [{each.name: each.high} for each in self.overload.sizes if each.declared and each.high]
+        declared = [{size.name: size.high} for size in self.overload.sizes if size.declared and size.high]
         small = {size.name: size.snapped(2) for size in self.overload.sizes}
         shrink = self.usual[0].shrink
         return [
@@ -57,9 +57,9 @@ class Corners:
 
     @cached_property
     def empties(self) -> dict[str, Sample]:
-        empty = [each.name for each in self.overload.sizes if each.low == 0 and each.name in self._counts]
-        found = {name: self._near("empty", {name: 0}) for name in empty[: _MOST_ALONE if self.every else 1]}
-        return {name: sample for name, sample in found.items() if sample}
+        empty = [size.name for size in self.overload.sizes if size.low == 0 and size.name in self._counts]
+        samples = {name: self._near("empty", {name: 0}) for name in empty[: _MOST_ALONE if self.every else 1]}
+        return {name: sample for name, sample in samples.items() if sample}
 
     def varied(self, floats: list[Plain]) -> list[list[Sample]]:
         """For each float, samples with another value, of which the first that shows the change counts."""

@@ -123,13 +123,13 @@ class Checker:
 
     def gaps(self, real: Coverage) -> list[str]:
         """What happens at the real shape and in no sample so far."""
-        found = [f"kernel {name} runs" for name in sorted(real.kernels - self.reached.kernels)]
+        gaps = [f"kernel {name} runs" for name in sorted(real.kernels - self.reached.kernels)]
         # Native code counts no trips, but at the real shape it makes them all.
         if not any(sample.name == "real" for sample in self.checked):
-            found += [f"the loop on line {line} repeats" for line in sorted(real.loops - self.reached.loops)]
+            gaps += [f"the loop on line {line} repeats" for line in sorted(real.loops - self.reached.loops)]
         if lines := sorted(real.lines - self.reached.lines):
-            found.append(f"line {', '.join(map(str, lines))} runs")
-        return [f"{gap} at the real shape, but in no sample" for gap in found]
+            gaps.append(f"line {', '.join(map(str, lines))} runs")
+        return [f"{gap} at the real shape, but in no sample" for gap in gaps]
 
 
 def first_line(fault: CandidateError | str) -> str:

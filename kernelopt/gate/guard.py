@@ -40,9 +40,10 @@ def guarded(source: str, domain: Domain) -> str:
     constants = {
         "_CALLS": f"({''.join(f'{name}, ' for name in calls).rstrip()})",
         "_WEIGHTS": _table(
-            f"{each.path!r}: (torch.{each.dtype}, {tuple(map(int, each.dims))})" for each in domain.weights
+            f"{weight.path!r}: (torch.{weight.dtype}, {tuple(map(int, weight.dims))})"
+            for weight in domain.weights
         ),
-        "_ATTRIBUTES": _table(f"{each.path!r}: {each.free}" for each in domain.attributes),
+        "_ATTRIBUTES": _table(f"{attribute.path!r}: {attribute.free}" for attribute in domain.attributes),
         "_MODES": _table(f"{name!r}: {mode}" for name, mode in domain.modes.items()),
         "_HAS_DROPOUT": str(domain.dropout),
     }
@@ -57,15 +58,16 @@ def guarded(source: str, domain: Domain) -> str:
 
 def unguarded(source: str) -> str:
     """Without the check, so that an exported kernel can be judged again. One that was edited stays."""
-    for found in _MARKED.finditer(source):
-        if digest(source[found.end() :].rstrip() + "\n") == found[1]:
-            return source[: found.start()]
+    for mark in _MARKED.finditer(source):
+        if digest(source[mark.end() :].rstrip() + "\n") == mark[1]:
+            return source[: mark.start()]
     return source
 
 
 def _constructor(domain: Domain) -> str:
     lines = [
-        f"if not ({each.test}):\n    return {f'{each} in its constructor'!r}" for each in domain.built_with
+        f"if not ({argument.test}):\n    return {f'{argument} in its constructor'!r}"
+        for argument in domain.built_with
     ]
     return _function("_constructor", domain.constructor, [*lines, "return None"])
 
@@ -73,22 +75,22 @@ def _constructor(domain: Domain) -> str:
 def _overload(domain: Domain, overload: Overload, name: str) -> str:
     """It gives the first assumption that a call breaks, with the number of those that it meets."""
     tests = list(overload.assumptions())
-    paths = [each.path for each in overload.tensors]
+    paths = [tensor.path for tensor in overload.tensors]
     if domain.most_elements:
         for count in map(overload.as_python, overload.extents):
             tests.append((test := f"{count} <= {domain.most_elements}", test))
     if domain.contiguous:
         tests += [(f"{path}.is_contiguous()", f"{path} to be contiguous") for path in paths]
-    for path in (each.path for each in overload.tensors if each.written):
-        others = ", ".join(each for each in paths if each != path)
+    for path in (tensor.path for tensor in overload.tensors if tensor.written):
+        others = ", ".join(other for other in paths if other != path)
         tests.append((f"_stands_alone({path}, [{others}])", f"{path}, which it changes, to overlap nothing"))
         tests.append(
             (f"not _needs_gradients([{', '.join(paths)}], self)", f"no gradients, because it changes {path}")
         )
-    lines = [f"if not ({test}):\n    return {at}, {text!r}" for at, (test, text) in enumerate(tests)]
+    lines = [f"if not ({test}):\n    return {number}, {text!r}" for number, (test, text) in enumerate(tests)]
     lines += [
-        f"torch._assert_async({each.test}, {f'index out of range: this kernel needs {each.text}'!r})"
-        for each in overload.indices
+        f"torch._assert_async({bounds.test}, {f'index out of range: this kernel needs {bounds.text}'!r})"
+        for bounds in overload.indices
     ]
     return _function(name, f"self, {domain.parameters}", [*lines, "return None"])
 
@@ -101,5 +103,5 @@ def _function(name: str, parameters: str, lines: list[str]) -> str:
 
 
 def _table(items: Iterable[str]) -> str:
-    rows = "".join(f"    {each},\n" for each in items)
+    rows = "".join(f"    {item},\n" for item in items)
     return f"{{\n{rows}}}" if rows else "{}"

@@ -188,7 +188,7 @@ class MaximumFinder(CandidateWorkers):
 
 
 def _largest_case(served: Served, size: Size) -> int:
-    return max(each.overload.example[size.name] for each in served.planners)
+    return max(planner.overload.example[size.name] for planner in served.planners)
 
 
 def _rounded(limit: int) -> int:

@@ -49,7 +49,7 @@ class Narrowing:
                 raise
             self._check(pinned.usual)
             names = ", ".join(
-                each.source for each in corners.overload.sizes if each not in pinned.overload.sizes
+                size.source for size in corners.overload.sizes if size not in pinned.overload.sizes
             )
             self.checker.notes.append(f"It is held to the real {names}: {first_line(refusal)}")
             corners = pinned

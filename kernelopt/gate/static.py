@@ -28,8 +28,8 @@ def check_source(
         raise CandidateError("the file defines no class ModelNew")
     everything = "\n".join([ast.unparse(tree), *imported])
     check_language(everything, needs_kernel)
-    if found := _EVASIONS.search(everything):
-        raise CandidateError(f"the file uses {found[0]}, which would hide its work from the gate")
+    if evasion := _EVASIONS.search(everything):
+        raise CandidateError(f"the file uses {evasion[0]}, which would hide its work from the gate")
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
     if any(module.split(".")[0] == "kernelopt" for module in modules):

@@ -59,21 +59,21 @@ def _means(cases: list[dict[str, float]]) -> dict[str, float]:
     return {name: geometric_mean(case[name] for case in cases) for name in names}
 
 
-def _in_words(one: Diagnosis) -> list[str]:
-    ranked = sorted(one.busy_us.items(), key=lambda item: -item[1])
+def _in_words(diagnosis: Diagnosis) -> list[str]:
+    ranked = sorted(diagnosis.busy_us.items(), key=lambda item: -item[1])
     busy = ", ".join(f"{pipe} {us:.1f}" for pipe, us in ranked if us >= _LEAST_SHOWN_US)
     lines = [
-        f"{one.time_us:.1f} us in {one.programs:,} programs, bound by {one.bottleneck}; "
-        f"busy us: {busy}; pipelining is {one.pipelining}"
+        f"{diagnosis.time_us:.1f} us in {diagnosis.programs:,} programs, bound by {diagnosis.bottleneck}; "
+        f"busy us: {busy}; pipelining is {diagnosis.pipelining}"
     ]
-    if one.scalar_lines:
-        lines.append(f"scalar loops, one element at a time, at {_lines(one.scalar_lines)}")
-    if one.unknown_lines:
+    if diagnosis.scalar_lines:
+        lines.append(f"scalar loops, one element at a time, at {_lines(diagnosis.scalar_lines)}")
+    if diagnosis.unknown_lines:
         lines.append(
-            f"the trip count at {_lines(one.unknown_lines)} depends on data. "
+            f"the trip count at {_lines(diagnosis.unknown_lines)} depends on data. "
             "It is guessed from the sizes of the tensors, so the range is wide"
         )
-    return [f"{one.kernel}: {line}" for line in lines]
+    return [f"{diagnosis.kernel}: {line}" for line in lines]
 
 
 def _lines(lines: tuple[int, ...]) -> str:

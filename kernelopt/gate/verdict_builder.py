@@ -36,7 +36,7 @@ class VerdictBuilder:
     def compiled(self, builds: list[Build], cases: tuple[str, ...], target: Target) -> None:
         launches = dict.fromkeys(launch for build in builds for launch in build.launches)
         kernels = tuple(
-            KernelReport(each.kernel, each.grid, each.memory, each.resources) for each in launches
+            KernelReport(launch.kernel, launch.grid, launch.memory, launch.resources) for launch in launches
         )
         choices = {name: choice for build in builds for name, choice in build.choices.items()}
         notes = [note for build in builds for note in build.notes]

@@ -23,7 +23,11 @@ def all_targets() -> tuple[Target, ...]:
 def chips_meant_by(name: str) -> list[Target]:
     """Some names stand for whichever chip of a family is found."""
     family = _FAMILIES.get(name.strip().lower())
-    return [each for each in all_targets() if each.name.startswith(family)] if family else [find_target(name)]
+    return (
+        [target for target in all_targets() if target.name.startswith(family)]
+        if family
+        else [find_target(name)]
+    )
 
 
 def find_target(name: str) -> Target:

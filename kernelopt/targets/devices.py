@@ -27,8 +27,8 @@ _NPU_NAMES = (
 
 
 def probe_machine(vendor: str, devices: bool = True) -> Machine:
-    found = {"cann": cann_version(), **{name: installed_version(name) for name in _PACKAGES}}
-    versions = {name: version for name, version in found.items() if version}
+    installed = {"cann": cann_version(), **{name: installed_version(name) for name in _PACKAGES}}
+    versions = {name: version for name, version in installed.items() if version}
     return replace(
         devices_of(vendor) if devices else Machine(), versions=versions, native_tools=native_tools()
     )
@@ -55,8 +55,8 @@ def cann_version() -> str | None:
     for pattern in ("ascend_*install.info", "*/ascend_*install.info", "compiler/version.info"):
         for path in sorted(Path(home).glob(pattern)):
             with suppress(OSError):
-                if found := re.search(r"^version=(\S+)", path.read_text(errors="replace"), re.I | re.M):
-                    return found[1]
+                if version := re.search(r"^version=(\S+)", path.read_text(errors="replace"), re.I | re.M):
+                    return version[1]
     return None
 
 
@@ -101,8 +101,8 @@ def _npu_names(visible: str | None) -> tuple[list[str], str]:
     except subprocess.TimeoutExpired:
         return [], "torch_npu does not answer"
     # The driver prints messages of its own.
-    if done.returncode == 0 and (found := re.search(r'^\[(".*")?\]$', done.stdout, re.M)):
-        return json.loads(found[0]), "" if found[1] else "torch_npu sees no device"
+    if done.returncode == 0 and (listing := re.search(r'^\[(".*")?\]$', done.stdout, re.M)):
+        return json.loads(listing[0]), "" if listing[1] else "torch_npu sees no device"
     errors = re.findall(r"^\w*Error: .*", done.stderr, re.M) or [done.stderr.strip()[-300:]]
     return [], f"torch_npu does not start in {sys.executable}: {errors[-1]}"
 

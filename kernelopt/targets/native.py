@@ -8,9 +8,9 @@ _RELEASE = 19
 
 
 def native_tools() -> dict[str, str] | None:
-    found = {"cc": shutil.which("cc") or shutil.which("gcc")}
+    paths = {"cc": shutil.which("cc") or shutil.which("gcc")}
     for name in ("mlir-opt", "mlir-translate", "opt", "llc"):
         packaged = shutil.which(name, path=f"/usr/lib/llvm-{_RELEASE}/bin")
-        found[name] = packaged or shutil.which(f"{name}-{_RELEASE}") or shutil.which(name)
-    tools = {name: path for name, path in found.items() if path}
-    return tools if len(tools) == len(found) else None
+        paths[name] = packaged or shutil.which(f"{name}-{_RELEASE}") or shutil.which(name)
+    tools = {name: path for name, path in paths.items() if path}
+    return tools if len(tools) == len(paths) else None

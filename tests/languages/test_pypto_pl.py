@@ -16,7 +16,7 @@ import torch
 from kernelopt.errors import CandidateError
 from kernelopt.languages.pypto_pl.language import platform_of
 from kernelopt.languages.pypto_pl.roles import DEVICE_RUNNER
-from kernelopt.languages.pypto_pl.worker.memory import Memory
+from kernelopt.languages.pypto_pl.worker.memory import GlobalMemory
 from kernelopt.languages.pypto_pl.worker.tiles import INSTRUCTIONS, Kind
 from kernelopt.languages.registry import find_language
 from kernelopt.llm.knowledge import Knowledge
@@ -163,7 +163,7 @@ def test_a_reduction_keeps_to_the_valid_shape_and_a_wider_result_shows_the_rest(
     ],
 )
 def test_iterations_that_overlap_race_unless_their_order_cannot_matter(first, second, races):
-    memory, tensor = Memory(), torch.zeros(4, 8)[1:]
+    memory, tensor = GlobalMemory(), torch.zeros(4, 8)[1:]
 
     def access(step, column):
         if step == "load":

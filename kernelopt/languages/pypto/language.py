@@ -48,10 +48,10 @@ class Pypto:
     def versions(
         self, launcher: Launcher, target: Target, device: Device | None, timeout: float
     ) -> dict[str, str]:
-        found = try_out(launcher, target, device, timeout)
+        versions = try_out(launcher, target, device, timeout)
         try:
             with launcher.worker(roles.INSTALLATION, timeout) as installation:
-                return found | {"pypto": installation.version(on_device=bool(device))}
+                return versions | {"pypto": installation.version(on_device=bool(device))}
         except (CandidateError, WorkerLost) as failure:
             raise EnvironmentTrouble(
                 f"PyPTO does not start: {str(failure).strip()}\nRemove {home()}, and run: {COMMAND}"

@@ -49,10 +49,10 @@ class PyptoPl:
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:
         given = str(settings.pypto_python)
-        if not (found := shutil.which(Path(given).expanduser())):
+        if not (program := shutil.which(Path(given).expanduser())):
             raise BadInput(f"--pypto-python {given}: no such program. Name a Python, such as VENV/bin/python")
         # A link is not followed, because that would leave its virtual environment.
-        python = Path(found).absolute()
+        python = Path(program).absolute()
         folders = _probe(python, given)
         beside = os.pathsep.join([str(python.parent), *os.get_exec_path()])
         ptoas = shutil.which("ptoas", path=beside)
@@ -68,9 +68,9 @@ class PyptoPl:
         self, launcher: Launcher, target: Target, device: Device | None, timeout: float
     ) -> dict[str, str]:
         platform = platform_of(target, device)
-        found = try_out(launcher, target, device, timeout) | {"platform": platform}
+        versions = try_out(launcher, target, device, timeout) | {"platform": platform}
         with _installation(launcher, platform, timeout) as installation:
-            return found | installation.versions()
+            return versions | installation.versions()
 
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
         return _PlBackend(site, settings)
@@ -99,8 +99,8 @@ def _probe(python: Path, given: str) -> list[str]:
         done = subprocess.run(
             [python, script], stdin=subprocess.DEVNULL, capture_output=True, timeout=START_SECONDS, check=True
         )
-        found = json.loads(done.stdout.splitlines()[-1])
-        dialect, missing, folders = found["dialect"], found["missing"], list(found["folders"])
+        report = json.loads(done.stdout.splitlines()[-1])
+        dialect, missing, folders = report["dialect"], report["missing"], list(report["folders"])
     except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
         raise BadInput(f"--pypto-python {given} is not a working Python of version 3.10 or later") from None
     if dialect != "pl":

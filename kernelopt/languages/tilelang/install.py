@@ -72,7 +72,7 @@ def _install(folder: Path, progress: Progress) -> None:
     progress.doing("compiling its Python files")
     # Workers cannot write here, and an emulated import that has to compile every file takes twice as long.
     compiles = sys.executable if sys.version_info[:2] == (3, 11) else str(folder / "python")
-    trees = [str(each) for each in (folder / "site", folder / "arm/usr/lib/python3.11") if each.exists()]
+    trees = [str(tree) for tree in (folder / "site", folder / "arm/usr/lib/python3.11") if tree.exists()]
     subprocess.run([compiles, "-m", "compileall", "-qq", "-x", "/tests?/", *trees], check=False)
     run_step(["env", "-u", "PYTHONPATH", str(folder / "python"), "-c", "import ctypes, numpy"], progress)
     (folder / "ready").touch()
@@ -135,7 +135,8 @@ class _Apt:
         mirror, keyring = _mirror(), _keyring()
         (folder / "sources.list").write_text(
             "".join(
-                f"deb [arch={kinds} signed-by={keyring}] {mirror} {each} main\n" for each in _ARM_PACKAGES
+                f"deb [arch={kinds} signed-by={keyring}] {mirror} {release} main\n"
+                for release in _ARM_PACKAGES
             )
         )
         options = {

@@ -54,8 +54,8 @@ def ensure_toolchain(recipe: Recipe, progress: Progress, on_npu: bool = False) -
     if on_npu and installed_version(recipe.name):
         # It was chosen to fit this machine's CANN, which has the rest of the compiler.
         return Toolchain(sys.executable)
-    if found := find_toolchain(recipe):
-        return found
+    if toolchain := find_toolchain(recipe):
+        return toolchain
     if sys.platform != "linux":
         raise EnvironmentTrouble(f"{recipe.name} has wheels for Linux only")
     home = _home(recipe)
@@ -127,8 +127,8 @@ def _install(recipe: Recipe, home: Path, progress: Progress) -> None:
 def _python_on_path(recipe: Recipe) -> str:
     for version in recipe.pythons:
         # A version manager's shim can be on PATH and still refuse to run.
-        if found := output_of([f"python{version}", "-c", "import ensurepip, sys; print(sys.executable)"]):
-            return found
+        if python := output_of([f"python{version}", "-c", "import ensurepip, sys; print(sys.executable)"]):
+            return python
     return ""
 
 
@@ -140,8 +140,8 @@ def _uv_python(recipe: Recipe, progress: Progress | None = None) -> str:
             return f"a Python {best} from uv"
         if not output_of([uv, "python", "find", best]):
             run_step([uv, "python", "install", best], progress)
-        if found := output_of([uv, "python", "find", best]):
-            return found
+        if python := output_of([uv, "python", "find", best]):
+            return python
     raise EnvironmentTrouble(
         f"{recipe.name} has no wheels for Python {_running()}. Put python{best} (with its venv module) "
         f"on PATH, or run `pip install uv` and kernelopt will fetch Python {best} itself"

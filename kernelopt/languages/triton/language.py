@@ -30,8 +30,8 @@ class Triton:
             ensure_toolchain(recipe, progress)
 
     def status(self) -> str:
-        found = [each.name for each in (ASCEND, UPSTREAM) if find_toolchain(each)]
-        return f"installed: {', '.join(found)}" if found else "not installed"
+        installed = [recipe.name for recipe in (ASCEND, UPSTREAM) if find_toolchain(recipe)]
+        return f"installed: {', '.join(installed)}" if installed else "not installed"
 
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress

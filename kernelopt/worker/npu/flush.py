@@ -19,7 +19,8 @@ class Flush:
     """It writes, as the measurements did that the time model is fitted to."""
 
     def __init__(self, target: Target, device: torch.device) -> None:
-        self._sweep = torch.empty(2 * target.l2_mib << 18, dtype=torch.int32, device=device)
+        twice_l2_bytes = 2 * target.l2_mib * 2**20
+        self._sweep = torch.empty(twice_l2_bytes // torch.int32.itemsize, dtype=torch.int32, device=device)
         self._cores = target.cores
 
     def __call__(self) -> None:

@@ -18,6 +18,7 @@ _PIPES = {
     "scalar": "scalar",
 }
 _CORES = {"aic_": "aicore_time(us)", "aiv_": "aiv_time(us)", "": "aicore_time(us)"}
+# Pipes whose ratios add up to more than this have run side by side.
 _SOME_OVERLAP = 1.05
 
 

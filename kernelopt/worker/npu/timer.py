@@ -16,7 +16,9 @@ from kernelopt.records.target import Target
 from kernelopt.worker.npu.profile import calls_in, typical
 from kernelopt.worker.trees import map_tensors
 
-_BUDGET_SECONDS = 1.0
+# A call is repeated for about this long, within these counts.
+_BUDGET_SECONDS, _LEAST_REPEATS, _MOST_REPEATS = 1.0, 3, 30
+_WALL_TURNS = 3
 _LEAST_US = 0.01
 
 
@@ -49,22 +51,22 @@ class NpuTimer:
                     call(*copies[turn % 2])
                     self._wait()
             # The profiler only logs its errors.
-            if not (found := next(Path(folder).rglob("kernel_details.csv"), None)):
+            if not (details := next(Path(folder).rglob("kernel_details.csv"), None)):
                 raise CandidateError(
                     "torch_npu's profiler wrote no kernel_details.csv. It needs CANN's msprof on PATH"
                 )
-            time_us, kernels = typical(calls_in(found, repeats))
+            time_us, kernels = typical(calls_in(details, repeats))
         return Measurement(max(time_us, _LEAST_US), kernels=kernels)
 
     def wall_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
         """For each of many calls in a row: the longer of the host's time and the device's."""
         inputs = map_tensors(torch.clone, inputs)
         repeats = self._repeats(call, inputs)
-        return median(self._seconds(call, inputs, repeats) for _ in range(3)) * 1e6
+        return median(self._seconds(call, inputs, repeats) for _ in range(_WALL_TURNS)) * 1e6
 
     def _repeats(self, call: Callable[..., Any], inputs: list[Any]) -> int:
         call(*inputs)
-        return min(max(int(_BUDGET_SECONDS / self._seconds(call, inputs, 1)), 3), 30)
+        return min(max(int(_BUDGET_SECONDS / self._seconds(call, inputs, 1)), _LEAST_REPEATS), _MOST_REPEATS)
 
     def _seconds(self, call: Callable[..., Any], inputs: list[Any], repeats: int) -> float:
         self._wait()

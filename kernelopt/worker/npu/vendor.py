@@ -15,14 +15,15 @@ Form = Callable[[Any, list[torch.Tensor]], Any]
 _EPSILON = 1e-6
 # With this mode the causal mask is a fixed square, whatever the length.
 _CAUSAL_MODE, _MASK_SIDE = 2, 2048
+# The relative error within which two results count as the same thing.
 _AGREEMENT = 0.02
 
 
 def forms(inputs: list[Any], weights: list[torch.Tensor]) -> Iterator[tuple[str, Form]]:
     """Those that the shapes allow. Only the results can tell which is right."""
     given = tensors(inputs)
-    wide = [at for at, each in enumerate(given) if each.dim() > 1 and each.is_floating_point()]
-    gains = [each for each in (*given, *weights) if each.dim() == 1]
+    wide = [index for index, tensor in enumerate(given) if tensor.dim() > 1 and tensor.is_floating_point()]
+    gains = [tensor for tensor in (*given, *weights) if tensor.dim() == 1]
     if not wide or len(wide) + len(gains) != len(given) + len(weights):
         return
     first = given[wide[0]]
@@ -31,40 +32,42 @@ def forms(inputs: list[Any], weights: list[torch.Tensor]) -> Iterator[tuple[str,
         if len(wide) == 1:
             yield "npu_rms_norm", lambda npu, x: npu.npu_rms_norm(x[wide[0]], gain, _EPSILON)[0]
         if len(wide) == 2 and given[wide[1]].shape == first.shape:
-            yield from (
-                ("npu_add_rms_norm", _add_rms_norm(wide, gain, kept)) for kept in ([0], [0, 2], [2, 0])
-            )
+            for kept in ([0], [0, 2], [2, 0]):
+                yield "npu_add_rms_norm", _add_rms_norm(wide, gain, kept)
     if not gains and len(wide) == 1 and first.shape[-1] % 2 == 0:
         yield "npu_swiglu", lambda npu, x: npu.npu_swiglu(x[0], dim=-1)
-    if not gains and len(wide) == 3 and {each.dim() for each in given} in ({3}, {4}):
+    if not gains and len(wide) == 3 and {tensor.dim() for tensor in given} in ({3}, {4}):
         yield from (("npu_fusion_attention", _attention(causal)) for causal in (False, True))
 
 
 def matching(model: torch.nn.Module, inputs: list[Any]) -> list[str]:
     """By what each operator is documented to compute, so with no device."""
-    found = list(forms(inputs, tensors(model.state_dict())))
-    wanted = model(*map_tensors(torch.clone, inputs)) if found else None
+    possible = list(forms(inputs, tensors(model.state_dict())))
+    wanted = model(*map_tensors(torch.clone, inputs)) if possible else None
     names = []
-    for name, form in found:
+    for name, form in possible:
         with suppress(RuntimeError):
-            names += [name] * agrees(form(_Definitions, tensors(inputs)), wanted)
+            if agrees(form(_AsDocumented, tensors(inputs)), wanted):
+                names.append(name)
     return list(dict.fromkeys(names))
 
 
 def agrees(got: Any, wanted: Any) -> bool:
     """Whether a baseline computes the same thing. Its precision is its own affair."""
     ours, theirs = tensors(got), tensors(wanted)
-    if [each.shape for each in ours] != [each.shape for each in theirs]:
+    if [tensor.shape for tensor in ours] != [tensor.shape for tensor in theirs]:
         return False
-    pairs = (
-        [each.float().nan_to_num(0.0, 0.0, 0.0) for each in pair] for pair in zip(ours, theirs, strict=True)
-    )
-    return all((one - other).norm() <= _AGREEMENT * other.norm() for one, other in pairs)
+    pairs = zip(map(_finite, ours), map(_finite, theirs), strict=True)
+    return all((result - expected).norm() <= _AGREEMENT * expected.norm() for result, expected in pairs)
 
 
-def _add_rms_norm(at: list[int], gain: torch.Tensor, kept: list[int]) -> Form:
+def _finite(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float().nan_to_num(0.0, 0.0, 0.0)
+
+
+def _add_rms_norm(places: list[int], gain: torch.Tensor, kept: list[int]) -> Form:
     def form(npu: Any, x: list[torch.Tensor]) -> Any:
-        results = npu.npu_add_rms_norm(x[at[0]], x[at[1]], gain, _EPSILON)
+        results = npu.npu_add_rms_norm(x[places[0]], x[places[1]], gain, _EPSILON)
         return [results[index] for index in kept]
 
     return form
@@ -72,12 +75,10 @@ def _add_rms_norm(at: list[int], gain: torch.Tensor, kept: list[int]) -> Form:
 
 def _attention(causal: bool) -> Form:
     def form(npu: Any, x: list[torch.Tensor]) -> Any:
-        query, key, value = (each if each.dim() == 4 else each.unsqueeze(1) for each in x)
+        query, key, value = (tensor if tensor.dim() == 4 else tensor.unsqueeze(1) for tensor in x)
         masking = {"atten_mask": _causal_mask(query.device), "sparse_mode": _CAUSAL_MODE} if causal else {}
-        scale = query.shape[-1] ** -0.5
-        result = npu.npu_fusion_attention(query, key, value, query.shape[1], "BNSD", scale=scale, **masking)[
-            0
-        ]
+        heads, scale = query.shape[1], query.shape[-1] ** -0.5
+        result = npu.npu_fusion_attention(query, key, value, heads, "BNSD", scale=scale, **masking)[0]
         return result if x[0].dim() == 4 else result.squeeze(1)
 
     return form
@@ -88,14 +89,14 @@ def _causal_mask(device: torch.device) -> torch.Tensor:
     return torch.ones(_MASK_SIDE, _MASK_SIDE, dtype=torch.bool, device="cpu").triu(1).to(device)
 
 
-class _Definitions:
+class _AsDocumented:
     @staticmethod
     def npu_rms_norm(x: torch.Tensor, gamma: torch.Tensor, epsilon: float) -> Any:
         return (F.rms_norm(x.float(), gamma.shape, gamma.float(), epsilon),)
 
     @staticmethod
     def npu_add_rms_norm(x1: torch.Tensor, x2: torch.Tensor, gamma: torch.Tensor, epsilon: float) -> Any:
-        return _Definitions.npu_rms_norm(x1 + x2, gamma, epsilon)[0], None, x1 + x2
+        return _AsDocumented.npu_rms_norm(x1 + x2, gamma, epsilon)[0], None, x1 + x2
 
     @staticmethod
     def npu_swiglu(x: torch.Tensor, dim: int) -> Any:
@@ -104,10 +105,8 @@ class _Definitions:
 
     @staticmethod
     def npu_fusion_attention(*arguments: Any, scale: float, sparse_mode: int = 0, **_: Any) -> Any:
-        query, key, value = (each.float() for each in arguments[:3])
+        query, key, value = (tensor.float() for tensor in arguments[:3])
         causal = sparse_mode == _CAUSAL_MODE
         return (
-            F.scaled_dot_product_attention(
-                query, key, value, None, 0.0, causal, scale=scale, enable_gqa=True
-            ),
+            F.scaled_dot_product_attention(query, key, value, is_causal=causal, scale=scale, enable_gqa=True),
         )

@@ -1,8 +1,10 @@
-"""A call's arguments by name, and Python for those that are no tensors."""
+"""A call's arguments by name, and Python literals for those that are not tensors."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
+
+import torch
 
 from kernelopt.records.domain import Plain, literal
 from kernelopt.worker.trees import leaves
@@ -19,43 +21,53 @@ def bound_arguments(function: Callable[..., Any], given: list[Any]) -> dict[str,
     return with_defaults(_signature(function), given)
 
 
+def aten_arguments(op: Any, args: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a call of an ATen operation, with the defaults."""
+    defaults = {argument.name: argument.default_value for argument in op._schema.arguments}
+    return {**defaults, **dict(zip(defaults, args, strict=False)), **kwargs}
+
+
 def parameters_of(function: Callable[..., Any]) -> str:
     """As in a `def`."""
-
-    class Shown(str):
-        __repr__ = str.__str__
-
-    shown = [
-        each if each.default is each.empty else each.replace(default=Shown(literal(each.default)))
-        for each in _signature(function).parameters.values()
-    ]
-    return str(inspect.Signature(shown))[1:-1]
+    return str(_signature(function, lambda default: _Unquoted(literal(default))))[1:-1]
 
 
-def _signature(function: Callable[..., Any]) -> inspect.Signature:
-    parameters = inspect.signature(function).parameters.values()
-    return inspect.Signature(
-        [
-            each.replace(
-                annotation=each.empty,
-                default=each.default if each.default is each.empty or literal(each.default) else ...,
-            )
-            for each in parameters
-        ]
-    )
+class _Unquoted(str):
+    __repr__ = str.__str__
+
+
+def _signature(
+    function: Callable[..., Any], shown: Callable[[Any], Any] = lambda value: value
+) -> inspect.Signature:
+    parameters = []
+    for parameter in inspect.signature(function).parameters.values():
+        default = parameter.default
+        if default is not parameter.empty:
+            default = shown(default if literal(default) else ...)
+        parameters.append(parameter.replace(annotation=parameter.empty, default=default))
+    return inspect.Signature(parameters)
 
 
 def named_leaves(arguments: dict[str, Any]) -> dict[str, Any]:
     return {path: leaf for name, value in arguments.items() for path, leaf in leaves(value, name)}
 
 
+def named_tensors(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
+    return {path: leaf for path, leaf in named_leaves(arguments).items() if isinstance(leaf, torch.Tensor)}
+
+
 def plain_values(arguments: dict[str, Any]) -> tuple[Plain, ...]:
-    found = ((path, literal(leaf)) for path, leaf in named_leaves(arguments).items())
-    return tuple(Plain(path, text) for path, text in found if text)
+    literals = ((path, literal(leaf)) for path, leaf in named_leaves(arguments).items())
+    return tuple(Plain(path, text) for path, text in literals if text)
 
 
 def lengths_of(value: Any, path: str) -> Iterator[tuple[str, int]]:
     if isinstance(value, Mapping | list | tuple):
         yield path, len(value)
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        for key, item in items_of(value):
             yield from lengths_of(item, f"{path}[{key!r}]")
+
+
+def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
+    """Of a mapping, a list or a tuple."""
+    return container.items() if isinstance(container, Mapping) else enumerate(container)

@@ -20,8 +20,8 @@ class CheckedOnHost(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if _ASSERTING.search(op_name(func)) and not all(each.is_cpu for each in tensors(args)):
-            copies, named = map_tensors(lambda each: each.to("cpu", copy=True), (args, kwargs))
+        if _ASSERTING.search(op_name(func)) and not all(tensor.is_cpu for tensor in tensors(args)):
+            copies, named = map_tensors(lambda tensor: tensor.to("cpu", copy=True), (args, kwargs))
             with suppress(NotImplementedError):
                 func(*copies, **named)
         return func(*args, **kwargs)

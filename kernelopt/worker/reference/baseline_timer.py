@@ -29,7 +29,7 @@ class BaselineTimer(workers.BaselineTimer):
         self._baseline, self._target, self._on_npu = baseline, target, target.vendor == "ascend"
         if self._on_npu:
             link_seed()
-        self._device = open_device("npu" if self._on_npu else "cuda", rules.precision)
+        self._device = open_device(target.device, rules.precision)
         self._file = OperatorFile(source, self._device, not rules.eval)
         self._mailbox = Mailbox()
 
@@ -44,13 +44,13 @@ class BaselineTimer(workers.BaselineTimer):
     def _measure(self, parcel: Parcel) -> Measurement:
         if parcel["address"] != self._mailbox.address:
             self._mailbox = Mailbox.open(parcel["address"])
-        dealt = map_tensors(lambda each: each.to(self._device, copy=True), self._mailbox.unpack(parcel))
-        inputs = dealt["inputs"]
-        torch.manual_seed(dealt["seed"])
-        model = self._file.build(dealt["arguments"])
-        model.load_state_dict(dealt["state"])
+        given = map_tensors(lambda tensor: tensor.to(self._device, copy=True), self._mailbox.unpack(parcel))
+        inputs = given["inputs"]
+        torch.manual_seed(given["seed"])
+        model = self._file.build(given["arguments"])
+        model.load_state_dict(given["state"])
         wanted = model(*map_tensors(torch.clone, inputs))
-        for call in self._calls(model, dealt):
+        for call in self._calls(model, given):
             if call is model or vendor.agrees(call(*map_tensors(torch.clone, inputs)), wanted):
                 break
         else:
@@ -60,14 +60,14 @@ class BaselineTimer(workers.BaselineTimer):
         timer = NpuTimer(self._target, self._device)
         return dataclasses.replace(timer.measure(call, inputs), wall_us=timer.wall_us(call, inputs))
 
-    def _calls(self, model: torch.nn.Module, dealt: dict[str, Any]) -> Iterator[Callable[..., Any]]:
+    def _calls(self, model: torch.nn.Module, given: dict[str, Any]) -> Iterator[Callable[..., Any]]:
         name, source = self._baseline.name, self._baseline.source
         if source:
-            torch.manual_seed(dealt["seed"])
+            torch.manual_seed(given["seed"])
             with on_device(self._device):
                 module = import_source(source.text, Path(source.path), "kernelopt_baseline")
-                other = module.ModelNew(*dealt["arguments"]).to(self._device).train(model.training)
-            other.load_state_dict(dealt["state"])
+                other = module.ModelNew(*given["arguments"]).to(self._device).train(model.training)
+            other.load_state_dict(given["state"])
             yield other
         elif name == "compile":
             torch.compiler.reset()
@@ -75,6 +75,6 @@ class BaselineTimer(workers.BaselineTimer):
         elif name == "eager":
             yield model
         else:
-            for found, form in vendor.forms(dealt["inputs"], tensors(model.state_dict())):
-                if found == name:
+            for fused, form in vendor.forms(given["inputs"], tensors(model.state_dict())):
+                if fused == name:
                     yield lambda *inputs, form=form: form(sys.modules["torch_npu"], tensors(inputs))

@@ -29,12 +29,11 @@ def json_cases(path: Path, forward: Callable[..., Any]) -> list[list[Any]]:
         data = path.read_bytes()
         text = data.decode(json.detect_encoding(data)).strip()
         while text:
-            found, end = json.JSONDecoder().raw_decode(text)
+            decoded, end = json.JSONDecoder().raw_decode(text)
             text = text[end:].lstrip()
-            for case in found if isinstance(found, list) else [found]:
-                cases.append(
-                    _in_order(forward, [(each.get("name"), _value(each)) for each in case["inputs"]])
-                )
+            for case in decoded if isinstance(decoded, list) else [decoded]:
+                named = [(argument.get("name"), _value(argument)) for argument in case["inputs"]]
+                cases.append(_in_order(forward, named))
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
         problem = f"it lacks {error}" if isinstance(error, KeyError) else getattr(error, "msg", error)
         raise BadInput(f"{path}, case {len(cases) + 1}: {problem}") from None
@@ -87,10 +86,10 @@ def _tensor(given: dict[str, Any], shape: list[int]) -> torch.Tensor:
     if not isinstance(dtype, torch.dtype):
         raise ValueError(f"unknown dtype {given['dtype']!r}")
     bounds = given.get("range")
+    if dtype.is_floating_point and bounds:
+        return torch.empty(shape, dtype=dtype).uniform_(*bounds)
     if dtype.is_floating_point:
-        return (
-            torch.empty(shape, dtype=dtype).uniform_(*bounds) if bounds else torch.randn(shape, dtype=dtype)
-        )
+        return torch.randn(shape, dtype=dtype)
     # With no range, 0 and 1 are valid whether it is an index, a count or a mask.
     low, high = bounds or (0, 1)
     return torch.randint(low, high + 1, shape, dtype=dtype)
@@ -103,9 +102,8 @@ def _read_safetensors(path: Path) -> dict[str, torch.Tensor]:
         header = json.loads(file.read(min(length, _LARGEST_BYTES)))
     data = torch.from_numpy(np.memmap(path, np.uint8, mode="c", offset=8 + length))
     header.pop("__metadata__", None)
-    return {
-        name: torch.frombuffer(
-            data[slice(*each["data_offsets"])].numpy(), dtype=_SAVED_TYPES[each["dtype"]]
-        ).view(each["shape"])
-        for name, each in header.items()
-    }
+    saved = {}
+    for name, entry in header.items():
+        buffer = data[slice(*entry["data_offsets"])].numpy()
+        saved[name] = torch.frombuffer(buffer, dtype=_SAVED_TYPES[entry["dtype"]]).view(entry["shape"])
+    return saved

@@ -26,7 +26,7 @@ Decisions = list[tuple[str, torch.Tensor | None]]
 
 
 def decides(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
-    if not (torch.is_tensor(result) and any(each.is_floating_point() for each in tensors(args))):
+    if not (torch.is_tensor(result) and any(tensor.is_floating_point() for tensor in tensors(args))):
         return False
     if name in ("_to_copy", "copy_"):
         return not (result.is_floating_point() or result.is_complex())
@@ -46,11 +46,11 @@ class Deciding(TorchDispatchMode):
         if is_free(func):
             return func(*args, **kwargs)
         rounded = self._rounded.reaches(args)
-        halves = self._nudge.sign and any(each.dtype in HALVES for each in tensors(args))
+        halves = self._nudge.sign and any(tensor.dtype in HALVES for tensor in tensors(args))
         if halves and _PRODUCTS.search(name):
             # Libraries and kernels round the parts of a product at different points.
             result = func(*(args if func._schema.is_mutable else map_leaves(self._blurred, args)), **kwargs)
-            better = [self._blurred(each) for each in tensors(result)]
+            better = [self._blurred(tensor) for tensor in tensors(result)]
         else:
             single = ()
             # A few forms, such as a softmax from half to single precision, take nothing else.
@@ -58,7 +58,7 @@ class Deciding(TorchDispatchMode):
                 if halves:
                     single = func(*map_leaves(self._single, args), **map_leaves(self._single, kwargs))
             result = func(*args, **kwargs)
-            better = [self._nudge.result(name, each) for each in tensors(single)]
+            better = [self._nudge.result(name, tensor) for tensor in tensors(single)]
         if decides(name, args, kwargs, result):
             self.decisions.append((name, result.clone() if rounded else None))
         elif better:

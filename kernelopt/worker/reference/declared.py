@@ -9,6 +9,7 @@ import torch
 
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Overload, names_in, substituted
+from kernelopt.worker.reference.arguments import items_of
 
 Place = tuple[int, int]
 """A tensor's position among the tensor arguments, and one of its axes."""
@@ -35,15 +36,15 @@ def declared_sizes(shapes: Any, arguments: dict[str, Any], count: int) -> dict[P
             f"get_dynamic_shapes() must return a dict by argument name, or a list of {count} entries"
         )
     seen: dict[str, int] = {}
-    found = [dims for name, value, spec in pairs for dims in _walk(value, spec, name, seen)]
-    return {(at, axis): each for at, dims in enumerate(found) for axis, each in dims.items()}
+    by_tensor = [dims for name, value, spec in pairs for dims in _walk(value, spec, name, seen)]
+    return {(position, axis): size for position, dims in enumerate(by_tensor) for axis, size in dims.items()}
 
 
 def _walk(value: Any, spec: Any, path: str, seen: dict[str, int]) -> Iterator[dict[int, Declared]]:
     if isinstance(value, torch.Tensor):
         yield _dims(value, spec, path, seen)
     elif isinstance(value, Mapping | list | tuple):
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        for key, item in items_of(value):
             try:
                 inner = None if spec is None else spec[key]
             except (LookupError, TypeError):
@@ -55,8 +56,8 @@ def _dims(tensor: torch.Tensor, spec: Any, path: str, seen: dict[str, int]) -> d
     """`seen` holds the size of each named one so far."""
     if not isinstance(spec, Mapping | list | tuple | None):
         raise BadInput(f"get_dynamic_shapes() must give {path} a dict such as {{0: Dim('tokens')}}, or None")
-    found = {}
-    for axis, dim in spec.items() if isinstance(spec, Mapping) else enumerate(spec or ()):
+    by_axis = {}
+    for axis, dim in items_of(spec or ()):
         if not (isinstance(axis, int) and -tensor.dim() <= axis < tensor.dim()):
             raise BadInput(f"get_dynamic_shapes() names axis {axis!r} of {path}, which has {tensor.dim()}")
         if dim is None or isinstance(dim, int) or dim == torch.export.Dim.STATIC:
@@ -64,60 +65,68 @@ def _dims(tensor: torch.Tensor, spec: Any, path: str, seen: dict[str, int]) -> d
         if not type(dim).__module__.startswith("torch.export"):
             raise BadInput(f"get_dynamic_shapes() gives {dim!r} for {path}. Use torch.export.Dim, or None")
         low, high = getattr(dim, "min", None) or 0, getattr(dim, "max", None)
-        each = Declared(getattr(dim, "__name__", ""), low, high if isinstance(high, int) else None)
-        if not each.low <= tensor.shape[axis] <= (each.high or tensor.shape[axis]):
+        name, size = getattr(dim, "__name__", ""), tensor.shape[axis]
+        high = high if isinstance(high, int) else None
+        if not low <= size <= (high or size):
             raise BadInput(
-                f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case, outside the range that "
-                f"get_dynamic_shapes() gives {each.name or 'it'}: {each.low} to {each.high or 'any'}"
+                f"{path}.shape[{axis}] is {size} in a case, outside the range that "
+                f"get_dynamic_shapes() gives {name or 'it'}: {low} to {high or 'any'}"
             )
-        if each.name and seen.setdefault(each.name, tensor.shape[axis]) != tensor.shape[axis]:
+        if name and seen.setdefault(name, size) != size:
             raise BadInput(
-                f"{path}.shape[{axis}] is {tensor.shape[axis]} in a case where {each.name} is "
-                f"{seen[each.name]}, and get_dynamic_shapes() says that they are equal"
+                f"{path}.shape[{axis}] is {size} in a case where {name} is {seen[name]}, "
+                "and get_dynamic_shapes() says that they are equal"
             )
-        found[axis % tensor.dim()] = each
-    return found
+        by_axis[axis % tensor.dim()] = Declared(name, low, high)
+    return by_axis
 
 
 def as_guards(overload: Overload, declared: dict[Place, Declared]) -> list[str]:
     """The ties and multiples. Ranges are applied last, so that the trace's own can be told from them."""
     guards: list[str] = []
     roots: dict[str, str] = {}
-    for (at, axis), each in declared.items():
-        if found := re.fullmatch(r"(?:(\d+)\*)?(\w+)(?: ([-+]) (\d+))?", each.name):
-            root = overload.tensors[at].dims[axis]
-            if found[3]:
-                root = f"({root} {'-' if found[3] == '+' else '+'} {found[4]})"
-            if found[1]:
-                guards.append(f"{root} % {found[1]} == 0")
-                root = f"{root} // {found[1]}"
-            guards.append(f"{root} == {roots.setdefault(found[2], root)}")
+    for (position, axis), declaration in declared.items():
+        if derived := re.fullmatch(r"(?:(\d+)\*)?(\w+)(?: ([-+]) (\d+))?", declaration.name):
+            factor, name, sign, offset = derived.groups()
+            root = overload.tensors[position].dims[axis]
+            if sign:
+                root = f"({root} {'-' if sign == '+' else '+'} {offset})"
+            if factor:
+                guards.append(f"{root} % {factor} == 0")
+                root = f"{root} // {factor}"
+            guards.append(f"{root} == {roots.setdefault(name, root)}")
     return guards
 
 
 def within(overload: Overload, declared: dict[Place, Declared]) -> Overload:
     """With the declared ranges and names."""
-    names = {}
-    for (at, axis), each in declared.items():
-        dim = overload.tensors[at].dims[axis]
+    names, guards = {}, list(overload.guards)
+    for (position, axis), declaration in declared.items():
+        dim = overload.tensors[position].dims[axis]
         if size := next((size for size in overload.sizes if size.name == dim), None):
-            high = min(filter(None, (size.high, each.high)), default=None)
-            overload = overload.with_range(dim, low=max(size.low, each.low), high=high, declared=True)
-            if names_in(each.name) == [each.name] and not re.fullmatch(r"s\d+", each.name):
-                names[dim] = each.name
+            high = min(filter(None, (size.high, declaration.high)), default=None)
+            overload = overload.with_range(dim, low=max(size.low, declaration.low), high=high, declared=True)
+            if names_in(declaration.name) == [declaration.name] and not re.fullmatch(
+                r"s\d+", declaration.name
+            ):
+                names[dim] = declaration.name
         elif names_in(dim):
-            bounds = [f"{dim} >= {each.low}"] * bool(each.low) + [f"{dim} <= {each.high}"] * bool(each.high)
-            overload = replace(overload, guards=(*overload.guards, *bounds))
+            if declaration.low:
+                guards.append(f"{dim} >= {declaration.low}")
+            if declaration.high:
+                guards.append(f"{dim} <= {declaration.high}")
+    overload = replace(overload, guards=tuple(guards))
+    # Where two sizes have one name, only the last takes it.
     names = {dim: name for name, dim in {name: dim for dim, name in names.items()}.items()}
     return replace(
         overload,
         tensors=tuple(
-            replace(each, dims=tuple(substituted(dim, names) for dim in each.dims))
-            for each in overload.tensors
+            replace(tensor, dims=tuple(substituted(dim, names) for dim in tensor.dims))
+            for tensor in overload.tensors
         ),
         sizes=tuple(replace(size, name=names.get(size.name, size.name)) for size in overload.sizes),
-        guards=tuple(substituted(each, names) for each in overload.guards),
-        extents=tuple(substituted(each, names) for each in overload.extents),
+        guards=tuple(substituted(guard, names) for guard in overload.guards),
+        extents=tuple(substituted(extent, names) for extent in overload.extents),
         edges=tuple(
             {names.get(name, name): value for name, value in edge.items()}
             for edge in overload.edges

@@ -20,7 +20,7 @@ from kernelopt.worker.mailbox import Mailbox, Opaque
 from kernelopt.worker.reference.export import graph_of, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.reference.overloads import Example, Finder, domain_of
+from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
 from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.reference.roots import with_roots
 from kernelopt.worker.reference.tracing import trace
@@ -29,9 +29,10 @@ from kernelopt.worker.trees import dtype_name, leaves, map_tensors, outline, ten
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 # Halving both a width and its number of heads would leave the head size as it was.
 _PROBE_SHRINK = 4
+_DROPOUT = "It has dropout, which no kernel does, so a kernel is for eval mode alone."
 
 
-class _Recorder(OnesForValues):
+class _CallRecorder(OnesForValues):
     """Lists what eager runs."""
 
     def __init__(self) -> None:
@@ -46,6 +47,8 @@ class _Recorder(OnesForValues):
 
 
 class _Fuser(TorchFunctionMode):
+    """Replaces the parts of a function that the vendor runs as one kernel by a single call."""
+
     def __init__(self, calls: list[Call]) -> None:
         super().__init__()
         self._calls = calls
@@ -66,44 +69,49 @@ class Reader(workers.Reader):
         # The most that nonzero() and indexing by a mask can give stands for what they would give.
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
-        self._arguments, self._finder = file.constructor_arguments(), Finder(file)
-        examples = [self._example(map_tensors(_blank, each), at) for at, each in enumerate(file.read_cases())]
+        self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
+        examples = [
+            self._example(map_tensors(_blank, inputs), index)
+            for index, inputs in enumerate(file.read_cases())
+        ]
         # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
-        for example in sorted(examples, key=lambda each: -each.elements):
+        for example in sorted(examples, key=lambda example: -example.elements):
             self._finder.place(example)
         wider = [] if rules.fixed_shapes else self._finder.wider(self._example)
         domain = domain_of(file, self._arguments, [*examples, *wider])
         if rules.fixed_shapes:
-            domain = replace(domain.for_cases_alone([each.overload for each in examples]), contiguous=True)
+            domain = replace(
+                domain.for_cases_alone([example.overload for example in examples]), contiguous=True
+            )
         graphs: tuple[Graph, ...] = ()
         untraced = ""
         try:
             graphs = graphs_for(examples, wider, partial(self._graph, domain)) if with_graph else ()
         except NoDraft as reason:
             untraced = str(reason)
-        notes = (
-            "It has dropout, which no kernel does, so a kernel is for eval mode alone.",
-        ) * domain.dropout
-        cases, others = (tuple(map(self._case, each)) for each in (examples, wider))
-        return Description(cases, graphs, untraced, notes, domain, others)
+        cases, wider_cases = tuple(map(self._case, examples)), tuple(map(self._case, wider))
+        return Description(
+            cases, graphs, untraced, (_DROPOUT,) if domain.dropout else (), domain, wider_cases
+        )
 
-    def _example(self, inputs: list[Any], case: int) -> Example:
+    def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
         _check_arguments(file, self._arguments, inputs)
-        versions = [each._version for each in tensors(inputs)]
-        with file.running("Model.forward()"), _Recorder() as recorder, _Fuser(recorder.calls):
+        versions = [tensor._version for tensor in tensors(inputs)]
+        with file.running("Model.forward()"), _CallRecorder() as recorder, _Fuser(recorder.calls):
             outputs = model(*inputs)
         _check_results(file, outputs, recorder.calls)
-        written = [each._version != old for each, old in zip(tensors(inputs), versions, strict=True)]
-        return Example(model, inputs, outputs, recorder.calls, written, Overload((), case=case))
+        written = [tensor._version != old for tensor, old in zip(tensors(inputs), versions, strict=True)]
+        return MetaCase(model, inputs, outputs, recorder.calls, written, Overload((), case=case))
 
-    def _case(self, example: Example) -> Case:
+    def _case(self, example: MetaCase) -> Case:
         inputs, outputs, weights = example.inputs, example.outputs, tensors(example.model.state_dict())
         pairs = zip(example.overload.tensors, tensors(inputs), strict=True)
+        types = [
+            TensorType(operand.dtype, tuple(map(Dim, real.shape, operand.dims))) for operand, real in pairs
+        ]
         return Case(
-            inputs=tuple(
-                TensorType(each.dtype, tuple(map(Dim, real.shape, each.dims))) for each, real in pairs
-            ),
+            inputs=tuple(types),
             weights=tuple(map(_fixed, weights)),
             outputs=tuple(map(_fixed, tensors(outputs))),
             calls=tuple(example.calls),
@@ -113,7 +121,7 @@ class Reader(workers.Reader):
             overload=example.overload,
         )
 
-    def _graph(self, domain: Domain, example: Example) -> Graph:
+    def _graph(self, domain: Domain, example: MetaCase) -> Graph:
         file, model, inputs = self._file, example.model, example.inputs
 
         def retrace(inputs: list[Any], model: torch.nn.Module = model) -> Graph:
@@ -123,7 +131,7 @@ class Reader(workers.Reader):
             small = map_tensors(lambda t: t.new_empty([shrunk(n, _PROBE_SHRINK) for n in t.shape]), inputs)
             return retrace(small, file.build(file.constructor_arguments(_PROBE_SHRINK)))
 
-        # Where only dropout depends on a mode, the domain asks for another than the one that was traced.
+        # A mode that only switches dropout off is not the one that was traced, so it is left out.
         modes = [name for name, mode in domain.modes.items() if model.get_submodule(name).training == mode]
         graph = graph_of(self._finder.trace(example), file.path)
         return with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)

@@ -15,7 +15,7 @@ from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Argument, Dim, Graph, Input, Node, Ref, Scalar, TensorType
 from kernelopt.worker.reference.scalars import attribute_path, changed, scalars_read
 from kernelopt.worker.reference.symbols import Symbols
-from kernelopt.worker.reference.tracing import Trace
+from kernelopt.worker.reference.tracing import ExportTrace
 from kernelopt.worker.trees import dtype_name, map_leaves
 
 _MOST_PROBES = 6
@@ -66,7 +66,7 @@ def _bind(graph: Graph, probe: Graph, scalar: Scalar, other: float) -> Graph | N
     return dataclasses.replace(graph, nodes=tuple(nodes))
 
 
-def graph_of(trace: Trace, path: Path) -> Graph:
+def graph_of(trace: ExportTrace, path: Path) -> Graph:
     """With every Python value built in."""
     program = trace.program
     by_name = {node.name: node for node in program.graph.nodes}
@@ -95,7 +95,7 @@ def graph_of(trace: Trace, path: Path) -> Graph:
     return Graph(tuple(graph_inputs), _nodes(trace, path), tuple(outputs), returns, updates, ())
 
 
-def _nodes(trace: Trace, path: Path) -> tuple[Node, ...]:
+def _nodes(trace: ExportTrace, path: Path) -> tuple[Node, ...]:
     nodes, last_on_line = [], {}
     for node in trace.program.graph.nodes:
         value = node.meta.get("val")

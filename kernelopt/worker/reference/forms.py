@@ -9,14 +9,15 @@ import torch
 
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph
-from kernelopt.worker.reference.overloads import Example
+from kernelopt.worker.reference.arguments import items_of, named_tensors
+from kernelopt.worker.reference.overloads import MetaCase
 from kernelopt.worker.trees import leaves, tensors
 
 _MOST_FORMS = 16
 
 
 def graphs_for(
-    cases: list[Example], wider: list[Example], trace: Callable[[Example], Graph]
+    cases: list[MetaCase], wider: list[MetaCase], trace: Callable[[MetaCase], Graph]
 ) -> tuple[Graph, ...]:
     """Each with a test that tells its calls from those of the graphs after it."""
     # The largest case has the fewest sizes of 1, which export would take for constants.
@@ -34,54 +35,53 @@ def graphs_for(
             left = others
             continue
         conditions, guards = list(_conditions(first, graph)), _guards(first)
-        alike = [each for each in others if all(_meets(each.arguments, test) for test in conditions + guards)]
-        dtypes = [] if all(_has_dtypes_like(each, first) for each in alike) else _dtypes(first)
-        left = [
-            each for each in others if not (each in alike and all(_meets(each.arguments, t) for t in dtypes))
-        ]
-        tests = _telling(conditions, [call for each in left for call in each.calls_inside()])
+        alike = [other for other in others if _meets(other.arguments, *conditions, *guards)]
+        dtypes = [] if all(_has_dtypes_like(other, first) for other in alike) else _dtypes(first)
+        left = [other for other in others if not (other in alike and _meets(other.arguments, *dtypes))]
+        tests = _distinguishing(conditions, [call for other in left for call in other.calls_inside()])
         when = " and ".join([*tests, *guards, *dtypes])
         graphs.append(dataclasses.replace(graph, when=when, timed=first not in wider))
     return (*graphs[:-1], dataclasses.replace(graphs[-1], when=""))
 
 
-def _telling(conditions: list[str], calls: list[dict[str, Any]]) -> list[str]:
-    """Those that it takes to turn the calls away."""
+def _distinguishing(conditions: list[str], calls: list[dict[str, Any]]) -> list[str]:
+    """The conditions that it takes to turn the calls away."""
     tests = []
     for condition in conditions:
-        meeting = [each for each in calls if _meets(each, condition)]
-        tests += [condition] * (len(meeting) < len(calls))
+        meeting = [call for call in calls if _meets(call, condition)]
+        if len(meeting) < len(calls):
+            tests.append(condition)
         calls = meeting
     return tests
 
 
-def _meets(arguments: dict[str, Any], condition: str) -> bool:
+def _meets(arguments: dict[str, Any], *conditions: str) -> bool:
     try:
-        return bool(eval(condition, {"torch": torch, "math": math}, arguments))
+        return all(eval(condition, {"torch": torch, "math": math}, arguments) for condition in conditions)
     except (ArithmeticError, AttributeError, LookupError, NameError, TypeError):
         return False
 
 
-def _guards(example: Example) -> list[str]:
+def _guards(example: MetaCase) -> list[str]:
     overload = example.overload
     always = {f"{size.name} >= {low}" for size in overload.sizes for low in (0, 1)}
     tests = (overload.as_python(test) for test in overload.size_tests() if test not in always)
     return [f"({test})" if " or " in test else test for test in tests]
 
 
-def _conditions(example: Example, graph: Graph) -> Iterator[str]:
+def _conditions(example: MetaCase, graph: Graph) -> Iterator[str]:
     """All that the graph takes for granted, as Python. Each may rely on those before it."""
     for name, value in example.arguments.items():
         yield from _structure(value, name)
     sizes: dict[str, str] = {}
-    for given in (each for each in graph.inputs if not each.path.startswith("self.")):
+    for given in (value for value in graph.inputs if not value.path.startswith("self.")):
         for axis, dim in enumerate(given.type.dims):
             size = f"{given.path}.shape[{axis}]"
             if dim.size == 1:
                 yield f"{size} == 1"
             elif sizes.setdefault(dim.symbol, size) != size:
                 yield f"{size} == {sizes[dim.symbol]}"
-    pinned = {each.path.removeprefix("list(").removesuffix(")") for each in graph.pinned}
+    pinned = {value.path.removeprefix("list(").removesuffix(")") for value in graph.pinned}
     for name, value in example.arguments.items():
         for path, leaf in leaves(value, name):
             if type(leaf) is int and name not in pinned and str(leaf) in sizes:
@@ -101,24 +101,20 @@ def _structure(value: Any, path: str) -> Iterator[str]:
     elif isinstance(value, Mapping | tuple | list):
         yield f"isinstance({path}, {'dict' if isinstance(value, Mapping) else 'list | tuple'})"
         yield f"len({path}) == {len(value)}"
-        for key, item in value.items() if isinstance(value, Mapping) else enumerate(value):
+        for key, item in items_of(value):
             yield from _structure(item, f"{path}[{key!r}]")
     elif value is not None:
         yield f"not torch.is_tensor({path})"
 
 
-def _has_dtypes_like(example: Example, first: Example) -> bool:
+def _has_dtypes_like(example: MetaCase, first: MetaCase) -> bool:
     """A draft gives a result the dtype of the first tensor that had the same one when it was traced."""
-    theirs, ours = (tensors((each.inputs, each.model.state_dict())) for each in (first, example))
+    theirs, ours = (tensors((case.inputs, case.model.state_dict())) for case in (first, example))
     now = {before.dtype: after.dtype for before, after in reversed(list(zip(theirs, ours, strict=True)))}
-    wanted = [now.get(each.dtype, each.dtype) for each in tensors(first.outputs)]
-    return wanted == [each.dtype for each in tensors(example.outputs)]
+    wanted = [now.get(tensor.dtype, tensor.dtype) for tensor in tensors(first.outputs)]
+    return wanted == [tensor.dtype for tensor in tensors(example.outputs)]
 
 
-def _dtypes(example: Example) -> list[str]:
-    return [
-        f"{path}.dtype == {leaf.dtype}"
-        for name, value in example.arguments.items()
-        for path, leaf in leaves(value, name)
-        if isinstance(leaf, torch.Tensor) and leaf.is_floating_point()
-    ]
+def _dtypes(example: MetaCase) -> list[str]:
+    given = named_tensors(example.arguments)
+    return [f"{path}.dtype == {tensor.dtype}" for path, tensor in given.items() if tensor.is_floating_point()]

@@ -11,23 +11,15 @@ from torch.fx import Node
 from kernelopt.records.domain import IndexRange, literal
 from kernelopt.worker.calls import op_name
 from kernelopt.worker.devices import on_device
+from kernelopt.worker.reference.arguments import aten_arguments
 from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.reference.symbols import Symbols
 from kernelopt.worker.trees import memory_of
 
 _ALONG_A_DIM = {"index_select", "gather", "scatter", "scatter_add", "scatter_reduce"}
 _ALONG_A_DIM |= {"index_add", "index_copy", "index_reduce"}
-_KEEP_EVERY_VALUE = {
-    "view",
-    "_unsafe_view",
-    "reshape",
-    "squeeze",
-    "unsqueeze",
-    "expand",
-    "permute",
-    "clone",
-    "alias",
-}
+_RESHAPES = {"view", "_unsafe_view", "reshape", "squeeze", "unsqueeze"}
+_KEEP_EVERY_VALUE = {*_RESHAPES, "expand", "permute", "clone", "alias"}
 _PICKS = {"argmax", "argmin", "max", "min", "topk", "sort"}
 
 
@@ -39,11 +31,11 @@ def _lookups(name: str, args: Any) -> Iterator[tuple[Any, Any, int, bool]]:
         yield args[2], args[0], args[1], False
     elif name in ("index", "index_put"):
         axis = 0
-        for each in args[1]:
-            value = each.meta["val"] if isinstance(each, Node) else each
+        for index in args[1]:
+            value = index.meta["val"] if isinstance(index, Node) else index
             mask = value is not None and value.dtype in (torch.bool, torch.uint8)
             if value is not None and not mask:
-                yield each, args[0], axis, True
+                yield index, args[0], axis, True
             axis += value.dim() if mask else 1
 
 
@@ -56,17 +48,17 @@ class Lookups:
         """For indices that lie below some size, whatever the values."""
 
     def marks(self, program: ExportedProgram, path: str) -> tuple[int, ...]:
-        found = []
-        for node in (each for each in program.graph.nodes if _name(each) in ("eq", "ne")):
-            source, other = node.args[:2]
-            while _name(source) in _KEEP_EVERY_VALUE:
-                source = source.args[0]
-            if type(other) is int and self._paths.get(getattr(source, "name", "")) == path:
-                found.append(other)
-        return tuple(dict.fromkeys(found))
+        """The integers that the argument's elements are compared with."""
+        marks = []
+        for node in program.graph.nodes:
+            if _name(node) in ("eq", "ne"):
+                source, other = _behind_views(node.args[0]), node.args[1]
+                if type(other) is int and self._paths.get(getattr(source, "name", "")) == path:
+                    marks.append(other)
+        return tuple(dict.fromkeys(marks))
 
     def read(self, whole: ExportedProgram, decomposed: ExportedProgram) -> None:
-        # Its decomposition compares, and so would give a row of zeros.
+        # Decomposed, one_hot is a comparison, which gives a row of zeros for a bad index and does not raise.
         for node in whole.graph.nodes:
             if _name(node) == "one_hot" and self._symbols.is_known(count := node.meta["val"].shape[-1]):
                 self._add(node.args[0], count, self._symbols.python(count), False)
@@ -75,29 +67,26 @@ class Lookups:
                 shape = table.meta["val"].shape
                 if shape and self._symbols.is_known(size := shape[axis]):
                     given = self._paths.get(table.name)
-                    self._add(
-                        index, size, f"{given}.shape[{axis}]" if given else self._symbols.python(size), signed
-                    )
+                    end = f"{given}.shape[{axis}]" if given else self._symbols.python(size)
+                    self._add(index, size, end, signed)
 
     def _add(self, index: Any, size: Any, end: str, signed: bool) -> None:
-        while _name(index) in _KEEP_EVERY_VALUE:
-            index = index.args[0]
+        index = _behind_views(index)
         if (count := _count_behind(index)) is not None and self._symbols.is_known(count):
             if (limit := self._symbols.text(size)) != (below := self._symbols.text(count)):
                 self.guards.append(f"{below} <= {limit}")
             return
         named: dict[Node, str] = {}
         python = self._python(index, named)
-        sources = ", ".join(
-            dict.fromkeys(self._paths[each.name] for each in named if each.name in self._paths)
-        )
+        paths = [self._paths[node.name] for node in named if node.name in self._paths]
+        sources = ", ".join(dict.fromkeys(paths))
         what = python if index.name in self._paths else f"each index from {sources or 'its constants'}"
         self.ranges.append(_range(python, what, end, signed))
 
     def _python(self, value: Any, named: dict[Node, str]) -> str:
         """Works an index out again from the arguments."""
         if isinstance(value, list | tuple):
-            return f"[{', '.join(self._python(each, named) for each in value)}]"
+            return f"[{', '.join(self._python(item, named) for item in value)}]"
         if isinstance(value, torch.device):
             return self._device
         if not isinstance(value, Node):
@@ -109,13 +98,12 @@ class Lookups:
             return self._symbols.python(held)
         if value in named:
             return named[value]
-        arguments = [self._python(each, named) for each in value.args]
-        arguments += [f"{key}={self._python(each, named)}" for key, each in value.kwargs.items()]
-        function = (
-            f"torch.ops.{value.target}"
-            if _name(value)
-            else f"operator.{getattr(value.target, '__name__', '')}"
-        )
+        arguments = [self._python(argument, named) for argument in value.args]
+        arguments += [f"{key}={self._python(argument, named)}" for key, argument in value.kwargs.items()]
+        if _name(value):
+            function = f"torch.ops.{value.target}"
+        else:
+            function = f"operator.{getattr(value.target, '__name__', '')}"
         call = f"{function}({', '.join(arguments)})"
         named[value] = f"_{value.name}"
         return f"({named[value]} := {call})" if len(value.users) > 1 else call
@@ -125,6 +113,12 @@ def _name(node: Any) -> str:
     return op_name(node.target) if isinstance(getattr(node, "target", None), torch._ops.OpOverload) else ""
 
 
+def _behind_views(node: Any) -> Any:
+    while _name(node) in _KEEP_EVERY_VALUE:
+        node = node.args[0]
+    return node
+
+
 def _count_behind(index: Node) -> Any:
     """The size below which positions from arange, argmax, topk and the like lie."""
     if _name(index) == "arange" and index.args[:1] == (0,) and index.args[2:] in ((), (1,)):
@@ -132,9 +126,7 @@ def _count_behind(index: Node) -> Any:
     node: Any = index.args[0] if index.target is operator.getitem and index.args[1] == 1 else index
     if _name(node) not in _PICKS or (node is index and not _name(node).startswith("arg")):
         return None
-    names = [each.name for each in node.target._schema.arguments]
-    defaults = {each.name: each.default_value for each in node.target._schema.arguments}
-    dim = (defaults | dict(zip(names, node.args, strict=False)) | dict(node.kwargs)).get("dim")
+    dim = aten_arguments(node.target, node.args, node.kwargs).get("dim")
     source = node.args[0].meta["val"]
     return source.numel() if dim is None or not source.dim() else source.shape[dim]
 
@@ -150,15 +142,15 @@ def direct_ranges(
     """With no trace: where one of the `named` tensors is itself the index into another."""
     paths = {id(tensor): path for path, tensor in named.items()}
     whole = {(memory_of(tensor), tensor.numel()): path for path, tensor in named.items()}
-    found = []
+    ranges = []
 
-    class Watch(OnesForValues):
+    class IndexRecorder(OnesForValues):
         def run(self, func: Any, args: Any, kwargs: Any) -> Any:
             for index, table, axis, signed in _lookups(op_name(func).rstrip("_"), args):
                 if (path := whole.get((memory_of(index), index.numel()))) and id(table) in paths:
-                    found.append(_range(path, path, f"{paths[id(table)]}.shape[{axis}]", signed))
+                    ranges.append(_range(path, path, f"{paths[id(table)]}.shape[{axis}]", signed))
             return func(*args, **kwargs)
 
-    with on_device(torch.device("meta")), Watch():
+    with on_device(torch.device("meta")), IndexRecorder():
         model(*inputs)
-    return found
+    return ranges

@@ -18,6 +18,8 @@ from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import map_leaves
 
 _DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+# The first that a file has gives its cases.
+_INPUT_MAKERS = ["get_input_groups", "get_inputs_dyn_list", "get_inputs"]
 _MOST_CASES = 1000
 
 
@@ -28,9 +30,8 @@ class OperatorFile:
         """How often one would have dropped something."""
         self.recipes = Recipes()
         for name in _DROPOUTS:
-            setattr(
-                torch.nn.functional, name, self._no_alpha_dropout if "alpha" in name else self._no_dropout
-            )
+            stand_in = self._no_alpha_dropout if "alpha" in name else self._no_dropout
+            setattr(torch.nn.functional, name, stand_in)
         # A file may draw its sizes at random, and every worker has to see the same ones.
         random.seed(0)
         np.random.seed(0)
@@ -61,9 +62,8 @@ class OperatorFile:
 
     def constructor_arguments(self, shrink: int = 1) -> list[Any]:
         with self.running("get_init_inputs()"):
-            arguments = self._as_list(
-                getattr(self._module, "get_init_inputs", list)() or [], "get_init_inputs()"
-            )
+            given: Any = getattr(self._module, "get_init_inputs", list)()
+            arguments = self._as_list(given or [], "get_init_inputs()")
         return list(map_leaves(lambda leaf: shrunk(leaf, shrink) if type(leaf) is int else leaf, arguments))
 
     def build(self, arguments: list[Any]) -> torch.nn.Module:
@@ -74,11 +74,7 @@ class OperatorFile:
     def read_cases(self) -> list[list[Any]]:
         """The arguments of each case. `recipes` can then make their meta tensors for real."""
         forward, beside = self._module.Model.forward, self.path.with_suffix(".json")
-        makers = (
-            ("get_inputs",)
-            if self.source.generated
-            else ("get_input_groups", "get_inputs_dyn_list", "get_inputs")
-        )
+        makers = ["get_inputs"] if self.source.generated else _INPUT_MAKERS
         maker = next((name for name in makers if hasattr(self._module, name)), "")
         cases: list[list[Any]] = []
         with self.running(f"{maker}()" if maker else "reading its cases"), self.recipes:

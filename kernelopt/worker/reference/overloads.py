@@ -16,7 +16,7 @@ from kernelopt.worker.reference import rows
 from kernelopt.worker.reference.arguments import (
     bound_arguments,
     lengths_of,
-    named_leaves,
+    named_tensors,
     parameters_of,
     plain_values,
     with_defaults,
@@ -29,16 +29,17 @@ from kernelopt.worker.reference.ranges import probed_guards, with_ranges
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
 from kernelopt.worker.reference.symbols import at_example, guessed, with_ties
-from kernelopt.worker.reference.tracing import Trace, trace
+from kernelopt.worker.reference.tracing import ExportTrace, trace
 from kernelopt.worker.trees import dtype_name, tensors
 
+# So many cases are made up, with more rows or past a guard.
 _MOST_WIDER = 6
 # With no trace, a size this small is more likely a setting than a count.
 _LEAST_GUESSED = 5
 
 
 @dataclass(eq=False)
-class Example:
+class MetaCase:
     """One case on meta tensors."""
 
     model: torch.nn.Module
@@ -55,7 +56,7 @@ class Example:
 
     @property
     def elements(self) -> int:
-        return sum(each.numel() for each in tensors(self.inputs))
+        return sum(tensor.numel() for tensor in tensors(self.inputs))
 
     @property
     def arguments(self) -> dict[str, Any]:
@@ -67,21 +68,21 @@ class Example:
         least = {size.name: size.snapped(1) for size in self.overload.sizes}
         points = [example, *(example | {name: least[name]} for name in example)]
         points += [least | {name: example[name]} for name in example]
-        inside = (self.overload.shapes(each) for each in points if not self.overload.broken(each))
+        inside = (self.overload.shapes(sizes) for sizes in points if not self.overload.broken(sizes))
         return [self._bound(self.probe.at(shapes)) for shapes in dict.fromkeys(inside)]
 
     def _bound(self, inputs: list[Any]) -> dict[str, Any]:
         return with_defaults(inspect.signature(self.model.forward), inputs)
 
 
-class Finder:
+class OverloadFinder:
     def __init__(self, file: OperatorFile) -> None:
         self._file, self._shapes = file, file.dynamic_shapes()
-        self._traces: dict[Example, Trace | NoDraft] = {}
+        self._traces: dict[MetaCase, ExportTrace | NoDraft] = {}
         self._known: list[Overload] = []
-        self._waiting: list[tuple[Example, Shapes, Origin]] = []
+        self._waiting: list[tuple[MetaCase, Shapes, Origin]] = []
 
-    def declared(self, example: Example) -> dict[Place, Declared] | None:
+    def declared(self, example: MetaCase) -> dict[Place, Declared] | None:
         if self._shapes is None:
             return None
         try:
@@ -89,7 +90,7 @@ class Finder:
         except BadInput as error:
             raise BadInput(f"{self._file.path}: {error}") from None
 
-    def trace(self, example: Example) -> Trace:
+    def trace(self, example: MetaCase) -> ExportTrace:
         if example not in self._traces:
             try:
                 if (count := len(example.calls)) > MOST_NODES:
@@ -98,11 +99,11 @@ class Finder:
                 self._traces[example] = trace(example.model, example.inputs, self.declared(example))
             except NoDraft as reason:
                 self._traces[example] = reason
-        if isinstance(found := self._traces[example], NoDraft):
-            raise found
-        return found
+        if isinstance(outcome := self._traces[example], NoDraft):
+            raise outcome
+        return outcome
 
-    def place(self, example: Example, origin: Origin = "case") -> None:
+    def place(self, example: MetaCase, origin: Origin = "case") -> None:
         """Gives the example its overload."""
         declared = self.declared(example)
         if not (overload := self._known_for(example.model, example.inputs)):
@@ -115,10 +116,10 @@ class Finder:
                 self._waiting += [(example, shapes, "rows" if len(more) == 1 else "guess") for shapes in more]
         example.overload = replace(overload, case=example.overload.case, origin=origin)
 
-    def wider(self, make: Callable[[list[Any], int], Example]) -> list[Example]:
+    def wider(self, make: Callable[[list[Any], int], MetaCase]) -> list[MetaCase]:
         """Examples with more rows than a case, or past one of its guards."""
-        found: list[Example] = []
-        while self._waiting and len(found) < _MOST_WIDER:
+        examples: list[MetaCase] = []
+        while self._waiting and len(examples) < _MOST_WIDER:
             parent, shapes, origin = self._waiting.pop(0)
             inputs = parent.probe.at(shapes)
             if self._known_for(parent.model, inputs):
@@ -129,21 +130,21 @@ class Finder:
             except BadInput:
                 # It lies outside the declared ranges, or is no operator that can be checked.
                 continue
-            found.append(example)
-        return found
+            examples.append(example)
+        return examples
 
     def _known_for(self, model: torch.nn.Module, inputs: list[Any]) -> Overload | None:
         arguments = bound_arguments(model.forward, inputs)
         plain = plain_values(arguments)
-        alike = (each for each in self._known if fixed(each.plain) == plain)
-        return next(filter(None, (at_example(each, arguments) for each in alike)), None)
+        alike = (overload for overload in self._known if fixed(overload.plain) == plain)
+        return next(filter(None, (at_example(overload, arguments) for overload in alike)), None)
 
-    def _new(self, example: Example, declared: dict[Place, Declared] | None) -> tuple[Overload, list[Shapes]]:
+    def _new(
+        self, example: MetaCase, declared: dict[Place, Declared] | None
+    ) -> tuple[Overload, list[Shapes]]:
         model, inputs, probe = example.model, example.inputs, example.probe
         arguments = bound_arguments(model.forward, inputs)
-        given = {
-            path: leaf for path, leaf in named_leaves(arguments).items() if isinstance(leaf, torch.Tensor)
-        }
+        given = named_tensors(arguments)
         operands = [
             replace(_operand(path, tensor), written=written)
             for (path, tensor), written in zip(given.items(), example.written, strict=True)
@@ -152,23 +153,22 @@ class Finder:
             traced = self.trace(example)
         except NoDraft:
             overload = _without_a_trace(example, operands, declared)
-            weights = {attribute_path(key): each for key, each in model.state_dict(keep_vars=True).items()}
+            weights = {
+                attribute_path(key): weight for key, weight in model.state_dict(keep_vars=True).items()
+            }
             indices, guards = direct_ranges(model, inputs, given | weights), []
         else:
             lookups = Lookups(traced.symbols, traced.paths, f"{operands[0].path}.device")
             lookups.read(traced.whole, traced.program)
-            operands = [
-                replace(each, marks=lookups.marks(traced.program, each.path))
-                if each.dtype.startswith("int")
-                else each
-                for each in operands
-            ]
+            for index, operand in enumerate(operands):
+                if operand.dtype.startswith("int"):
+                    operands[index] = replace(operand, marks=lookups.marks(traced.program, operand.path))
             overload, indices, guards = traced.symbols.overload(operands), lookups.ranges, lookups.guards
         overload = with_ties(overload, guards + as_guards(overload, declared or {}))
         overload, branches = with_ranges(overload, probe)
         overload = replace(
             within(overload, declared or {}),
-            lengths=dict(each for name, value in arguments.items() for each in lengths_of(value, name)),
+            lengths=dict(length for name, value in arguments.items() for length in lengths_of(value, name)),
             plain=with_free_floats(plain_values(arguments), model, inputs, held=False),
             indices=tuple(dict.fromkeys(indices)),
         )
@@ -176,54 +176,59 @@ class Finder:
 
 
 def _without_a_trace(
-    example: Example, operands: list[Operand], declared: dict[Place, Declared] | None
+    example: MetaCase, operands: list[Operand], declared: dict[Place, Declared] | None
 ) -> Overload:
     probe, patient = example.probe, len(example.calls) <= MOST_NODES
-    sizes = {(at, axis): size for at, shape in enumerate(probe.shapes) for axis, size in enumerate(shape)}
-    free = [
-        place
-        for place, size in sizes.items()
-        if (
-            size >= _LEAST_GUESSED or (size > 1 and not place[1])
-            if declared is None
-            else size > 1 and place in declared
-        )
-    ]
+    sizes = {
+        (position, axis): size
+        for position, shape in enumerate(probe.shapes)
+        for axis, size in enumerate(shape)
+    }
+    if declared is None:
+        batches = [(position, axis) for (position, axis), size in sizes.items() if axis == 0 and size > 1]
+        free = [place for place, size in sizes.items() if size >= _LEAST_GUESSED or place in batches]
+    else:
+        free = [place for place, size in sizes.items() if size > 1 and place in declared]
     overload = guessed(operands, probe, free, patient)
-    # Each try of a large network takes seconds.
-    guards = (
-        probed_guards(overload, probe) if patient else [f"{s.name} <= {s.example}" for s in overload.sizes]
-    )
-    return replace(overload, guards=tuple(guards), traced=False)
+    if patient:
+        guards = probed_guards(overload, probe)
+    else:
+        # Each try of a large network takes seconds.
+        guards = tuple(f"{size.name} <= {size.example}" for size in overload.sizes)
+    return replace(overload, guards=guards, traced=False)
 
 
 def _operand(path: str, tensor: torch.Tensor) -> Operand:
     return Operand(path, dtype_name(tensor.dtype), tuple(map(str, tensor.shape)))
 
 
-def domain_of(file: OperatorFile, arguments: list[Any], examples: list[Example]) -> Domain:
+def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]) -> Domain:
     model = examples[0].model
     modes: dict[str, bool] = {}
     attributes: dict[str, Plain] = {}
     dropout = False
-    overloads = {each.overload: each for each in examples}
+    overloads = {example.overload: example for example in examples}
     for example in overloads.values():
-        own, drops = modes_of(file, example.model, example.inputs)
-        modes, dropout = modes | own, dropout or drops
+        example_modes, drops = modes_of(file, example.model, example.inputs)
+        modes, dropout = modes | example_modes, dropout or drops
         read = attributes_of(example.model, example.inputs)
-        for each in with_free_floats(read, example.model, example.inputs, held=True):
-            attributes[each.path] = replace(each, free=each.free and attributes.get(each.path, each).free)
+        for attribute in with_free_floats(read, example.model, example.inputs, held=True):
+            attributes[attribute.path] = replace(
+                attribute, free=attribute.free and attributes.get(attribute.path, attribute).free
+            )
     has_own = type(model).__init__ is not torch.nn.Module.__init__
     built_with = plain_values(bound_arguments(model.__init__, arguments)) if has_own else ()  # type: ignore[misc]
     # A float that is kept as it is counts as that attribute.
-    kept = {each.literal for each in attributes.values() if each.free}
+    kept = {attribute.literal for attribute in attributes.values() if attribute.free}
     state = model.state_dict()
     return Domain(
         overloads=tuple(overloads),
         parameters=parameters_of(model.forward),
         constructor=parameters_of(model.__init__) if has_own else "",  # type: ignore[misc]
-        built_with=tuple(replace(each, free=each.literal in kept) for each in built_with),
-        weights=tuple(_operand(key, each) for key, each in state.items() if isinstance(each, torch.Tensor)),
+        built_with=tuple(replace(argument, free=argument.literal in kept) for argument in built_with),
+        weights=tuple(
+            _operand(key, weight) for key, weight in state.items() if isinstance(weight, torch.Tensor)
+        ),
         attributes=tuple(attributes.values()),
         modes=modes,
         dropout=dropout,

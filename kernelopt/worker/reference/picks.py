@@ -8,6 +8,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.worker.calls import is_free, op_name
+from kernelopt.worker.reference.arguments import aten_arguments
 from kernelopt.worker.trees import map_tensors, memory_of, tensors
 
 _POOLS = {f"max_pool{count}d_with_indices": count for count in (2, 3)}
@@ -17,7 +18,7 @@ _DISTINCT = {"sort", "topk"}
 _ANY_OF_EQUALS = {*_DISTINCT, "median", "nanmedian", "kthvalue", "mode"}
 _PICKS = {"argmax", "argmin", "max", "min", "cummax", "cummin", *_ANY_OF_EQUALS, *_POOLS}
 _MOVES = {"_to_copy", "clone", "cat", "stack", "flip", "repeat", "roll"}
-_PIECE = 1 << 24
+_PIECE_ELEMENTS = 1 << 24
 
 
 def indices_in(name: str, result: Any) -> torch.Tensor | None:
@@ -51,15 +52,15 @@ class Pick:
         return operand.movedim(self._given["dim"], -1).reshape(-1, operand.shape[self._given["dim"]])
 
     def meet(self, operand: torch.Tensor, nudged: bool) -> None:
-        """Takes in how far the operand of another run lies from eager's."""
+        """Widens the slack of each element to its distance from eager's in another run."""
         if operand.shape != self._shape or not operand.is_floating_point():
             return
         # In pieces, because the operand can take a large part of a device's memory.
         along_first = self._name not in _POOLS and not (self._given.get("dim") or 0) % max(operand.dim(), 1)
-        pieces = [operand] if along_first else operand.split(max(_PIECE // operand[0].numel(), 1))
+        pieces = [operand] if along_first else operand.split(max(_PIECE_ELEMENTS // operand[0].numel(), 1))
         done = 0
         for part in map(self._rows, pieces):
-            scores, slack = (each[done : done + len(part)] for each in (self._scores, self._slack))
+            scores, slack = (table[done : done + len(part)] for table in (self._scores, self._slack))
             apart = (part - scores).abs_().nan_to_num_(0.0, 0.0, 0.0)
             self._computed = self._computed or (not nudged and bool(apart.any()))
             torch.maximum(slack, apart.to(slack.dtype), out=slack)
@@ -80,9 +81,8 @@ class Pick:
         if self._name in _DISTINCT:
             # A place may appear in the result more than once, as after expand().
             keys = row * width + index
-            taken, times = (
-                torch.full_like(self._best, -1).index_put_((places,), keys).unique(return_counts=True)
-            )
+            placed = torch.full_like(self._best, -1).index_put_((places,), keys)
+            taken, times = placed.unique(return_counts=True)
             right &= ~torch.isin(keys, taken[times > 1])
         return right
 
@@ -106,13 +106,15 @@ class Pick:
         inside = torch.ones_like(index, dtype=torch.bool)
         for axis in range(-1, -_POOLS.get(self._name, 0) - 1, -1):
             size, count = self._shape[axis], self._result_shape[axis]
-            at, window = index % size, column % count
+            coordinate, window = index % size, column % count
             index, column = index // size, column // count
             if "adaptive" in self._name:
-                inside &= (at >= window * size // count) & (at * count < (window + 1) * size)
+                inside &= (coordinate >= window * size // count) & (coordinate * count < (window + 1) * size)
                 continue
             taps, pad, gap = (self._setting(key, axis) for key in ("kernel_size", "padding", "dilation"))
-            offset = at + pad - window * (self._setting("stride", axis) if self._given["stride"] else taps)
+            offset = (
+                coordinate + pad - window * (self._setting("stride", axis) if self._given["stride"] else taps)
+            )
             inside &= (offset >= 0) & (offset < taps * gap) & (offset % gap == 0)
         return inside
 
@@ -143,17 +145,15 @@ class Picking(TorchDispatchMode):
         kwargs, name = kwargs or {}, op_name(func)
         result = func(*args, **kwargs)
         if (indices := indices_in(name, result)) is not None:
-            parameters = func._schema.arguments
-            given = {each.name: each.default_value for each in parameters} | kwargs
-            given |= {each.name: value for each, value in zip(parameters, args, strict=False)}
+            given = aten_arguments(func, args, kwargs)
             self.picks.append(pick := Pick(name, given, indices) if indices.numel() else None)
             if pick:
                 self._hold(indices, pick, pick.places)
         elif name in _MOVES:
-            found = {id(each): picked for each in tensors(args) if (picked := self.picked(each))}
-            picks = {each.pick for each in found.values()}
-            if len(picks) == 1 and all(id(each) in found for each in tensors(args)):
-                places = map_tensors(lambda each: found[id(each)].places, args)
+            sources = {id(tensor): picked for tensor in tensors(args) if (picked := self.picked(tensor))}
+            picks = {source.pick for source in sources.values()}
+            if len(picks) == 1 and all(id(tensor) in sources for tensor in tensors(args)):
+                places = map_tensors(lambda tensor: sources[id(tensor)].places, args)
                 if name != "_to_copy":
                     self._hold(result, picks.pop(), func(*places, **kwargs))
                 # A narrow type may not hold every index.
@@ -165,12 +165,11 @@ class Picking(TorchDispatchMode):
         return result
 
     def picked(self, tensor: torch.Tensor) -> Picked | None:
-        whole, found = self._held.get(memory_of(tensor), (None, None))
-        if whole is None or found is None or whole.dtype != tensor.dtype:
+        whole, picked = self._held.get(memory_of(tensor), (None, None))
+        if whole is None or picked is None or whole.dtype != tensor.dtype:
             return None
-        return Picked(
-            found.pick, found.places.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
-        )
+        places = picked.places.as_strided(tensor.shape, tensor.stride(), tensor.storage_offset())
+        return Picked(picked.pick, places)
 
     def _hold(self, tensor: torch.Tensor, pick: Pick, places: torch.Tensor) -> None:
         if tensor.numel() * tensor.element_size() == tensor.untyped_storage().nbytes():

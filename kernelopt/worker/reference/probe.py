@@ -50,7 +50,7 @@ class _Tracer(TorchFunctionMode):
             result = func(*args, **(kwargs or {}))
         finally:
             sys.settrace(self.trace)
-        self.steps.add((getattr(func, "__name__", ""), *(each.dim() for each in tensors(result))))
+        self.steps.add((getattr(func, "__name__", ""), *(tensor.dim() for tensor in tensors(result))))
         return result
 
     def trace(self, frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
@@ -65,12 +65,12 @@ class _Tracer(TorchFunctionMode):
 class Probe:
     def __init__(self, model: torch.nn.Module, inputs: list[Any]) -> None:
         self.model, self.inputs = model, inputs
-        self.shapes: Shapes = tuple(tuple(each.shape) for each in tensors(inputs))
+        self.shapes: Shapes = tuple(tuple(tensor.shape) for tensor in tensors(inputs))
         self._paths: dict[Shapes, Path | None] = {}
 
     def at(self, shapes: Shapes) -> list[Any]:
-        each = iter(shapes)
-        return list(map_tensors(lambda tensor: tensor.new_empty(next(each)), self.inputs))
+        remaining = iter(shapes)
+        return list(map_tensors(lambda tensor: tensor.new_empty(next(remaining)), self.inputs))
 
     def accepts(self, shapes: Shapes) -> bool:
         return self._path(shapes) is not None

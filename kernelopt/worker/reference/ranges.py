@@ -14,13 +14,23 @@ from kernelopt.records.domain import Overload, Shapes, Size, Sizes, holds, names
 from kernelopt.worker.reference.probe import Probe
 from kernelopt.worker.reference.symbols import ABOUT_UNIT_SIZES
 
-_WINDOW, _SMALL = 1024, 8
+# A guard is tried at every size below this, and as far as this to either side of each number in it.
+_ALL_TRIED_BELOW, _NEAR = 1024, 8
+# Sizes up to this are covered by the samples at the least sizes.
+_SMALL = 8
+# Stands for a size with no bound.
 _HUGE = 1 << 40
+# An odd size between the small ones and the huge one.
+_MIDDLING = 37
+# With no trace: the largest multiple that is looked for, and the factors at which a size is tried.
+_MOST_MULTIPLE = 256
+_FACTORS = [2 * 8**power for power in range(7)]
 
 
 def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes]]:
     """Also gives the shapes just past each guard where the operator does something else."""
-    example, kept, edges, branches = overload.example, [], [], []
+    example, kept, branches = overload.example, [], []
+    edges: list[Sizes] = []
 
     def is_alike(sizes: Sizes) -> bool:
         shapes = overload.shapes(example | sizes)
@@ -37,23 +47,24 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
         # A guard such as `n < batch * n` only says that the trace saw more than one row.
         to_one = any(outside[name] == 1 != inside[name] for name in outside)
         if (to_one or ABOUT_UNIT_SIZES.fullmatch(guard)) and is_alike(outside):
-            edges += [outside] * (min(outside.values()) > _SMALL)
+            if min(outside.values()) > _SMALL:
+                edges.append(outside)
             continue
         kept.append(guard)
         broken_at[guard] = example | outside
-        # The least sizes are a corner anyway, and an equality has no edge.
+        # This notes a branch, if there is one.
         is_alike(outside)
-        if " == " not in guard and (
-            sum(outside.values()) > sum(inside.values()) or min(inside.values()) > _SMALL
-        ):
+        # The least sizes are a corner anyway, and an equality has no edge.
+        upper_bound = sum(outside.values()) > sum(inside.values())
+        if " == " not in guard and (upper_bound or min(inside.values()) > _SMALL):
             edges.append(inside)
     overload = replace(overload, guards=tuple(kept))
     for size in overload.sizes:
         overload = _folded(overload, size)
     for size in overload.sizes:
         # Other sizes may have to follow it.
-        one = overload.nearest(example | {size.name: 1}, [size.name]) or {size.name: 1}
-        if size.low == 1 and not is_alike(one):
+        at_one = overload.nearest(example | {size.name: 1}, [size.name]) or {size.name: 1}
+        if size.low == 1 and not is_alike(at_one):
             overload = overload.with_range(size.name, low=2)
     guards: list[str] = []
     for guard in sorted((*overload.guards, *joint), key=len):
@@ -79,26 +90,25 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
 
 def probed_guards(overload: Overload, probe: Probe) -> tuple[str, ...]:
     """Where there is no trace, the reference shows how far each size can go."""
-    guards = []
-    for size in overload.sizes:
+    return tuple(guard for size in overload.sizes for guard in _probed(size, overload, probe))
 
-        def is_alike(value: int, name: str = size.name) -> bool:
-            return probe.does_the_same(overload.shapes(overload.example | {name: value}))
 
-        real = size.example
-        steps = [step for step in range(1, min(real, 256) + 1) if real % step == 0]
-        fitting = (n for n in steps if is_alike(real + n) or (real > n and is_alike(real - n)))
-        step = next(fitting, real)
-        guards += [f"{size.name} % {step} == 0"] * (step > 1)
-        least = max(2 // step, 1)
-        if not is_alike(least * step):
-            low = boundary(lambda n, step=step: is_alike(n * step), real // step, least)[0]  # type: ignore[misc]
-            guards.append(f"{size.name} >= {low * step}")
-        far = next((n for n in (real << k for k in range(1, 21, 3)) if not is_alike(n)), None)
-        if far:
-            high = boundary(lambda n, step=step: is_alike(n * step), real // step, far // step)[0]  # type: ignore[misc]
-            guards.append(f"{size.name} <= {high * step}")
-    return tuple(guards)
+def _probed(size: Size, overload: Overload, probe: Probe) -> Iterator[str]:
+    def is_alike(value: int) -> bool:
+        return probe.does_the_same(overload.shapes(overload.example | {size.name: value}))
+
+    def last_alike(outside: int) -> int:
+        return boundary(lambda count: is_alike(count * step), real // step, outside // step)[0] * step
+
+    real = size.example
+    divisors = [number for number in range(1, min(real, _MOST_MULTIPLE) + 1) if real % number == 0]
+    step = next((n for n in divisors if is_alike(real + n) or (real > n and is_alike(real - n))), real)
+    if step > 1:
+        yield f"{size.name} % {step} == 0"
+    if not is_alike(least := max(step, 2)):
+        yield f"{size.name} >= {last_alike(least)}"
+    if far := next((real * factor for factor in _FACTORS if not is_alike(real * factor)), None):
+        yield f"{size.name} <= {last_alike(far)}"
 
 
 def boundary(test: Callable[[int], bool], inside: int, outside: int) -> tuple[int, int]:
@@ -111,55 +121,57 @@ def boundary(test: Callable[[int], bool], inside: int, outside: int) -> tuple[in
 
 def _values(real: int, guards: list[str]) -> Iterator[int]:
     """Those at which guards are likely to change, the nearest first."""
-    numbers = [int(each) for guard in guards for each in re.findall(r"(?<![\w.])\d+", guard)]
-    near = (number + step for number in (real, _HUGE >> 1, *numbers) for step in range(-8, 9))
-    found = {*range(1, _WINDOW), *near, *(real << step for step in range(1, 39 - real.bit_length()))}
-    return iter(sorted((each for each in found if each > 0), key=lambda each: abs(each - real)))
+    numbers = [int(digits) for guard in guards for digits in re.findall(r"(?<![\w.])\d+", guard)]
+    near = (number + step for number in (real, _HUGE >> 1, *numbers) for step in range(-_NEAR, _NEAR + 1))
+    doubled = (real << step for step in range(1, _HUGE.bit_length() - 2 - real.bit_length()))
+    values = {*range(1, _ALL_TRIED_BELOW), *near, *doubled}
+    return iter(sorted((value for value in values if value > 0), key=lambda value: abs(value - real)))
 
 
 def _crossing(guard: str, example: Sizes) -> tuple[Sizes, Sizes] | None:
     """The guard's sizes just inside it and just outside, with only one of them changed."""
-    own = {name: example[name] for name in names_in(guard)}
-    for name, real in own.items():
+    sizes = {name: example[name] for name in names_in(guard)}
+    for name, real in sizes.items():
 
         def test(value: int, name: str = name) -> bool:
-            return holds(guard, own | {name: value})
+            return holds(guard, sizes | {name: value})
 
         if far := next((value for value in _values(real, [guard]) if not test(value)), None):
             inside, outside = boundary(test, real, far)
-            return own | {name: inside}, own | {name: outside}
+            return sizes | {name: inside}, sizes | {name: outside}
     return None
 
 
 def _is_implied(guard: str, overload: Overload, others: list[str]) -> bool:
     """By the ranges and other guards. A few points show that only for an identity, or for small numbers."""
     sizes = [size for size in overload.sizes if size.name in names_in(guard)]
-    small = all(float(each) <= _SMALL for each in re.findall(r"(?<![\w.])\d+", guard))
+    small = all(float(digits) <= _SMALL for digits in re.findall(r"(?<![\w.])\d+", guard))
     if not (small or " == " in guard):
         return False
-    steps = (*range(_SMALL + 2 if len(sizes) < 4 else 3), 37, _HUGE)
+    # With many sizes, every combination of the small ones would be too many points.
+    steps = (*range(_SMALL + 2 if len(sizes) < 4 else 3), _MIDDLING, _HUGE)
     values = [[size.snapped(size.low + step * size.multiple) for step in steps] for size in sizes]
     names = [size.name for size in sizes]
-    known = [each for each in others if set(names_in(each)) <= set(names)]
-    points = [dict(zip(names, each, strict=True)) for each in itertools.product(*values)]
-    inside = [point for point in points if all(holds(each, point) for each in known)]
+    known = [other for other in others if set(names_in(other)) <= set(names)]
+    points = [dict(zip(names, point, strict=True)) for point in itertools.product(*values)]
+    inside = [point for point in points if all(holds(other, point) for other in known)]
     return len(inside) > len(steps) // 2 and all(holds(guard, point) for point in inside)
 
 
 def _folded(overload: Overload, size: Size) -> Overload:
     """Guards on this size alone become its range and multiple, where those say the same."""
-    own = [guard for guard in overload.guards if set(names_in(guard)) == {size.name}]
+    alone = [guard for guard in overload.guards if set(names_in(guard)) == {size.name}]
 
     def test(value: int) -> bool:
-        return all(holds(guard, {size.name: value}) for guard in own)
+        return all(holds(guard, {size.name: value}) for guard in alone)
 
-    values = list(_values(size.example, own))
+    values = list(_values(size.example, alone))
     accepted = list(filter(test, values))
     step = math.gcd(*accepted)
     low, top = min(accepted) // step, max(accepted) // step
     low = boundary(lambda n: test(n * step), low, 0)[0] * step
     high = boundary(lambda n: test(n * step), top, _HUGE)[0] * step if max(accepted) < _HUGE >> 2 else None
-    inside = [each for each in values if each % step == 0 and low <= each <= (high or each)]
-    implied = [guard for guard in own if all(holds(guard, {size.name: each}) for each in inside)]
+    inside = [value for value in values if value % step == 0 and low <= value <= (high or value)]
+    implied = [guard for guard in alone if all(holds(guard, {size.name: value}) for value in inside)]
     guards = tuple(guard for guard in overload.guards if guard not in implied)
     return replace(overload, guards=guards).with_range(size.name, low=low, high=high, multiple=step)

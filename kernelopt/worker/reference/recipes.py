@@ -16,7 +16,7 @@ _MOST_BYTES_FOR_A_VALUE = 1 << 30
 
 
 @dataclass(frozen=True)
-class Step:
+class RecordedCall:
     func: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
@@ -28,13 +28,13 @@ class Step:
         return getattr(self.func, "__name__", "")
 
 
-Perform = Callable[[int, Step, tuple[Any, ...], dict[str, Any]], Any]
+Perform = Callable[[int, RecordedCall, tuple[Any, ...], dict[str, Any]], Any]
 
 
 class Recipes(TorchFunctionMode):
     def __init__(self) -> None:
         super().__init__()
-        self._steps: list[Step] = []
+        self._steps: list[RecordedCall] = []
 
     def __torch_function__(
         self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -44,34 +44,36 @@ class Recipes(TorchFunctionMode):
             return args[0]
         if func is torch.Tensor.to and args[0].is_meta:
             args = tuple("meta" if str(arg) == "cpu" else arg for arg in args)
-        if str(kwargs.get("device")) == "cpu" and all(each.is_meta for each in tensors(args)):
+        if str(kwargs.get("device")) == "cpu" and all(tensor.is_meta for tensor in tensors(args)):
             kwargs["device"] = "meta"
         try:
             result = func(*args, **kwargs)
         except (NotImplementedError, RuntimeError, TypeError):
-            unknown = [each for each in tensors((args, kwargs)) if each.is_meta]
-            if not unknown or sum(each.nbytes for each in unknown) > _MOST_BYTES_FOR_A_VALUE:
+            unknown = [tensor for tensor in tensors((args, kwargs)) if tensor.is_meta]
+            if not unknown or sum(tensor.nbytes for tensor in unknown) > _MOST_BYTES_FOR_A_VALUE:
                 raise
             # It needs values, as .item() does. They are made for real, and then stay as they are.
             with torch.device("cpu"):
                 made = iter(self.replay(unknown, "cpu", _seeded))
-                args, kwargs = map_tensors(lambda each: next(made) if each.is_meta else each, (args, kwargs))
+                args, kwargs = map_tensors(
+                    lambda tensor: next(made) if tensor.is_meta else tensor, (args, kwargs)
+                )
                 return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         results = tensors(args[0] if name == "__setitem__" else result)
-        if any(each.is_meta for each in results):
-            self._steps.append(Step(func, args, kwargs, results))
+        if any(tensor.is_meta for tensor in results):
+            self._steps.append(RecordedCall(func, args, kwargs, results))
         return result
 
-    def steps_for(self, wanted: list[torch.Tensor]) -> list[tuple[int, Step]]:
+    def steps_for(self, wanted: list[torch.Tensor]) -> list[tuple[int, RecordedCall]]:
         """Those that make or change the wanted tensors' memory, and so on back."""
-        needed = {memory_of(each) for each in wanted}
-        found = []
+        needed = {memory_of(tensor) for tensor in wanted}
+        steps = []
         for index, step in reversed(list(enumerate(self._steps))):
-            if any(memory_of(each) in needed for each in step.results):
-                found.append((index, step))
-                needed |= {memory_of(each) for each in tensors((step.args, step.kwargs))}
-        return found[::-1]
+            if any(memory_of(tensor) in needed for tensor in step.results):
+                steps.append((index, step))
+                needed |= {memory_of(tensor) for tensor in tensors((step.args, step.kwargs))}
+        return steps[::-1]
 
     def replay(
         self, wanted: list[torch.Tensor], device: torch.device | str, perform: Perform
@@ -89,10 +91,10 @@ class Recipes(TorchFunctionMode):
             result = perform(index, step, args, kwargs)
             results = tensors(args[0] if step.name == "__setitem__" else result)
             made |= {id(blank): tensor for blank, tensor in zip(step.results, results, strict=False)}
-        return [made[id(each)] if each.is_meta else each for each in wanted]
+        return [made[id(tensor)] if tensor.is_meta else tensor for tensor in wanted]
 
 
-def _seeded(index: int, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _seeded(index: int, step: RecordedCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     # Every worker has to arrive at the same values, because sizes may depend on them.
     torch.manual_seed(index)
     return step.func(*args, **kwargs)

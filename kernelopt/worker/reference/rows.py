@@ -16,17 +16,14 @@ _MOST_TRIES = 64
 
 def with_more_rows(probe: Probe) -> list[Shapes]:
     """Beside `x[1, n]`, `y[1, n]` may be a residual or a bias. Then there are two readings."""
-    return [
-        shapes
-        for shapes in dict.fromkeys(_widened(probe, most) for most in (True, False))
-        if shapes != probe.shapes
-    ]
+    readings = dict.fromkeys((_widened(probe, most=True), _widened(probe, most=False)))
+    return [shapes for shapes in readings if shapes != probe.shapes]
 
 
 def as_declared(probe: Probe, declared: dict[Place, Declared]) -> list[Shapes]:
-    ones = {place: each for place, each in declared.items() if probe.shapes[place[0]][place[1]] == 1}
-    primes = dict(zip(dict.fromkeys(each.name for each in ones.values()), itertools.cycle(_PRIMES)))
-    sizes = {place: min(primes[each.name], each.high or primes[each.name]) for place, each in ones.items()}
+    ones = {place: size for place, size in declared.items() if probe.shapes[place[0]][place[1]] == 1}
+    primes = dict(zip(dict.fromkeys(size.name for size in ones.values()), itertools.cycle(_PRIMES)))
+    sizes = {place: min(primes[size.name], size.high or primes[size.name]) for place, size in ones.items()}
     shapes = resized(probe.shapes, sizes)
     return [shapes] if shapes != probe.shapes and probe.accepts(shapes) else []
 
@@ -34,14 +31,21 @@ def as_declared(probe: Probe, declared: dict[Place, Declared]) -> list[Shapes]:
 def _widened(probe: Probe, most: bool) -> Shapes:
     """With as many other tensors following each size as can, or as few."""
     shapes, given = probe.shapes, tensors(probe.inputs)
-    ones = [(at, axis) for at, shape in enumerate(shapes) for axis, size in enumerate(shape) if size == 1]
-    primes = [each for each in _PRIMES if all(each not in shape for shape in shapes)]
+    ones = [
+        (position, axis)
+        for position, shape in enumerate(shapes)
+        for axis, size in enumerate(shape)
+        if size == 1
+    ]
+    primes = [prime for prime in _PRIMES if all(prime not in shape for shape in shapes)]
     while ones and primes:
-        at, axis = ones.pop(0)
+        position, axis = ones.pop(0)
         # A last size of 1 is a scale for each row, unless the tensor holds token ids or is the only one.
-        if axis == len(shapes[at]) - 1 and given[at].is_floating_point() and (axis or at):
+        if axis == len(shapes[position]) - 1 and given[position].is_floating_point() and (axis or position):
             continue
-        groups = sorted(_groups((at, axis), ones), key=lambda group: -len(group) if most else len(group))
+        groups = sorted(
+            _groups((position, axis), ones), key=lambda group: -len(group) if most else len(group)
+        )
         for group in groups:
             if probe.accepts(tried := resized(shapes, dict.fromkeys(group, primes[0]))):
                 shapes, primes = tried, primes[1:]
@@ -49,7 +53,7 @@ def _widened(probe: Probe, most: bool) -> Shapes:
                 break
         if not most and shapes != probe.shapes:
             # What could stay 1 beside the rows is broadcast in this reading.
-            ones = [place for place in ones if place[0] == at]
+            ones = [place for place in ones if place[0] == position]
     return shapes
 
 
@@ -57,8 +61,8 @@ def _groups(first: Place, others: list[Place]) -> Iterator[list[Place]]:
     """`first` with at most one place of each other tensor, the same axis before the others."""
     choices: list[list[Place | None]] = [
         [*sorted(places, key=lambda place: place[1] != first[1]), None]
-        for at, places in itertools.groupby(others, key=lambda place: place[0])
-        if at != first[0]
+        for other, places in itertools.groupby(others, key=lambda place: place[0])
+        if other != first[0]
     ]
     yield [first]
     for picked in itertools.islice(itertools.product(*choices), _MOST_TRIES):

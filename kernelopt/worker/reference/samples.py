@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Case, Sample, Values, shrunk
-from kernelopt.worker.reference.recipes import Recipes, Step
+from kernelopt.worker.reference.recipes import Recipes, RecordedCall
 from kernelopt.worker.reference.special import sprinkle
 from kernelopt.worker.trees import map_leaves, map_tensors, tensors
 
@@ -32,7 +32,7 @@ class _Resized:
         self._bounds = {real: min(real, wanted) for real, wanted in sorted(each_size, reverse=True)}
         self._most = 8 * max(math.prod(wanted) for _, wanted in pairs) + (1 << 24)
 
-    def __call__(self, index: int, step: Step, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def __call__(self, index: int, step: RecordedCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         name = step.name
         if "size" in kwargs:
             kwargs["size"] = self._shape(kwargs["size"])

@@ -28,7 +28,7 @@ class _Operations(OnesForValues):
         self.seen: list[str] = []
 
     def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        self.seen.append(repr((func, map_tensors(lambda each: each.shape, (args, kwargs)))))
+        self.seen.append(repr((func, map_tensors(lambda tensor: tensor.shape, (args, kwargs)))))
         return func(*args, **kwargs)
 
 
@@ -51,7 +51,8 @@ def modes_of(file: OperatorFile, model: torch.nn.Module, inputs: list[Any]) -> t
     for name in readers:
         module = model.get_submodule(name)
         if "Dropout" in type(module).__name__ and type(module).__module__.startswith("torch"):
-            modes |= {name: False} if module.p else {}
+            if module.p:
+                modes[name] = False
             continue
         flipped = run({name: not module.training}) if len(readers) <= _MOST_MODES else (None, dropouts)
         if flipped[0] != operations:
@@ -59,20 +60,19 @@ def modes_of(file: OperatorFile, model: torch.nn.Module, inputs: list[Any]) -> t
         elif flipped[1] != dropouts:
             modes[name] = False
     if dropouts and run(modes)[1]:
-        hint = (
-            "Pass --eval" if not run(dict.fromkeys(readers, False))[1] else "Give it training=self.training"
-        )
+        drops_in_eval = run(dict.fromkeys(readers, False))[1]
+        hint = "Give it training=self.training" if drops_in_eval else "Pass --eval"
         raise BadInput(f"{file.path}: Model.forward() has dropout that is on, and no kernel drops. {hint}")
     return modes, bool(dropouts)
 
 
 def attributes_of(model: torch.nn.Module, inputs: list[Any]) -> tuple[Plain, ...]:
-    found = {
+    literals = {
         f"{name}.{attribute}".lstrip("."): literal(value)
         for (name, attribute), value in attributes_read(model, inputs).items()
         if attribute != "training"
     }
-    return tuple(Plain(path, text) for path, text in found.items() if text)
+    return tuple(Plain(path, text) for path, text in literals.items() if text)
 
 
 class _Watched(float):
@@ -113,7 +113,7 @@ def with_free_floats(
     names = list(bound_arguments(model.forward, inputs))[: len(inputs)]
     inputs, free = list(inputs), set()
     with ExitStack() as stack:
-        for path in (each.path for each in values if held or each.path in names):
+        for path in (plain.path for plain in values if held or plain.path in names):
             value = operator.attrgetter(path)(model) if held else inputs[names.index(path)]
             if not (type(value) is float and value and math.isfinite(value)):
                 continue
@@ -127,11 +127,11 @@ def with_free_floats(
         if free:
             with on_device(torch.device("meta")), OnesForValues(), _PlainFloats():
                 model(*inputs)
-    return tuple(Plain(each.path, each.literal, each.path in free) for each in values)
+    return tuple(Plain(plain.path, plain.literal, plain.path in free) for plain in values)
 
 
 class _PlainFloats(torch.overrides.TorchFunctionMode):
-    """torch's own checks of a value, as that an epsilon is positive, choose no other result."""
+    """Hands torch plain floats: its own checks, such as that an epsilon is positive, are not branches."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         def plain(value: Any) -> Any:

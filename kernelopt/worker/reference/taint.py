@@ -12,13 +12,16 @@ class Taint:
         self._memory: set[int] = set()
 
     def reaches(self, tree: Any) -> bool:
-        return bool(self._memory) and any(memory_of(each) in self._memory for each in _dense(tree))
+        return bool(self._memory) and any(memory_of(tensor) in self._memory for tensor in _dense(tree))
 
     def mark(self, tree: Any, tainted: bool = True) -> None:
         """Every new result has to be marked, because it may take the place of a tainted one."""
         for tensor in _dense(tree):
-            (self._memory.add if tainted else self._memory.discard)(memory_of(tensor))
+            if tainted:
+                self._memory.add(memory_of(tensor))
+            else:
+                self._memory.discard(memory_of(tensor))
 
 
 def _dense(tree: Any) -> list[torch.Tensor]:
-    return [each for each in tensors(tree) if each.layout == torch.strided]
+    return [tensor for tensor in tensors(tree) if tensor.layout == torch.strided]

@@ -23,22 +23,12 @@ from kernelopt.worker.reference.symbols import Symbols
 from kernelopt.worker.trees import tensors
 
 # The draft writes these better from the whole operation than from torch's decomposition.
-_KEPT_WHOLE = tuple(
-    f"aten::{name}"
-    for name in (
-        "silu",
-        "instance_norm",
-        "logsumexp",
-        "softplus",
-        "matmul",
-        "linear",
-        "scaled_dot_product_attention",
-    )
-)
+_KEPT_WHOLE = {"aten::silu", "aten::softplus", "aten::logsumexp", "aten::instance_norm"}
+_KEPT_WHOLE |= {"aten::matmul", "aten::linear", "aten::scaled_dot_product_attention"}
 
 
 @dataclass(frozen=True)
-class Trace:
+class ExportTrace:
     whole: ExportedProgram
     program: ExportedProgram
     """Decomposed."""
@@ -56,30 +46,31 @@ class _KeepNumbers(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None) -> Trace:
+def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None) -> ExportTrace:
     """Only the `free` sizes may change, if they are given. Raises NoDraft."""
     logging.disable(logging.CRITICAL)
     shapes: Any = torch.export.ShapesCollection()
-    for at, tensor in enumerate(tensors(inputs)):
+    for position, tensor in enumerate(tensors(inputs)):
         axes = [axis for axis, size in enumerate(tensor.shape) if size > 1]
-        shapes[tensor] = {axis: torch.export.Dim.AUTO for axis in axes if free is None or (at, axis) in free}
+        shapes[tensor] = {
+            axis: torch.export.Dim.AUTO for axis in axes if free is None or (position, axis) in free
+        }
     table = torch.export.default_decompositions().materialize()
     try:
         with on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
             whole = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes, strict=False)
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
-        raise _untraceable(error) from None
+        reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
+        raise NoDraft(f"torch.export cannot trace it: {reason[:300]}") from None
     given = named_leaves(dict(inspect.signature(model.forward).bind(*inputs).arguments))
     user_paths = iter(given)
-    paths = {
-        spec.arg.name: next(user_paths)
-        if spec.kind == InputKind.USER_INPUT
-        else attribute_path(spec.target or "")
-        for spec in program.graph_signature.input_specs
-    }
+    paths = {}
+    for spec in program.graph_signature.input_specs:
+        is_argument = spec.kind == InputKind.USER_INPUT
+        paths[spec.arg.name] = next(user_paths) if is_argument else attribute_path(spec.target or "")
     symbols = Symbols(program, [path for path, leaf in given.items() if isinstance(leaf, torch.Tensor)])
-    return Trace(whole, program, paths, symbols)
+    return ExportTrace(whole, program, paths, symbols)
 
 
 @contextmanager
@@ -93,11 +84,8 @@ def _sizes_kept_free(model: torch.nn.Module) -> Iterator[None]:
     def length(value: Any) -> Any:
         return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
 
-    own = {"len": names.get("len", length)} | {name: sqrt for name, each in names.items() if each is root}
-    with mock.patch.object(math, "sqrt", sqrt), mock.patch.dict(names, own):
+    patches = {"len": names.get("len", length)} | {
+        name: sqrt for name, value in names.items() if value is root
+    }
+    with mock.patch.object(math, "sqrt", sqrt), mock.patch.dict(names, patches):
         yield
-
-
-def _untraceable(error: Exception) -> NoDraft:
-    reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
-    return NoDraft(f"torch.export cannot trace it: {reason[:300]}")

@@ -13,20 +13,25 @@ from kernelopt.worker.reference.arguments import with_defaults
 from kernelopt.worker.reference.expected import results_of
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
+# A float is varied by this factor, or by this step if it is small.
+_FLOAT_FACTOR, _FLOAT_STEP, _SMALL_FLOAT = 0.375, 0.25, 0.1
+
 
 def strides_of(case: Case, sample: Sample) -> list[str | int]:
     """For each tensor argument, a kind of strides, or the position of the tensor that it is the same as."""
-    found: list[str | int] = []
+    strides: list[str | int] = []
     first: dict[object, int] = {}
-    for at, (tensor, shape) in enumerate(zip(case.overload.tensors, sample.shapes, strict=True)):
+    for position, (tensor, shape) in enumerate(zip(case.overload.tensors, sample.shapes, strict=True)):
         # Indices may have to be distinct, or sorted.
         may_repeat = "float" in tensor.dtype and not tensor.written
         if sample.strides == "aliased":
-            same = first.setdefault((tensor.dtype, shape), at) if may_repeat else at
-            found.append(same if same != at else "contiguous")
+            same = first.setdefault((tensor.dtype, shape), position) if may_repeat else position
+            strides.append(same if same != position else "contiguous")
         else:
-            found.append("contiguous" if sample.strides == "expanded" and not may_repeat else sample.strides)
-    return found
+            strides.append(
+                "contiguous" if sample.strides == "expanded" and not may_repeat else sample.strides
+            )
+    return strides
 
 
 def as_laid_out(inputs: list[Any], strides: list[str | int]) -> list[Any]:
@@ -45,8 +50,8 @@ def with_marks(inputs: list[Any], case: Case, sample: Sample) -> list[Any]:
         if sample.values == "masked" and tensor.is_floating_point() and tensor.dim() > 1:
             # A softmax that goes through a row in tiles then meets a tile with no finite value.
             tensor.view(-1, tensor.shape[-1])[::2, :-2] = -math.inf
-        for at, mark in enumerate(operand.marks if sample.values == "marked" else ()):
-            tensor.view(-1)[at + 1 :: len(operand.marks) + 2] = mark
+        for index, mark in enumerate(operand.marks if sample.values == "marked" else ()):
+            tensor.view(-1)[index + 1 :: len(operand.marks) + 2] = mark
     return inputs
 
 
@@ -55,8 +60,8 @@ def vary(model: torch.nn.Module, inputs: list[Any], path: str) -> tuple[dict[str
     before = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     name = path.removeprefix("self.")
     if name == path:
-        at = list(inspect.signature(model.forward).parameters).index(path)
-        inputs[at] = before[f"input[{at}]"] = _another(inputs[at])
+        position = list(inspect.signature(model.forward).parameters).index(path)
+        inputs[position] = before[f"input[{position}]"] = _another(inputs[position])
         return {}, before
     owner, _, last = name.rpartition(".")
     setattr(model.get_submodule(owner), last, value := _another(operator.attrgetter(name)(model)))
@@ -65,13 +70,14 @@ def vary(model: torch.nn.Module, inputs: list[Any], path: str) -> tuple[dict[str
 
 def _another(value: float) -> float:
     """Of the same sign, and far enough off to show even if it is an epsilon."""
-    return math.copysign(abs(value) * 0.375 if abs(value) > 0.1 else abs(value) + 0.25, value)
+    size = abs(value)
+    return math.copysign(size * _FLOAT_FACTOR if size > _SMALL_FLOAT else size + _FLOAT_STEP, value)
 
 
 def require_valid_indices(model: torch.nn.Module, inputs: list[Any], sample: Sample) -> None:
     """Before the reference runs: on a device, its own check would end the process."""
     arguments = with_defaults(inspect.signature(model.forward), inputs)
     scope = {"torch": torch, "math": math, "operator": operator, "self": model, **arguments}
-    for each in sample.indices:
-        if not eval(each.test, scope):
-            raise IndexError(f"it needs {each.text}")
+    for bounds in sample.indices:
+        if not eval(bounds.test, scope):
+            raise IndexError(f"it needs {bounds.text}")

@@ -24,7 +24,7 @@ class KernelCall:
     @property
     def key(self) -> object:
         """Calls with the same key compile to the same program."""
-        kinds = tuple((each.dtype, each.shape) for each in self.tensors)
+        kinds = tuple((tensor.dtype, tensor.shape) for tensor in self.tensors)
         return self.kernel._get_compilation_cache_key(self.constants), kinds
 
 

@@ -28,7 +28,9 @@ def follow(call: KernelCall, candidate: Path, work: Callable[[], None]) -> Reach
     from pypto.frontend.parser.parser import Parser
 
     reach = Reach()
-    shapes = {each.name: tensor.shape for each, tensor in zip(call.declared, call.tensors, strict=True)}
+    shapes = {
+        annotation.name: tensor.shape for annotation, tensor in zip(call.declared, call.tensors, strict=True)
+    }
     bounds_of, unrolled = _controller._get_loop_range, Parser._convert_range_iterator
 
     # The parser compiles each expression under the file's name, so a trace sees it as it does Python.
@@ -41,7 +43,7 @@ def follow(call: KernelCall, candidate: Path, work: Callable[[], None]) -> Reach
 
     def record_bounds(*args: Any) -> Any:
         bounds = bounds_of(*args)
-        values = [value for each in bounds if (value := _value(str(each), shapes)) is not None]
+        values = [value for bound in bounds if (value := _value(str(bound), shapes)) is not None]
         if len(values) < len(bounds):
             reach.unknown += reach.lines[-1:]
         elif len(range(*values)) > 1:
@@ -49,7 +51,8 @@ def follow(call: KernelCall, candidate: Path, work: Callable[[], None]) -> Reach
         return bounds
 
     def record_range(parser: Any, node: Any, steps: range) -> Any:
-        reach.repeated += [node.lineno] * (len(steps) > 1)
+        if len(steps) > 1:
+            reach.repeated.append(node.lineno)
         return unrolled(parser, node, steps)
 
     _controller._get_loop_range, Parser._convert_range_iterator = record_bounds, record_range

@@ -20,11 +20,11 @@ class PyptoRunner(NpuRunner):
         """A launch also has rows for its schedulers, which run meanwhile on the AI CPU and have no pipes."""
         measured = super().measure()
         kernels = tuple(
-            dataclasses.replace(each, kernel=each.kernel.removeprefix(_IN_A_PROFILE))
-            for each in measured.kernels
-            if each.busy_us or not each.kernel.startswith(_IN_A_PROFILE)
+            dataclasses.replace(timed, kernel=timed.kernel.removeprefix(_IN_A_PROFILE))
+            for timed in measured.kernels
+            if timed.busy_us or not timed.kernel.startswith(_IN_A_PROFILE)
         )
-        time_us = sum(each.time_us for each in kernels) or measured.time_us
+        time_us = sum(timed.time_us for timed in kernels) or measured.time_us
         return dataclasses.replace(measured, time_us=time_us, kernels=kernels)
 
     def _call(self, run: Any, kernel: Any, *args: Any, **kwargs: Any) -> None:

@@ -46,9 +46,8 @@ class _Offline(CandidateRunner):
         except Failed as failed:
             if out_of_memory(failed.failure, failed.log):
                 raise CandidateError(f"{who} runs out of memory on {call.name}. {if_too_large}") from None
-            raise CandidateError(
-                in_words(call.name, failed.failure, failed.log, self.assignment.source)
-            ) from None
+            message = in_words(call.name, failed.failure, failed.log, self.assignment.source)
+            raise CandidateError(message) from None
 
     def compile(self, call: KernelCall, then: Callable[[], object] = lambda: None) -> Reach:
         """What PyPTO does for a call in its SIM mode, short of running it. For a child process."""
@@ -96,8 +95,10 @@ class Compiler(_Offline, roles.Compiler):
         model, inputs = self.receive(parcel)
         self._calls = []
         self.call(model, inputs)
-        found = {key: self._schedule(call) for key, call in {call.key: call for call in self._calls}.items()}
-        return [found[call.key] for call in self._calls]
+        schedules = {
+            key: self._schedule(call) for key, call in {call.key: call for call in self._calls}.items()
+        }
+        return [schedules[call.key] for call in self._calls]
 
     def _schedule(self, call: KernelCall) -> Diagnosis:
         def play() -> None:
@@ -130,7 +131,7 @@ class Verifier(_Offline):
         )
         with self.child(call, lambda: self._interpret(call), self.engine, advice) as (reach, folder):
             after = [_dumped(call, index, folder) for index in range(len(call.tensors))]
-        before = [each.reshape(-1).view(torch.uint8) for each in call.tensors]
+        before = [tensor.reshape(-1).view(torch.uint8) for tensor in call.tensors]
         # Arguments may share memory, so one that was only read must not be written back.
         for old, new in [pair for pair in zip(before, after, strict=True) if not torch.equal(*pair)]:
             old.copy_(new)

@@ -1,6 +1,6 @@
-"""Refuses what PyPTO's verify mode computes otherwise than a 910B, or computes though a 910B cannot.
+"""Refuses operations on which PyPTO's verify mode and a 910B disagree, or that only the verify mode has.
 
-The chip's side is from PyPTO's API reference, and the other from the source of its interpreter.
+What the chip does is taken from PyPTO's API reference, and what the verify mode does from its source.
 """
 
 import math
@@ -79,7 +79,7 @@ def _sum(tensor: Any) -> str:
 
 def _arithmetic(tensor: Any, *_: Any) -> str:
     wide = _name(tensor.GetDataType()) in ("INT64", "DOUBLE")
-    return "the chip has no 64-bit arithmetic on tensors. Cast to a 32-bit type first" * wide
+    return "the chip has no 64-bit arithmetic on tensors. Cast to a 32-bit type first" if wide else ""
 
 
 def _reduction(pypto: Any, tensor: Any, *_: Any) -> str:

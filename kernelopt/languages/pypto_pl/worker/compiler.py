@@ -16,7 +16,7 @@ from pypto.jit.decorator import JITFunction
 from kernelopt.errors import CandidateError
 from kernelopt.languages.pypto_pl import roles
 from kernelopt.languages.pypto_pl.worker.interpreter import DryRun
-from kernelopt.languages.pypto_pl.worker.lowering import Lowered, Lowering
+from kernelopt.languages.pypto_pl.worker.lowering import LoweredProgram, Lowering
 from kernelopt.languages.pypto_pl.worker.tiles import Unsupported
 from kernelopt.records.execution import Assignment, Build, Launch, Parcel
 from kernelopt.worker.candidate.runner import CandidateRunner
@@ -32,7 +32,7 @@ _REWORDED = {
 }
 
 
-class Launching(CandidateRunner):
+class JitInterceptor(CandidateRunner):
     """Subclasses decide what happens to a kernel once it is compiled."""
 
     def __init__(self, assignment: Assignment, device: str, platform: str) -> None:
@@ -45,7 +45,7 @@ class Launching(CandidateRunner):
         self.intercept(JITFunction, "__call__", self._launch)
         self.intercept(CompiledProgram, "__call__", self._refuse_compiled)
 
-    def execute(self, name: str, program: Lowered, arguments: list[Any], config: Any) -> None:
+    def execute(self, name: str, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
         raise NotImplementedError
 
     def build(self, parcel: Parcel) -> Build:
@@ -57,11 +57,11 @@ class Launching(CandidateRunner):
         """The lines of those that repeated in the last build."""
         return sorted(self.repeated_lines)
 
-    def dry_run(self, name: str, program: Lowered, arguments: list[Any]) -> None:
+    def dry_run(self, name: str, program: LoweredProgram, arguments: list[Any]) -> None:
         """Checks the bounds at the ends of every loop."""
         dry_run = DryRun(program.sequential, self.assignment.target)
         with suppress(Unsupported):
-            dry_run.run(name, map_tensors(lambda each: each.to("meta"), arguments))
+            dry_run.run(name, map_tensors(lambda tensor: tensor.to("meta"), arguments))
         self.repeated_lines |= dry_run.repeated_lines
 
     def explained(self, error: BaseException) -> str:
@@ -74,7 +74,8 @@ class Launching(CandidateRunner):
         number = span["line"] if span.get("filename") == str(self.path) else int(named[1]) if named else 0
         if 0 < number <= len(lines):
             mark, place = "\n  line ", f"{number}: {lines[number - 1].strip()}"
-        text += f"\n{hint}" if (hint := getattr(error, "hint", None)) else ""
+        if hint := getattr(error, "hint", None):
+            text += f"\n{hint}"
         return text.replace(f"{self.path.parent}/", "") + mark + place
 
     def _launch(
@@ -83,7 +84,7 @@ class Launching(CandidateRunner):
         bound = inspect.signature(kernel._func).bind(*args, **kwargs)
         bound.apply_defaults()
         for name, value in bound.arguments.items():
-            if not all(each.is_contiguous() for each in tensors(value)):
+            if not all(tensor.is_contiguous() for tensor in tensors(value)):
                 raise CandidateError(
                     f"PyPTO takes only contiguous tensors, and {name} of {kernel.__name__} is not"
                 )
@@ -119,11 +120,11 @@ class Launching(CandidateRunner):
             yield
 
 
-class Compiler(Launching, roles.Compiler):
+class Compiler(JitInterceptor, roles.Compiler):
     """Compiles at the real shapes, on meta tensors."""
 
     def __init__(self, assignment: Assignment, platform: str) -> None:
         super().__init__(assignment, "meta", platform)
 
-    def execute(self, name: str, program: Lowered, arguments: list[Any], config: Any) -> None:
+    def execute(self, name: str, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
         self.dry_run(name, program, arguments)

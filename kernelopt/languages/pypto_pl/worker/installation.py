@@ -28,11 +28,11 @@ class Installation(roles.Installation):
         self._arguments: list[Any] = [torch.randn(8, 64), torch.zeros(8, 64)]
 
     def versions(self) -> dict[str, str]:
-        found = {"pypto": str(pypto.__version__)}
+        versions = {"pypto": str(pypto.__version__)}
         if ptoas := find_ptoas_binary():
             said = subprocess.run([ptoas, "--version"], capture_output=True, text=True, check=False).stdout
-            found["ptoas"] = number[0] if (number := re.search(r"\d+(\.\d+)+", said)) else "unknown"
-        return found
+            versions["ptoas"] = number[0] if (number := re.search(r"\d+(\.\d+)+", said)) else "unknown"
+        return versions
 
     def shortfall(self) -> str:
         return runtime.shortfall(self._platform)

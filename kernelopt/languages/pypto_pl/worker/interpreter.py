@@ -14,7 +14,7 @@ from pypto import ir
 
 from kernelopt.errors import CandidateError
 from kernelopt.languages.pypto_pl.worker import rules
-from kernelopt.languages.pypto_pl.worker.memory import Memory, region_of
+from kernelopt.languages.pypto_pl.worker.memory import GlobalMemory, region_of
 from kernelopt.languages.pypto_pl.worker.tiles import INSTRUCTIONS, Kind, Shape, Tile, Unsupported, poison
 from kernelopt.records.target import Target
 
@@ -52,17 +52,19 @@ class KernelFault(CandidateError):
         self.span = {"filename": span.filename, "line": span.begin_line}
 
 
-class Interpreter:
+class IrInterpreter:
     def __init__(self, program: Any, target: Target) -> None:
-        self._functions = {each.name: each for each in program.functions.values()}
-        self._target, self._memory = target, Memory()
+        self._functions = {function.name: function for function in program.functions.values()}
+        self._target, self._memory = target, GlobalMemory()
         names = ("available_aiv_count", "available_cluster_count")
         self._numbers = dict(zip(names, self.cores(), strict=True)) | _ONE_BLOCK
         self.repeated_lines: set[int] = set()
 
     def run(self, name: str, arguments: Sequence[Any]) -> Any:
         function = self._functions[name]
-        values = {each.unique_id: value for each, value in zip(function.params, arguments, strict=True)}
+        values = {
+            parameter.unique_id: value for parameter, value in zip(function.params, arguments, strict=True)
+        }
         for parameter, value in zip(function.params, arguments, strict=True):
             for size, actual in zip(getattr(parameter.type, "shape", ()), _shape_of(value), strict=False):
                 if isinstance(size, ir.Var):
@@ -93,7 +95,7 @@ class Interpreter:
         """Gives what it yields or returns."""
         match type(statement).__name__:
             case "SeqStmts":
-                results = [self._execute(each, values) for each in statement.stmts]
+                results = [self._execute(inner, values) for inner in statement.stmts]
                 return results[-1] if results else ()
             case "AssignStmt":
                 variable = statement.var
@@ -101,7 +103,7 @@ class Interpreter:
             case "EvalStmt":
                 self._evaluate(statement.expr, values)
             case "YieldStmt" | "ReturnStmt":
-                return tuple(self._evaluate(each, values) for each in statement.value)
+                return tuple(self._evaluate(node, values) for node in statement.value)
             case "IfStmt":
                 taken = self._evaluate(statement.condition, values)
                 if branch := statement.then_body if taken else statement.else_body:
@@ -115,17 +117,17 @@ class Interpreter:
         return ()
 
     def _loop(self, loop: Any, values: Values) -> None:
-        carried = tuple(self._evaluate(each.initValue, values) for each in loop.iter_args)
+        carried = tuple(self._evaluate(variable.initValue, values) for variable in loop.iter_args)
         _bind(loop.iter_args, carried, values)
         if isinstance(loop, ir.WhileStmt):
             while self._evaluate(loop.condition, values):
                 _bind(loop.iter_args, carried := self._execute(loop.body, values), values)
         else:
-            steps = range(*(self._evaluate(each, values) for each in (loop.start, loop.stop, loop.step)))
+            steps = range(*(self._evaluate(bound, values) for bound in (loop.start, loop.stop, loop.step)))
             if len(steps) > 1:
                 self.repeated_lines.add(loop.span.begin_line)
             with self._memory.parallel() if loop.kind.name == "Parallel" else nullcontext() as parallel:
-                for step in self.trips(steps, any(isinstance(each, int | float) for each in carried)):
+                for step in self.trips(steps, any(isinstance(value, int | float) for value in carried)):
                     if parallel:
                         parallel.iteration = steps.index(step)
                     values[loop.loop_var.unique_id] = step
@@ -141,7 +143,7 @@ class Interpreter:
             case "ConstInt" | "ConstFloat" | "ConstBool":
                 return node.value
             case "MakeTuple":
-                return tuple(self._evaluate(each, values) for each in node.elements)
+                return tuple(self._evaluate(element, values) for element in node.elements)
             case "TupleGetItemExpr":
                 return self._evaluate(node.tuple, values)[node.index]
             case "Cast":
@@ -151,11 +153,11 @@ class Interpreter:
                 return self._call(node, values, declared or node.type)
             case _ if name in _SCALARS:
                 parts = (node.operand,) if isinstance(node, ir.UnaryExpr) else (node.left, node.right)
-                return _SCALARS[name](*(self._evaluate(each, values) for each in parts))
+                return _SCALARS[name](*(self._evaluate(part, values) for part in parts))
         raise Unsupported("tasks that are submitted by hand" if name == "Submit" else f"a scalar {name}")
 
     def _call(self, call: Any, values: Values, result: Any) -> Any:
-        operands = [self._evaluate(each, values) for each in call.args]
+        operands = [self._evaluate(argument, values) for argument in call.args]
         if isinstance(call.op, ir.GlobalVar):
             return self._dispatch(call, operands, values)
         family, _, name = call.op.name.partition(".")
@@ -198,8 +200,8 @@ class Interpreter:
         return result
 
     def _kind(self, tile: Any, values: Values) -> Kind:
-        shape = tuple(self._evaluate(each, values) for each in tile.shape)
-        valid = tuple(self._evaluate(each, values) for each in tile.get_effective_tile_view().valid_shape)
+        shape = tuple(self._evaluate(size, values) for size in tile.shape)
+        valid = tuple(self._evaluate(size, values) for size in tile.get_effective_tile_view().valid_shape)
         if not all(0 <= size <= most for size, most in zip(valid, shape, strict=False)):
             raise ValueError(f"the valid shape {list(valid)} does not fit a tile of {list(shape)}")
         return Kind(shape, _dtype(tile.dtype), valid or shape)
@@ -241,7 +243,7 @@ class Interpreter:
         raise Unsupported(f"this form of pl.tensor.{name}")
 
 
-class DryRun(Interpreter):
+class DryRun(IrInterpreter):
     """Follows the first and the last iteration of every loop on meta tensors, so any shape is quick."""
 
     def cores(self) -> tuple[int, int]:
@@ -267,7 +269,7 @@ class DryRun(Interpreter):
 
 
 def _bind(variables: Sequence[Any], results: Sequence[Any], values: Values) -> None:
-    values.update((each.unique_id, result) for each, result in zip(variables, results, strict=False))
+    values.update((variable.unique_id, result) for variable, result in zip(variables, results, strict=False))
 
 
 def _in_ub(tile: Any) -> bool:
@@ -279,7 +281,7 @@ def _shape_of(value: Any) -> Sequence[int]:
 
 
 def _dtype(dtype: Any) -> torch.dtype:
-    found = getattr(torch, _DTYPES.get(str(dtype), str(dtype)), None)
-    if not isinstance(found, torch.dtype):
+    torch_dtype = getattr(torch, _DTYPES.get(str(dtype), str(dtype)), None)
+    if not isinstance(torch_dtype, torch.dtype):
         raise Unsupported(f"the type {dtype}")
-    return found
+    return torch_dtype

@@ -21,7 +21,7 @@ _MEMORIES = {"Vec": "UB", "Mat": "L1", "Acc": "L0C"}
 
 
 @dataclass(frozen=True, eq=False)
-class Lowered:
+class LoweredProgram:
     compiled: Any
     """PyPTO's `CompiledProgram`."""
     sequential: Any
@@ -31,15 +31,19 @@ class Lowered:
     @cached_property
     def compares(self) -> bool:
         bodies = (function.body for function in self.sequential.functions.values())
-        values = (getattr(each, "value", None) for body in bodies for each in statements(body))
-        return any(isinstance(each, ir.Call) and each.op.name in ("tile.cmp", "tile.cmps") for each in values)
+        values = (getattr(statement, "value", None) for body in bodies for statement in statements(body))
+        return any(
+            isinstance(value, ir.Call) and value.op.name in ("tile.cmp", "tile.cmps") for value in values
+        )
 
     @cached_property
     def memory(self) -> dict[str, int]:
         """Peak bytes in each on-chip memory, from the addresses that the compiler gave the tiles."""
         peaks: dict[str, int] = {}
         for function in self.final.functions.values():
-            for tile in (each.var.type for each in statements(function.body) if hasattr(each, "var")):
+            for tile in (
+                statement.var.type for statement in statements(function.body) if hasattr(statement, "var")
+            ):
                 place = tile.memref if isinstance(tile, ir.TileType) else None
                 name = place and tile.memory_space and _MEMORIES.get(tile.memory_space.name)
                 if place and name and isinstance(place.byte_offset_, ir.ConstInt):
@@ -50,14 +54,14 @@ class Lowered:
 class Lowering:
     def __init__(self, platform: str) -> None:
         self._platform = platform
-        self._known: dict[int, Lowered] = {}
+        self._known: dict[int, LoweredProgram] = {}
 
     def config(self, given: Any = None) -> Any:
         """The file's own options, for our platform. A worker sees one device, so that is number 0."""
         ours = {"platform": self._platform, "device_id": 0, "dump_passes": False, "memory_planner": None}
         return dataclasses.replace(given or RunConfig(), **ours)
 
-    def lower(self, kernel: Any, arguments: list[Any], given: Any = None) -> Lowered:
+    def lower(self, kernel: Any, arguments: list[Any], given: Any = None) -> LoweredProgram:
         after: dict[str, Any] = {}
         keep = passes.CallbackInstrument(
             after_pass=lambda step, program: after.update({step.get_name(): program, "": program})
@@ -71,14 +75,13 @@ class Lowering:
         except RuntimeError:
             # Its own message is a table that breaks lines, and this file has the same after the table.
             if (report := Path(config.save_kernels_dir, "report/codegen_errors.txt")).exists():
-                raise CandidateError(
-                    re.split(r"\n  \[\w+\]\n", report.read_text(encoding="utf-8"))[-1]
-                ) from None
+                errors = re.split(r"\n  \[\w+\]\n", report.read_text(encoding="utf-8"))
+                raise CandidateError(errors[-1]) from None
             raise
         if id(compiled) not in self._known:
             if _LAST_SEQUENTIAL_PASS not in after:
                 raise EnvironmentTrouble(f"this version of PyPTO has no pass {_LAST_SEQUENTIAL_PASS}")
-            self._known[id(compiled)] = Lowered(compiled, after[_LAST_SEQUENTIAL_PASS], after[""])
+            self._known[id(compiled)] = LoweredProgram(compiled, after[_LAST_SEQUENTIAL_PASS], after[""])
         return self._known[id(compiled)]
 
 
@@ -86,5 +89,5 @@ def statements(body: Any) -> Iterator[Any]:
     """It and all that are inside it."""
     yield body
     inner = [getattr(body, name, None) for name in ("body", "then_body", "else_body")]
-    for each in (*getattr(body, "stmts", ()), *filter(None, inner)):
-        yield from statements(each)
+    for statement in (*getattr(body, "stmts", ()), *filter(None, inner)):
+        yield from statements(statement)

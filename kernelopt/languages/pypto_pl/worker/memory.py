@@ -15,7 +15,7 @@ _RACE = "race: {} what another iteration of the parallel loop {}"
 
 
 @dataclass
-class Parallel:
+class ParallelLoop:
     """A loop whose iterations may run at once, with the iteration that has touched each element."""
 
     iteration: int = 0
@@ -56,13 +56,13 @@ class Parallel:
         ]
 
 
-class Memory:
+class GlobalMemory:
     def __init__(self) -> None:
-        self._loops: list[Parallel] = []
+        self._loops: list[ParallelLoop] = []
 
     @contextmanager
-    def parallel(self) -> Iterator[Parallel]:
-        self._loops.append(Parallel())
+    def parallel(self) -> Iterator[ParallelLoop]:
+        self._loops.append(ParallelLoop())
         try:
             yield self._loops[-1]
         finally:
@@ -83,7 +83,10 @@ class Memory:
         values = values.reshape(region.shape).to(region.dtype)
         for loop in self._loops:
             loop.write(region, values, atomic)
-        region.add_(values) if atomic else region.copy_(values)
+        if atomic:
+            region.add_(values)
+        else:
+            region.copy_(values)
 
 
 def region_of(tensor: torch.Tensor, offsets: Shape, sizes: Shape, access: str) -> torch.Tensor:
@@ -91,8 +94,8 @@ def region_of(tensor: torch.Tensor, offsets: Shape, sizes: Shape, access: str) -
     if min(sizes) < 0:
         raise ValueError(f"a {access} of the negative size {list(sizes)}")
     spans = list(zip(offsets, sizes, tensor.shape, strict=True))
-    if math.prod(sizes) and any(at < 0 or at + size > most for at, size, most in spans):
+    if math.prod(sizes) and any(start < 0 or start + size > most for start, size, most in spans):
         raise ValueError(
             f"out-of-bounds {access}: {list(sizes)} at {list(offsets)} of a tensor of {list(tensor.shape)}"
         )
-    return tensor[tuple(slice(at, at + size) for at, size, _ in spans)]
+    return tensor[tuple(slice(start, start + size) for start, size, _ in spans)]

@@ -21,11 +21,11 @@ def dialect() -> str:
 
 if __name__ == "__main__":
     # The runtime keeps its headers and binaries beside its package.
-    folders = [each.parent for name in ("pypto", "simpler", "simpler_setup") for each in folders_of(name)]
-    found = {
+    folders = [folder.parent for name in ("pypto", "simpler", "simpler_setup") for folder in folders_of(name)]
+    report = {
         "dialect": dialect(),
         "python": sys.version_info[:2],
         "missing": [name for name in ("torch", "numpy") if not folders_of(name)],
         "folders": list(map(str, folders)),
     }
-    print(json.dumps(found))
+    print(json.dumps(report))

@@ -15,7 +15,7 @@ _ARITHMETIC = re.compile(rf"(row_expand_|col_expand_)?({_PAIRS.pattern})s?|exp|l
 
 
 def check_operands(name: str, operands: list[Any], target: Target) -> None:
-    tiles = [each.data for each in operands[:2] if isinstance(each, Tile)]
+    tiles = [operand.data for operand in operands[:2] if isinstance(operand, Tile)]
     if not (tiles and _ARITHMETIC.fullmatch(name)):
         return
     if tiles[0].dtype == torch.bfloat16 and not target.arch.startswith("Ascend950"):
@@ -50,6 +50,5 @@ def check_transfer(sizes: Shape, valid: Shape) -> None:
     if math.prod(sizes) != math.prod(valid):
         raise ValueError(
             f"it moves {list(sizes)} of the tensor for a tile whose valid shape is {list(valid)}, "
-            "and a device "
-            "needs them equal. Use a 2-D tensor and valid_shape, and not clamp"
+            "and a device needs them equal. Use a 2-D tensor and valid_shape, and not clamp"
         )

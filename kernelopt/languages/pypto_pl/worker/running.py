@@ -11,20 +11,22 @@ from pypto.runtime import benchmark
 from kernelopt.errors import CandidateError
 from kernelopt.languages.pypto_pl import roles
 from kernelopt.languages.pypto_pl.worker import runtime
-from kernelopt.languages.pypto_pl.worker.compiler import Launching
-from kernelopt.languages.pypto_pl.worker.interpreter import Interpreter
-from kernelopt.languages.pypto_pl.worker.lowering import Lowered
+from kernelopt.languages.pypto_pl.worker.compiler import JitInterceptor
+from kernelopt.languages.pypto_pl.worker.interpreter import IrInterpreter
+from kernelopt.languages.pypto_pl.worker.lowering import LoweredProgram
 from kernelopt.languages.pypto_pl.worker.tiles import Unsupported, poison
 from kernelopt.records.execution import Assignment, Execution, Measurement, Parcel
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.trees import map_tensors, tensors
 
+# Samples up to this size are run twice: in the interpreter, and on the simulator or the device.
 _SMALL_ELEMENTS = 1 << 21
-_ROUNDS = 30
+# How often a launch is timed on the device, and a call on the host.
+_ROUNDS, _HOST_ROUNDS = 30, 3
 _INTERPRETER = "interpreter"
 
 
-class Runner(Launching, roles.Runner):
+class Runner(JitInterceptor, roles.Runner):
     """The interpreter runs a sample first, because the runtime checks no bounds and poisons nothing."""
 
     def __init__(self, assignment: Assignment, platform: str, shortfall: str, always: bool) -> None:
@@ -37,12 +39,13 @@ class Runner(Launching, roles.Runner):
         self._inputs: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def run(self, parcel: Parcel, muted: bool = False) -> Execution:
-        dealt = tensors(Mailbox.open(parcel["address"]).unpack(parcel))
-        small, shapes = all(each.numel() <= _SMALL_ELEMENTS for each in dealt), [each.shape for each in dealt]
-        first = self._first_shapes.setdefault(tuple(each.dtype for each in dealt), shapes) == shapes
+        given = tensors(Mailbox.open(parcel["address"]).unpack(parcel))
+        small = all(tensor.numel() <= _SMALL_ELEMENTS for tensor in given)
+        shapes = [tensor.shape for tensor in given]
+        first = self._first_shapes.setdefault(tuple(tensor.dtype for tensor in given), shapes) == shapes
         again = small and (first or self._always) and not (muted or self._shortfall)
         # The answer will overwrite them.
-        self._inputs = [(each, each.clone()) for each in dealt if again]
+        self._inputs = [(tensor, tensor.clone()) for tensor in given if again]
         return self.run_on(parcel, muted, on_runtime=not (small or self.platform.endswith("sim")))
 
     def run_again(self, parcel: Parcel) -> Execution | None:
@@ -59,7 +62,7 @@ class Runner(Launching, roles.Runner):
         engine = " and ".join(sorted(self._engines)) or "torch"
         return dataclasses.replace(execution, engine=engine, repeated_loops=tuple(self.repeated_lines))
 
-    def execute(self, name: str, program: Lowered, arguments: list[Any], config: Any) -> None:
+    def execute(self, name: str, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
         obstacle = self._shortfall
         if self.platform.endswith("sim") and program.compares:
             obstacle = obstacle or "it gets the masks of pl.cmp and pl.cmps wrong in a ragged tile"
@@ -78,17 +81,19 @@ class Runner(Launching, roles.Runner):
         self.dispatch(program, arguments, config)
         self._engines.add(self.platform)
 
-    def dispatch(self, program: Lowered, arguments: list[Any], config: Any) -> None:
+    def dispatch(self, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
         runtime.run(program.compiled, arguments, config)
 
-    def _interpret(self, name: str, program: Lowered, arguments: list[Any]) -> None:
+    def _interpret(self, name: str, program: LoweredProgram, arguments: list[Any]) -> None:
         """As the runtime does, it gives each argument memory of its own, and copies only what it must."""
-        directions = [each.name for each in program.final.get_function(name).param_directions]
+        directions = [direction.name for direction in program.final.get_function(name).param_directions]
         staged = [
-            poison(each.shape, each.dtype) if direction == "Out" else map_tensors(torch.clone, each)
-            for each, direction in zip(arguments, directions, strict=False)
+            poison(argument.shape, argument.dtype)
+            if direction == "Out"
+            else map_tensors(torch.clone, argument)
+            for argument, direction in zip(arguments, directions, strict=False)
         ]
-        interpreter = Interpreter(program.sequential, self.assignment.target)
+        interpreter = IrInterpreter(program.sequential, self.assignment.target)
         interpreter.run(name, staged)
         self.repeated_lines |= interpreter.repeated_lines
         for direction, given, copy in zip(directions, arguments, staged, strict=False):
@@ -101,7 +106,7 @@ class DeviceRunner(Runner, roles.DeviceRunner):
         super().__init__(assignment, platform, "", always=True)
         self._times_us: list[float] | None = None
 
-    def dispatch(self, program: Lowered, arguments: list[Any], config: Any) -> None:
+    def dispatch(self, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
         spare = map_tensors(torch.clone, arguments) if self._times_us is not None else []
         super().dispatch(program, arguments, config)
         if self._times_us is not None:
@@ -128,5 +133,5 @@ class DeviceRunner(Runner, roles.DeviceRunner):
             return (time.perf_counter() - started) * 1e6
 
         with self.blame(), torch.no_grad():
-            without, whole = (median(call_us(muted) for _ in range(3)) for muted in (True, False))
+            without, whole = (median(call_us(muted) for _ in range(_HOST_ROUNDS)) for muted in (True, False))
         return Measurement(without, whole)

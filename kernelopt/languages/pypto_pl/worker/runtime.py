@@ -11,6 +11,7 @@ from pypto.backend._ptoas_locate import find_ptoas_binary
 from kernelopt.errors import CandidateError
 
 _RUNTIME = "tensormap_and_ringbuffer"
+_CAUSES_SHOWN = 3
 _LOG = Path("output.log")
 """Where a worker's output goes."""
 
@@ -44,6 +45,5 @@ def run(compiled: Any, arguments: list[Any], config: Any) -> None:
         logged = _LOG.read_bytes()[start:].decode(errors="replace") if _LOG.exists() else ""
         causes = re.findall(r"(?:\[ERROR\]|\berror:) (.+)", f"{error}\n{logged}")
         summary = str(error).strip().partition("\n")[0]
-        raise CandidateError(
-            "\n".join([f"on {config.platform}: {summary}", *list(dict.fromkeys(causes))[:3]])
-        ) from None
+        lines = [f"on {config.platform}: {summary}", *list(dict.fromkeys(causes))[:_CAUSES_SHOWN]]
+        raise CandidateError("\n".join(lines)) from None

@@ -13,6 +13,7 @@ from typing import Any
 import torch
 
 Shape = tuple[int, ...]
+_INTEGER_POISON = 0x5B
 
 
 class Unsupported(Exception):
@@ -49,14 +50,15 @@ def corner(data: torch.Tensor, sizes: Shape) -> torch.Tensor:
 
 
 def poison(shape: Shape, dtype: torch.dtype) -> torch.Tensor:
-    return torch.full(shape, torch.nan if dtype.is_floating_point else 0x5B, dtype=dtype)
+    return torch.full(shape, torch.nan if dtype.is_floating_point else _INTEGER_POISON, dtype=dtype)
 
 
 def _elementwise(function: Callable[..., Any], count: int, kind: Kind, *operands: Any, **_: Any) -> Tile:
     """Operands beyond `count` are scratch space."""
     like = operands[0].data.dtype
     values = [
-        each.data if isinstance(each, Tile) else torch.tensor(each).to(like) for each in operands[:count]
+        operand.data if isinstance(operand, Tile) else torch.tensor(operand).to(like)
+        for operand in operands[:count]
     ]
     return kind.holding(function(*values))
 
@@ -95,7 +97,8 @@ def _cast(kind: Kind, tile: Tile, mode: int = 2, **_: Any) -> Tile:
         limits = torch.iinfo(kind.dtype)
         if mode not in _ROUNDINGS:
             raise Unsupported(f"rounding mode {mode} of pl.cast")
-        return kind.holding(_ROUNDINGS[mode](data.double()).nan_to_num(0x5B).clamp(limits.min, limits.max))
+        rounded = _ROUNDINGS[mode](data.double()).nan_to_num(_INTEGER_POISON)
+        return kind.holding(rounded.clamp(limits.min, limits.max))
     if data.dtype == kind.dtype or (mode > 2 and kind.dtype.itemsize <= data.dtype.itemsize):
         raise Unsupported("a pl.cast that rounds up or down to a float type, or to its own type")
     return kind.holding(data)
@@ -125,9 +128,12 @@ def _pad(kind: Kind, tile: Tile, *_: Any, pad_value: Any) -> Tile:
 
 
 def _window(data: torch.Tensor, offsets: Shape, sizes: Shape, needed: Shape) -> torch.Tensor:
-    if any(at < 0 or at + size > most for at, size, most in zip(offsets, needed, data.shape, strict=True)):
+    if any(
+        start < 0 or start + size > most
+        for start, size, most in zip(offsets, needed, data.shape, strict=True)
+    ):
         raise ValueError(f"{list(needed)} at {list(offsets)} is outside a tile of {list(data.shape)}")
-    return data[tuple(slice(at, at + size) for at, size in zip(offsets, sizes, strict=True))]
+    return data[tuple(slice(start, start + size) for start, size in zip(offsets, sizes, strict=True))]
 
 
 def _slice(kind: Kind, tile: Tile, shape: Shape, offsets: Shape, *_: Any, **options: Any) -> Tile:

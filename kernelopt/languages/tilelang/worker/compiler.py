@@ -8,7 +8,7 @@ from pathlib import Path
 
 import kernelopt
 from kernelopt.errors import CandidateError, EnvironmentTrouble
-from kernelopt.languages.tilelang.worker.messages import Lowered, Request
+from kernelopt.languages.tilelang.worker.messages import LoweredKernel, LoweringRequest
 from kernelopt.records import wire
 
 
@@ -16,7 +16,7 @@ def toolchain_folder() -> Path:
     return Path(os.environ["KERNELOPT_TILELANG"])
 
 
-class Compiler:
+class CompilerProcess:
     def __init__(self, platform: str) -> None:
         self._log = Path("tilelang.log").absolute()
         variables = {
@@ -35,14 +35,14 @@ class Compiler:
         if self._answer() is None:
             raise EnvironmentTrouble(f"TileLang cannot be imported: {self._last_words()}")
 
-    def lower(self, request: Request) -> Lowered:
+    def lower(self, request: LoweringRequest) -> LoweredKernel:
         assert self._process.stdin
         with suppress(BrokenPipeError):
             self._process.stdin.write(wire.framed(pickle.dumps(request, protocol=4)))
             self._process.stdin.flush()
         if (answer := self._answer()) is None:
             raise CandidateError(f"TileLang's compiler crashes on {request.function}: {self._last_words()}")
-        if not isinstance(lowered := pickle.loads(answer), Lowered):
+        if not isinstance(lowered := pickle.loads(answer), LoweredKernel):
             raise CandidateError(lowered)
         return lowered
 

@@ -16,15 +16,13 @@ from kernelopt.worker.candidate.red_zones import RedZones
 
 
 class _Poisoning(TorchFunctionMode):
-    """TileLang's launcher allocates the results itself, where the watch does not look."""
+    """TileLang's launcher allocates the results itself, where the monitor does not look."""
 
     def __init__(self, red_zones: RedZones) -> None:
         super().__init__()
         self._red_zones = red_zones
 
-    def __torch_function__(
-        self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
-    ) -> Any:
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         return self._red_zones.poisoned(result, "a kernel's result") if func is torch.empty else result
 
@@ -39,8 +37,8 @@ class TileLangRunner(NpuRunner):
         # The profiler may add a suffix for the kind of core.
         names = sorted(set(self._kernels), key=len, reverse=True)
         kernels = (
-            dataclasses.replace(each, kernel=next(filter(each.kernel.startswith, names), each.kernel))
-            for each in measured.kernels
+            dataclasses.replace(timed, kernel=next(filter(timed.kernel.startswith, names), timed.kernel))
+            for timed in measured.kernels
         )
         return dataclasses.replace(measured, kernels=tuple(kernels))
 

@@ -8,7 +8,7 @@ from types import ModuleType
 from typing import Any
 
 
-class _Finder(MetaPathFinder, Loader):
+class _StandInFinder(MetaPathFinder, Loader):
     def __init__(self, packages: tuple[str, ...], make: Callable[[str], Any]) -> None:
         self._packages, self._make = packages, make
 
@@ -27,4 +27,4 @@ class _Finder(MetaPathFinder, Loader):
 
 def stand_in_for(packages: tuple[str, ...], make: Callable[[str], Any]) -> None:
     """Any module in them can then be imported, and has `make(dotted name)` for any name."""
-    sys.meta_path.insert(0, _Finder(packages, make))
+    sys.meta_path.insert(0, _StandInFinder(packages, make))

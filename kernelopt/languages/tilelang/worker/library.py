@@ -11,7 +11,7 @@ import torch
 
 from kernelopt.errors import CandidateError
 from kernelopt.languages.tilelang.worker.imports import stand_in_for
-from kernelopt.languages.tilelang.worker.messages import Lowered, Parameter, Request
+from kernelopt.languages.tilelang.worker.messages import LoweredKernel, LoweringRequest, Parameter
 
 _OPTIONS = {"target_host", "platform", "execution_backend", "verbose", "debug_root_path"}
 _SIZE_FUNCTIONS = SimpleNamespace(min=min, max=max, int64=int, int32=int)
@@ -44,36 +44,40 @@ class _Names:
 
 
 @dataclass(eq=False)
-class Kernel:
+class JitKernel:
     """It allocates and checks its arguments as TileLang's own launcher does."""
 
     name: str
-    lowered: Lowered
+    lowered: LoweredKernel
     results: list[int]
     workspaces: list[int]
 
     def __call__(self, *given: Any) -> Any:
         parameters = self.lowered.parameters
-        own = {*self.results, *self.workspaces}
-        places = [at for at, each in enumerate(parameters) if at not in own and not each.is_workspace]
+        allocated = {*self.results, *self.workspaces}
+        places = [
+            place
+            for place, parameter in enumerate(parameters)
+            if place not in allocated and not parameter.is_workspace
+        ]
         if len(given) != len(places):
-            names = ", ".join(parameters[at].name for at in places)
+            names = ", ".join(parameters[place].name for place in places)
             raise CandidateError(
                 f"{self.name} takes {len(places)} arguments ({names}), and is given {len(given)}"
             )
         values, sizes = dict(zip(places, given, strict=True)), {}
-        for at, value in values.items():
-            self._check(parameters[at], value)
-            for axis, size in enumerate(parameters[at].shape or ()):
+        for place, value in values.items():
+            self._check(parameters[place], value)
+            for axis, size in enumerate(parameters[place].shape or ()):
                 if size.isidentifier() and size not in sizes:
                     sizes[size] = value.shape[axis]
-        device = next((each.device for each in given if isinstance(each, torch.Tensor)), "npu")
-        for at, each in enumerate(parameters):
-            if at not in values:
-                shape = [self._size(size, sizes) for size in each.shape or ()]
-                values[at] = torch.empty(shape, dtype=getattr(torch, each.dtype), device=device)
-        self.launch([values[at] for at in sorted(values)], list(sizes.values()))
-        results = [values[at] for at in self.results]
+        device = next((value.device for value in given if isinstance(value, torch.Tensor)), "npu")
+        for place, parameter in enumerate(parameters):
+            if place not in values:
+                shape = [self._size(size, sizes) for size in parameter.shape or ()]
+                values[place] = torch.empty(shape, dtype=getattr(torch, parameter.dtype), device=device)
+        self.launch([values[place] for place in sorted(values)], list(sizes.values()))
+        results = [values[place] for place in self.results]
         return results[0] if len(results) == 1 else results
 
     def launch(self, arguments: list[Any], sizes: list[int]) -> None:
@@ -130,25 +134,27 @@ class Factory:
         functools.update_wrapper(self, function)
         self._function, self._indices = function, (out_idx, workspace_idx)
         self._passes = pass_configs or {}
-        self._kernels: dict[Any, Kernel] = {}
+        self._kernels: dict[Any, JitKernel] = {}
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Kernel:
+    def __call__(self, *arguments: Any, **keywords: Any) -> JitKernel:
         function, key = self._function, (arguments, tuple(sorted(keywords.items())))
-        if strange := [each for each in (*arguments, *keywords.values()) if not _is_plain(each)]:
+        if strange := [value for value in (*arguments, *keywords.values()) if not _is_plain(value)]:
             raise CandidateError(
                 f"{function.__name__} gets a {type(strange[0]).__name__}. With no device, its arguments "
                 'have to be numbers, strings or tuples of them. Name a dtype as in "float16"'
             )
         if key not in self._kernels:
             names = vars(import_module(function.__module__))
-            constants = {name: each for name, each in names.items() if name[:2] != "__" and _is_plain(each)}
+            constants = {
+                name: value for name, value in names.items() if name[:2] != "__" and _is_plain(value)
+            }
             place = function.__module__, function.__name__
-            lowered = self.lower(Request(*place, arguments, keywords, constants, self._passes))
-            results, workspaces = (_places(each, len(lowered.parameters)) for each in self._indices)
-            self._kernels[key] = Kernel(function.__name__, lowered, results, workspaces)
+            lowered = self.lower(LoweringRequest(*place, arguments, keywords, constants, self._passes))
+            results, workspaces = (_places(indices, len(lowered.parameters)) for indices in self._indices)
+            self._kernels[key] = JitKernel(function.__name__, lowered, results, workspaces)
         return self._kernels[key]
 
-    def lower(self, request: Request) -> Lowered:
+    def lower(self, request: LoweringRequest) -> LoweredKernel:
         """The worker intercepts this."""
         raise NotImplementedError
 
@@ -176,6 +182,6 @@ def _is_plain(value: Any) -> bool:
 
 def _places(indices: int | list[int] | None, count: int) -> list[int]:
     listed = [indices] if isinstance(indices, int) else indices or []
-    if any(not -count <= each < count for each in listed):
+    if any(not -count <= index < count for index in listed):
         raise CandidateError(f"out_idx or workspace_idx is {indices}, and the kernel has {count} parameters")
-    return [each % count for each in listed]
+    return [index % count for index in listed]

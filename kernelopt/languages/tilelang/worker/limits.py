@@ -3,7 +3,7 @@
 import re
 
 from kernelopt.errors import CandidateError
-from kernelopt.languages.tilelang.worker.messages import Lowered
+from kernelopt.languages.tilelang.worker.messages import LoweredKernel
 
 _UNJUDGED = {
     r"\bbfloat16_t\b": "bfloat16, which the simulator takes for float16",
@@ -14,7 +14,7 @@ _UNJUDGED = {
 }
 
 
-def refuse_unjudged(name: str, lowered: Lowered) -> None:
+def refuse_unjudged(name: str, lowered: LoweredKernel) -> None:
     for pattern, what in _UNJUDGED.items():
         if re.search(pattern, lowered.source):
             raise CandidateError(f"{name} cannot be judged with no device: it uses {what}")

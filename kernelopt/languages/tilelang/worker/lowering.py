@@ -13,7 +13,7 @@ from unittest.mock import MagicMock
 
 from kernelopt.errors import CandidateError
 from kernelopt.languages.tilelang.worker.imports import stand_in_for
-from kernelopt.languages.tilelang.worker.messages import AUTO_SYNC, Lowered, Parameter, Request
+from kernelopt.languages.tilelang.worker.messages import AUTO_SYNC, LoweredKernel, LoweringRequest, Parameter
 from kernelopt.languages.tilelang.worker.planning import Planning
 from kernelopt.languages.tilelang.worker.reading import Reading, ScriptError, gist
 from kernelopt.records import wire
@@ -21,7 +21,7 @@ from kernelopt.records.execution import CANDIDATE_FILE
 from kernelopt.worker.source import explain, import_source
 
 
-class Lowering:
+class LoweringServer:
     def __init__(self, platform: str) -> None:
         self._platform, self._path = platform, Path(CANDIDATE_FILE).absolute()
         self._tilelang = _import_tilelang()
@@ -29,7 +29,7 @@ class Lowering:
         self._tilelang.jit = _unlaunchable
         self._reading = Reading(self._path)
 
-    def answer(self, request: Request) -> Lowered | str:
+    def answer(self, request: LoweringRequest) -> LoweredKernel | str:
         """A string says why the compiler refuses it."""
         source = self._path.read_text(encoding="utf-8")
         try:
@@ -43,7 +43,7 @@ class Lowering:
         except Exception as error:  # noqa: BLE001 - whatever the candidate raises rejects it
             return explain(error, self._path, source)
 
-    def _lower(self, request: Request) -> Lowered:
+    def _lower(self, request: LoweringRequest) -> LoweredKernel:
         tilelang, module = self._tilelang, import_module(request.module)
         vars(module).update(request.constants)
         function = inspect.unwrap(getattr(module, request.function))
@@ -61,7 +61,7 @@ class Lowering:
             _parameter(variable, lowered.buffer_map.get(variable), index in added)
             for index, variable in enumerate(lowered.params)
         )
-        return Lowered(
+        return LoweredKernel(
             str(program.attrs["global_symbol"]),
             str(artifact.kernel_source),
             parameters,
@@ -104,7 +104,7 @@ def main() -> None:
     answers = os.fdopen(os.dup(1), "wb", buffering=0)
     # TileLang and the candidate may print.
     os.dup2(2, 1)
-    lowering = Lowering(sys.argv[1])
+    lowering = LoweringServer(sys.argv[1])
     answers.write(wire.framed(b"ready"))
     while True:
         try:

@@ -8,7 +8,7 @@ MEMORY_PLANNING = "tl.ascend_memory_planning"
 
 
 @dataclass(frozen=True)
-class Request:
+class LoweringRequest:
     """One call of a function under `@tilelang.jit`."""
 
     module: str
@@ -32,7 +32,7 @@ class Parameter:
 
 
 @dataclass(frozen=True)
-class Lowered:
+class LoweredKernel:
     name: str
     """That of the `@T.prim_func`."""
     source: str

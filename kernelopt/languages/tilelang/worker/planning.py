@@ -15,6 +15,7 @@ _MEMORIES = {
     "wmma.matrix_b": ("L0B", 65_536),
     "wmma.accumulator": ("L0C", 131_072),
 }
+_BUFFERS_SHOWN = 12
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Planning:
             planned = self._planner()(module)
         if message := self._overflow(planned):
             raise CandidateError(message)
-        self.peaks = {_MEMORIES[scope][0]: _peak(own) for scope, own in _buffers(planned).items()}
+        self.peaks = {_MEMORIES[scope][0]: _peak(buffers) for scope, buffers in _buffers(planned).items()}
         return planned
 
     def _survives(self, module: Any) -> bool:
@@ -59,8 +60,8 @@ class Planning:
         for scope, buffers in _buffers(planned).items():
             memory, room = _MEMORIES[scope]
             if _peak(buffers) > room:
-                largest = sorted(buffers, key=lambda each: (-each.size, each.name))[:12]
-                sizes = ", ".join(f"{each.name} {each.size:,}" for each in largest)
+                largest = sorted(buffers, key=lambda buffer: (-buffer.size, buffer.name))[:_BUFFERS_SHOWN]
+                sizes = ", ".join(f"{buffer.name} {buffer.size:,}" for buffer in largest)
                 return (
                     f"{memory} overflow: {self.kernel} needs {_peak(buffers):,} bytes, and {room:,} are "
                     f"available. Its buffers, with the compiler's own and the copies for pipelining: {sizes}"
@@ -69,14 +70,14 @@ class Planning:
 
 
 def _peak(buffers: list[_Buffer]) -> int:
-    return max(each.end for each in buffers)
+    return max(buffer.end for buffer in buffers)
 
 
 def _buffers(planned: Any) -> dict[str, list[_Buffer]]:
     (function,) = planned.functions.values()
-    found: dict[str, list[_Buffer]] = {}
+    by_scope: dict[str, list[_Buffer]] = {}
     for variable, address in function.attrs["address_map"].items():
         if (size := function.attrs["size_map"].get(variable)) is not None:
             buffer = _Buffer(variable.name, int(size), int(address) + int(size))
-            found.setdefault(variable.type_annotation.storage_scope, []).append(buffer)
-    return {scope: found[scope] for scope in _MEMORIES if scope in found}
+            by_scope.setdefault(variable.type_annotation.storage_scope, []).append(buffer)
+    return {scope: by_scope[scope] for scope in _MEMORIES if scope in by_scope}

@@ -23,7 +23,7 @@ class Reading:
         def noted(parser: Any, statements: list[Any]) -> Any:
             # The parser leaves out a branch that the sizes rule out.
             if parser.diag.source.source_name == self._path:
-                self._lines.update(_line_of(parser, each) for each in statements)
+                self._lines.update(_line_of(parser, statement) for statement in statements)
             return visit_body(parser, statements)
 
         parser_type.visit_body, parser_type.report_error = noted, _raise_with_line

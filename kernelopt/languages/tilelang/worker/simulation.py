@@ -12,9 +12,9 @@ import torch
 from kernelopt.errors import CandidateError
 from kernelopt.languages.tilelang import roles
 from kernelopt.languages.tilelang.worker import library
-from kernelopt.languages.tilelang.worker.compiler import Compiler
+from kernelopt.languages.tilelang.worker.compiler import CompilerProcess
 from kernelopt.languages.tilelang.worker.limits import refuse_unjudged
-from kernelopt.languages.tilelang.worker.messages import Lowered, Request
+from kernelopt.languages.tilelang.worker.messages import LoweredKernel, LoweringRequest
 from kernelopt.languages.tilelang.worker.simulator import Simulator
 from kernelopt.records.execution import Assignment, Build, Execution, Launch, Parcel
 from kernelopt.worker.candidate.runner import CandidateRunner
@@ -30,15 +30,15 @@ class Simulation(CandidateRunner, roles.Simulation):
 
     def __init__(self, assignment: Assignment, platform: str) -> None:
         super().__init__(assignment, "meta")
-        self._compiler, self._simulator = Compiler(platform), Simulator()
+        self._compiler, self._simulator = CompilerProcess(platform), Simulator()
         self._compiler.wait_until_ready()
-        self._lowered: dict[str, Lowered] = {}
+        self._lowered: dict[str, LoweredKernel] = {}
         self._repeated: set[int] = set()
         self._repeated_at_real_shapes: set[int] = set()
         library.install()
         vars(torch)["npu"].get_device_properties = self._properties
         self.intercept(library.Factory, "lower", self._lower)
-        self.intercept(library.Kernel, "launch", self._launch)
+        self.intercept(library.JitKernel, "launch", self._launch)
 
     def build(self, parcel: Parcel) -> Build:
         self._move_to("meta")
@@ -65,7 +65,9 @@ class Simulation(CandidateRunner, roles.Simulation):
         cubes = target.cube_cores if real else _CUBE_CORES
         return SimpleNamespace(name=target.arch, cube_core_num=cubes, vector_core_num=2 * cubes)
 
-    def _lower(self, _: Callable[..., Any], factory: library.Factory, request: Request) -> Lowered:
+    def _lower(
+        self, _: Callable[..., Any], factory: library.Factory, request: LoweringRequest
+    ) -> LoweredKernel:
         if (key := repr(request)) not in self._lowered:
             lowered = self._compiler.lower(request)
             refuse_unjudged(request.function, lowered)
@@ -73,25 +75,27 @@ class Simulation(CandidateRunner, roles.Simulation):
         return self._lowered[key]
 
     def _launch(
-        self, _: Callable[..., Any], kernel: library.Kernel, arguments: list[Any], sizes: list[int]
+        self, _: Callable[..., Any], kernel: library.JitKernel, arguments: list[Any], sizes: list[int]
     ) -> None:
         lowered = kernel.lowered
         program = self._simulator.build(kernel.name, lowered.source)
-        named = [(each.name, value) for each, value in zip(lowered.parameters, arguments, strict=True)]
+        named = [
+            (parameter.name, value) for parameter, value in zip(lowered.parameters, arguments, strict=True)
+        ]
         try:
-            outcome = program.launch(named, sizes, runs=self.device.type == "cpu" and not self.muted)
+            report = program.launch(named, sizes, runs=self.device.type == "cpu" and not self.muted)
         except CandidateError as fault:
             raise CandidateError(f"in {kernel.name}, {fault}") from None
         # One function may choose between several kernels.
         name = kernel.name if lowered.name == "main" else f"{kernel.name}.{lowered.name}"
         self._lines.update(lowered.lines)
-        self.launches.append(Launch(name, (outcome.blocks, 1, 1), lowered.memory))
-        self._repeated |= _loop_lines(self.assignment.source, kernel.name, outcome.repeated)
+        self.launches.append(Launch(name, (report.blocks, 1, 1), lowered.memory))
+        self._repeated |= _loop_lines(self.assignment.source, kernel.name, report.repeated)
 
 
 def _loop_lines(source: str, function: str, variables: set[str]) -> set[int]:
     """The C++ keeps a loop's variable, with a number after it if the name is taken."""
-    names = variables | {re.sub(r"_\d+$", "", each) for each in variables}
+    names = variables | {re.sub(r"_\d+$", "", variable) for variable in variables}
     return {
         loop.lineno
         for node in ast.parse(source).body

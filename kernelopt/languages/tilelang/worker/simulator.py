@@ -39,26 +39,26 @@ class _Launch(ctypes.Structure):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class LaunchReport:
     blocks: int
     repeated: set[str]
     """The variables of the loops that repeat. If it was not run, of those that may."""
 
 
-class Program:
+class CpuBuild:
     def __init__(self, library: Path, source: str) -> None:
         self._library = ctypes.CDLL(str(library))
         self._loops = _LOOP.findall(source)[:_MOST_LOOPS]
 
-    def launch(self, arguments: list[tuple[str, Any]], sizes: list[int], runs: bool) -> Outcome:
+    def launch(self, arguments: list[tuple[str, Any]], sizes: list[int], runs: bool) -> LaunchReport:
         tensors = [
-            _Tensor(each.data_ptr(), each.nbytes, name.encode())
-            for name, each in arguments
-            if isinstance(each, torch.Tensor)
+            _Tensor(value.data_ptr(), value.nbytes, name.encode())
+            for name, value in arguments
+            if isinstance(value, torch.Tensor)
         ]
         launch = _Launch((_Tensor * len(tensors))(*tensors), len(tensors), runs)
         self._library.kernelopt_prepare(ctypes.byref(launch))
-        self._library.call(*(_passed(each) for _, each in arguments), *map(ctypes.c_int64, sizes), None)
+        self._library.call(*(_passed(value) for _, value in arguments), *map(ctypes.c_int64, sizes), None)
         if launch.fault:
             raise CandidateError(launch.fault.decode(errors="replace"))
         repeated = {
@@ -66,54 +66,49 @@ class Program:
             for (name, _, end), seen in zip(self._loops, launch.repeated, strict=False)
             if seen or (not runs and end != "1")
         }
-        return Outcome(launch.blocks, repeated)
+        return LaunchReport(launch.blocks, repeated)
 
 
 class Simulator:
     def __init__(self) -> None:
-        self._folder, self._programs = Path("simulator").absolute(), dict[str, Program]()
+        self._folder, self._programs = Path("simulator").absolute(), dict[str, CpuBuild]()
         self._folder.mkdir()
         package = toolchain_folder() / "site/tilelang"
         headers = package / "3rdparty/pto-isa/include"
         self._command = [os.environ.get("CXX") or "g++", "-std=c++20", "-O1", "-w", "-fpermissive", "-fPIC"]
         self._command += ["-fno-strict-aliasing", "-ffp-contract=off", "-march=native", "-fno-gnu-unique"]
-        self._command += [f"-I{each}" for each in (self._folder, _HEADER.parent, headers, package / "src")]
+        self._command += [
+            f"-I{folder}" for folder in (self._folder, _HEADER.parent, headers, package / "src")
+        ]
         self._command += [f"-I{headers}/pto/cpu"]
         # Every shape is a program of its own, and most of a build would go on parsing the headers.
         precompiled = self._folder / f"{_HEADER.name}.gch"
         if errors := self._compile("-x", "c++-header", str(_HEADER), "-o", str(precompiled)):
             raise EnvironmentTrouble(f"the PTO simulator needs g++ 12 or later, and does not build: {errors}")
 
-    def build(self, name: str, source: str) -> Program:
+    def build(self, name: str, source: str) -> CpuBuild:
         if source not in self._programs:
             path = self._folder / f"{len(self._programs)}.cpp"
             path.write_text(_for_cpu(source), encoding="utf-8")
             library = path.with_suffix(".so")
             if errors := self._compile("-shared", "-Wl,-Bsymbolic,-z,defs", str(path), "-o", str(library)):
+                hint = _MIXED_WIDTHS if re.search(r"call to .(min|max)\(", errors) else ""
                 raise CandidateError(
-                    f"the C++ that TileLang makes of {name} does not build on the simulator: {errors}"
-                    + _MIXED_WIDTHS * bool(re.search(r"call to .(min|max)\(", errors))
+                    f"the C++ that TileLang makes of {name} does not build on the simulator: {errors}{hint}"
                 )
-            self._programs[source] = Program(library, source)
+            self._programs[source] = CpuBuild(library, source)
         return self._programs[source]
 
     def _compile(self, *arguments: str) -> str:
         """Gives the first error, if there is one."""
-        done = subprocess.run(
-            [*self._command, *arguments],
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=os.environ | {"LC_ALL": "C"},
-            check=False,
-        )
+        command, environment = [*self._command, *arguments], os.environ | {"LC_ALL": "C"}
+        done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment)
         return _first_error(done.stderr) if done.returncode else ""
 
 
 def _first_error(output: str) -> str:
-    if not (
-        error := re.search(r"(?:error: (?:static assertion failed: )?|(?=undefined reference))(.*)", output)
-    ):
+    error = re.search(r"(?:error: (?:static assertion failed: )?|(?=undefined reference))(.*)", output)
+    if not error:
         return output.strip()[-500:] or "the compiler was killed"
     text = _TILE.sub(r"\1[\2]", error[1])[:500]
     if place := re.search(r"^(.*/\d+\.cpp):(\d+):\d+: +(?:error|required from here)", output, re.M):
@@ -131,9 +126,8 @@ def _for_cpu(source: str) -> str:
         return f"{loop[0]} kernelopt::launch->repeated[{number}] |= {loop[1]} > {loop[2]};"
 
     def on_its_core(scope: re.Match[str]) -> str:
-        return (
-            f"if (kernelopt::current {'==' if scope[1] == 'CUBE' else '!='} kernelopt::kCube) {{{scope[2]}}}"
-        )
+        comparison = "==" if scope[1] == "CUBE" else "!="
+        return f"if (kernelopt::current {comparison} kernelopt::kCube) {{{scope[2]}}}"
 
     source = re.sub(r"^#include .*$", "", source, flags=re.M)
     source = _SCOPE.sub(on_its_core, _LOOP.sub(counted, source))
