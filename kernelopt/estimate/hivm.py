@@ -49,6 +49,10 @@ class HivmOp:
         """The name without its dialect."""
         return self.name.rpartition(".")[2]
 
+    @property
+    def is_matmul(self) -> bool:
+        return self.kind.lower().endswith("mmadl1")
+
     @cached_property
     def operands(self) -> list[str]:
         return re.findall(NAME, self.text)

@@ -107,6 +107,4 @@ def guessed_trips(once: TracedLaunch, target: Target) -> int:
 
 
 def _uses_cube(op: hivm.HivmOp) -> bool:
-    return op.kind.lower().endswith("mmadl1") or any(
-        _uses_cube(inner) for part in op.regions for inner in part
-    )
+    return op.is_matmul or any(_uses_cube(inner) for region in op.regions for inner in region)

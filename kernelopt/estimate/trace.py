@@ -90,8 +90,8 @@ class Tracer:
         taken = number(op.operands[0], values) if op.name == "scf.if" else None
         if taken is None:
             return max((self._block(region, values, depth) for region in op.regions), key=len)
-        then, otherwise, *_ = *op.regions, []
-        region = then if taken else otherwise
+        otherwise = op.regions[1] if len(op.regions) > 1 else []
+        region = op.regions[0] if taken else otherwise
         steps = self._block(region, values, depth)
         _give(op, _yielded(region, values), values)
         return steps
@@ -129,17 +129,15 @@ class Tracer:
         def following(carried: list[object]) -> list[object]:
             return _yielded(body, run(carried, True)[1])
 
+        def holds_in(trip: int) -> object:
+            return run(carried_at(trip), False)[1]["holds"]
+
         carried_at = _extrapolation(first, following(first))
-        trips = None
-        if run(carried_at(1), False)[1]["holds"] is not None and _counts(following(carried_at(1))) == _counts(
-            carried_at(2)
-        ):
-            trips = bisect_left(
-                range(_MOST_TRIPS), True, key=lambda trip: not run(carried_at(trip), False)[1]["holds"]
-            )
-        return self._sampled(
-            op, None if trips == _MOST_TRIPS else trips, depth, lambda trip: run(carried_at(trip), True)[0]
-        )
+        trips = _MOST_TRIPS
+        if holds_in(1) is not None and _counts(following(carried_at(1))) == _counts(carried_at(2)):
+            trips = bisect_left(range(_MOST_TRIPS), True, key=lambda trip: not holds_in(trip))
+        known = None if trips == _MOST_TRIPS else trips
+        return self._sampled(op, known, depth, lambda trip: run(carried_at(trip), True)[0])
 
     def _sampled(self, op: HivmOp, trips: int | None, depth: int, run: Callable[[int], Steps]) -> Steps:
         """The first trip fills the pipes and the last is often short. A few others stand for the rest."""

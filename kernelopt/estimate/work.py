@@ -68,7 +68,7 @@ def work_of(op: HivmOp, values: Values, target: Target) -> Work | None:
         return Work("S", far_accesses=1) if "<gm>" in op.text else Work("S", accesses=1)
     if op.kind in _TRANSFERS:
         return _transfer(op, values)
-    if op.kind.lower().endswith("mmadl1"):
+    if op.is_matmul:
         return _matmul(op, values, target)
     if op.name.startswith("hivm.hir.v") or op.name == "hivm.hir.copy":
         return _vector(op, values)
@@ -86,9 +86,8 @@ def view_of(op: HivmOp, values: Values) -> View | None:
         return source if isinstance(source, View) else None
     if isinstance(source, View) and len(lists[1]) == len(source.sizes):
         pairs = zip(lists[1], source.sizes, strict=True)
-        return View(
-            tensor, tuple(whole if size is None else max(size, 0) for size, whole in pairs), source.strides
-        )
+        sizes = tuple(whole if size is None else max(size, 0) for size, whole in pairs)
+        return View(tensor, sizes, source.strides)
     if None in lists[1]:
         return None
     return View(tensor, (math.prod(max(size or 0, 0) for size in lists[1]),), (1,))
@@ -103,13 +102,12 @@ def _transfer(op: HivmOp, values: Values) -> Work | None:
     if not isinstance(view, View):
         view = View("", (math.prod(far.shape),), (1,))
     elements, run = math.prod(view.sizes), view.run
-    if op.kind in ("load", "store") and not all(
-        memref.dense for memref in _memrefs(op.text) if memref != far
-    ):
+    of_vector_core = op.kind in ("load", "store")
+    if of_vector_core and not all(memref.dense for memref in _memrefs(op.text) if memref != far):
         # Rows that are padded on chip move one by one.
         run = min(run, max(view.sizes[-1], 1))
     whole_blocks = run * far.bits % (8 * _BLOCK_BYTES) == 0
-    unaligned = op.kind in ("load", "store") and run < elements and not whole_blocks
+    unaligned = of_vector_core and run < elements and not whole_blocks
     size, pieces = elements * far.bits / 8, elements // run
     return Work(_TRANSFERS[op.kind], bytes=size, pieces=pieces, unaligned=unaligned, tensor=view.tensor)
 

@@ -26,9 +26,9 @@ class Corners:
     def one_token(self) -> Sample | None:
         """At the real shape otherwise. Triton compiles a size of 1 in; the interpreter does not."""
         sizes = self.overload.example | dict.fromkeys(self._counts, 1)
-        return (
-            self.planner.solver.at("one", sizes) if self._counts and not self.overload.broken(sizes) else None
-        )
+        if not self._counts or self.overload.broken(sizes):
+            return None
+        return self.planner.solver.at("one", sizes)
 
     @cached_property
     def ones(self) -> list[Sample]:

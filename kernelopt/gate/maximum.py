@@ -117,10 +117,12 @@ class MaximumFinder(CandidateWorkers):
             rung = rungs[index]
             # Causal attention reaches its last key only if there are as many queries.
             equal = [name for name, example in overload.example.items() if example == size.example]
-            together = (
-                overload.nearest(rung | dict.fromkeys(equal, rung[size.name])) if len(equal) > 1 else None
-            )
-            samples = [planner.solver.at("maximum", sizes) for sizes in (rung, together) if sizes]
+            points = [rung]
+            if len(equal) > 1 and (
+                together := overload.nearest(rung | dict.fromkeys(equal, rung[size.name]))
+            ):
+                points.append(together)
+            samples = [planner.solver.at("maximum", sizes) for sizes in points]
             if self._problem(samples, real, compile):
                 failed = index
             else:
@@ -207,10 +209,11 @@ def _ladder(overload: Overload, size: Size) -> list[Sizes]:
     for value in dict.fromkeys(size.snapped(min(step, _MOST_SIZE)) for step in steps):
         wanted = overload.example | {size.name: value}
         # A large batch comes with few tokens.
-        while overload.elements(wanted) > _MOST_ELEMENTS and any(
-            wanted[name] >= _LEAST_HALVED for name in others
-        ):
-            wanted[max(others, key=wanted.__getitem__)] //= 2
+        while overload.elements(wanted) > _MOST_ELEMENTS:
+            largest = max(others, key=wanted.__getitem__, default=None)
+            if largest is None or wanted[largest] < _LEAST_HALVED:
+                break
+            wanted[largest] //= 2
         sizes = overload.nearest(wanted, [size.name])
         if sizes and value > size.example and overload.elements(sizes) <= _MOST_ELEMENTS:
             rungs.append(sizes)

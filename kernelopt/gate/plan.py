@@ -21,6 +21,9 @@ from kernelopt.gate.sizing import (
 from kernelopt.records.domain import Sizes, names_in
 from kernelopt.records.operator import Case, Sample, Strides, Values
 
+# For the first two free sizes: `OUTER` where no last dimension is free. Odd sizes are no multiple of a tile.
+_RAGGED_SIZES, _RAGGED_OUTER_SIZES = (301, 37), (37, 7)
+_ALIGNED_OUTER_SIZES = (64, 8)
 # So many sizes of a case get a sample in which they alone are long.
 _MOST_LONG_SIZES = 4
 # The matrix work that native loops do in a few seconds.
@@ -40,13 +43,15 @@ class ShapeKind:
 
 
 def _ragged(solver: SizeSolver) -> list[Sizes]:
-    sizes = (301, 37) if solver.last_sizes else (37, 7)
+    sizes = _RAGGED_SIZES if solver.last_sizes else _RAGGED_OUTER_SIZES
     return [dict(zip(solver.real_sizes, sizes, strict=False))]
 
 
 def _aligned(solver: SizeSolver) -> list[Sizes]:
-    first = next(iter(solver.real_sizes.values())) if solver.last_sizes else 64
-    return [dict(zip(solver.real_sizes, (first, 8), strict=False))]
+    first, second = _ALIGNED_OUTER_SIZES
+    if solver.last_sizes:
+        first = next(iter(solver.real_sizes.values()))
+    return [dict(zip(solver.real_sizes, (first, second), strict=False))]
 
 
 def _each_long(solver: SizeSolver, elements: int, rows: int) -> list[Sizes]:

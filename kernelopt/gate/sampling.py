@@ -31,9 +31,7 @@ class Sampling:
 
     @cached_property
     def cases(self) -> list[Corners]:
-        cases = [
-            self._corners(planner, index in self._leading) for index, planner in enumerate(self.planners)
-        ]
+        cases = [self._corners(planner, planner.overload.case in self._leading) for planner in self.planners]
         for corners in cases:
             if not corners.usual:
                 reason = corners.planner.why_no_samples(self._rules.fixed_shapes)

@@ -102,14 +102,12 @@ def within(overload: Overload, declared: dict[Place, Declared]) -> Overload:
     """With the declared ranges and names."""
     names, guards = {}, list(overload.guards)
     for (position, axis), declaration in declared.items():
-        dim = overload.tensors[position].dims[axis]
+        dim, name = overload.tensors[position].dims[axis], declaration.name
         if size := next((size for size in overload.sizes if size.name == dim), None):
             high = min(filter(None, (size.high, declaration.high)), default=None)
             overload = overload.with_range(dim, low=max(size.low, declaration.low), high=high, declared=True)
-            if names_in(declaration.name) == [declaration.name] and not re.fullmatch(
-                r"s\d+", declaration.name
-            ):
-                names[dim] = declaration.name
+            if names_in(name) == [name] and not re.fullmatch(r"s\d+", name):
+                names[dim] = name
         elif names_in(dim):
             if declaration.low:
                 guards.append(f"{dim} >= {declaration.low}")

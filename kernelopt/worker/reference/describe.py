@@ -70,19 +70,16 @@ class Reader(workers.Reader):
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
-        examples = [
-            self._example(map_tensors(_blank, inputs), index)
-            for index, inputs in enumerate(file.read_cases())
-        ]
+        blanks = [map_tensors(_blank, inputs) for inputs in file.read_cases()]
+        examples = [self._example(inputs, index) for index, inputs in enumerate(blanks)]
         # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
         for example in sorted(examples, key=lambda example: -example.elements):
             self._finder.place(example)
         wider = [] if rules.fixed_shapes else self._finder.wider(self._example)
         domain = domain_of(file, self._arguments, [*examples, *wider])
         if rules.fixed_shapes:
-            domain = replace(
-                domain.for_cases_alone([example.overload for example in examples]), contiguous=True
-            )
+            overloads = [example.overload for example in examples]
+            domain = replace(domain.for_cases_alone(overloads), contiguous=True)
         graphs: tuple[Graph, ...] = ()
         untraced = ""
         try:
@@ -90,9 +87,8 @@ class Reader(workers.Reader):
         except NoDraft as reason:
             untraced = str(reason)
         cases, wider_cases = tuple(map(self._case, examples)), tuple(map(self._case, wider))
-        return Description(
-            cases, graphs, untraced, (_DROPOUT,) if domain.dropout else (), domain, wider_cases
-        )
+        notes = (_DROPOUT,) if domain.dropout else ()
+        return Description(cases, graphs, untraced, notes, domain, wider_cases)
 
     def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
@@ -107,9 +103,7 @@ class Reader(workers.Reader):
     def _case(self, example: MetaCase) -> Case:
         inputs, outputs, weights = example.inputs, example.outputs, tensors(example.model.state_dict())
         pairs = zip(example.overload.tensors, tensors(inputs), strict=True)
-        types = [
-            TensorType(operand.dtype, tuple(map(Dim, real.shape, operand.dims))) for operand, real in pairs
-        ]
+        types = (TensorType(spec.dtype, tuple(map(Dim, real.shape, spec.dims))) for spec, real in pairs)
         return Case(
             inputs=tuple(types),
             weights=tuple(map(_fixed, weights)),

@@ -153,9 +153,8 @@ class OverloadFinder:
             traced = self.trace(example)
         except NoDraft:
             overload = _without_a_trace(example, operands, declared)
-            weights = {
-                attribute_path(key): weight for key, weight in model.state_dict(keep_vars=True).items()
-            }
+            state = model.state_dict(keep_vars=True)
+            weights = {attribute_path(key): weight for key, weight in state.items()}
             indices, guards = direct_ranges(model, inputs, given | weights), []
         else:
             lookups = Lookups(traced.symbols, traced.paths, f"{operands[0].path}.device")
@@ -213,9 +212,8 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
         modes, dropout = modes | example_modes, dropout or drops
         read = attributes_of(example.model, example.inputs)
         for attribute in with_free_floats(read, example.model, example.inputs, held=True):
-            attributes[attribute.path] = replace(
-                attribute, free=attribute.free and attributes.get(attribute.path, attribute).free
-            )
+            free = attribute.free and attributes.get(attribute.path, attribute).free
+            attributes[attribute.path] = replace(attribute, free=free)
     has_own = type(model).__init__ is not torch.nn.Module.__init__
     built_with = plain_values(bound_arguments(model.__init__, arguments)) if has_own else ()  # type: ignore[misc]
     # A float that is kept as it is counts as that attribute.
@@ -226,9 +224,7 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
         parameters=parameters_of(model.forward),
         constructor=parameters_of(model.__init__) if has_own else "",  # type: ignore[misc]
         built_with=tuple(replace(argument, free=argument.literal in kept) for argument in built_with),
-        weights=tuple(
-            _operand(key, weight) for key, weight in state.items() if isinstance(weight, torch.Tensor)
-        ),
+        weights=tuple(_operand(key, value) for key, value in state.items() if torch.is_tensor(value)),
         attributes=tuple(attributes.values()),
         modes=modes,
         dropout=dropout,

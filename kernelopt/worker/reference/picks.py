@@ -112,9 +112,8 @@ class Pick:
                 inside &= (coordinate >= window * size // count) & (coordinate * count < (window + 1) * size)
                 continue
             taps, pad, gap = (self._setting(key, axis) for key in ("kernel_size", "padding", "dilation"))
-            offset = (
-                coordinate + pad - window * (self._setting("stride", axis) if self._given["stride"] else taps)
-            )
+            stride = self._setting("stride", axis) if self._given["stride"] else taps
+            offset = coordinate + pad - window * stride
             inside &= (offset >= 0) & (offset < taps * gap) & (offset % gap == 0)
         return inside
 

@@ -55,9 +55,7 @@ class Recipes(TorchFunctionMode):
             # It needs values, as .item() does. They are made for real, and then stay as they are.
             with torch.device("cpu"):
                 made = iter(self.replay(unknown, "cpu", _seeded))
-                args, kwargs = map_tensors(
-                    lambda tensor: next(made) if tensor.is_meta else tensor, (args, kwargs)
-                )
+                args, kwargs = map_tensors(lambda arg: next(made) if arg.is_meta else arg, (args, kwargs))
                 return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         results = tensors(args[0] if name == "__setitem__" else result)

@@ -43,10 +43,7 @@ def _widened(probe: Probe, most: bool) -> Shapes:
         # A last size of 1 is a scale for each row, unless the tensor holds token ids or is the only one.
         if axis == len(shapes[position]) - 1 and given[position].is_floating_point() and (axis or position):
             continue
-        groups = sorted(
-            _groups((position, axis), ones), key=lambda group: -len(group) if most else len(group)
-        )
-        for group in groups:
+        for group in sorted(_groups((position, axis), ones), key=len, reverse=most):
             if probe.accepts(tried := resized(shapes, dict.fromkeys(group, primes[0]))):
                 shapes, primes = tried, primes[1:]
                 ones = [place for place in ones if place not in group]

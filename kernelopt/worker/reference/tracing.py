@@ -52,9 +52,8 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
     shapes: Any = torch.export.ShapesCollection()
     for position, tensor in enumerate(tensors(inputs)):
         axes = [axis for axis, size in enumerate(tensor.shape) if size > 1]
-        shapes[tensor] = {
-            axis: torch.export.Dim.AUTO for axis in axes if free is None or (position, axis) in free
-        }
+        axes = [axis for axis in axes if free is None or (position, axis) in free]
+        shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     table = torch.export.default_decompositions().materialize()
     try:
         with on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
@@ -84,8 +83,7 @@ def _sizes_kept_free(model: torch.nn.Module) -> Iterator[None]:
     def length(value: Any) -> Any:
         return value.shape[0] if isinstance(value, torch.Tensor) and value.dim() else len(value)
 
-    patches = {"len": names.get("len", length)} | {
-        name: sqrt for name, value in names.items() if value is root
-    }
+    patches = {name: sqrt for name, value in names.items() if value is root}
+    patches.setdefault("len", names.get("len", length))
     with mock.patch.object(math, "sqrt", sqrt), mock.patch.dict(names, patches):
         yield

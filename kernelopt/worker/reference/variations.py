@@ -27,10 +27,10 @@ def strides_of(case: Case, sample: Sample) -> list[str | int]:
         if sample.strides == "aliased":
             same = first.setdefault((tensor.dtype, shape), position) if may_repeat else position
             strides.append(same if same != position else "contiguous")
+        elif sample.strides == "expanded" and not may_repeat:
+            strides.append("contiguous")
         else:
-            strides.append(
-                "contiguous" if sample.strides == "expanded" and not may_repeat else sample.strides
-            )
+            strides.append(sample.strides)
     return strides
 
 

@@ -28,9 +28,7 @@ def follow(call: KernelCall, candidate: Path, work: Callable[[], None]) -> Reach
     from pypto.frontend.parser.parser import Parser
 
     reach = Reach()
-    shapes = {
-        annotation.name: tensor.shape for annotation, tensor in zip(call.declared, call.tensors, strict=True)
-    }
+    shapes = {declared.name: given.shape for declared, given in zip(call.declared, call.tensors, strict=True)}
     bounds_of, unrolled = _controller._get_loop_range, Parser._convert_range_iterator
 
     # The parser compiles each expression under the file's name, so a trace sees it as it does Python.

@@ -95,9 +95,8 @@ class Compiler(_Offline, roles.Compiler):
         model, inputs = self.receive(parcel)
         self._calls = []
         self.call(model, inputs)
-        schedules = {
-            key: self._schedule(call) for key, call in {call.key: call for call in self._calls}.items()
-        }
+        distinct = {call.key: call for call in self._calls}
+        schedules = {key: self._schedule(call) for key, call in distinct.items()}
         return [schedules[call.key] for call in self._calls]
 
     def _schedule(self, call: KernelCall) -> Diagnosis:

@@ -62,10 +62,9 @@ class IrInterpreter:
 
     def run(self, name: str, arguments: Sequence[Any]) -> Any:
         function = self._functions[name]
-        values = {
-            parameter.unique_id: value for parameter, value in zip(function.params, arguments, strict=True)
-        }
-        for parameter, value in zip(function.params, arguments, strict=True):
+        bound = list(zip(function.params, arguments, strict=True))
+        values = {parameter.unique_id: value for parameter, value in bound}
+        for parameter, value in bound:
             for size, actual in zip(getattr(parameter.type, "shape", ()), _shape_of(value), strict=False):
                 if isinstance(size, ir.Var):
                     values.setdefault(size.unique_id, actual)

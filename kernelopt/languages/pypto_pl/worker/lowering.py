@@ -32,18 +32,14 @@ class LoweredProgram:
     def compares(self) -> bool:
         bodies = (function.body for function in self.sequential.functions.values())
         values = (getattr(statement, "value", None) for body in bodies for statement in statements(body))
-        return any(
-            isinstance(value, ir.Call) and value.op.name in ("tile.cmp", "tile.cmps") for value in values
-        )
+        return any(isinstance(call, ir.Call) and call.op.name in ("tile.cmp", "tile.cmps") for call in values)
 
     @cached_property
     def memory(self) -> dict[str, int]:
         """Peak bytes in each on-chip memory, from the addresses that the compiler gave the tiles."""
         peaks: dict[str, int] = {}
         for function in self.final.functions.values():
-            for tile in (
-                statement.var.type for statement in statements(function.body) if hasattr(statement, "var")
-            ):
+            for tile in (node.var.type for node in statements(function.body) if hasattr(node, "var")):
                 place = tile.memref if isinstance(tile, ir.TileType) else None
                 name = place and tile.memory_space and _MEMORIES.get(tile.memory_space.name)
                 if place and name and isinstance(place.byte_offset_, ir.ConstInt):

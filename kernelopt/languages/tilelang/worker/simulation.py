@@ -79,9 +79,7 @@ class Simulation(CandidateRunner, roles.Simulation):
     ) -> None:
         lowered = kernel.lowered
         program = self._simulator.build(kernel.name, lowered.source)
-        named = [
-            (parameter.name, value) for parameter, value in zip(lowered.parameters, arguments, strict=True)
-        ]
+        named = list(zip((parameter.name for parameter in lowered.parameters), arguments, strict=True))
         try:
             report = program.launch(named, sizes, runs=self.device.type == "cpu" and not self.muted)
         except CandidateError as fault:

@@ -77,10 +77,8 @@ class Simulator:
         headers = package / "3rdparty/pto-isa/include"
         self._command = [os.environ.get("CXX") or "g++", "-std=c++20", "-O1", "-w", "-fpermissive", "-fPIC"]
         self._command += ["-fno-strict-aliasing", "-ffp-contract=off", "-march=native", "-fno-gnu-unique"]
-        self._command += [
-            f"-I{folder}" for folder in (self._folder, _HEADER.parent, headers, package / "src")
-        ]
-        self._command += [f"-I{headers}/pto/cpu"]
+        includes = (self._folder, _HEADER.parent, headers, package / "src", headers / "pto/cpu")
+        self._command += [f"-I{folder}" for folder in includes]
         # Every shape is a program of its own, and most of a build would go on parsing the headers.
         precompiled = self._folder / f"{_HEADER.name}.gch"
         if errors := self._compile("-x", "c++-header", str(_HEADER), "-o", str(precompiled)):
