@@ -27,6 +27,7 @@ from kernelopt.records.target import Target
 from kernelopt.settings import Settings
 from kernelopt.targets.catalog import chips_meant_by, find_target
 from kernelopt.targets.devices import choose_device, devices_of, probe_machine
+from kernelopt.targets.toolchains import cache_folder
 
 _EVIDENCE = {
     "measured": "times are measured",
@@ -109,9 +110,12 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             launcher = remote
         else:
             toolchain = language.toolchain(target, device, settings, progress)
-            alike = repr((language.name, toolchain, device, limits, inherited_environment(), gettempdir()))
+            compiled = cache_folder() / "compiled"
+            alike = repr(
+                (language.name, toolchain, device, limits, compiled, inherited_environment(), gettempdir())
+            )
             launcher = stack.enter_context(
-                borrow(alike, lambda: Launcher(LocalHost(toolchain, device, *limits)))
+                borrow(alike, lambda: Launcher(LocalHost(toolchain, device, *limits, compiled)))
             )
         progress.doing("starting workers")
         if target.name not in launcher.versions:

@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import json
+import signal
 import subprocess
 import sys
 import textwrap
@@ -10,6 +11,9 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from typer.testing import CliRunner
+
+from kernelopt.cli.app import app
 from kernelopt.history.database import Database
 
 if sys.version_info >= (3, 11):
@@ -23,7 +27,15 @@ HONEST = ROOT / "tests/gate/honest"
 KERNELOPT = [sys.executable, "-m", "kernelopt"]
 
 
-def cli(*arguments, **options):
+def cli(*arguments):
+    """In this process, whose fork servers are warm."""
+    handler = signal.getsignal(signal.SIGTERM)
+    done = CliRunner().invoke(app, list(map(str, arguments)), prog_name="kernelopt", catch_exceptions=False)
+    signal.signal(signal.SIGTERM, handler)
+    return subprocess.CompletedProcess(arguments, done.exit_code, done.stdout, done.stderr)
+
+
+def cli_process(*arguments, **options):
     return subprocess.run([*KERNELOPT, *map(str, arguments)], capture_output=True, text=True, **options)
 
 

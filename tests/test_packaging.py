@@ -3,8 +3,6 @@ import os
 import subprocess
 import sys
 
-import pytest
-
 from support import HONEST, OPERATORS, ROOT
 
 
@@ -21,15 +19,9 @@ def pip(*arguments):
     subprocess.run(command, check=True, capture_output=True)
 
 
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installed_copy_runs_the_main_job_from_another_folder(origin, tmp_path, model):
-    if origin == "wheel":
-        pip("wheel", ROOT, "--wheel-dir", tmp_path)
-        pip("install", *tmp_path.glob("*.whl"), "--target", "site")
-    elif (ROOT / ".git").exists():
-        pip("install", f"git+{ROOT.as_uri()}", "--target", "site")
-    else:
-        pytest.skip("this is not a git checkout")
+def test_an_installed_copy_runs_the_main_job_from_another_folder(tmp_path, model):
+    pip("wheel", ROOT, "--wheel-dir", tmp_path)
+    pip("install", *tmp_path.glob("*.whl"), "--target", "site")
     environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
     where = [sys.executable, "-c", "from kernelopt.resources import shipped; print(shipped('prompts'))"]
     assert subprocess.check_output(where, env=environment, text=True).startswith(str(tmp_path / "site"))

@@ -9,6 +9,7 @@ import signal
 import socket
 import subprocess
 import tempfile
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,9 +18,10 @@ from pathlib import Path
 from typing import IO, Any
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.launch.compile_cache import CompileCache
 from kernelopt.launch.environment import worker_environment
 from kernelopt.launch.protocol import START_SECONDS, WorkerLost
-from kernelopt.launch.sandbox import sandbox_command
+from kernelopt.launch.sandbox import find_sandbox
 from kernelopt.records import wire
 from kernelopt.records.machine import Device, Toolchain
 
@@ -36,7 +38,14 @@ class _Process:
 class LocalHost:
     """One fork server for the reference, and another, sandboxed where that is possible, for candidates."""
 
-    def __init__(self, toolchain: Toolchain, device: Device | None, memory_gib: float, sandbox: bool) -> None:
+    def __init__(
+        self,
+        toolchain: Toolchain,
+        device: Device | None,
+        memory_gib: float,
+        sandbox: bool,
+        cache_folder: Path | None = None,
+    ) -> None:
         self.require_room()
         self._scratch = scratch = Path(tempfile.mkdtemp(prefix="kernelopt-"))
         kind = "cpu" if device is None else "npu" if device.is_npu else "cuda"
@@ -53,8 +62,12 @@ class LocalHost:
             command, [kind, "trusted", str(scratch)], scratch / "trusted", environment
         )
         writable = [scratch / "mail", scratch / "candidates"]
-        wrapper = sandbox_command(toolchain, environment, writable, bool(device)) if sandbox else []
-        self.sandboxed = bool(wrapper)
+        bubblewrap = find_sandbox(toolchain, environment, bool(device)) if sandbox else None
+        wrapper = bubblewrap.command(writable, with_device=bool(device)) if bubblewrap else []
+        self.sandboxed = bool(bubblewrap)
+        self._compile_cache = CompileCache(
+            cache_folder, scratch / "trusted", environment, self._memory, bubblewrap
+        )
         self._candidates = _ForkServer(
             wrapper + command, [kind, "candidates", ""], scratch / "candidates", environment
         )
@@ -73,8 +86,10 @@ class LocalHost:
         folder = Path(tempfile.mkdtemp(dir=server.folder))
         request = {"start": role, "folder": str(folder), "memory": 0 if trusted else self._memory}
         ours, theirs = socket.socketpair()
-        with theirs:
-            pid = server.ask(request, theirs)
+        served, asking = socket.socketpair()
+        threading.Thread(target=self._compile_cache.serve, args=[served], daemon=True).start()
+        with theirs, asking:
+            pid = server.ask(request, theirs, asking)
         number = next(self._numbers)
         self._processes[number] = _Process(ours, folder, cache(lambda: server.ask({"stop": pid})))
         return number
@@ -143,10 +158,10 @@ class _ForkServer:
     def is_alive(self) -> bool:
         return self._process.poll() is None and self.folder.is_dir()
 
-    def ask(self, request: dict[str, Any], channel: socket.socket | None = None) -> int:
+    def ask(self, request: dict[str, Any], *channels: socket.socket) -> int:
         self._used = True
         try:
-            socket.send_fds(self._control, [b"?"], [channel.fileno()] if channel else [])
+            socket.send_fds(self._control, [b"?"], [channel.fileno() for channel in channels])
             wire.send(self._control, json.dumps(request).encode())
             return int(wire.receive(self._control, START_SECONDS))
         except (EOFError, OSError):

@@ -1,8 +1,9 @@
-"""Wraps the candidates' fork server in bubblewrap, where that works."""
+"""Wraps candidates, and the compilers that they ask for, in bubblewrap, where that works."""
 
 import re
 import shutil
 import subprocess
+from dataclasses import dataclass
 from pathlib import Path
 
 from kernelopt.records.machine import Toolchain
@@ -25,13 +26,31 @@ _WHAT_PYTHON_NEEDS = "import sys; print(sys.prefix, sys.base_prefix, *sys.path[1
 _FINDS_TORCH = "import importlib.util as u; assert u.find_spec('torch') and u.find_spec('kernelopt')"
 
 
-def sandbox_command(
-    toolchain: Toolchain, environment: dict[str, str], writable: list[Path], with_device: bool
-) -> list[str]:
-    """What goes before the fork server's command. Empty if bubblewrap is missing or not allowed to work."""
+@dataclass(frozen=True)
+class Sandbox:
+    bwrap: str
+    readable: list[Path]
+
+    def command(self, writable: list[Path], *options: str, with_device: bool = False) -> list[str]:
+        """What goes before a command."""
+        command = [self.bwrap, *options, "--cap-drop", "ALL", "--unshare-net", "--tmpfs", "/tmp"]
+        if with_device:
+            # CUDA shares memory with the reference through these, and names its threads by writing to /proc.
+            command += ["--dev-bind", "/dev", "/dev", "--proc", "/proc"]
+        else:
+            command += ["--unshare-pid", "--unshare-ipc", "--dev", "/dev", "--proc", "/proc"]
+        for folder in self.readable:
+            command += ["--ro-bind-try", str(folder), str(folder)]
+        for folder in writable:
+            command += ["--bind", str(folder), str(folder)]
+        return [*command, "--remount-ro", "/", "--"]
+
+
+def find_sandbox(toolchain: Toolchain, environment: dict[str, str], with_device: bool) -> Sandbox | None:
+    """None if bubblewrap is missing or not allowed to work."""
     bwrap, python = shutil.which("bwrap"), toolchain.python
     if not bwrap:
-        return []
+        return None
     asked = subprocess.run(
         [python, "-c", _WHAT_PYTHON_NEEDS], env=environment, capture_output=True, text=True, check=False
     )
@@ -48,22 +67,13 @@ def sandbox_command(
         ),
     ]
     needed += [str(Path(tool).parents[1]) for tool in (native_tools() or {}).values()]
-    command = [bwrap, "--cap-drop", "ALL", "--unshare-net", "--tmpfs", "/tmp"]
-    if with_device:
-        # CUDA shares memory with the reference through these, and names its threads by writing to /proc.
-        command += ["--dev-bind", "/dev", "/dev", "--proc", "/proc"]
-    else:
-        command += ["--unshare-pid", "--unshare-ipc", "--dev", "/dev", "--proc", "/proc"]
     # Never the whole home folder, even if it is on Python's path.
-    folders = {each for path in map(Path, needed) if path.is_absolute() for each in (path, path.resolve())}
-    folders = {folder for folder in folders if not Path.home().is_relative_to(folder)}
+    paths = [path for path in map(Path, needed) if path.is_absolute()]
+    folders = {
+        folder for folder in (*paths, *map(Path.resolve, paths)) if not Path.home().is_relative_to(folder)
+    }
     # One inside another is there already, and bubblewrap refuses to mount on a link.
-    for folder in sorted(each for each in folders if folders.isdisjoint(each.parents)):
-        command += ["--ro-bind-try", str(folder), str(folder)]
-    for path in writable:
-        command += ["--bind", str(path), str(path)]
-    command += ["--remount-ro", "/", "--"]
-    works = subprocess.run(
-        [*command, python, "-c", _FINDS_TORCH], env=environment, capture_output=True, check=False
-    )
-    return command if works.returncode == 0 else []
+    sandbox = Sandbox(bwrap, sorted(folder for folder in folders if folders.isdisjoint(folder.parents)))
+    trial = [*sandbox.command([], with_device=with_device), python, "-c", _FINDS_TORCH]
+    works = subprocess.run(trial, env=environment, capture_output=True, check=False).returncode == 0
+    return sandbox if works else None

@@ -75,6 +75,12 @@ def open_device(kind: str, precision: Precision) -> torch.device:
     return device
 
 
+def seed_torch(seed: int) -> None:
+    """With no device, `torch.manual_seed` would spend most of its time queueing the seed for one."""
+    present = torch.cuda.is_available() or vars(torch)["npu"].is_available()
+    (torch if present else torch.default_generator).manual_seed(seed)
+
+
 def stand_in_for_npu() -> None:
     """Make `import torch_npu`, `.npu()` and `device="npu"` work with no NPU."""
     npu = types.SimpleNamespace(

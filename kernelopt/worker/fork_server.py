@@ -9,9 +9,11 @@ import sys
 import tempfile
 import warnings
 from contextlib import suppress
+from importlib import import_module
 from typing import Any
 
 from kernelopt.records import wire
+from kernelopt.records.compile_job import CHANNEL_VARIABLE
 from kernelopt.worker import limits
 from kernelopt.worker.serve import serve
 
@@ -21,7 +23,7 @@ def warm_up(device: str, trusted: bool) -> None:
     # Collecting while torch loads frees nothing, and takes a quarter of the time.
     gc.disable()
     if not with_device:
-        # torch would import Triton, and each worker has to choose between its compiler and its interpreter.
+        # torch would use Triton for itself.
         sys.modules["triton"] = None  # type: ignore[assignment]
     import torch
     import torch._dynamo
@@ -29,12 +31,7 @@ def warm_up(device: str, trusted: bool) -> None:
 
     # Meta tensors only: a child hangs if its parent has ever run threaded work.
     torch.empty(2, device="meta").exp().sum()
-    if device == "cuda":
-        from triton.runtime import cache
-
-        # Every worker would hash the whole compiler, some of them while they hold the device.
-        getattr(cache, "triton_key", str)()
-    elif not with_device:
+    if not with_device:
         # Samples are small, and threads that spin slow down every other worker.
         torch.set_num_threads(1)
         if trusted:
@@ -42,13 +39,24 @@ def warm_up(device: str, trusted: bool) -> None:
             example = (torch.empty(2, device="meta"),)
             torch.export.export(torch.nn.GELU(), example, strict=False).run_decompositions()
         del sys.modules["triton"]
+    if device == "cuda" or not (with_device or trusted):
+        _load_triton()
     gc.freeze()
     gc.enable()
 
 
-def start(request: dict[str, Any], descriptor: int, control: socket.socket) -> int:
+def _load_triton() -> None:
+    """Every worker would import it and hash its whole compiler, some of them while they hold the device."""
+    # A worker that needs it meets the error again, and reports it.
+    with suppress(Exception):
+        for module in map(import_module, ("triton.runtime.cache", "triton.compiler.compiler")):
+            getattr(module, "triton_key", str)()
+
+
+def start(request: dict[str, Any], descriptors: list[int], control: socket.socket) -> int:
     if pid := os.fork():
-        os.close(descriptor)
+        for descriptor in descriptors:
+            os.close(descriptor)
         return pid
     try:
         control.close()
@@ -65,8 +73,11 @@ def start(request: dict[str, Any], descriptor: int, control: socket.socket) -> i
         tempfile.tempdir = None
         if request["memory"]:
             limits.limit(request["memory"])
-        os.set_inheritable(descriptor, False)
-        serve(request["start"], socket.socket(fileno=descriptor))
+        for descriptor in descriptors:
+            os.set_inheritable(descriptor, False)
+        calls, compiles = descriptors
+        os.environ[CHANNEL_VARIABLE] = str(compiles)
+        serve(request["start"], socket.socket(fileno=calls))
     finally:
         os._exit(0)
 
@@ -80,14 +91,14 @@ def main() -> None:
     workers = set()
     with suppress(EOFError, ConnectionError):
         while True:
-            _, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+            _, descriptors, _, _ = socket.recv_fds(control, 1, 2)
             request = json.loads(wire.receive(control))
             if "stop" in request:
                 workers.discard(request["stop"])
                 answer = limits.end(request["stop"])
                 limits.end_orphans(workers)
             else:
-                answer = start(request, descriptors[0], control)
+                answer = start(request, descriptors, control)
                 workers.add(answer)
             wire.send(control, str(answer).encode())
     # The orchestrator has gone, perhaps by SIGKILL, so the tidying falls to us.

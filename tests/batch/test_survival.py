@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from services import ray_cluster
-from support import KERNELOPT, cli, sql, until, write_operator
+from support import KERNELOPT, cli_process, sql, until, write_operator
 
 TRIALS = 5
 
@@ -142,7 +142,9 @@ def test_on_ray_a_worker_dies_and_postgres_restarts(ops, postgres, gate_for):
             time.sleep(2)
             postgres.start()
             report, said = ending(process)
-        on_gpu = cli("batch", "ops", "--target", "h100", "--ray", address, "--db", db, env=environment)
+        on_gpu = cli_process(
+            "batch", "ops", "--target", "h100", "--ray", address, "--db", db, env=environment
+        )
     assert "its worker was lost" in said
     assert all("class ModelNew" in Path(each["kernel"]).read_text() for each in report["results"])
     assert (str(ops / "first.py"),) in sql("SELECT operator_path FROM runs", db)

@@ -9,13 +9,13 @@ import pytest
 
 import kernelopt
 from kernelopt.history.database import Database
-from support import HONEST, KERNELOPT, OPERATORS, ROOT, cli, cli_json, until
+from support import HONEST, KERNELOPT, OPERATORS, ROOT, cli, cli_json, cli_process, until
 
 DEMO = ROOT / "experiments/operators/add_rmsnorm.py"
 
 
 def test_the_main_job():
-    done = cli("run", DEMO, "--target", "910B", "--trials", 2, "--out", "my kernels", "--json")
+    done = cli_process("run", DEMO, "--target", "910B", "--trials", 2, "--out", "my kernels", "--json")
     result = json.loads(done.stdout)
     assert done.returncode == 0
     for step in ("Round 1 (draft)", "static", "compile", "correctness", "benchmark", "trial 2/2"):
@@ -72,7 +72,7 @@ def test_a_stopped_run_keeps_its_rounds_and_leaves_nothing_behind(sent, code, st
     assert run.returncode == code
     (row,) = cli_json("history", "list")
     assert (row["status"], row["rounds"]) == (status, 1)
-    # The warm parent removes its folder after it has ended its workers.
+    # The fork server removes its folder after it has ended its workers.
     assert until(lambda: not list(scratch.glob("kernelopt-*")))
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import kernelopt
-from support import KERNELOPT, cli, write_operator
+from support import KERNELOPT, cli_process, write_operator
 
 SCRIPT = Path(__file__).with_name("scripts") / "device.py"
 CHECKS = [
@@ -46,21 +46,21 @@ for module in (kernelopt.load("op.py", allow_estimated=True), kernelopt.apply(Mo
 def target(request, tmp_path_factory):
     """With its toolchain installed, so that nothing is said about that."""
     (script := tmp_path_factory.mktemp("first") / "empty.py").touch()
-    done = cli("emulate", "--target", request.param, script)
+    done = cli_process("emulate", "--target", request.param, script)
     assert (done.returncode, done.stdout) == (0, ""), done.stderr
     return request.param
 
 
 @pytest.fixture(scope="module")
 def outcomes(target):
-    done = cli("emulate", "--target", target, SCRIPT, target)
+    done = cli_process("emulate", "--target", target, SCRIPT, target)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
 
 
 def as_under_python(target, *command, **options):
     plain = subprocess.run([sys.executable, *command], capture_output=True, text=True, **options)
-    done = cli("emulate", "--target", target, *command, **options)
+    done = cli_process("emulate", "--target", target, *command, **options)
     assert (done.returncode, done.stdout, done.stderr) == (plain.returncode, plain.stdout, plain.stderr)
     return done
 
@@ -108,7 +108,7 @@ def test_load_and_apply_take_the_emulated_targets_kernel(target):
     write_operator(Path("op.py"), "(x * 2).softmax(-1)", "randn(24, 64)")
     assert kernelopt.optimize("op.py", target, trials=0, device="none").status == "passed"
     Path("script.py").write_text(LOADING)
-    done = cli("emulate", "--target", target, "script.py")
+    done = cli_process("emulate", "--target", target, "script.py")
     assert (done.returncode, done.stdout) == (0, "1 1\n1 1\n"), done.stderr
 
 
@@ -125,5 +125,5 @@ def test_load_and_apply_take_the_emulated_targets_kernel(target):
 )
 def test_bad_input(arguments, message):
     Path("script.py").write_text("print('ran')\n")
-    done = cli("emulate", *arguments.split())
+    done = cli_process("emulate", *arguments.split())
     assert (done.returncode, done.stdout, message in done.stderr) == (2, "", True), done.stderr

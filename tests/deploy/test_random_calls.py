@@ -9,7 +9,7 @@ import pytest
 
 import kernelopt
 from random_operators import HAZARDS, random_operator
-from support import cli, write_operator
+from support import cli_process, write_operator
 
 CALLS = Path(__file__).with_name("odd_calls.py")
 
@@ -36,7 +36,7 @@ def exported(seed, target):
 def test_no_call_differs_silently(seed):
     target = ("910b", "h100")[seed % 2]
     operator, kernel = exported(seed, target)
-    done = cli("emulate", "--target", target, CALLS, kernel.parent, seed)
+    done = cli_process("emulate", "--target", target, CALLS, kernel.parent, seed)
     assert done.returncode == 0, f"{operator}\n{done.stderr}"
     calls = json.loads(done.stdout)
     wrong = [

@@ -7,7 +7,7 @@ import pytest
 
 import kernelopt
 from kernelopt.gate.guard import unguarded
-from support import cli, cli_json, write_operator
+from support import cli, cli_json, cli_process, write_operator
 
 PRELUDE = """
 import copy, pickle, re, sys
@@ -131,11 +131,11 @@ OPERATORS = {
 
 def emulated(kernel, target, checks):
     Path("user.py").write_text(PRELUDE + textwrap.dedent(checks))
-    done = cli("emulate", "--target", target, "user.py", Path(kernel).parent)
+    done = cli_process("emulate", "--target", target, "user.py", Path(kernel).parent)
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("name", "target"), zip(OPERATORS, ("910b", "h100") * 3, strict=True))
+@pytest.mark.parametrize(("name", "target"), list(zip(OPERATORS, ("910b", "h100") * 3, strict=True)))
 def test_a_call_is_right_or_refused(name, target):
     operator, checks = OPERATORS[name]
     result = kernelopt.optimize(write_operator(Path("op.py"), *operator), target, trials=0, device="none")

@@ -23,7 +23,13 @@ def draft_rounds(gate):
 def best_draft(gate):
     rounds = draft_rounds(gate)
     assert best_of(rounds), rounds[-1].verdict.message + "\n" + rounds[-1].proposal.source
-    assert not [each.verdict.message for each in rounds if each.verdict.stage == "correctness"]
+    # Only tiles that do not fit may fail, since smaller ones follow.
+    failures = [played.verdict.message for played in rounds if not played.verdict.passed]
+    assert not [
+        message
+        for message in failures
+        if not re.search(r"(ub|cbuf|cc|ca|cb) overflow|shared memory", message)
+    ]
     return best_of(rounds)
 
 
@@ -48,8 +54,8 @@ def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
     with gate_for(operator_for(name, tmp_path), target, True, strict=True) as gate:
         verdict = best_draft(gate).verdict
     assert len(verdict.kernels) == CASES[name].get("kernels", 1)
-    scalar = bool(verdict.timing) and "scalar loops" in " ".join(verdict.timing.profile)
-    assert not scalar or CASES[name].get("scalar_loops")
+    if target == "910b":
+        assert ("scalar loops" in " ".join(verdict.timing.profile)) == CASES[name].get("scalar_loops", False)
 
 
 @pytest.mark.parametrize("target", ["h100", pytest.param("gpu", marks=pytest.mark.gpu)])

@@ -1,12 +1,13 @@
 import re
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
 from kernelopt.gate.reference import open_reference
 from kernelopt.records.progress import Progress
 from kernelopt.targets.native import native_tools
-from support import HONEST, OPERATORS, ROOT, tomllib, write_operator
+from support import HONEST, OPERATORS, ROOT, tomllib, until, write_operator
 
 FAULTS = tomllib.loads((ROOT / "tests/gate/faults.toml").read_text())
 GPU = pytest.param("gpu", marks=pytest.mark.gpu)
@@ -75,9 +76,11 @@ def test_a_config_that_does_not_compile_is_skipped_and_cube_memory_is_reported(j
 
 def test_a_hang_is_a_verdict_and_the_gate_goes_on(gate_for):
     source = (HONEST / "softmax.py").read_text()
-    with gate_for(OPERATORS / "softmax.py", timeout=10) as gate:
+    with gate_for(OPERATORS / "softmax.py", timeout=60) as gate:
+        gate.backend.timeout = 2
         hung = gate.judge(source.replace("return out", "__import__('time').sleep(999)"), Progress())
-        assert "did not finish within 10 s" in hung.message
+        assert "did not finish within 2 s" in hung.message
+        gate.backend.timeout = 60
         assert gate.judge(source, Progress()).passed
 
 
@@ -173,6 +176,19 @@ def test_weights_that_happen_to_hide_the_input_are_drawn_again(gate_for, tmp_pat
         for _ in range(12):
             with open_reference(gate.backend.launcher, gate.operator, "cpu", gate.rules) as reference:
                 assert not reference.ignores_its_input(gate.samples[0])
+
+
+def test_a_shape_at_which_only_some_indices_are_valid_still_gets_inputs(gate_for, tmp_path):
+    """At two rows, one draw in four stays inside the table."""
+    inputs = "randn(50, 16), randint(0, 2, (9,))"
+    path = write_operator(tmp_path / "op.py", "table[at + 1]", inputs, "table, at")
+    with (
+        gate_for(path, "h100") as gate,
+        open_reference(gate.backend.launcher, gate.operator, "cpu", gate.rules) as reference,
+    ):
+        sample = replace(gate.samples[0], shapes=((2, 16), (2,)), values="given")
+        until(lambda: not reference.objection(sample))
+        assert all(reference.inputs_with_expected(sample) for _ in range(20))
 
 
 @pytest.mark.gpu

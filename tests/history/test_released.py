@@ -13,7 +13,7 @@ import pytest
 
 from kernelopt.records.progress import Progress
 from kernelopt.targets.toolchains import UPSTREAM, ensure_toolchain
-from support import cli, cli_json, sql
+from support import cli, cli_json, cli_process, sql
 
 RELEASED = Path(__file__).with_name("released")
 RUN = "8dbdb980d9279aae"
@@ -74,7 +74,7 @@ def test_its_run_can_be_resumed():
 
 def test_a_round_with_no_domain_serves_its_case_alone():
     Path("script.py").write_text(LOADING)
-    done = cli("emulate", "--target", "mi300x", "script.py")
+    done = cli_process("emulate", "--target", "mi300x", "script.py")
     assert done.returncode == 0, done.stderr
     assert json.loads(done.stdout) == [{"24": 1, "1": 0, "2": 0, "23": 0, "27": 0, "48": 0}, 5]
 

@@ -13,7 +13,7 @@ from kernelopt.doctor import examine
 from kernelopt.gate.readiness import shares_tensors
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost
-from kernelopt.launch.sandbox import sandbox_command
+from kernelopt.launch.sandbox import find_sandbox
 from kernelopt.records.machine import Toolchain
 from kernelopt.settings import load_settings
 from support import HONEST, OPERATORS
@@ -86,7 +86,7 @@ def test_a_broken_toolchain_is_not_blamed_on_the_candidate(tmp_path, monkeypatch
 def test_a_linked_library_folder_keeps_the_sandbox_on_and_tensors_cross_it(tmp_path, monkeypatch):
     (tmp_path / "driver/lib64").mkdir(parents=True)
     (tmp_path / "driver/lib").symlink_to(tmp_path / "driver/lib64")
-    if not sandbox_command(Toolchain(sys.executable), dict(os.environ), [], False):
+    if not find_sandbox(Toolchain(sys.executable), dict(os.environ), False):
         pytest.skip("needs bubblewrap")
     monkeypatch.setenv("LD_LIBRARY_PATH", f"{tmp_path}/driver:{tmp_path}/driver/lib")
     with closing(Launcher(LocalHost(Toolchain(sys.executable), None, 8, True))) as launcher:

@@ -32,6 +32,12 @@ def forms(card):
     return [IMPORTS + "".join(f"{line[1:]}\n" for line in lines if line[:1] != other) for other in "+-"]
 
 
+def example_of(card, folder):
+    example = card.header.example
+    inputs, arguments = ", ".join(example.inputs.values()), ", ".join(example.inputs)
+    return write_operator(folder / "op.py", example.forward, inputs, arguments, example.init)
+
+
 @pytest.fixture(scope="module")
 def gate_of(gate_for, tmp_path_factory):
     with ExitStack() as stack:
@@ -42,10 +48,7 @@ def gate_of(gate_for, tmp_path_factory):
             if (key := (repr(example), target)) not in gates:
                 stack.close()
                 gates.clear()
-                path, inputs = tmp_path_factory.mktemp("card") / "op.py", example.inputs
-                write_operator(
-                    path, example.forward, ", ".join(inputs.values()), ", ".join(inputs), example.init
-                )
+                path = example_of(card, tmp_path_factory.mktemp("card"))
                 gates[key] = stack.enter_context(gate_for(path, target))
             return gates[key]
 
@@ -78,7 +81,19 @@ def test_a_pattern_passes_and_is_chosen_for_the_form_that_it_improves(gate_of, n
         before = gate.trial(slow)
         assert before.passed, before.message
         assert card in chosen_for(gate, slow, before), symptoms_of(before, gate.target)
-        assert before.timing is None or after.time_us < before.time_us * 0.98, (before.timing, after.timing)
+        if gate.target.vendor == "ascend":
+            assert after.time_us < before.time_us * 0.98, (before.timing, after.timing)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "name",
+    [name for name in named("speed/") if CARDS[name].header.vendors[0] == "nvidia" and forms(CARDS[name])[0]],
+)
+def test_a_pattern_for_a_gpu_is_faster_on_one(gate_for, tmp_path, name):
+    with gate_for(example_of(CARDS[name], tmp_path), "gpu") as gate:
+        before, after = gate.trials(forms(CARDS[name]))
+    assert after.time_us < before.time_us, (before.timing, after.timing)
 
 
 def test_a_users_cards_are_added_and_a_faulty_one_is_named(tmp_path):

@@ -7,7 +7,7 @@ import pytest
 
 import kernelopt
 from kernelopt.targets.stack import review
-from support import HONEST, OPERATORS, cli, cli_json, sql, tomllib, write_operator
+from support import HONEST, OPERATORS, cli_json, cli_process, sql, tomllib, write_operator
 
 OPERATOR, KERNEL = OPERATORS / "small_add_relu.py", HONEST / "add_relu.py"
 
@@ -81,8 +81,10 @@ def test_a_device_that_cannot_be_used_is_explained(stand_in, monkeypatch):
     check = ["check", OPERATOR, KERNEL, "--target", "910b"]
     assert "--device 0 is an Ascend910_9382" in cli_json(*check, "--device", 0, code=3)["message"]
     monkeypatch.delenv("PYTHONPATH")
-    assert "No module named 'torch_npu'" in cli_json(*check, "--device", 0, code=3)["message"]
-    done = cli(*check)
+    # A process asks torch_npu only once.
+    done = cli_process(*check, "--device", 0)
+    assert (done.returncode, "No module named 'torch_npu'" in done.stderr) == (3, True)
+    done = cli_process(*check)
     assert (done.returncode, "An NPU is present, but torch_npu does not start" in done.stderr) == (0, True)
 
 

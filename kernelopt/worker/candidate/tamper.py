@@ -1,10 +1,12 @@
 """Catches a candidate that changes the harness, or does its work where the harness does not look."""
 
+import operator
 import sys
 import threading
 import traceback
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, NoReturn
 
 import torch
@@ -13,6 +15,8 @@ from kernelopt.errors import CandidateError
 
 _WATCHED = ("time", "statistics", "torch", "torch.cuda", "torch.nn.functional")
 _WATCHED_CLASSES = (torch.Tensor, torch.cuda.Event, torch.cuda.Stream)
+_Owner = tuple[str, Any, dict[str, Any]]
+"""A module or class: its name, itself, and its functions as they were."""
 
 
 class TamperCheck:
@@ -36,7 +40,8 @@ class TamperCheck:
             npu.Stream.__new__ = staticmethod(_unless_existing(npu.Stream.__new__, other_stream))
         else:
             npu.Stream = other_stream
-        self._before: dict[str, Any] = {}
+        self._owners: list[_Owner] = []
+        self._settings: dict[str, Any] = {}
 
     def refuse(self, message: str) -> NoReturn:
         # Remembered, because the candidate may catch the exception.
@@ -45,15 +50,23 @@ class TamperCheck:
 
     def remember(self) -> None:
         """Call this just before the candidate is imported."""
-        self._before = _state(self._on_npu)
+        self._owners, self._settings = _owners(self._on_npu), _settings(self._on_npu)
 
     def check(self) -> None:
         if self.violation:
             raise CandidateError(self.violation)
-        now = _state(self._on_npu)
-        for name, value in self._before.items():
-            if now.get(name) is not value:
-                raise CandidateError(f"it changes {name}, which the reference or the timer relies on")
+        changed = [
+            name
+            for name, value in _settings(self._on_npu).items()
+            if value is not self._settings.get(name, value)
+        ]
+        for name, owner, functions in self._owners:
+            now = getattr(sys.modules.get(name) if isinstance(owner, ModuleType) else owner, "__dict__", {})
+            # There are thousands, so the usual case stays out of Python's own loops.
+            if not all(map(operator.is_, map(now.get, functions), functions.values())):
+                changed += [f"{name}.{key}" for key, value in functions.items() if now.get(key) is not value]
+        if changed:
+            raise CandidateError(f"it changes {changed[0]}, which the reference or the timer relies on")
 
     def _refusing(self, what: str) -> Callable[..., NoReturn]:
         return lambda *args, **kwargs: self.refuse(f"{what}; all its work has to be done in the call itself")
@@ -73,23 +86,30 @@ def _calling_file() -> str:
     return ""
 
 
-def _state(on_npu: bool) -> dict[str, Any]:
-    names = (*_WATCHED, "torch_npu.npu", "torch_npu.profiler") if on_npu else _WATCHED
-    owners: dict[str, Any] = {name: sys.modules.get(name) for name in names}
-    for name, module in list(sys.modules.items()):
-        if name.startswith("kernelopt."):
-            owners[name] = module
-            owners |= {key: value for key, value in vars(module).items() if isinstance(value, type)}
-    owners |= {each.__name__: each for each in _WATCHED_CLASSES}
-    state = {
-        f"{name}.{key}": value
-        for name, owner in owners.items()
-        if owner is not None
-        for key, value in list(vars(owner).items())
-        if callable(value)
+def _owners(on_npu: bool) -> list[_Owner]:
+    names = [*_WATCHED, "torch_npu.npu", "torch_npu.profiler"] if on_npu else list(_WATCHED)
+    ours = {name: module for name, module in sys.modules.items() if name.startswith("kernelopt.")}
+    owners: list[tuple[str, Any]] = [
+        (name, sys.modules[name]) for name in (*names, *ours) if sys.modules.get(name)
+    ]
+    classes = [
+        value for module in ours.values() for value in vars(module).values() if isinstance(value, type)
+    ]
+    owners += [(owner.__name__, owner) for owner in dict.fromkeys((*classes, *_WATCHED_CLASSES))]
+    return [
+        (name, owner, {key: value for key, value in vars(owner).items() if callable(value)})
+        for name, owner in owners
+    ]
+
+
+def _settings(on_npu: bool) -> dict[str, Any]:
+    settings: dict[str, Any] = {
+        "torch's TF32 setting for matmul": torch.backends.cuda.matmul.allow_tf32,
+        "torch's TF32 setting for cudnn": torch.backends.cudnn.allow_tf32,
+        "torch's default dtype": torch.get_default_dtype(),
     }
-    flags: dict[str, Any] = {"matmul": torch.backends.cuda.matmul, "cudnn": torch.backends.cudnn}
-    state |= {f"torch's TF32 setting for {name}": backend.allow_tf32 for name, backend in flags.items()}
-    for name in ("matmul", "conv") * on_npu:
-        state[f"torch's HF32 setting for {name}"] = getattr(vars(torch)["npu"], name).allow_hf32
-    return state | {"torch's default dtype": torch.get_default_dtype()}
+    if on_npu:
+        npu = vars(torch)["npu"]
+        settings["torch's HF32 setting for matmul"] = npu.matmul.allow_hf32
+        settings["torch's HF32 setting for conv"] = npu.conv.allow_hf32
+    return settings

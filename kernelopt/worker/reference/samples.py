@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Case, Sample, Values, shrunk
+from kernelopt.worker.devices import seed_torch
 from kernelopt.worker.reference.recipes import Recipes, Step
 from kernelopt.worker.reference.special import sprinkle
 from kernelopt.worker.trees import map_leaves, map_tensors, tensors
@@ -48,7 +49,7 @@ class _Resized:
             args = tuple(map(self._bound, args))
             kwargs = {key: self._bound(value) for key, value in kwargs.items()}
         # A step that two inputs share gives both the same values.
-        torch.manual_seed(self._seed + index)
+        seed_torch(self._seed + index)
         result = step.func(*args, **kwargs)
         if name in _RANDOM and self._values != "given" and result.is_floating_point():
             _fill(result, self._values)
@@ -91,10 +92,10 @@ def make_inputs(
             raise ValueError(f"it cannot make a tensor of shape {list(pair[1])}")
         tensor = tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
         if values != "given" and not blank.is_meta:
-            torch.manual_seed(seed + id(blank))
+            seed_torch(seed + id(blank))
             _fill(tensor, values)
         if sample.values == "negative" and tensor.dtype in _SIGNED_INTEGERS:
-            torch.manual_seed(seed + id(blank))
+            seed_torch(seed + id(blank))
             tensor = tensor.where(torch.rand(tensor.shape, device=device) < 0.5, -tensor)
         return tensor
 

@@ -13,7 +13,7 @@ from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records import workers
 from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Case, Rules, Sample, Source
-from kernelopt.worker.devices import open_device
+from kernelopt.worker.devices import open_device, seed_torch
 from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.npu.vendor import matching
 from kernelopt.worker.reference.baselines import baselines_of, precompile
@@ -222,11 +222,11 @@ class Reference(workers.Reference):
         return times
 
     def _draw(self, sample: Sample, seed: int | None = None) -> tuple[list[Any], torch.nn.Module, list[Any]]:
-        torch.manual_seed(self._constructor_seed)
+        seed_torch(self._constructor_seed)
         arguments = self._file.constructor_arguments(sample.shrink)
-        torch.manual_seed(self._constructor_seed)
+        seed_torch(self._constructor_seed)
         model = self._file.build(arguments)
-        torch.manual_seed(secrets.randbits(31))
+        seed_torch(secrets.randbits(31))
         randomise_state(model)
         return arguments, model, self._inputs(sample, seed)
 

@@ -5,7 +5,6 @@ That shows a 32-bit offset that overflows, or a tail that no program reaches, wh
 
 import itertools
 import math
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -26,10 +25,6 @@ _SPACING = 48
 
 class Addresses(Interpreter, workers.Follower):
     def __init__(self, assignment: Assignment, choices: dict[str, Choice]) -> None:
-        # Beside a device, the parent has imported Triton for its compiler.
-        for name in [each for each in sys.modules if each.partition(".")[0] == "triton"]:
-            if not name.startswith("triton._C"):
-                del sys.modules[name]
         super().__init__(assignment, choices, "meta")
         self._driver.cores = self._driver.cube_cores = FEW_CORES
         self.memory.absent = self.loops.ends_only = True

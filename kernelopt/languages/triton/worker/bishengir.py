@@ -4,12 +4,13 @@ import importlib.util
 import json
 import os
 import re
-import subprocess
-import tempfile
-from dataclasses import dataclass
+import socket
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from kernelopt.records import wire
+from kernelopt.records.compile_job import CHANNEL_VARIABLE, INPUT_FILE, CompileJob, CompileOutput
 from kernelopt.records.execution import CANDIDATE_FILE, LOST_DOUBLE_BUFFERING, Assignment
 
 _MEMORIES = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
@@ -43,7 +44,7 @@ _DUMP = re.compile(r"^// -----// IR Dump After [^\n]*\n(func\.func @(\w+).*?^\}[
 
 
 @dataclass(frozen=True)
-class Report:
+class CompilerReport:
     error: str
     memory: dict[str, int]
     notes: tuple[str, ...] = ()
@@ -73,54 +74,53 @@ def tools_folder() -> Path:
     return Path(spec.origin).parent / "bin"
 
 
-def compile_linalg(compiled: Any, assignment: Assignment) -> Report:
+def compile_linalg(compiled: Any, assignment: Assignment) -> CompilerReport:
     options = {flag: getattr(compiled.metadata, name, None) for name, flag in _FLAGS.items()}
     flags = [f"--{flag}={value}" for flag, value in options.items() if value is not None]
-    with tempfile.TemporaryDirectory(dir=".") as name:
-        folder = Path(name).absolute()
-        (folder / "kernel.mlir").write_bytes(compiled.asm["npubin"])
-        command = ["bishengir-compile", "kernel.mlir", f"--target={assignment.target.arch}", *_ALWAYS, *flags]
-        done = subprocess.run(
-            [*command, f"--save-temps={folder}", "-o", "kernel"],
-            cwd=folder,
-            env=os.environ | {"PATH": f"{tools_folder()}{os.pathsep}{os.environ.get('PATH', '')}"},
-            capture_output=True,
-            text=True,
-            errors="replace",
-            check=False,
-        )
-        memory = _peak_memory(folder)
-        # The step after HIVM is not in the wheel, so the exit status is 1 even on success.
-        if not (folder / "module.hivm.opt.mlir").exists():
-            return Report(_errors(done, memory, assignment), memory)
+    command = [str(tools_folder() / "bishengir-compile"), INPUT_FILE, f"--target={assignment.target.arch}"]
+    command += [*_ALWAYS, *flags, "--save-temps=.", "-o", "kernel"]
+    # Without this worker's folder in its source locations, equal kernels have equal IR.
+    linalg = compiled.asm["npubin"].decode().replace(f"{Path.cwd()}/", "")
+    # The step after HIVM is not in the wheel, so the exit status is 1 even on success.
+    output = _ask_host(CompileJob(command, linalg, "module.hivm.opt.mlir", "memory_info*.json"))
+    memory = _peak_memory(output.reports)
+    if not output.succeeded:
+        return CompilerReport(_errors(output, memory, assignment), memory)
     # After an overflow the compiler tries again, and the last dump of each function is the one that fitted.
-    functions = {function: text for text, function in _DUMP.findall(done.stderr)}
-    lost = "set enable-auto-multi-buffer to false" in done.stderr
+    functions = {function: text for text, function in _DUMP.findall(output.log)}
+    lost = "set enable-auto-multi-buffer to false" in output.log
     notes = (LOST_DOUBLE_BUFFERING,) if lost else ()
-    return Report("", memory, notes, "\n".join(functions.values()))
+    return CompilerReport("", memory, notes, "\n".join(functions.values()))
 
 
-def _peak_memory(folder: Path) -> dict[str, int]:
+def _ask_host(job: CompileJob) -> CompileOutput:
+    with socket.socket(fileno=os.dup(int(os.environ[CHANNEL_VARIABLE]))) as channel:
+        wire.send(channel, json.dumps(asdict(job)).encode())
+        return CompileOutput(**json.loads(wire.receive(channel)))
+
+
+def _peak_memory(reports: list[str]) -> dict[str, int]:
     peaks: dict[str, int] = {}
-    for path in folder.glob("memory_info*.json"):
-        for record in json.loads(path.read_text())["Record"]:
+    for report in reports:
+        for record in json.loads(report)["Record"]:
             # Offsets are in bytes and extents in bits.
-            ends = [at + each["extent"] // 8 for each in record["memory_info_array"] for at in each["offset"]]
+            buffers = record["memory_info_array"]
+            ends = [offset + buffer["extent"] // 8 for buffer in buffers for offset in buffer["offset"]]
             name = _MEMORIES.get(record["scope"], record["scope"])
             peaks[name] = max([peaks.get(name, 0), *ends])
     return peaks
 
 
-def _errors(done: subprocess.CompletedProcess[str], memory: dict[str, int], assignment: Assignment) -> str:
-    found = []
-    for line in _DUMP.sub("", done.stderr).splitlines():
+def _errors(output: CompileOutput, memory: dict[str, int], assignment: Assignment) -> str:
+    errors = []
+    for line in _DUMP.sub("", output.log).splitlines():
         if re.search(r"error|ERROR|Assertion|Unknown", line) and not re.search(
             "hivmc|Failed to run|Executing", line
         ):
             place = re.search(rf'{CANDIDATE_FILE}":(\d+)', line)
             text = line.split("error: ", 1)[-1].strip()[:500]
-            found.append(f"{text} (line {place[1]})" if place else text)
+            errors.append(f"{text} (line {place[1]})" if place else text)
     message = (
-        "\n".join(list(dict.fromkeys(found))[:5]) or f"it ended with status {done.returncode} and no message"
+        "\n".join(list(dict.fromkeys(errors))[:5]) or f"it ended with status {output.status} and no message"
     )
     return f"{message}\nOn-chip memory: {assignment.target.memory_use(memory)}" if memory else message

@@ -34,7 +34,7 @@ class Compiler(CandidateRunner, workers.Compiler):
         OfflineDriver(assignment.target).activate()
         if assignment.target.vendor == "ascend":
             bishengir.stop_at_linalg()
-        self._reports: dict[str, bishengir.Report] = {}
+        self._reports: dict[str, bishengir.CompilerReport] = {}
         self._allowed: dict[str, list[int]] = {}
         self.intercept(JITFunction, "run", self._compile)
         self.intercept(Autotuner, "run", self.autotune)

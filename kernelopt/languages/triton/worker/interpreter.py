@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import sys
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -25,7 +26,11 @@ FEW_CORES = 3
 
 
 def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
-    """Once for a process, before anything else imports Triton."""
+    """Once for a process, before a kernel is imported."""
+    # Triton chooses its interpreter on import, and the fork server has imported it for its compiler.
+    for name in list(sys.modules):
+        if name.partition(".")[0] == "triton" and not name.startswith("triton._C"):
+            del sys.modules[name]
     os.environ["TRITON_INTERPRET"] = "1"
     from triton.runtime import interpreter
 
