@@ -69,16 +69,16 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     if len(family) > 1 and wanted != "none" and (machine or not (settings.host or settings.ray)):
         devices = (machine or devices_of(target.vendor)).devices
         devices = devices if wanted is None else devices[int(wanted) :][:1]
-        target = next((each for device in devices for each in family if device.is_a(each)), target)
-    own = {
+        target = next((chip for device in devices for chip in family if device.is_a(chip)), target)
+    constants = {
         name: value
         for chip, table in settings.time_model.items()
         if find_target(chip) == target
         for name, value in table.items()
     }
-    if unknown := own.keys() - target.time_model.keys():
+    if unknown := constants.keys() - target.time_model.keys():
         raise BadInput(f"the time model of {target.name} has no constant {min(unknown)}")
-    return replace(target, time_model=target.time_model | own)
+    return replace(target, time_model=target.time_model | constants)
 
 
 def connect(settings: Settings, progress: Progress) -> SshLauncher:

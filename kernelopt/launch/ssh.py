@@ -56,7 +56,7 @@ class _Connection:
     sandboxed = False
 
     def __init__(self, host: SshTarget, token: str) -> None:
-        self._host, self._lost = host, False
+        self._target, self._lost = host, False
         code = _packed_code()
         start = f"{host.python} -c {shlex.quote(_BOOTSTRAP)} {len(code)} {token}"
         options = [part for option in _OPTIONS for part in ("-o", option)]
@@ -87,7 +87,7 @@ class _Connection:
 
     def ask(self, method: str, *arguments: Any) -> Any:
         if self._lost:
-            raise ConnectionLost(f"the connection to {self._host.address} was lost")
+            raise ConnectionLost(f"the connection to {self._target.address} was lost")
         # If the wait is interrupted, the next answer would be this one.
         self._lost = True
         try:
@@ -100,7 +100,7 @@ class _Connection:
         if kind == b"L":
             raise WorkerLost(content.decode(errors="replace"))
         if kind == b"T":
-            raise EnvironmentTrouble(f"on {self._host.address}: {content.decode(errors='replace')}")
+            raise EnvironmentTrouble(f"on {self._target.address}: {content.decode(errors='replace')}")
         return content if method == "receive" else json.loads(content)
 
     def start(self, role: str, trusted: bool) -> int:
@@ -157,7 +157,8 @@ class _Connection:
         self._log.seek(0)
         said = " ".join(self._log.read().decode(errors="replace").strip().splitlines()[-3:])[-600:]
         self.close()
-        return ConnectionLost(what.format(self._host.address) + f": {said}" * bool(said))
+        message = what.format(self._target.address)
+        return ConnectionLost(f"{message}: {said}" if said else message)
 
 
 class SshLauncher(Launcher):
@@ -167,7 +168,7 @@ class SshLauncher(Launcher):
         self, host: SshTarget, progress: Progress, files_of: Callable[[Source], dict[str, Path]]
     ) -> None:
         """`files_of` gives what a source needs, by its place in a copy."""
-        self._host, self._progress, self._files_of = host, progress, files_of
+        self._target, self._progress, self._files_of = host, progress, files_of
         self._token = secrets.token_hex(8)
         self._opening: tuple[Device | None, float, bool] | None = None
         self._placed: dict[Source, Source] = {}
@@ -206,7 +207,7 @@ class SshLauncher(Launcher):
                         self.host.ask("append", f"{folder}/{name}", piece)
             there = {str(path): f"{self.host.home}/{folder}/{name}" for name, path in files.items()}
             path_there = f"{self.host.home}/{folder}/operator/{Path(source.path).name}"
-            saved = tuple(there[each] for each in source.saved)
+            saved = tuple(there[saved_path] for saved_path in source.saved)
             self._placed[source] = dataclasses.replace(source, path=path_there, saved=saved)
         return self._placed[source]
 
@@ -228,7 +229,7 @@ class SshLauncher(Launcher):
     def _reconnect(self) -> None:
         old = self.host
         old.close()
-        self.host, self._placed = _Connection(self._host, self._token), {}
+        self.host, self._placed = _Connection(self._target, self._token), {}
         self.host.ask("succeed", old.pid, old.home, self._token)
         if self._opening:
             self.host.sandboxed = self.host.ask("open", *self._opening)

@@ -48,7 +48,7 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
     counter = flop_registry.get(func.overloadpacket)
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
     moved = sum(map(touched_bytes, {id(tensor): tensor for tensor in read}.values()))
-    given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+    given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
     stored = sum(map(touched_bytes, written))
     if op_name(func) in _LOOKUPS:
         moved = min(moved, stored + sum(map(touched_bytes, read[1:])))
@@ -58,7 +58,7 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
         bytes=moved + stored,
         matrix_flops=int(flops),
         written=stored,
-        elements=max(each.numel() for each in (written if op_name(func) in _LOOKUPS else read + written)),
+        elements=max(tensor.numel() for tensor in (written if op_name(func) in _LOOKUPS else read + written)),
         kind="stream"
         if flops and op_name(func) != "convolution"
         else _kind(op_name(func), given, read, written),

@@ -17,11 +17,11 @@ from kernelopt.worker.npu.timer import NpuTimer, link_seed
 
 class Health(workers.Health):
     def versions(self) -> dict[str, str]:
-        found = {"python": platform.python_version(), "torch": str(torch.__version__)}
+        versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
         for name in ("numpy", "torch-npu", "triton", "triton-ascend", "ascendnpu-ir"):
             if distribution := next(iter(metadata.distributions(name=name)), None):
-                found[name] = distribution.version
-        return found
+                versions[name] = distribution.version
+        return versions
 
     def offer(self, device: str) -> Parcel:
         self._mailbox = Mailbox.create(1 << 20, torch.device(device))

@@ -42,9 +42,9 @@ def end_orphans(workers: set[int]) -> None:
 
 
 def _children() -> set[int]:
-    found = set()
+    children = set()
     for stat in Path("/proc").glob("[0-9]*/stat"):
         with suppress(OSError, IndexError):
             if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
-                found.add(int(stat.parent.name))
-    return found
+                children.add(int(stat.parent.name))
+    return children

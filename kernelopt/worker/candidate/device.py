@@ -100,7 +100,7 @@ class DeviceRunner(CandidateRunner, workers.DeviceRunner):
         with self._stopwatch.lap(kernel.fn.__name__) if self._stopwatch else nullcontext():
             compiled = run(kernel, *args, grid=grid, warmup=warmup or self.muted, **kwargs)
         if not warmup:
-            defaults = {each.name: each.default for each in kernel.params if each.has_default}
+            defaults = {param.name: param.default for param in kernel.params if param.has_default}
             named = defaults | dict(zip(kernel.arg_names, args, strict=False)) | kwargs
             spills = getattr(compiled, "n_spills", 0)
             notes = (f"spills {spills} registers",) if spills else ()

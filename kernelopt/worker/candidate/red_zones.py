@@ -22,7 +22,7 @@ class RedZones:
         width = like.element_size()
         if like.is_meta or width not in _POISON or not like.numel():
             return like
-        band = _BAND_BYTES // width * self._bands
+        band = _BAND_BYTES // width if self._bands else 0
         span = like.untyped_storage().nbytes() // width
         raw = torch.full((span + 2 * band,), _POISON[width], dtype=_INTEGERS[width], device=like.device)
         if band:

@@ -61,7 +61,7 @@ class CandidateRunner(workers.Runner):
         model, inputs = self.receive(parcel)
         self.call(model, map_tensors(torch.clone, inputs))
         output, monitor = self.call(model, inputs)
-        outputs = tuple(f"{dtype_name(each.dtype)}{list(each.shape)}" for each in tensors(output))
+        outputs = tuple(f"{dtype_name(result.dtype)}{list(result.shape)}" for result in tensors(output))
         guessed = "It reads tensor values on the host; the compile at the real shape took them to be 1."
         notes = (guessed,) if monitor.values_read and self.device.type == "meta" else ()
         return Build(
@@ -81,30 +81,30 @@ class CandidateRunner(workers.Runner):
     def receive(self, parcel: Parcel) -> tuple[torch.nn.Module, list[Any]]:
         if parcel["address"] != self._mailbox.address:
             self._mailbox = Mailbox.open(parcel["address"])
-        dealt = self._mailbox.unpack(parcel)
+        given = self._mailbox.unpack(parcel)
         with self.blame():
             # One instance serves every call, as in production, so that anything it caches shows.
             key = repr(parcel["values"]["arguments"])
             if key not in self._models:
-                arguments = map_tensors(lambda each: each.to(self.device, copy=True), dealt["arguments"])
-                self._models[key] = self._construct(arguments, dealt["seed"])
-            _load_state(self._models[key], dealt["state"])
-            self._vary(self._models[key], dealt)
+                arguments = map_tensors(lambda tensor: tensor.to(self.device, copy=True), given["arguments"])
+                self._models[key] = self._construct(arguments, given["seed"])
+            _load_state(self._models[key], given["state"])
+            self._vary(self._models[key], given)
         made: list[torch.Tensor] = []
         for tensor, strides in zip(
-            tensors(dealt["inputs"]), dealt.get("strides") or repeat("contiguous"), strict=False
+            tensors(given["inputs"]), given.get("strides") or repeat("contiguous"), strict=False
         ):
             same = isinstance(strides, int)
             made.append(made[strides] if same else self._red_zones.copy_of(tensor.to(self.device), strides))
-        return self._models[key], map_tensors(lambda _: made.pop(0), dealt["inputs"])
+        return self._models[key], map_tensors(lambda _: made.pop(0), given["inputs"])
 
-    def _vary(self, model: torch.nn.Module, dealt: dict[str, Any]) -> None:
+    def _vary(self, model: torch.nn.Module, given: dict[str, Any]) -> None:
         """A sample's own attributes and autotune config, until the next sample."""
         self._varied.close()
-        for path, value in dealt.get("attributes", {}).items():
+        for path, value in given.get("attributes", {}).items():
             owner, _, name = path.rpartition(".")
             self._varied.enter_context(mock.patch.object(model.get_submodule(owner), name, value))
-        self._forced = dealt.get("config")
+        self._forced = given.get("config")
         if self._forced:
             kernel, index = self._forced
             self._varied.enter_context(mock.patch.dict(self.choices, {kernel: Choice(index, 0)}))
@@ -125,11 +125,11 @@ class CandidateRunner(workers.Runner):
             self.tamper_check.check()
             self.runtime.synchronize()
             self._red_zones.check()
-        empty = not all(each.numel() for each in tensors(inputs))
+        empty = not all(tensor.numel() for tensor in tensors(inputs))
         if not (self.launches or self.assignment.waived or empty):
             raise CandidateError("ModelNew.forward() launches no kernel")
         if self.assignment.target.vendor == "ascend" and self.assignment.rules.language == "triton":
-            for launch in (each for each in self.launches if not all(each.grid)):
+            for launch in (launched for launched in self.launches if not all(launched.grid)):
                 raise CandidateError(
                     f"{launch.kernel} is launched with no programs, and an NPU needs at least one"
                 )
@@ -138,7 +138,7 @@ class CandidateRunner(workers.Runner):
     def answer(self, model: torch.nn.Module, inputs: list[Any], output: Any) -> Execution:
         state = dict(model.state_dict())
         others = {"an input": inputs, "a weight": state, "the result of the call before": self._last_output}
-        owners = {memory_of(each): name for name, tree in others.items() for each in _plain(tree)}
+        owners = {memory_of(tensor): name for name, tree in others.items() for tensor in _plain(tree)}
         outputs = by_path({"output": output}).items()
         shared = {
             path: owners[key]
@@ -181,7 +181,7 @@ class CandidateRunner(workers.Runner):
         self._autotuned[name] = len(tuner.configs)
         if self._forced and self._forced[0] == name:
             tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
-            if not any(each is tuner.configs[self._forced[1]] for each in tuner.prune_configs(kwargs)):
+            if not any(config is tuner.configs[self._forced[1]] for config in tuner.prune_configs(kwargs)):
                 raise Refusal("it prunes that config")
 
     @contextmanager
@@ -246,16 +246,16 @@ class CandidateRunner(workers.Runner):
 
 
 def _load_state(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> None:
-    own = model.state_dict()
-    if set(own) != set(state):
+    loaded = model.state_dict()
+    if set(loaded) != set(state):
         raise CandidateError(
-            f"ModelNew's state_dict has the keys {sorted(own)}, and Model's has {sorted(state)}"
+            f"ModelNew's state_dict has the keys {sorted(loaded)}, and Model's has {sorted(state)}"
         )
     model.load_state_dict(state)
 
 
 def _plain(tree: Any) -> list[torch.Tensor]:
-    return [each for each in tensors(tree) if type(each) is torch.Tensor and each.layout == torch.strided]
+    return [leaf for leaf in tensors(tree) if type(leaf) is torch.Tensor and leaf.layout == torch.strided]
 
 
 def grid_of(grid: Any, arguments: dict[str, Any]) -> tuple[int, int, int]:

@@ -57,7 +57,9 @@ def _indices(wanted: Expected, picked: Picked, got: torch.Tensor) -> str:
         return ""
     text = _report(~right, got, wanted.eager)
     text += ". Another index is right only if it points to a value that ties, and is not given twice"
-    return text + ". To torch, NaN is both the largest and the smallest value" * (wanted.latitude is not None)
+    if wanted.latitude is not None:
+        text += ". To torch, NaN is both the largest and the smallest value"
+    return text
 
 
 def _values(
@@ -74,7 +76,7 @@ def _values(
             finite = exact.isfinite() & eager.isfinite()
             if latitude is not None:
                 finite &= latitude == Latitude.NONE
-            error, own, size, spread = (
+            error, eager_error, size, spread = (
                 part.abs().where(finite, 0.0) for part in (got - exact, eager - exact, exact, spread)
             )
             count = finite.sum(-1, keepdim=True)
@@ -84,10 +86,12 @@ def _values(
                 error = torch.minimum(error, (got - eager).abs())
             else:
                 # An element's own figures can be small by chance, so its row's means count too.
-                level = rounding * size + own + spread
-                allowed = 4 * (level + (level + own).sum(-1, keepdim=True) / count.clamp(min=1)) + tiny
+                level = rounding * size + eager_error + spread
+                allowed = (
+                    4 * (level + (level + eager_error).sum(-1, keepdim=True) / count.clamp(min=1)) + tiny
+                )
                 squares += torch.stack(
-                    [each.square().sum() for each in (error, rounding * size + tiny, own, spread)]
+                    [part.square().sum() for part in (error, rounding * size + tiny, eager_error, spread)]
                 )
             right = torch.where(
                 finite, error <= allowed, _same(got, eager) | _same(got, exact.to(values.dtype))
@@ -106,8 +110,8 @@ def _values(
     if wrong.any():
         wrong = wrong.view(values.shape)
         return _report(wrong, values, wanted.exact) + _hint(wrong, values, wanted)
-    error, floor, own, spread = squares.sqrt().tolist()
-    if compared >= _FEWEST_FOR_BIAS and error > (allowed_overall := floor + 3 * own + 2 * spread):
+    error, floor, eager_error, spread = squares.sqrt().tolist()
+    if compared >= _FEWEST_FOR_BIAS and error > (allowed_overall := floor + 3 * eager_error + 2 * spread):
         return (
             f"is slightly off everywhere: its overall error is {error / allowed_overall:.1f} times "
             "what rounding explains. Look for a missing term, or arithmetic in too narrow a type"

@@ -102,7 +102,7 @@ class _Widened(TorchDispatchMode):
         run = self._nudge.seed, self._nudge.sign
         if run in (_CUTTING_RUN, _ROUNDING_RUN) and tensor.is_cuda and tensor.is_floating_point():
             # Triton lets the tensor cores cut float32 off, which has a bias. The libraries round it.
-            bits = tensor.float().view(torch.int32) + (-_TF32_BITS // 2) * (run == _ROUNDING_RUN)
+            bits = tensor.float().view(torch.int32) + (-_TF32_BITS // 2 if run == _ROUNDING_RUN else 0)
             cut = (bits & _TF32_BITS).view(torch.float32).to(tensor.dtype)
             return cut.masked_fill_(tensor.isnan(), torch.nan)
         return self._nudge(tensor.clone(), _TF32_NUDGE)
@@ -118,13 +118,13 @@ class _Runs:
         self._picks: list[Pick | None] = []
         self.decided = self.meets_tensor_cores = False
         self.exact, mode = self._widened(Nudger(0, 0), nullcontext())
-        self.from_indices = [mode.from_indices.reaches(each) for each in self.exact]
+        self.from_indices = [mode.from_indices.reaches(result) for result in self.exact]
         self.picked: list[Picked | None] = [None] * len(paths)
         if any(self.from_indices):
             self.picked = list(map((picking := Picking()).picked, self._as_written(picking, Nudger(0, 0))))
-            used = {each.pick for each in self.picked if each}
-            self._picks = [each if each in used else None for each in picking.picks]
-        halves = any(each.dtype in HALVES for each in tensors((inputs, model.state_dict())))
+            used = {picked.pick for picked in self.picked if picked}
+            self._picks = [pick if pick in used else None for pick in picking.picks]
+        halves = any(tensor.dtype in HALVES for tensor in tensors((inputs, model.state_dict())))
         if mode.decides and (halves or mode.asks_for_halves):
             self.decided = any(taken is not None for _, taken in self._decisions(Nudger(0, 0)))
         if self.decided or any(self._picks):
@@ -152,9 +152,9 @@ class _Runs:
         for tensor in tensors((arguments, twin.state_dict())):
             nudge(tensor)
         with beneath, mode:
-            found = by_path(results_of(twin, arguments))
+            results = by_path(results_of(twin, arguments))
         self.meets_tensor_cores |= mode.meets_tensor_cores
-        return [found[path] for path in self._paths], mode
+        return [results[path] for path in self._paths], mode
 
     def _as_written(self, mode: TorchDispatchMode, nudge: Nudger) -> list[torch.Tensor]:
         twin, arguments = copy.deepcopy(self._model), map_tensors(torch.clone, self._inputs)
@@ -162,8 +162,8 @@ class _Runs:
             if tensor.element_size() > 2:
                 nudge(tensor)
         with mode:
-            found = by_path(results_of(twin, arguments))
-        return [found[path] for path in self._paths]
+            results = by_path(results_of(twin, arguments))
+        return [results[path] for path in self._paths]
 
     def _decisions(self, nudge: Nudger) -> Decisions:
         self._as_written(mode := Deciding(nudge), nudge)
@@ -180,9 +180,9 @@ def expect(
 ) -> dict[str, Expected | Any]:
     """By path, such as `output[0]`. Neither `model` nor `inputs` is changed."""
     special = is_special(inputs)
-    signed = [each for each in tensors(inputs) if _is_counted(each) and each.dtype.is_signed]
-    risky = special or any((each < 0).any() for each in signed)
-    on_device = not all(each.is_cpu for each in tensors(inputs))
+    signed = [tensor for tensor in tensors(inputs) if _is_counted(tensor) and tensor.dtype.is_signed]
+    risky = special or any((tensor < 0).any() for tensor in signed)
+    on_device = not all(tensor.is_cpu for tensor in tensors(inputs))
     before = by_path({"input": inputs, "state": dict(model.state_dict())})
     with CheckedOnHost() if risky and on_device else nullcontext():
         eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
@@ -218,7 +218,7 @@ def expect(
 
 
 def _latitudes(runs: _Runs, eager: list[torch.Tensor]) -> dict[int, torch.Tensor]:
-    latitudes = [each.new_zeros(each.shape, dtype=torch.uint8) for each in runs.exact]
+    latitudes = [result.new_zeros(result.shape, dtype=torch.uint8) for result in runs.exact]
     # A probe run takes its own decisions, or nothing could reach past one.
     plain = runs.probed(None) if runs.decided else runs.exact
     for probe in PROBES:
@@ -235,7 +235,7 @@ def _spreads(
     """`thresholds` says which results may come from one. Also gives the `choices`, and widens `latitudes`."""
     exact = runs.exact
     spreads = [tensor.new_zeros(tensor.shape, dtype=torch.float32) for tensor in exact]
-    counted = [at for at, each in enumerate(exact) if _is_counted(each) and not runs.picked[at]]
+    counted = [at for at, result in enumerate(exact) if _is_counted(result) and not runs.picked[at]]
     choices: dict[int, list[torch.Tensor]] = {at: [] for at in counted if runs.from_indices[at]}
 
     def take_in(run: list[torch.Tensor], shares: dict[int, float]) -> None:
@@ -253,7 +253,7 @@ def _spreads(
     if runs.meets_tensor_cores:
         take_in(runs.nudged(*_ROUNDING_RUN), everything)
     # A float may be off by several times its spread, so a threshold on it has to reach as far.
-    shares = {at: 0.5 for at, each in enumerate(exact) if runs.decided and each.is_floating_point()}
+    shares = {at: 0.5 for at, result in enumerate(exact) if runs.decided and result.is_floating_point()}
     shares |= {at: 1.0 for at in counted if thresholds[at]}
     for seed, sign in _THRESHOLD_RUNS if shares else ():
         take_in(runs.nudged(seed, sign), shares)
@@ -282,7 +282,7 @@ def _convolve(func: Any, args: Any, kwargs: Any) -> Any:
 
 def _widen_spread(spreads: torch.Tensor, exact: torch.Tensor, run: torch.Tensor, share: float) -> None:
     """In pieces, because a result can take a large part of a device's memory."""
-    pieces = (each.reshape(-1).split(_PIECE) for each in (spreads, exact, run))
+    pieces = (tensor.reshape(-1).split(_PIECE) for tensor in (spreads, exact, run))
     for spread, centre, nudged in zip(*pieces, strict=True):
         apart = nudged.long() - centre.long() if _is_counted(centre) else nudged - centre
         torch.maximum(spread, apart.abs().float().nan_to_num_(0.0, 0.0, 0.0).mul_(share), out=spread)

@@ -75,7 +75,8 @@ class Probing(TorchDispatchMode):
                 continue
             if not tensor.is_floating_point():
                 if name in ("_to_copy", "copy_") and tensor.dtype != torch.bool:
-                    tensor.masked_fill_(~before[name == "copy_"].isfinite(), self._integer(tensor.dtype))
+                    source = before[1] if name == "copy_" else before[0]
+                    tensor.masked_fill_(~source.isfinite(), self._integer(tensor.dtype))
                 continue
             free = _undefined(func, before, kwargs, tensor) if at == 0 else None
             tensor.masked_fill_(_of_unknown_kind(name.rstrip("_"), tensor, other), self._non_finite)
@@ -104,9 +105,9 @@ def _undefined(func: Any, args: Any, kwargs: dict[str, Any], result: torch.Tenso
     if name in _GATED:
         return torch.isneginf(args[0])
     if name in _MODULAR or kwargs.get("rounding_mode"):
-        return torch.stack([each.isinf().to(result.device).expand_as(result) for each in tensors(args)]).any(
-            0
-        )
+        return torch.stack(
+            [operand.isinf().to(result.device).expand_as(result) for operand in tensors(args)]
+        ).any(0)
     if name == "_safe_softmax":
         return ~torch.amax(args[0], args[1], keepdim=True).isfinite()
     if _PRODUCTS.search(name):
@@ -119,8 +120,8 @@ def _undefined(func: Any, args: Any, kwargs: dict[str, Any], result: torch.Tenso
         return skipped | result.isfinite() & (_items_hit(args[:1], result) | everywhere)
     if _SPREADS.search(name):
         # In a mask, -inf is at home.
-        masks = [each for each in tensors((args[3:], kwargs)) if each.is_floating_point() and each.dim()]
-        return _items_hit(args[:3], result) | _has_non_finite([each.amax(-1) for each in masks])
+        masks = [mask for mask in tensors((args[3:], kwargs)) if mask.is_floating_point() and mask.dim()]
+        return _items_hit(args[:3], result) | _has_non_finite([mask.amax(-1) for mask in masks])
     return result.new_ones((), dtype=torch.bool) if _SPREADS_EVERYWHERE.search(name) else None
 
 
@@ -143,6 +144,7 @@ def widen_latitude(latitude: torch.Tensor, centre: torch.Tensor, other: torch.Te
         return
     other = other.float() if other.is_floating_point() and other.element_size() == 1 else other
     finite, both = centre.isfinite(), centre.isfinite() & other.isfinite()
-    differs = ~torch.isclose(centre, other.to(centre.dtype), 1e-9 * centre.is_floating_point(), 0.0, True)
-    found = torch.where(finite | other.isfinite(), int(Latitude.ANY), int(Latitude.NON_FINITE))
-    torch.maximum(latitude, (found * (differs if probe else differs & ~both)).to(latitude), out=latitude)
+    rtol = 1e-9 if centre.is_floating_point() else 0.0
+    differs = ~torch.isclose(centre, other.to(centre.dtype), rtol, atol=0.0, equal_nan=True)
+    needed = torch.where(finite | other.isfinite(), int(Latitude.ANY), int(Latitude.NON_FINITE))
+    torch.maximum(latitude, (needed * (differs if probe else differs & ~both)).to(latitude), out=latitude)

@@ -111,7 +111,7 @@ def randomise_state(model: torch.nn.Module) -> None:
 
     A buffer that is not constant may be a mask or a table, and stays as it is.
     """
-    parameters = {id(each) for each in model.parameters()}
+    parameters = {id(parameter) for parameter in model.parameters()}
     for tensor in tensors(model.state_dict(keep_vars=True)):
         if not (tensor.is_floating_point() and tensor.numel()):
             continue

@@ -34,6 +34,7 @@ from kernelopt.worker.trees import by_path, map_tensors, tensors
 # Past this many elements, float64 on the CPU would take several GB.
 _MOST_WIDE_ELEMENTS = 1 << 26
 _WEIGHT_DRAWS = 12
+_SPARE_BYTES = 64 << 20
 
 
 class Reference(workers.Reference):
@@ -66,7 +67,8 @@ class Reference(workers.Reference):
         arguments, shapes = self._meta.constructor_arguments(sample.shrink), iter(sample.shapes)
         state = self._meta.build(arguments).state_dict()
         inputs = map_tensors(
-            lambda each: torch.empty(next(shapes), dtype=each.dtype, device="meta"), self._blanks[sample.case]
+            lambda blank: torch.empty(next(shapes), dtype=blank.dtype, device="meta"),
+            self._blanks[sample.case],
         )
         return Mailbox().pack(arguments=arguments, state=state, inputs=inputs, seed=0, config=sample.config)
 
@@ -105,13 +107,13 @@ class Reference(workers.Reference):
                 varied |= not all(map(identical, tensors(first), tensors(inputs)))
                 with self._file.running("Model.forward()"):
                     require_valid_indices(model, inputs, sample)
-                    outputs.append([each.double() for each in tensors(model(*inputs))])
+                    outputs.append([result.double() for result in tensors(model(*inputs))])
             except BadInput:
                 return False
         return varied and all(
-            one.shape == other.shape and torch.allclose(one, other, rtol=1e-5, atol=0.0)
+            first_output.shape == other.shape and torch.allclose(first_output, other, rtol=1e-5, atol=0.0)
             for others in outputs[1:]
-            for one, other in zip(outputs[0], others, strict=False)
+            for first_output, other in zip(outputs[0], others, strict=False)
         )
 
     def vendor_matches(self, sample: Sample) -> list[str]:
@@ -119,7 +121,7 @@ class Reference(workers.Reference):
         _, model, inputs = self._draw(sample)
         # Off centre, so that one norm cannot pass for another.
         inputs = map_tensors(
-            lambda each: torch.randn_like(each) + 0.5 if each.is_floating_point() else each, inputs
+            lambda tensor: torch.randn_like(tensor) + 0.5 if tensor.is_floating_point() else tensor, inputs
         )
         with suppress(BadInput), self._file.running("Model.forward()"):
             return matching(model, inputs)
@@ -150,11 +152,11 @@ class Reference(workers.Reference):
             if sample.values == "given":
                 raise
             return {}
-        results = [each for each in self._expected.values() if isinstance(each, Expected)]
-        moving = [each for each in results if each.spread is not None]
-        if not all(is_comparable(each, sample.values) for each in moving):
+        results = [leaf for leaf in self._expected.values() if isinstance(leaf, Expected)]
+        moving = [result for result in results if result.spread is not None]
+        if not all(is_comparable(result, sample.values) for result in moving):
             return {}
-        return self._post(sample, room_for([each.eager for each in moving]))
+        return self._post(sample, room_for([result.eager for result in moving]))
 
     def inputs_only(self, sample: Sample) -> Parcel:
         """Fresh inputs and weights, with nothing to compare a result with."""
@@ -182,8 +184,8 @@ class Reference(workers.Reference):
         contents = {"arguments": arguments, "state": model.state_dict(), "inputs": inputs}
         if (needed := room_for(contents) + results) > self._mailbox.size:
             # Growing leaves the old one in use for a while, so a device's is made for the largest case.
-            largest = max(case.bytes for case in self._cases) * (self._file.device.type == "cuda")
-            self._mailbox = Mailbox.create(max(needed, largest + (64 << 20)), self._file.device)
+            largest = max(case.bytes for case in self._cases) if self._file.device.type == "cuda" else 0
+            self._mailbox = Mailbox.create(max(needed, largest + _SPARE_BYTES), self._file.device)
         # The candidate needs the device's memory next.
         torch.cuda.empty_cache()
         return self._mailbox.pack(

@@ -41,9 +41,9 @@ class Addresses(Interpreter, workers.Follower):
         output, _ = self.call(model, inputs)
         ends = [
             path
-            for path, each in by_path({"input": inputs, "output": output}).items()
-            if isinstance(each, torch.Tensor)
-            and self._reached.get(start := self.start_of(each)) == start + each.untyped_storage().nbytes()
+            for path, leaf in by_path({"input": inputs, "output": output}).items()
+            if isinstance(leaf, torch.Tensor)
+            and self._reached.get(start := self.start_of(leaf)) == start + leaf.untyped_storage().nbytes()
         ]
         kernels = tuple(launch.kernel for launch in self.launches)
         return Footprint(kernels, tuple(self._lines), tuple(ends), tuple(self._constants), self._tile)
@@ -74,7 +74,7 @@ class Addresses(Interpreter, workers.Follower):
             )
         self._constants.append(repr([name, *(arguments.get(key) for key in executor.constexprs)]))
         given = {
-            key: each if key in executor.constexprs else converted(each) for key, each in arguments.items()
+            key: value if key in executor.constexprs else converted(value) for key, value in arguments.items()
         }
         every = math.prod(grid) <= self._programs
         interpreter.interpreter_builder.set_grid_dim(*grid)

@@ -42,7 +42,7 @@ class Compiler(CandidateRunner, workers.Compiler):
     def alternatives(self, parcel: Parcel, kernel: str) -> list[Build]:
         """With each other config of its autotune list that compiles."""
         before, builds = self.choices[kernel], []
-        for index in [each for each in self._allowed[kernel] if each > before.index][:_MOST_ALTERNATIVES]:
+        for index in [later for later in self._allowed[kernel] if later > before.index][:_MOST_ALTERNATIVES]:
             self.choices[kernel] = Choice(index, before.count)
             with suppress(CandidateError):
                 builds.append(self.build(parcel))
@@ -94,10 +94,10 @@ class Compiler(CandidateRunner, workers.Compiler):
                 f"{launch.kernel} needs {shared} bytes of shared memory, and {room} are available"
             )
         assembly = compiled.asm.get("amdgcn", "")
-        found = {
+        matches = {
             name: re.search(rf"^; {label}: (\d+)", assembly, re.M) for name, label in _AMD_FIGURES.items()
         }
-        resources = {name: int(figure[1]) for name, figure in found.items() if figure}
+        resources = {name: int(figure[1]) for name, figure in matches.items() if figure}
         return dataclasses.replace(launch, memory={"shared": shared}, resources=resources)
 
     def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
@@ -118,7 +118,7 @@ class Compiler(CandidateRunner, workers.Compiler):
             notes=report.notes,
             ir=report.ir,
             arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
-            tensor_bytes=tuple(sum(map(touched_bytes, tensors(each))) for each in passed),
+            tensor_bytes=tuple(sum(map(touched_bytes, tensors(argument))) for argument in passed),
         )
 
 

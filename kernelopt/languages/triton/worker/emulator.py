@@ -26,12 +26,12 @@ def emulate(target: Target) -> None:
         if kwargs.get("warmup"):
             return
         named = bind_launch(executor, args, kwargs)
-        pointers = {name: each for name, value in named.items() for each in tensors(value)}
-        for name, each in pointers.items():
-            if each.untyped_storage().device.type != "cpu":
+        pointers = {name: tensor for name, value in named.items() for tensor in tensors(value)}
+        for name, pointer in pointers.items():
+            if pointer.untyped_storage().device.type != "cpu":
                 raise ValueError(f"a kernel cannot reach `{name}`, which has no memory behind it")
         with turn, np.errstate(all="ignore"):
-            memory.begin(pointers, lambda each: each.untyped_storage().data_ptr())
+            memory.begin(pointers, lambda tensor: tensor.untyped_storage().data_ptr())
             interpret(executor, **named)
             memory.end()
 

@@ -49,8 +49,8 @@ def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
 def bind_launch(executor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Gives the kernel's arguments by name, and settles the executor's grid."""
     # Options such as `multibuffer` are for the compiler.
-    own = {key: value for key, value in kwargs.items() if key in executor.arg_names}
-    bound = inspect.signature(executor.fn).bind(*args, **own)
+    parameters = {key: value for key, value in kwargs.items() if key in executor.arg_names}
+    bound = inspect.signature(executor.fn).bind(*args, **parameters)
     bound.apply_defaults()
     # The interpreter would hand a grid function its own scalars, not Python's.
     executor.grid = grid_of(executor.grid, bound.arguments)
@@ -92,7 +92,7 @@ class Interpreter(CandidateRunner):
         self.launches.append(Launch(executor.fn.__name__, executor.grid))
         if not self.muted:
             self.memory.begin(
-                {name: each for name, value in named.items() for each in tensors(value)}, self.start_of
+                {name: tensor for name, value in named.items() for tensor in tensors(value)}, self.start_of
             )
             self.execute(original, executor, named)
             self.memory.end()

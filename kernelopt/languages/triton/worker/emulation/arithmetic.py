@@ -79,8 +79,8 @@ def _short_cut_new_axes() -> None:
 
     def index(self: Any, slices: Any, **more: Any) -> Any:
         if type(slices) is tuple and self.shape:
-            kept = sum(type(each) is slice and each == whole for each in slices)
-            if kept == len(self.shape) == len(slices) - sum(each is None for each in slices):
+            kept = sum(type(part) is slice and part == whole for part in slices)
+            if kept == len(self.shape) == len(slices) - sum(part is None for part in slices):
                 return _tensor(self.handle.data[slices], self.dtype, True)
         return general(self, slices, **more)
 

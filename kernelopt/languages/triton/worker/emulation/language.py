@@ -79,8 +79,8 @@ def _speed_up_reductions() -> None:
         function = getattr(self.combine_fn, "fn", None)
         if function and function.__module__.startswith("triton") and function.__name__ in known:
             return self.min_max(operands[0], *known[function.__name__])
-        own = function and not function.__module__.startswith("triton")
-        return general(self, _folded(self, operands) if own and _is_elementwise(function) else operands)
+        custom = function and not function.__module__.startswith("triton")
+        return general(self, _folded(self, operands) if custom and _is_elementwise(function) else operands)
 
     reducers.apply_impl = apply
 
@@ -98,12 +98,12 @@ def _folded(reducer: Any, operands: Any) -> Any:
     """Combines neighbours, a whole block at a time. The interpreter would take one element at a time."""
     if reducer.axis is None:
         return operands
-    arrays = [np.moveaxis(each.handle.data, reducer.axis, 0) for each in operands]
+    arrays = [np.moveaxis(operand.handle.data, reducer.axis, 0) for operand in operands]
     while (length := len(arrays[0])) > 1:
         sides = [
-            reducer.to_tensor(array[first : length - length % 2 : 2], each.dtype)
+            reducer.to_tensor(array[first : length - length % 2 : 2], operand.dtype)
             for first in (0, 1)
-            for array, each in zip(arrays, operands, strict=True)
+            for array, operand in zip(arrays, operands, strict=True)
         ]
         joined = reducer.combine_fn.fn(*sides)
         arrays = [
@@ -111,7 +111,9 @@ def _folded(reducer: Any, operands: Any) -> Any:
             for part, array in zip(joined if isinstance(joined, tuple) else [joined], arrays, strict=True)
         ]
     pairs = zip(arrays, operands, strict=True)
-    return tuple(reducer.to_tensor(np.moveaxis(array, 0, reducer.axis), each.dtype) for array, each in pairs)
+    return tuple(
+        reducer.to_tensor(np.moveaxis(array, 0, reducer.axis), operand.dtype) for array, operand in pairs
+    )
 
 
 def _pass_floats_as_scalars() -> None:
@@ -152,7 +154,7 @@ def _count_trips() -> Loops:
 
     def counted(_: None, indices: Iterable[Any], static: bool) -> Iterator[Any]:
         # Compiled, the variable has the type of the widest bound.
-        wide = any(each.primitive_bitwidth == 64 for each in bounds)
+        wide = any(bound.primitive_bitwidth == 64 for bound in bounds)
         frame = sys._getframe(1)
         line = frame.f_lineno if frame.f_code.co_filename.endswith(CANDIDATE_FILE) else 0
         if loops.ends_only and not static and isinstance(indices, range) and len(indices) > 2:

@@ -93,7 +93,7 @@ def _with_scalar_offsets(builtin: Callable[..., Any], position: int) -> Callable
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = inspect.signature(builtin).bind(*args, **kwargs).arguments
         key = list(bound)[position]
-        bound[key] = [tl.constexpr(each) if isinstance(each, int) else each for each in bound[key]]
+        bound[key] = [tl.constexpr(entry) if isinstance(entry, int) else entry for entry in bound[key]]
         return builtin(**bound)
 
     return call
@@ -101,18 +101,18 @@ def _with_scalar_offsets(builtin: Callable[..., Any], position: int) -> Callable
 
 def _elementwise(function: Callable[..., Array]) -> Callable[..., Any]:
     def apply(*operands: Any, **hints: Any) -> Any:
-        first = next((each for each in operands if isinstance(each, tl.tensor)), None)
+        first = next((operand for operand in operands if isinstance(operand, tl.tensor)), None)
         dtype = tl.float32 if first is None else first.dtype
         numpy_type = interpreter._get_np_dtype(dtype)
         arrays = [
-            each.handle.data
-            if isinstance(each, tl.tensor)
-            else np.array([getattr(each, "value", each)], numpy_type)
-            for each in operands
+            operand.handle.data
+            if isinstance(operand, tl.tensor)
+            else np.array([getattr(operand, "value", operand)], numpy_type)
+            for operand in operands
         ]
         data = function(*arrays)
         data, dtype = (data, tl.int1) if data.dtype == bool else (data.astype(numpy_type), dtype)
-        is_block = any(isinstance(each, tl.tensor) and each.type.is_block() for each in operands)
+        is_block = any(isinstance(operand, tl.tensor) and operand.type.is_block() for operand in operands)
         return tl.tensor(Handle(data, dtype), tl.block_type(dtype, list(data.shape)) if is_block else dtype)
 
     return apply
@@ -123,7 +123,7 @@ def _number(value: Any) -> int:
 
 
 def _window(offsets: Any, sizes: Any, strides: Any) -> tuple[slice, ...]:
-    numbers = zip(*(map(_number, each) for each in (offsets, sizes, strides)), strict=True)
+    numbers = zip(*(map(_number, numbers) for numbers in (offsets, sizes, strides)), strict=True)
     return tuple(slice(offset, offset + size * stride, stride) for offset, size, stride in numbers)
 
 

@@ -49,8 +49,13 @@ class Memory:
     def begin(self, arguments: dict[str, torch.Tensor], start_of: Callable[[torch.Tensor], int]) -> None:
         """A kernel may touch the storage of each of its tensors."""
         spans = [
-            _Span(name, start_of(each), start_of(each) + each.untyped_storage().nbytes(), each.element_size())
-            for name, each in arguments.items()
+            _Span(
+                name,
+                start_of(tensor),
+                start_of(tensor) + tensor.untyped_storage().nbytes(),
+                tensor.element_size(),
+            )
+            for name, tensor in arguments.items()
         ]
         self._spans = list({span.start: span for span in reversed(spans)}.values())
         self._race, self._synchronised = "", False
@@ -96,7 +101,9 @@ class Memory:
             return None
         stray = int(addresses[~inside][0])
         anchor = int(addresses[inside][0]) if inside.any() else stray
-        span = min(self._spans, key=lambda each: max(each.start - anchor, anchor - each.end, 0))
+        span = min(
+            self._spans, key=lambda candidate: max(candidate.start - anchor, anchor - candidate.end, 0)
+        )
         raise CandidateError(
             f"out-of-bounds {verb}: element {(stray - span.start) // width:,} of `{span.name}`, "
             f"which has {(span.end - span.start) // width:,}"
