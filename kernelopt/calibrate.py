@@ -26,9 +26,9 @@ from kernelopt.settings import FILE, Settings, judged_as, load_settings
 from kernelopt.sites import open_gate, open_site, target_of
 from kernelopt.targets.catalog import find_target
 
-_FEWEST = 5
+_FEWEST_MEASUREMENTS = 5
 # So that one much-tuned operator does not outweigh the others.
-_MOST_OF_A_RUN = 8
+_MOST_PER_RUN = 8
 
 
 @dataclass(frozen=True)
@@ -43,9 +43,8 @@ class Calibration:
 
     @property
     def toml(self) -> str:
-        return f"[time_model.{self.target}]\n" + "".join(
-            f"{name} = {value}\n" for name, value in self.constants.items()
-        )
+        lines = [f"{name} = {value}\n" for name, value in self.constants.items()]
+        return f"[time_model.{self.target}]\n" + "".join(lines)
 
 
 def calibrate(settings: Settings, limit: int, progress: Progress) -> Calibration:
@@ -57,13 +56,13 @@ def calibrate(settings: Settings, limit: int, progress: Progress) -> Calibration
         points = []
         if runs := measured_runs(database, target.name):
             with open_site(offline, progress) as site:
-                every = (point for run in runs for point in _points_of(database, run, site, progress))
-                points = list(islice(every, limit))
-                every.close()
-        if len(points) < _FEWEST:
+                all_points = (point for run in runs for point in _points_of(database, run, site, progress))
+                points = list(islice(all_points, limit))
+                all_points.close()
+        if len(points) < _FEWEST_MEASUREMENTS:
             raise BadInput(
                 f"{database.name} has {len(points)} usable measurements from a {target.name}, and a fit "
-                f"needs {_FEWEST}. `kernelopt run` and `kernelopt verify` add some on a device"
+                f"needs {_FEWEST_MEASUREMENTS}. `kernelopt run` and `kernelopt verify` add some on a device"
             )
     progress.doing(f"fitting to {len(points)} measurements")
     fitted = fit(points, find_target(target.name))
@@ -80,42 +79,40 @@ def save(calibration: Calibration) -> None:
 
 
 def measured(gate: Gate, source: str | None, time_us: float) -> Measured:
-    """With no source, of eager."""
+    """A data point for the fit. With no `source`, it is eager's."""
     cases, precision = gate.operator.cases, gate.rules.precision
     work: list[tuple[tuple[Launch, ...], tuple[Call, ...]]] = [((), case.calls) for case in cases]
     if source is not None:
         work = [(build.launches, build.calls) for build in gate.builds(source)]
-    return Measured(
-        tuple(
-            Workload(launches, calls, case, gate.target, precision)
-            for (launches, calls), case in zip(work, cases, strict=True)
-        ),
-        time_us,
+    workloads = (
+        Workload(launches, calls, case, gate.target, precision)
+        for (launches, calls), case in zip(work, cases, strict=True)
     )
+    return Measured(tuple(workloads), time_us)
 
 
 def _points_of(database: Database, run: str, site: Site, progress: Progress) -> Iterator[Measured]:
     stored = find_run(database, run)
-    rounds, trials = SqlJournal(database, run, {}).past()
-    timed = {each.id: each for each in rounds if each.verdict.timing}
+    rounds, trials = SqlJournal(database, run).past()
+    timed = {round_.id: round_ for round_ in rounds if round_.verdict.timing}
     times = {
-        freeze_choices(each.proposal.source, each.verdict.choices): each.verdict.time_us
-        for each in timed.values()
+        freeze_choices(round_.proposal.source, round_.verdict.choices): round_.verdict.time_us
+        for round_ in timed.values()
     }
-    for trial in (each for each in trials if each.time_us and each.round in timed):
-        times.setdefault(freeze(timed[trial.round].proposal.source, trial.values), trial.time_us)
+    for trial in trials:
+        if trial.time_us and trial.round in timed:
+            times.setdefault(freeze(timed[trial.round].proposal.source, trial.values), trial.time_us)
     if not times:
         return
-    own = judged_as(stored["settings"])
-    settings = load_settings(**own).model_copy(update={"baseline": (), "host": None})
-    source = stored_operator(stored["operator_path"], stored["operator_source"], settings)
+    settings = load_settings(**judged_as(stored.settings)).model_copy(update={"baseline": (), "host": None})
+    source = stored_operator(stored, settings)
     try:
         with open_gate(site, source, settings, Progress(), False) as gate:
             progress.doing(f"compiling the kernels of run {run[:8]}")
             timing = next(iter(timed.values())).verdict.timing
             if timing and "eager" in timing.baseline_us:
                 yield measured(gate, None, timing.baseline_us["eager"])
-            for text, time_us in islice(times.items(), _MOST_OF_A_RUN):
+            for text, time_us in islice(times.items(), _MOST_PER_RUN):
                 try:
                     point = measured(gate, text, time_us or 0.0)
                 except (CandidateError, WorkerLost) as failure:

@@ -25,6 +25,7 @@ from kernelopt.targets.native import HOW_TO_INSTALL, native_tools
 from kernelopt.targets.stack import review
 
 State = Literal["ok", "note", "problem"]
+_ASCEND_STACK = ("cann", "torch", "torch-npu", "triton-ascend")
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,8 @@ class Finding:
 
 
 def examine(settings: Settings) -> list[Finding]:
-    machines, there = cache(lambda: _machines(settings)), f" on {settings.host}" * bool(settings.host)
+    machines = cache(lambda: _machines(settings))
+    there = f" on {settings.host}" if settings.host else ""
     checks: dict[str, Callable[[], tuple[State, str]]] = {
         "python": lambda: ("ok", f"{platform.python_version()} on {platform.system()} {platform.machine()}"),
         "torch": _torch,
@@ -45,12 +47,10 @@ def examine(settings: Settings) -> list[Finding]:
         "PyPTO": lambda: ("note", find_language("pypto").status()),
         "native check": _native,
         "sandbox": lambda: _sandbox(settings),
-        "cards" + there: lambda: _devices(*machines()),
+        "devices" + there: lambda: _devices(*machines()),
         "Ascend versions" + there: lambda: _stack(machines()[0]),
         "history": lambda: _history(settings),
-        "model": lambda: (
-            ("ok", settings.model) if settings.model else ("note", "none named; runs draft and tune only")
-        ),
+        "model": lambda: _model(settings),
     }
     findings = []
     for subject, check in checks.items():
@@ -59,6 +59,10 @@ def examine(settings: Settings) -> list[Finding]:
         except (KerneloptError, WorkerLost) as error:
             findings.append(Finding(subject, "problem", str(error)))
     return findings
+
+
+def _model(settings: Settings) -> tuple[State, str]:
+    return ("ok", settings.model) if settings.model else ("note", "none named; runs draft and tune only")
 
 
 def _torch() -> tuple[State, str]:
@@ -76,8 +80,8 @@ def _toolchain(recipe: toolchains.Recipe, settings: Settings) -> tuple[State, st
         closing(Launcher(LocalHost(toolchain, None, settings.memory_gib, settings.sandbox))) as launcher,
         launcher.worker(INSTALLATION, settings.timeout) as worker,
     ):
-        found = worker.describe(ascend=recipe is toolchains.ASCEND)
-    return "ok", f"{found}, in {toolchain.folder or 'this environment'}"
+        description = worker.describe(ascend=recipe is toolchains.ASCEND)
+    return "ok", f"{description}, in {toolchain.folder or 'this environment'}"
 
 
 def _native() -> tuple[State, str]:
@@ -108,14 +112,11 @@ def _stack(machine: Machine) -> tuple[State, str]:
     if not (machine.devices or machine.trouble or versions.keys() & {"cann", "torch-npu"}):
         return "note", "no CANN and no torch-npu, which only a device needs"
     problems, doubts = review(versions)
-    found = ", ".join(
-        f"{name} {versions[name]}"
-        for name in ("cann", "torch", "torch-npu", "triton-ascend")
-        if name in versions
-    )
-    return "problem" if problems else "note" if doubts else "ok", "; ".join(
-        [*problems, *doubts, f"found {found}"]
-    )
+    installed = [f"{name} {versions[name]}" for name in _ASCEND_STACK if name in versions]
+    detail = "; ".join([*problems, *doubts, f"found {', '.join(installed)}"])
+    if problems:
+        return "problem", detail
+    return "note" if doubts else "ok", (detail)
 
 
 def _machines(settings: Settings) -> tuple[Machine, Machine]:

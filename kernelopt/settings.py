@@ -4,10 +4,10 @@ import re
 import shlex
 from datetime import date, datetime, time, timedelta
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import AfterValidator, Field, ValidationError, ValidationInfo, field_validator
 from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
@@ -17,7 +17,7 @@ from pydantic_settings import (
 
 from kernelopt.errors import BadInput
 from kernelopt.records.exchange import FILES
-from kernelopt.records.operator import Precision, Rules, Tolerance, language_of
+from kernelopt.records.operator import LanguageName, Precision, Rules, Tolerance, language_of
 from kernelopt.records.rounds import Budget
 
 FILE = Path("kernelopt.toml")
@@ -47,6 +47,47 @@ FOR_A_WHOLE_BATCH = (
     "lease",
 )
 _DURATION = re.compile(r"(?:(\d+(?:\.\d+)?)h)?(?:(\d+(?:\.\d+)?)m)?(?:(\d+(?:\.\d+)?)s)?")
+
+
+def device_numbers(text: str) -> list[int]:
+    numbers: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"(\d{1,3})(?:-(\d{1,3}))?", part.strip())
+        if not match or int(match[1]) > int(match[2] or match[1]):
+            raise ValueError("should be devices' numbers and ranges, as in 0,2-3")
+        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
+    return list(dict.fromkeys(numbers))
+
+
+def seconds_until(deadline: str) -> float:
+    """From a length such as `1h30m`, or the next time that the local clock shows `06:30`."""
+    if deadline and (match := _DURATION.fullmatch(deadline)):
+        return sum(float(part or 0) * unit for part, unit in zip(match.groups(), (3600, 60, 1), strict=True))
+    if match := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::00)?", deadline):
+        now = datetime.now()
+        then = now.replace(hour=int(match[1]), minute=int(match[2]), second=0, microsecond=0)
+        if then <= now:
+            then += timedelta(days=1)
+        return then.timestamp() - now.timestamp()
+    raise ValueError("should be a length such as 8h or 1h30m, or a time of day such as 06:30")
+
+
+def _matching(pattern: str, expected: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {expected}")
+        return text
+
+    return AfterValidator(check)
+
+
+_DEVICE = _matching(r"(?i)\d+|none", "a device's number, or 'none'")
+_SSH_ADDRESS = _matching(
+    r"[^\s-]\S*", "what ssh takes: user@box, ssh://user@box:port or a name from its config"
+)
+_FOLDER_NAME = _matching(
+    r"[^./\x00-\x1f][^/\x00-\x1f]{0,79}", "up to 80 characters, with no '/' and no '.' at the start"
+)
 
 
 class Settings(BaseSettings):
@@ -80,11 +121,11 @@ class Settings(BaseSettings):
     tensors: tuple[Path, ...] = ()
     baseline: tuple[Path, ...] = ()
     start_from: Path | None = None
-    language: Literal["triton", "tilelang", "pypto"] = "triton"
+    language: LanguageName = "triton"
     pypto_python: Path | None = None
-    """The Python of the user's own hw-native-sys/pypto, whose dialect `pypto` then stands for."""
-    device: str | None = None
-    host: str | None = None
+    """The Python of the user's own hw-native-sys/pypto, for `pypto-pl`. It makes `pypto` mean that too."""
+    device: Annotated[str, _DEVICE, AfterValidator(lambda text: text.lower())] | None = None
+    host: Annotated[str, _SSH_ADDRESS] | None = None
     host_python: str = "python3"
     ssh: str = "ssh"
     time_model: dict[str, dict[str, Annotated[float, Field(gt=0, allow_inf_nan=False)]]] = {}
@@ -96,7 +137,7 @@ class Settings(BaseSettings):
     """Seconds for one step of a candidate: a compile, a sample or a timing."""
     memory_gib: float = Field(8, ge=2)
     sandbox: bool = True
-    name: str | None = None
+    name: Annotated[str, _FOLDER_NAME] | None = None
     jobs: int | None = Field(None, ge=1)
     devices: str | None = None
     ray: str | None = None
@@ -112,11 +153,19 @@ class Settings(BaseSettings):
         return Budget(self.rounds, self.trials, *limits)
 
     @property
+    def has_model_rounds(self) -> bool:
+        return bool(self.model and self.rounds)
+
+    @property
+    def wants_draft(self) -> bool:
+        return self.draft and not self.start_from
+
+    @property
     def reply_folder(self) -> Path | None:
         return Path(self.model.removeprefix(FILES)) if self.model and self.model.startswith(FILES) else None
 
     def storable(self) -> dict[str, Any]:
-        """A run's own, with absolute paths, and without anything that may hold a password."""
+        """Those of one run, with absolute paths, and without anything that may hold a password."""
         stored = self.model_dump(mode="json", exclude={"db", *FOR_A_WHOLE_BATCH})
         stored |= {"out": str(self.out.absolute()), "prompts": self.prompts and str(self.prompts.absolute())}
         for name in ("tensors", "baseline"):
@@ -162,22 +211,6 @@ class Settings(BaseSettings):
             raise ValueError("should be a URL, as in http://localhost:8000/v1")
         return value
 
-    @field_validator("device")
-    @classmethod
-    def _device_or_none(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"\d+|none", value.lower()):
-            raise ValueError("should be a device's number, or 'none'")
-        return value and value.lower()
-
-    @field_validator("host")
-    @classmethod
-    def _an_address(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"[^\s-]\S*", value):
-            raise ValueError(
-                "should be what ssh takes: user@box, ssh://user@box:port or a name from its config"
-            )
-        return value
-
     @field_validator("ssh")
     @classmethod
     def _a_command(cls, value: str) -> str:
@@ -185,25 +218,12 @@ class Settings(BaseSettings):
             raise ValueError("should be a command")
         return value
 
-    @field_validator("name")
+    @field_validator("devices", "deadline")
     @classmethod
-    def _a_folder_name(cls, value: str | None) -> str | None:
-        if value is not None and not re.fullmatch(r"[^./\x00-\x1f][^/\x00-\x1f]{0,79}", value):
-            raise ValueError("should be up to 80 characters, with no '/' and no '.' at the start")
-        return value
-
-    @field_validator("devices")
-    @classmethod
-    def _device_list(cls, value: str | None) -> str | None:
+    def _parsable(cls, value: str | None, info: ValidationInfo) -> str | None:
+        parse = device_numbers if info.field_name == "devices" else seconds_until
         if value is not None:
-            device_numbers(value)
-        return value
-
-    @field_validator("deadline")
-    @classmethod
-    def _a_deadline(cls, value: str | None) -> str | None:
-        if value is not None:
-            seconds_until(value)
+            parse(value)
         return value
 
     @classmethod
@@ -220,35 +240,13 @@ class Settings(BaseSettings):
 
 def in_folder(model: str, root: Path) -> str:
     """With the path of `files:DIR` taken from `root`."""
-    return (
-        f"{FILES}{root / Path(model.removeprefix(FILES)).expanduser()}" if model.startswith(FILES) else model
-    )
+    folder = model.removeprefix(FILES)
+    return f"{FILES}{root / Path(folder).expanduser()}" if model.startswith(FILES) else model
 
 
 def judged_as(stored: dict[str, Any]) -> dict[str, Any]:
     """Of a stored run's settings, those that decide how its candidates are judged."""
     return {name: stored.get(name) for name in FIXED_FOR_A_RUN}
-
-
-def device_numbers(text: str) -> list[int]:
-    numbers: list[int] = []
-    for part in text.split(","):
-        found = re.fullmatch(r"(\d{1,3})(?:-(\d{1,3}))?", part.strip())
-        if not found or int(found[1]) > int(found[2] or found[1]):
-            raise ValueError("should be devices' numbers and ranges, as in 0,2-3")
-        numbers += range(int(found[1]), int(found[2] or found[1]) + 1)
-    return list(dict.fromkeys(numbers))
-
-
-def seconds_until(deadline: str) -> float:
-    """From a length such as `1h30m`, or the next time that the local clock shows `06:30`."""
-    if deadline and (found := _DURATION.fullmatch(deadline)):
-        return sum(float(part or 0) * unit for part, unit in zip(found.groups(), (3600, 60, 1), strict=True))
-    if found := re.fullmatch(r"([01]?\d|2[0-3]):([0-5]\d)(?::00)?", deadline):
-        now = datetime.now()
-        then = now.replace(hour=int(found[1]), minute=int(found[2]), second=0, microsecond=0)
-        return (then + timedelta(days=then <= now)).timestamp() - now.timestamp()
-    raise ValueError("should be a length such as 8h or 1h30m, or a time of day such as 06:30")
 
 
 def load_settings(**given: Any) -> Settings:
@@ -257,13 +255,14 @@ def load_settings(**given: Any) -> Settings:
         return Settings(**{name: value for name, value in given.items() if value is not None})
     except ValidationError as error:
         first = error.errors()[0]
-        name, first_input = first["loc"][0], first["input"]
+        name = first["loc"][0]
         if first["type"] == "extra_forbidden":
             raise BadInput(
                 f"unknown setting '{name}'. Settings: {', '.join(Settings.model_fields)}"
             ) from None
         reason = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
         # A URL can hold a password.
-        raise BadInput(f"{name}{f' = {first_input!r}' * (name != 'api_base')}: {reason}") from None
+        subject = name if name == "api_base" else f"{name} = {first['input']!r}"
+        raise BadInput(f"{subject}: {reason}") from None
     except (ValueError, OSError) as error:
         raise BadInput(f"cannot read {FILE}: {error}") from None

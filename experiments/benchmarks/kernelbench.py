@@ -48,7 +48,7 @@ def print_summary(report: dict) -> None:
     timed = [each for each in passed if each["speedup"] and not each["degenerate"]]
     database = Database(report["history"], create=False)
     runs = [each["run"] for each in report["results"] if each["run"]]
-    rounds = [each for run in runs for each in SqlJournal(database, run, {}).past()[0]]
+    rounds = [each for run in runs for each in SqlJournal(database, run).rounds()]
     figures = {
         "passed the gate": f"{len(passed)} of {len(report['results'])}",
         "of those, with a loop or line that no sample reached": sum(

@@ -15,11 +15,12 @@ from typing import Any
 
 from kernelopt import __version__
 from kernelopt.batch.manifest import Manifest
-from kernelopt.batch.pool import Order, Return
+from kernelopt.batch.pool import Attempt, AttemptEnd
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.settings import Settings
 from kernelopt.sites import target_of
 
+_CONNECT_SECONDS = 10
 _RESOURCE = {"nvidia": "GPU", "amd": "GPU", "ascend": "NPU"}
 
 
@@ -44,52 +45,44 @@ class RayPool:
             taken[kind] < self._capacity.get(kind, 0) and len(self._tasks) < self._capacity.get("CPU", 0)
         )
 
-    def submit(self, order: Order, files: dict[str, Path]) -> None:
-        resource, target = self._resource_for(order.settings), target_of(order.settings)
-        wants: dict[str, Any] = {"num_cpus": 1, "name": f"kernelopt {order.path.name} {target.name}"}
+    def submit(self, attempt: Attempt, files: dict[str, Path]) -> None:
+        resource, target = self._resource_for(attempt.settings), target_of(attempt.settings)
+        wants: dict[str, Any] = {"num_cpus": 1, "name": f"kernelopt {attempt.path.name} {target.name}"}
         if resource == "GPU":
             model = target.name.upper()
             wants |= {"num_gpus": 1, "accelerator_type": model if self._has(model) else None}
         elif resource:
             wants["resources"] = {resource: 1}
-        # Ray shows a task its own device alone. AMD's cannot be measured on.
-        device = (
-            "none"
-            if not resource or target.vendor == "amd"
-            else "0"
-            if resource == "GPU"
-            else order.settings.device
-        )
-        settings = (
-            order.settings
-            if order.settings.host
-            else order.settings.model_copy(update={"device": device, "ray": None})
-        )
-        copy = {name: path.read_bytes() for name, path in files.items()}
-        order = dataclasses.replace(order, settings=settings, files=copy)
-        self._tasks[order.owner] = (
-            self._task.options(**wants).remote(__version__, pickle.dumps(order)),
-            resource or "CPU",
-        )
+        settings = attempt.settings
+        if not settings.host:
+            # Ray shows a task only its own device. AMD's cannot be measured on.
+            device = "0" if resource == "GPU" else settings.device
+            if not resource or target.vendor == "amd":
+                device = "none"
+            settings = settings.model_copy(update={"device": device, "ray": None})
+        contents = {name: path.read_bytes() for name, path in files.items()}
+        attempt = dataclasses.replace(attempt, settings=settings, files=contents)
+        task = self._task.options(**wants).remote(__version__, pickle.dumps(attempt))
+        self._tasks[attempt.owner] = (task, resource or "CPU")
 
-    def wait(self, seconds: float) -> list[Return]:
+    def wait(self, seconds: float) -> list[AttemptEnd]:
         owners = {task: owner for owner, (task, _) in self._tasks.items()}
         if not owners:
             time.sleep(seconds)
             return []
-        returns = []
+        ends = []
         try:
             for task in self._ray.wait(list(owners), timeout=seconds)[0]:
                 del self._tasks[owners[task]]
                 try:
-                    returns.append(Return(owners[task], trouble=self._ray.get(task)))
+                    ends.append(AttemptEnd(owners[task], trouble=self._ray.get(task)))
                 except self._ray.exceptions.RayError as error:
-                    returns.append(Return(owners[task], death=f"was lost ({type(error).__name__})"))
+                    ends.append(AttemptEnd(owners[task], death=f"was lost ({type(error).__name__})"))
             # Nodes come and go.
-            self._capacity = self._ray.cluster_resources() if returns else self._capacity
+            self._capacity = self._ray.cluster_resources() if ends else self._capacity
         except ConnectionError as error:
             raise EnvironmentTrouble(f"the Ray cluster is gone: {error}") from None
-        return returns
+        return ends
 
     def kill(self, owner: str) -> None:
         self._ray.cancel(self._tasks.pop(owner)[0], force=True)
@@ -119,7 +112,7 @@ class RayPool:
 
 def _task() -> Any:
     # Made here, so that Ray sends the function itself, and a node without kernelopt can say so.
-    def job(version: str, order: bytes) -> str:
+    def job(version: str, attempt: bytes) -> str:
         import pickle
         import socket
 
@@ -130,7 +123,7 @@ def _task() -> Any:
             return f"kernelopt does not import on the Ray node {socket.gethostname()}: {error}"
         if kernelopt.__version__ != version:
             return f"the Ray node {socket.gethostname()} has kernelopt {kernelopt.__version__}, not {version}"
-        return work(pickle.loads(order))
+        return work(pickle.loads(attempt))
 
     return job
 
@@ -141,14 +134,14 @@ def _connect(address: str) -> Any:
         import ray
     except ImportError:
         raise EnvironmentTrouble("--ray needs Ray. Install kernelopt's [ray] extra") from None
-    found = re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d{1,5})", address)
-    if not found and address != "auto":
+    match = re.fullmatch(r"(?:ray://)?\[?(.+?)\]?:(\d{1,5})", address)
+    if not match and address != "auto":
         raise BadInput(f"--ray {address}: should be HOST:PORT, ray://HOST:PORT or auto")
     handler = signal.getsignal(signal.SIGTERM)
     try:
-        if found:
+        if match:
             # Ray itself would keep trying for many minutes.
-            socket.create_connection((found[1], int(found[2])), timeout=10).close()
+            socket.create_connection((match[1], int(match[2])), timeout=_CONNECT_SECONDS).close()
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
     except (OSError, RuntimeError, ValueError, OverflowError) as error:
         raise EnvironmentTrouble(f"cannot connect to Ray at {address}: {error}") from None

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from kernelopt.batch.files import fingerprint_of
 from kernelopt.batch.manifest import Job, Manifest
-from kernelopt.batch.pool import Order, Pool, Return
+from kernelopt.batch.pool import Attempt, AttemptEnd, Pool
 from kernelopt.batch.processes import has_died
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.history.queue import OPEN, Entry, Queue
@@ -24,10 +24,10 @@ class Coordinator:
         self._fingerprints: dict[str, str] = {}
         self.jobs = self._enqueue(manifest.jobs)
         self._sent: dict[str, str] = {}
-        """The job of each owner that we made."""
+        """The job of each attempt that is under way, by its owner."""
         self._deaths: Counter[str] = Counter()
         self._silence: dict[tuple[str | None, int], float] = {}
-        self._looked = time.monotonic()
+        self._last_poll = time.monotonic()
 
     def run(self, pool: Pool, deadline: float, ended: Callable[[Job, Entry], None]) -> bool:
         """Whether every job ended before the deadline."""
@@ -48,8 +48,8 @@ class Coordinator:
                 continue
             self._show(entries, len(announced))
             settled = self._dispatch(pool, entries)
-            for back in pool.wait(0 if settled else _POLL_SECONDS):
-                self._returned(back)
+            for end in pool.wait(0 if settled else _POLL_SECONDS):
+                self._attempt_ended(end)
 
     def release_all(self) -> None:
         for owner, key in self._sent.items():
@@ -70,43 +70,45 @@ class Coordinator:
             job = self.jobs[entry.id]
             if not pool.has_room(job.settings):
                 continue
-            found = fingerprint_of(job)
-            if found.fingerprint != self._fingerprints[entry.id]:
+            job_files = fingerprint_of(job)
+            if job_files.fingerprint != self._fingerprints[entry.id]:
                 # Its files have changed since the batch began.
-                self.jobs = self._enqueue([job]) | {
-                    key: each for key, each in self.jobs.items() if key != entry.id
-                }
+                del self.jobs[entry.id]
+                self.jobs = self._enqueue([job]) | self.jobs
                 return True
-            if found.problem:
-                self._queue.fail(entry.id, "failed", found.problem)
+            if job_files.problem:
+                self._queue.fail(entry.id, "failed", job_files.problem)
                 return True
-            order = Order(
-                self._queue.batch, entry.id, new_id(), self._queue.database.location, job.path, job.settings
+            attempt = Attempt(
+                batch=self._queue.batch,
+                job=entry.id,
+                owner=new_id(),
+                db=self._queue.database.location,
+                path=job.path,
+                settings=job.settings,
             )
-            self._sent[order.owner] = entry.id
-            pool.submit(order, found.files)
+            self._sent[attempt.owner] = entry.id
+            pool.submit(attempt, job_files.files)
         return False
 
-    def _returned(self, back: Return) -> None:
-        if back.trouble:
-            raise EnvironmentTrouble(back.trouble)
-        key = self._sent[back.owner]
-        if back.death:
-            self._queue.release(key, back.owner)
+    def _attempt_ended(self, end: AttemptEnd) -> None:
+        if end.trouble:
+            raise EnvironmentTrouble(end.trouble)
+        key = self._sent[end.owner]
+        if end.death:
+            self._queue.release(key, end.owner)
             self._deaths[key] += 1
             if self._deaths[key] < _MOST_DEATHS:
-                self._progress.say(f"{self.jobs[key].label}: its worker {back.death}, so it goes to another")
+                self._progress.say(f"{self.jobs[key].label}: its worker {end.death}, so it goes to another")
             else:
-                self._queue.fail(
-                    key, "failed", f"its worker died {_MOST_DEATHS} times. The last {back.death}"
-                )
-        del self._sent[back.owner]
+                self._queue.fail(key, "failed", f"its worker died {_MOST_DEATHS} times. The last {end.death}")
+        del self._sent[end.owner]
 
     def _take_over(self, pool: Pool, entries: dict[str, Entry]) -> bool:
         """Whether it took any job back."""
         # Silence counts only while we could listen, so that a pause of the database costs no job.
         now = time.monotonic()
-        listened, self._looked = min(now - self._looked, 2 * _POLL_SECONDS), now
+        listened, self._last_poll = min(now - self._last_poll, 2 * _POLL_SECONDS), now
         running = [entry for entry in entries.values() if entry.state == "running"]
         self._silence = {
             beat: self._silence.get(beat, -listened) + listened
@@ -117,7 +119,7 @@ class Coordinator:
             silent, owner = self._silence[entry.owner, entry.beats] > self._settings.lease, entry.owner or ""
             if owner in self._sent and silent:
                 pool.kill(owner)
-                self._returned(Return(owner, death="stopped sending heartbeats"))
+                self._attempt_ended(AttemptEnd(owner, death="stopped sending heartbeats"))
             elif owner not in self._sent and (silent or has_died(entry.process or "")):
                 self._queue.release(entry.id, owner)
                 if entry.id in self.jobs:

@@ -25,12 +25,12 @@ def fingerprint_of(job: Job) -> JobFiles:
     settings = job.settings
     facts = [job.target, job.operator, str(settings.rules), settings.language, *settings.input]
     try:
-        files = files_of(read_operator(job.path, settings)) | _further_files(settings)
+        files = files_of(read_operator(job.path, settings)) | _kernel_files(settings)
         facts += [f"{name} {_hash(path)}" for name, path in sorted(files.items())]
     except (BadInput, OSError) as error:
         return JobFiles({}, digest("\n".join([*facts, str(error)])), str(error))
     if folder := settings.prompts:
-        files |= {f"prompts/{each.relative_to(folder)}": each for each in folder.rglob("*") if each.is_file()}
+        files |= {f"prompts/{path.relative_to(folder)}": path for path in folder.rglob("*") if path.is_file()}
     return JobFiles(files, digest("\n".join(facts)))
 
 
@@ -40,26 +40,25 @@ def unpack(files: dict[str, bytes], path: Path, settings: Settings, folder: Path
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
     prompts = folder / "prompts"
-    further = [
-        folder / f"further/{index}/operator/{each.name}" for index, each in enumerate(_further(settings))
-    ]
+    kernels = enumerate(_kernel_paths(settings))
+    further = [folder / f"further/{index}/operator/{kernel.name}" for index, kernel in kernels]
     moved = {
         "baseline": tuple(further[: len(settings.baseline)]),
         "start_from": settings.start_from and further[-1],
-        "tensors": tuple(folder / saved_place(index, each) for index, each in enumerate(settings.tensors)),
+        "tensors": tuple(folder / saved_place(index, file) for index, file in enumerate(settings.tensors)),
         "prompts": prompts if prompts.exists() else None,
     }
     return folder / "operator" / path.name, settings.model_copy(update=moved)
 
 
-def _further(settings: Settings) -> list[Path]:
+def _kernel_paths(settings: Settings) -> list[Path]:
     return [*settings.baseline, *filter(None, [settings.start_from])]
 
 
-def _further_files(settings: Settings) -> dict[str, Path]:
+def _kernel_files(settings: Settings) -> dict[str, Path]:
     """The kernel to start from and the baselines, each in a folder of its own."""
-    files = [file_and_function(each)[0].absolute() for each in _further(settings)]
-    sources = [Source(str(each), read_source(each, "kernel file")) for each in files]
+    files = [file_and_function(given)[0].absolute() for given in _kernel_paths(settings)]
+    sources = [Source(str(file), read_source(file, "kernel file")) for file in files]
     return {
         f"further/{index}/{name}": path
         for index, source in enumerate(sources)

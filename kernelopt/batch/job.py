@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from kernelopt.batch.files import unpack
-from kernelopt.batch.pool import Order
+from kernelopt.batch.pool import Attempt
 from kernelopt.batch.processes import this_process
 from kernelopt.errors import (
     CannotResume,
@@ -46,47 +46,52 @@ class _Activity(Progress):
         self.text = f"trial {number}/{total}"
 
 
-def work(order: Order) -> str:
-    """The outcome goes into the history. What is returned is why no job can be done, if so."""
+def work(attempt: Attempt) -> str:
+    """The outcome goes into the history. It returns "", or the reason why no job at all can be done."""
     try:
-        with closing(Database(order.db, known=True)) as database, suppress(ClaimLost):
-            claim = Claim(database, order.job, order.owner)
+        with closing(Database(attempt.db, known=True)) as database, suppress(ClaimLost):
+            claim = Claim(database, attempt.job, attempt.owner)
             if entry := claim.take(this_process()):
-                with _heartbeat(claim, order.settings.lease / _BEATS_IN_A_LEASE) as activity:
-                    _carry_out(order, claim, entry, activity)
+                with _heartbeat(claim, attempt.settings.lease / _BEATS_IN_A_LEASE) as activity:
+                    _run_job(attempt, claim, entry, activity)
     except (HistoryError, ModelUnusable) as trouble:
         return str(trouble)
     return ""
 
 
-def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> None:
-    settings, copy = order.settings, None
-    ledger = Ledger(claim, order.batch, settings.batch_dollars, settings.requests_per_minute)
+def _run_job(attempt: Attempt, claim: Claim, entry: Entry, progress: Progress) -> None:
+    settings, copy = attempt.settings, None
+    ledger = Ledger(claim, attempt.batch, settings.batch_dollars, settings.requests_per_minute)
     try:
         with ExitStack() as stack:
-            path = order.path
-            if order.files is not None:
+            path = attempt.path
+            if attempt.files is not None:
                 folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelopt-job-")))
-                path, settings = unpack(order.files, path, settings, folder)
+                path, settings = unpack(attempt.files, path, settings, folder)
                 copy = path.parent
             source = read_operator(path, settings)
             site = stack.enter_context(open_site(settings, progress))
             journal = SqlJournal(claim.database, entry.run, site.versions, claim.write)
-            origin = (str(order.path), order.settings)
-            run_ = Run(source, settings, site, journal, progress, origin, ledger.pay_for, settings.recall)
-            run_.play(only_carry=entry.recheck)
+            origin = str(attempt.path), attempt.settings
+            run = Run(
+                source=source, settings=settings, site=site, journal=journal, progress=progress, origin=origin
+            )
+            if entry.recheck:
+                run.recheck()
+            else:
+                run.optimize(carry=settings.recall, meter=ledger.pay_for)
     except (HistoryError, ClaimLost):
         raise
     except ModelUnusable as trouble:
         claim.end("trouble", str(trouble))
         raise
     except Paused as pause:
-        claim.end("paused", str(pause), headroom_us=_headroom_us(run_.rounds) if run_.rounds else None)
+        claim.end("paused", str(pause), headroom_us=_headroom_us(run.rounds) if run.rounds else None)
     except CannotResume:
         claim.end("pending", run=new_id())
-    except Exception as error:  # noqa: BLE001 - whatever one operator brings out, the others go on
+    except Exception as error:  # noqa: BLE001 - a bug that one operator hits must not stop the others
         message = str(error) if isinstance(error, KerneloptError) else _unexpected(error)
-        message = message.replace(str(copy), str(order.path.parent)) if copy else message
+        message = message.replace(str(copy), str(attempt.path.parent)) if copy else message
         if isinstance(error, EnvironmentTrouble | OSError) and not isinstance(error, ReferenceLost):
             claim.end("trouble", message)
         elif isinstance(error, OutOfBudget):
@@ -94,13 +99,13 @@ def _carry_out(order: Order, claim: Claim, entry: Entry, progress: Progress) -> 
         else:
             claim.end("failed", message, headroom_us=0.0)
     else:
-        headroom = _headroom_us(run_.rounds)
+        headroom = _headroom_us(run.rounds)
         if entry.recheck:
             # A previous best that fails now leaves the operator with no kernel, so it comes first.
-            broken = run_.rounds and not best_of(run_.rounds)
+            broken = run.rounds and not best_of(run.rounds)
             claim.end("pending", recheck=False, headroom_us=None if broken else headroom)
         else:
-            unfunded = run_.stop and run_.stop.message == ledger.refusal != ""
+            unfunded = ledger.refusal and run.stop and run.stop.message == ledger.refusal
             claim.end("unfunded" if unfunded else "done", headroom_us=headroom)
 
 
@@ -121,7 +126,7 @@ def _heartbeat(claim: Claim, seconds: float) -> Iterator[Progress]:
 
     def beat() -> None:
         while not over.wait(seconds):
-            # The job meets either at its next write.
+            # The job's own next write raises the same error.
             with suppress(ClaimLost, HistoryError):
                 claim.change(message=activity.text)
 

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelopt.batch.manifest import Manifest
-from kernelopt.batch.pool import Order, Return
+from kernelopt.batch.pool import Attempt, AttemptEnd
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.languages.registry import find_language
 from kernelopt.launch.local import how_it_ended
@@ -27,7 +27,7 @@ from kernelopt.settings import Settings, device_numbers
 from kernelopt.sites import target_of
 from kernelopt.targets.devices import choose_device, devices_of
 
-_TIDYING_SECONDS = 20
+_SHUTDOWN_SECONDS = 20
 
 
 class LocalPool:
@@ -36,17 +36,14 @@ class LocalPool:
         self._size = manifest.settings.jobs or len(numbers) or 1
         self._idle: list[_Worker] = []
         self._busy: dict[str, _Worker] = {}
-        wanted = {
-            (
-                job.target,
-                job.settings.wanted_device,
-                job.settings.host,
-                job.settings.rules.language,
-            ): job.settings
-            for job in manifest.jobs
+        distinct = {
+            (settings.target, settings.wanted_device, settings.host, settings.rules.language): settings
+            for settings in (job.settings for job in manifest.jobs)
         }
-        self._devices = _devices_by_target(numbers, list(wanted.values()))
-        for settings in (each for each in wanted.values() if not each.host):
+        self._devices = _devices_by_target(numbers, list(distinct.values()))
+        for settings in distinct.values():
+            if settings.host:
+                continue
             target = target_of(settings)
             device = choose_device(target, next(iter(self._devices_for(settings)), settings.wanted_device))
             find_language(settings.rules.language).toolchain(target, device, settings, progress)
@@ -54,36 +51,35 @@ class LocalPool:
     def has_room(self, settings: Settings) -> bool:
         return len(self._busy) < self._size
 
-    def submit(self, order: Order, files: dict[str, Path]) -> None:
+    def submit(self, attempt: Attempt, files: dict[str, Path]) -> None:
         load = Counter(worker.device for worker in self._busy.values())
         warm = {worker.device for worker in self._idle}
-        device = min(
-            self._devices_for(order.settings), key=lambda each: (load[each], each not in warm), default=None
-        )
+        numbers = self._devices_for(attempt.settings)
+        device = min(numbers, key=lambda number: (load[number], number not in warm), default=None)
         if self._devices:
-            settings = order.settings.model_copy(update={"device": device or "none"})
-            order = dataclasses.replace(order, settings=settings)
+            settings = attempt.settings.model_copy(update={"device": device or "none"})
+            attempt = dataclasses.replace(attempt, settings=settings)
         self._idle.sort(key=lambda worker: worker.device == device)
-        worker = self._busy[order.owner] = self._idle.pop() if self._idle else _Worker()
+        worker = self._busy[attempt.owner] = self._idle.pop() if self._idle else _Worker()
         worker.device = device
         # If it has died, `wait` will say so.
         with suppress(OSError):
-            wire.send(worker.channel, pickle.dumps(order))
+            wire.send(worker.channel, pickle.dumps(attempt))
 
-    def wait(self, seconds: float) -> list[Return]:
+    def wait(self, seconds: float) -> list[AttemptEnd]:
         owners = {worker.channel: owner for owner, worker in self._busy.items()}
-        returns = []
+        ends = []
         for channel in select.select(list(owners), [], [], seconds)[0]:
             worker = self._busy.pop(owners[channel])
             try:
-                returns.append(Return(owners[channel], trouble=wire.receive(channel).decode()))
+                ends.append(AttemptEnd(owners[channel], trouble=wire.receive(channel).decode()))
                 self._idle.append(worker)
             except (EOFError, OSError):
-                returns.append(Return(owners[channel], death=worker.end(1)))
-        return returns
+                ends.append(AttemptEnd(owners[channel], death=worker.end(grace=1)))
+        return ends
 
     def kill(self, owner: str) -> None:
-        self._busy.pop(owner).end(0)
+        self._busy.pop(owner).end(grace=0)
 
     def close(self) -> None:
         for owner in list(self._busy):
@@ -91,7 +87,7 @@ class LocalPool:
         for worker in self._idle:
             worker.channel.close()
         while self._idle:
-            self._idle.pop().end(_TIDYING_SECONDS)
+            self._idle.pop().end(_SHUTDOWN_SECONDS)
 
     def _devices_for(self, settings: Settings) -> list[str]:
         return [] if settings.wanted_device == "none" else self._devices.get(target_of(settings).name, [])
@@ -99,26 +95,21 @@ class LocalPool:
 
 def _devices_by_target(numbers: list[int], wanted: list[Settings]) -> dict[str, list[str]]:
     """Each device of --devices must be there, and be of one of the targets."""
-    found: dict[str, list[str]] = {}
-    targets = [target_of(each) for each in wanted]
-    if any(each.host for each in wanted):
+    by_target: dict[str, list[str]] = {}
+    targets = [target_of(settings) for settings in wanted]
+    if any(settings.host for settings in wanted):
         # Each job looks for its device there.
         return {target.name: list(map(str, numbers)) for target in targets if numbers}
-    machines = {vendor: devices_of(vendor) for vendor in {each.vendor for each in targets} if numbers}
+    machines = {vendor: devices_of(vendor) for vendor in {target.vendor for target in targets} if numbers}
     for number in numbers:
-        fitting = (
-            each
-            for each in targets
-            for device in machines[each.vendor].devices[number:][:1]
-            if device.is_a(each)
-        )
-        target = next(fitting, targets[0])
+        devices = [device for machine in machines.values() for device in machine.devices[number:][:1]]
+        target = next((chip for chip in targets if any(device.is_a(chip) for device in devices)), targets[0])
         try:
             choose_device(target, str(number), machines[target.vendor])
         except EnvironmentTrouble as error:
             raise EnvironmentTrouble(str(error).replace("--device", "--devices")) from None
-        found.setdefault(target.name, []).append(str(number))
-    return found
+        by_target.setdefault(target.name, []).append(str(number))
+    return by_target
 
 
 class _Worker:
@@ -126,14 +117,13 @@ class _Worker:
         self.device: str | None = None
         self.channel, theirs = socket.socketpair()
         # Not `-m`, which would let a file in the working folder shadow a library.
-        start = f"import sys; del sys.path[0]; sys.path.append({str(PACKAGE.parent)!r})"
+        start = (
+            f"import sys; del sys.path[0]; sys.path.append({str(PACKAGE.parent)!r}); "
+            f"from kernelopt.batch.local import serve; serve({theirs.fileno()})"
+        )
         with theirs:
             self._process = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-c",
-                    f"{start}; from kernelopt.batch.local import serve; serve({theirs.fileno()})",
-                ],
+                [sys.executable, "-c", start],
                 pass_fds=[theirs.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,

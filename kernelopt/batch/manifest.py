@@ -13,7 +13,7 @@ from kernelopt.operators.files import imported_names, read_source, syntax_error
 from kernelopt.operators.load import file_and_function
 from kernelopt.records.exchange import FILES
 from kernelopt.resources import read_toml
-from kernelopt.runs.run import check_settings
+from kernelopt.runs.start import check_settings
 from kernelopt.settings import FOR_A_WHOLE_BATCH, Settings, in_folder, load_settings
 from kernelopt.sites import target_of
 
@@ -58,23 +58,27 @@ def read_manifest(given: Path, flags: dict[str, Any]) -> Manifest:
     common, flags = _table(common, root), _table(flags, Path())
     chosen: dict[tuple[str, str], dict[str, Any]] = {}
     for entry in entries:
-        own = {"path": entry} if isinstance(entry, str) else entry
-        if not (isinstance(own, dict) and isinstance(pattern := own.pop("path", None), str)):
+        table = {"path": entry} if isinstance(entry, str) else entry
+        if not (isinstance(table, dict) and isinstance(pattern := table.pop("path", None), str)):
             raise BadInput(f"{given}: each of the operators needs a path")
-        if shared := [name for name in _NOT_FOR_ONE_OPERATOR if name in own]:
+        if shared := [name for name in _NOT_FOR_ONE_OPERATOR if name in table]:
             raise BadInput(f"{given}: {shared[0]} holds for the whole batch, so it goes above [[operators]]")
-        excluded = {name for each in _texts(own.pop("exclude", []), "exclude") for name in _glob(each, root)}
+        excluded = {
+            name
+            for exclusion in _texts(table.pop("exclude", []), "exclude")
+            for name in _glob(exclusion, root)
+        }
         for label in _operators(pattern, root):
             if label not in excluded:
-                chosen.setdefault((label, repr(own.get("input"))), {}).update(_table(own, root))
+                chosen.setdefault((label, repr(table.get("input"))), {}).update(_table(table, root))
     if not any(file_and_function(root / label)[0].is_file() for label, _ in chosen):
         raise BadInput(f"found no operator file in {given}")
     jobs: dict[tuple[str, str, str], Job] = {}
     known: dict[str, list[Settings]] = {}
-    for (label, inputs), own in chosen.items():
-        if repr(own) not in known:
-            known[repr(own)] = _for_each_target(common | own | flags)
-        for job in (Job(label, root / label, settings) for settings in known[repr(own)]):
+    for (label, inputs), table in chosen.items():
+        if repr(table) not in known:
+            known[repr(table)] = _for_each_target(common | table | flags)
+        for job in (Job(label, root / label, settings) for settings in known[repr(table)]):
             jobs[label, inputs, job.target] = job
     return Manifest(load_settings(**_without_targets(common | flags)), list(jobs.values()))
 
@@ -94,29 +98,31 @@ def _table(given: dict[str, Any], root: Path) -> dict[str, Any]:
     """With the targets as one list, and paths taken from `root`."""
     table = dict(given)
     if named := [name for key in ("target", "targets") for name in _texts(table.pop(key, []), key)]:
-        table["targets"] = [name for each in named for name in each.split(",")]
+        table["targets"] = [name for text in named for name in text.split(",")]
     for key in ("out", "prompts", "db", "start_from"):
         if isinstance(table.get(key), str) and "://" not in table[key]:
             table[key] = str(root / Path(table[key]).expanduser())
     if isinstance(table.get("model"), str) and table["model"] != FILES:
         table["model"] = in_folder(table["model"], root)
     for key in {"tensors", "baseline"} & table.keys():
-        table[key] = [root / each for each in _texts(table[key], key)]
+        table[key] = [root / path for path in _texts(table[key], key)]
     return table
 
 
 def _texts(value: Any, key: str) -> list[str]:
     values = value if isinstance(value, list | tuple) else [value]
-    if not all(isinstance(each, str | int | Path) for each in values):
+    if not all(isinstance(item, str | int | Path) for item in values):
         raise BadInput(f"{key} = {value!r}: should be a string or a list of strings")
     return list(map(str, values))
 
 
 def _for_each_target(table: dict[str, Any]) -> list[Settings]:
-    found = [load_settings(**_without_targets(table), target=each) for each in table.get("targets", [None])]
-    for settings in found:
+    variants = [
+        load_settings(**_without_targets(table), target=name) for name in table.get("targets", [None])
+    ]
+    for settings in variants:
         check_settings(settings)
-    return found
+    return variants
 
 
 def _without_targets(table: dict[str, Any]) -> dict[str, Any]:
@@ -124,8 +130,8 @@ def _without_targets(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _glob(pattern: str, root: Path) -> list[str]:
-    found = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 - it skips hidden folders
-    return sorted(map(os.path.normpath, found))
+    paths = glob.glob(pattern, root_dir=root, recursive=True)  # noqa: PTH207 - it skips hidden folders
+    return sorted(map(os.path.normpath, paths))
 
 
 def _operators(pattern: str, root: Path) -> list[str]:
@@ -134,14 +140,12 @@ def _operators(pattern: str, root: Path) -> list[str]:
         pattern = f"{glob.escape(pattern)}/**/*.py"
     elif (root / pattern).exists() or not glob.has_magic(pattern):
         return [os.path.normpath(pattern)]
-    found = [name for name in _glob(pattern, root) if name.endswith(".py")]
+    files = [name for name in _glob(pattern, root) if name.endswith(".py")]
     # An earlier run's output may lie among the operators.
-    found = [
-        name for name in found if not any((root / up / MANIFEST).exists() for up in Path(name).parents[:-1])
-    ]
+    files = [name for name in files if not _is_exported(root, name)]
     imported: set[str] = set()
     defined = {}
-    for name in found:
+    for name in files:
         try:
             text = read_source(root / name, "operator file")
         except BadInput:
@@ -151,14 +155,17 @@ def _operators(pattern: str, root: Path) -> list[str]:
             defined[name] = _defined_names(text)
 
     def is_operator(name: str) -> bool:
-        if "ModelNew" in defined.get(name, ()) and not any(
-            each.startswith("get_input") for each in defined[name]
-        ):
+        symbols = defined.get(name, set())
+        if "ModelNew" in symbols and not any(symbol.startswith("get_input") for symbol in symbols):
             return False
         is_helper = Path(name).name in _NEVER_OPERATORS or imported & set(Path(name).with_suffix("").parts)
-        return "Model" in defined.get(name, ()) or not is_helper
+        return "Model" in symbols or not is_helper
 
-    return [name for name in found if is_operator(name)] if found else [pattern]
+    return [name for name in files if is_operator(name)] if files else [pattern]
+
+
+def _is_exported(root: Path, name: str) -> bool:
+    return any((root / folder / MANIFEST).exists() for folder in Path(name).parents[:-1])
 
 
 def _defined_names(text: str) -> set[str]:

@@ -1,20 +1,19 @@
 """What the history says of one job."""
 
-from contextlib import suppress
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from kernelopt.batch.manifest import Job
-from kernelopt.errors import HistoryError, Paused
+from kernelopt.errors import Paused
 from kernelopt.export.folder import export
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import stored_round
 from kernelopt.history.journal import SqlJournal
-from kernelopt.history.queries import stored_run
 from kernelopt.history.queue import OPEN, Entry, State
 from kernelopt.records.result import Result, result_of
-from kernelopt.records.rounds import Round, best_of, last_word
+from kernelopt.records.rounds import Round, best_of, exchanges_of, final_verdict
+from kernelopt.records.text import speed
 
 # Beyond the noise of a timing.
 _SLOWER = 1.05
@@ -22,7 +21,7 @@ _FASTER = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome(Result):
+class JobResult(Result):
     operator: str
     path: str
     state: State
@@ -34,44 +33,46 @@ class Outcome(Result):
     cost_usd: float | None = None
     seconds: float = 0.0
 
+    @property
+    def speed(self) -> str:
+        return speed(self.time_us, self.speedup, self.evidence)
 
-def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> Outcome:
+
+def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> JobResult:
     """It exports the job's best kernel too."""
-    run = stored_run(database, entry.run)
-    journal = SqlJournal(database, entry.run, {})
-    rounds = journal.past()[0] if run else []
+    journal = SqlJournal(database, entry.run)
+    run, rounds = journal.stored(), journal.rounds()
     best = best_of(rounds)
-    known: dict[str, Any] = {"target": job.target, "history": database.name, "run": run and run["id"]}
-    if run and best:
-        known["kernel"] = str(export(best, run, out))
-        if run["kernel"] != known["kernel"]:
-            with suppress(HistoryError):
-                journal.set_kernel(known["kernel"])
+    result = Result(status="error", message="the batch ended before this operator had a verdict")
     if rounds:
-        result = result_of(last_word(rounds), stopped_by=run and run["stopped_by"], **known)
-    else:
-        reason = "the batch ended before this operator had a verdict"
-        result = Result(status="error", message=reason, evidence=run["evidence"] if run else None, **known)
+        result = result_of(final_verdict(rounds))
+    result = replace(result, target=job.target, history=database.name)
+    if run:
+        result = replace(result, run=run.id, evidence=run.evidence, stopped_by=run.stopped_by)
+    if run and best:
+        kernel = str(export(best, run, out))
+        result = replace(result, kernel=kernel)
+        if run.kernel != kernel:
+            journal.set_kernel(kernel)
     if entry.state in OPEN:
-        result = replace(result, notes=(*result.notes, "The batch ended before this run did."))
+        result = result.with_notes("The batch ended before this run did.")
     elif entry.state == "paused":
         awaiting = Paused.awaited_in(entry.message)
         result = replace(result, status="paused", stage=None, message=entry.message, awaiting=awaiting)
     elif entry.message:
         result = replace(result, status="error", stage=None, message=entry.message)
-    elif run and best and run["message"]:
-        result = replace(result, notes=(*result.notes, run["message"]))
-    costs = [each.proposal.exchange.cost_usd for each in rounds if each.proposal.exchange]
-    costs += [each.cost_usd for each in journal.other_exchanges()]
-    return Outcome(
-        **{field.name: getattr(result, field.name) for field in fields(result)},
+    elif run and best:
+        result = result.with_notes(run.message)
+    costs = [exchange.cost_usd for exchange in exchanges_of(rounds) + journal.other_exchanges()]
+    return JobResult(
+        **vars(result),
         **_against_the_previous_best(database, rounds),
         operator=job.operator,
         path=job.label,
         state=entry.state,
         time_model=_time_model(best) if best else None,
         cost_usd=None if None in costs else sum(filter(None, costs), 0.0),
-        seconds=sum(each.seconds for each in rounds),
+        seconds=sum(round_.seconds for round_ in rounds),
     )
 
 
@@ -89,17 +90,16 @@ def _against_the_previous_best(database: Database, rounds: list[Round]) -> dict[
         regression = f"now takes {again.time_us:,.1f} us, and took {previous:,.1f} us ({again.evidence})"
     changes = _changes(then.round.versions, now.round.versions)
     bar = min(filter(None, (previous, again.time_us)), default=0.0) * _FASTER
+    best_us = best.verdict.time_us if best and best is not rounds[0] else None
     return {
         "previous_us": previous,
-        "new_best": bool(
-            best and best is not rounds[0] and best.verdict.time_us and best.verdict.time_us < bar
-        ),
+        "new_best": bool(best_us and best_us < bar),
         "regression": regression and f"The best kernel of run {then.run[:8]} {regression}{changes}",
     }
 
 
-def _time_model(one: Round) -> int | None:
-    return one.verdict.timing.time_model if one.verdict.timing else None
+def _time_model(round_: Round) -> int | None:
+    return round_.verdict.timing.time_model if round_.verdict.timing else None
 
 
 def _changes(then: dict[str, str], now: dict[str, str]) -> str:

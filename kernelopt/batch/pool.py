@@ -8,11 +8,13 @@ from kernelopt.settings import Settings
 
 
 @dataclass(frozen=True)
-class Order:
+class Attempt:
+    """One worker's try at a job."""
+
     batch: str
     job: str
     owner: str
-    """Names this try at the job."""
+    """The id of this try, under which it claims the job."""
     db: str
     path: Path
     settings: Settings
@@ -21,7 +23,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Return:
+class AttemptEnd:
     owner: str
     death: str = ""
     """How the worker died."""
@@ -32,12 +34,12 @@ class Return:
 class Pool(Protocol):
     def has_room(self, settings: Settings) -> bool: ...
 
-    def submit(self, order: Order, files: dict[str, Path]) -> None: ...
+    def submit(self, attempt: Attempt, files: dict[str, Path]) -> None: ...
 
-    def wait(self, seconds: float) -> list[Return]: ...
+    def wait(self, seconds: float) -> list[AttemptEnd]: ...
 
     def kill(self, owner: str) -> None:
-        """It gives no Return."""
+        """`wait` will not report it."""
 
     def close(self) -> None:
         """Ends every worker at once. All that matters is in the history."""

@@ -1,6 +1,7 @@
 """Writes a batch's report as Markdown, HTML, JSON and JUnit XML."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -8,11 +9,12 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from kernelopt.batch.outcome import Outcome
-from kernelopt.batch.summary import FAST_P, Report
+from kernelopt.batch.outcome import JobResult
+from kernelopt.batch.summary import FAST_P, BatchReport, Group
 from kernelopt.export.writing import write_whole
 from kernelopt.history.queue import OPEN
-from kernelopt.records.text import markdown, printable, speed, time_model_name
+from kernelopt.records.text import printable, time_model_name
+from kernelopt.templating import environment
 
 
 @dataclass(frozen=True)
@@ -25,154 +27,129 @@ class Link:
 class Table:
     title: str
     headers: list[str]
-    rows: list[list[object]]
+    rows: Sequence[Sequence[object]]
     note: str = ""
 
 
-def write_report(report: Report) -> None:
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("kernelopt.batch"),
-        autoescape=jinja2.select_autoescape(["html.j2"]),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters |= {"markdown": markdown, "printable": printable}
-    context = {"report": report, "lead": lead(report), "tables": tables(report)}
+def write_report(report: BatchReport) -> None:
+    loader = jinja2.PackageLoader("kernelopt.batch")
+    templates = environment(loader, autoescape=jinja2.select_autoescape(["html.j2"]))
+    context = {"report": report, "lead": headlines(report), "tables": tables(report)}
     texts = {kind: templates.get_template(f"report.{kind}.j2").render(context) for kind in ("md", "html")}
     texts |= {"json": json.dumps(asdict(report), indent=2), "xml": _junit(report)}
     for kind, text in texts.items():
         write_whole(Path(report.folder, f"report.{kind}"), f"{text}\n")
 
 
-def lead(report: Report) -> list[str]:
+def headlines(report: BatchReport) -> list[str]:
     results = report.results
     counts = {
-        "passed": sum(each.status == "passed" for each in results),
-        "rejected": sum(each.status == "rejected" for each in results),
-        "errors": sum(each.status == "error" and each.state not in OPEN for each in results),
-        "unfinished": sum(each.state in OPEN for each in results),
-        "paused": sum(each.status == "paused" for each in results),
-        "new bests": sum(each.new_best for each in results),
-        "regressions": sum(bool(each.regression) for each in results),
+        "passed": sum(job.status == "passed" for job in results),
+        "rejected": sum(job.status == "rejected" for job in results),
+        "errors": sum(job.status == "error" and job.state not in OPEN for job in results),
+        "unfinished": sum(job.state in OPEN for job in results),
+        "paused": sum(job.status == "paused" for job in results),
+        "new bests": sum(job.new_best for job in results),
+        "regressions": sum(bool(job.regression) for job in results),
     }
-    lines = [
-        f"Jobs: {len(results)}, " + ", ".join(f"{name}: {count}" for name, count in counts.items()) + "."
-    ]
-    unpriced = f" {report.unpriced_calls} of them have no known price." * bool(report.unpriced_calls)
-    lines.append(f"Cost: ${report.cost_usd:,.2f} in {report.model_calls} model calls.{unpriced}")
-    if unfunded := sum(each.state == "unfunded" for each in results):
+    tally = ", ".join(f"{name}: {count}" for name, count in counts.items())
+    cost = f"Cost: ${report.cost_usd:,.2f} in {report.model_calls} model calls."
+    if report.unpriced_calls:
+        cost += f" {report.unpriced_calls} of them have no known price."
+    lines = [f"Jobs: {len(results)}, {tally}.", cost]
+    if unfunded := sum(job.state == "unfunded" for job in results):
         lines.append(f"The batch's dollar budget cut the model rounds of {unfunded} jobs short.")
-    if prompts := [prompt for each in results for prompt in each.awaiting]:
-        folders = ", ".join(dict.fromkeys(str(Path(each).parent) for each in prompts))
+    if prompts := [prompt for job in results for prompt in job.awaiting]:
+        folders = ", ".join(dict.fromkeys(str(Path(prompt).parent) for prompt in prompts))
         lines.append(
             f"Paused: {len(prompts)} prompts in {folders} wait for their .reply.md files. "
             f"Then run the batch again with --name {report.name}."
         )
-    return lines + [f"Stopped early: {report.stopped}. Run it again under the same name to go on."] * bool(
-        report.stopped
-    )
+    if report.stopped:
+        lines.append(f"Stopped early: {report.stopped}. Run it again under the same name to go on.")
+    return lines
 
 
-def summary_table(report: Report) -> Table:
+def summary_table(report: BatchReport) -> Table:
+    shares = [f"fast_{p:g}" for p in FAST_P]
     return Table(
         "Summary",
-        [
-            "target",
-            "evidence",
-            "passed",
-            *(f"fast_{p:g}" for p in FAST_P),
-            "mean speed-up",
-            "with the baseline",
-        ],
-        [
-            [
-                group.target,
-                group.evidence + (f" ({time_model_name(group.time_model)})" if group.time_model else ""),
-                f"{group.passed} of {group.operators}",
-                *(f"{group.fast_p[f'{p:g}']:.0%}" if group.fast_p else "-" for p in FAST_P),
-                *(
-                    f"{mean:.2f}x" if mean else "-"
-                    for mean in (group.geometric_mean, group.geometric_mean_or_baseline)
-                ),
-            ]
-            for group in report.summary
-        ],
+        ["target", "evidence", "passed", *shares, "mean speed-up", "with the baseline"],
+        [_summary_row(group) for group in report.summary],
         "fast_p is the share that passed and is more than p times as fast as the fastest baseline. Means are "
         "geometric, over those that passed; the second counts 1.0 wherever the baseline is best. "
         "Operators that ignore their input are left out of both.",
     )
 
 
-def tables(report: Report) -> list[Table]:
-    results = report.results
-    found = [
-        summary_table(report),
-        Table(
-            "Regressions",
-            ["operator", "target", "what happened"],
-            [[each.path, each.target, each.regression] for each in results if each.regression],
-        ),
-        Table(
-            "New bests",
-            ["operator", "target", "before", "now"],
-            [
-                [each.path, each.target, _before(each), speed(each.time_us, each.speedup, each.evidence)]
-                for each in results
-                if each.new_best
-            ],
-        ),
-        Table(
-            "Failures by cause",
-            ["count", "cause", "example", "operators"],
-            [
-                [len(each.operators), each.cause, each.example, ", ".join(each.operators)]
-                for each in report.failures
-            ],
-        ),
-        Table(
-            "Operators",
-            ["operator", "target", "status", "best", "times the floor", "cost", "kernel", "notes"],
-            [_row(each, Path(report.folder)) for each in results],
-        ),
+def _summary_row(group: Group) -> list[object]:
+    time_model = f" ({time_model_name(group.time_model)})" if group.time_model else ""
+    shares = [f"{group.fast_p[f'{p:g}']:.0%}" if group.fast_p else "-" for p in FAST_P]
+    means = [
+        f"{mean:.2f}x" if mean else "-" for mean in (group.geometric_mean, group.geometric_mean_or_baseline)
     ]
-    return [table for table in found if table.rows]
-
-
-def _before(one: Outcome) -> str:
-    return f"{one.previous_us:,.1f} us ({one.evidence})" if one.previous_us else "-"
-
-
-def _row(one: Outcome, folder: Path) -> list[object]:
-    kernel = one.kernel and Link((one.run or "")[:8], quote(str(Path(one.kernel).relative_to(folder))))
-    slower = ["The baseline is best."] * bool(one.time_us and not one.improved)
     return [
-        one.path,
-        one.target,
-        one.status,
-        speed(one.time_us, one.speedup, one.evidence) if one.kernel else "-",
-        f"{one.time_us / one.floor_us:.2f}" if one.time_us and one.floor_us else "-",
-        "unknown" if one.cost_usd is None else f"${one.cost_usd:.2f}",
-        kernel or "-",
-        " ".join([*slower, *one.notes]),
+        group.target,
+        group.evidence + time_model,
+        f"{group.passed} of {group.operators}",
+        *shares,
+        *means,
     ]
 
 
-def _junit(report: Report) -> str:
+def tables(report: BatchReport) -> list[Table]:
+    jobs = report.results
+    regressions = [[job.path, job.target, job.regression] for job in jobs if job.regression]
+    new_bests = [[job.path, job.target, _before(job), job.speed] for job in jobs if job.new_best]
+    failures = [
+        [len(failure.operators), failure.cause, failure.example, ", ".join(failure.operators)]
+        for failure in report.failures
+    ]
+    columns = ["operator", "target", "status", "best", "times the floor", "cost", "kernel", "notes"]
+    sections = [
+        summary_table(report),
+        Table("Regressions", ["operator", "target", "what happened"], regressions),
+        Table("New bests", ["operator", "target", "before", "now"], new_bests),
+        Table("Failures by cause", ["count", "cause", "example", "operators"], failures),
+        Table("Operators", columns, [_row(job, Path(report.folder)) for job in jobs]),
+    ]
+    return [table for table in sections if table.rows]
+
+
+def _before(job: JobResult) -> str:
+    return f"{job.previous_us:,.1f} us ({job.evidence})" if job.previous_us else "-"
+
+
+def _row(job: JobResult, folder: Path) -> list[object]:
+    kernel = job.kernel and Link((job.run or "")[:8], quote(str(Path(job.kernel).relative_to(folder))))
+    slower = ["The baseline is best."] if job.time_us and not job.improved else []
+    return [
+        job.path,
+        job.target,
+        job.status,
+        job.speed if job.kernel else "-",
+        f"{job.time_us / job.floor_us:.2f}" if job.time_us and job.floor_us else "-",
+        "unknown" if job.cost_usd is None else f"${job.cost_usd:.2f}",
+        kernel or "-",
+        " ".join([*slower, *job.notes]),
+    ]
+
+
+def _junit(report: BatchReport) -> str:
     root = ElementTree.Element("testsuites", name=printable(report.name))
     suite = ElementTree.SubElement(root, "testsuite", name=printable(report.name))
-    for one in report.results:
+    for job in report.results:
         case = ElementTree.SubElement(
-            suite, "testcase", classname=one.target or "", name=printable(one.path), time=f"{one.seconds:.1f}"
+            suite, "testcase", classname=job.target or "", name=printable(job.path), time=f"{job.seconds:.1f}"
         )
-        if one.status in ("error", "paused"):
-            kind, text = "skipped" if one.state in (*OPEN, "paused") else "error", one.message
+        if job.status in ("error", "paused"):
+            kind, text = "skipped" if job.state in (*OPEN, "paused") else "error", job.message
         else:
-            kind, text = "failure", one.message if one.status == "rejected" else one.regression
+            kind, text = "failure", job.message if job.status == "rejected" else job.regression
         if text := printable(text):
             ElementTree.SubElement(case, kind, message=text.partition("\n")[0]).text = text
-        if one.kernel:
-            ElementTree.SubElement(case, "system-out").text = speed(one.time_us, one.speedup, one.evidence)
+        if job.kernel:
+            ElementTree.SubElement(case, "system-out").text = job.speed
     totals = {"tests": "testcase", "failures": "*/failure", "errors": "*/error", "skipped": "*/skipped"}
     for element in (suite, root):
         element.attrib |= {name: str(len(suite.findall(path))) for name, path in totals.items()}

@@ -1,7 +1,6 @@
 """`kernelopt batch`, from the manifest to the report."""
 
 import math
-import re
 import time
 from contextlib import closing, suppress
 from dataclasses import replace
@@ -12,26 +11,25 @@ from kernelopt.batch.cluster import RayPool
 from kernelopt.batch.coordinator import Coordinator
 from kernelopt.batch.local import LocalPool
 from kernelopt.batch.manifest import Job, read_manifest
-from kernelopt.batch.outcome import Outcome, outcome_of
+from kernelopt.batch.outcome import JobResult, outcome_of
 from kernelopt.batch.pool import Pool
 from kernelopt.batch.report import write_report
-from kernelopt.batch.summary import Report, causes_of, groups_of
+from kernelopt.batch.summary import BatchReport, causes_of, groups_of
 from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, HistoryError, Paused
 from kernelopt.history.database import Database
 from kernelopt.history.ledger import spending
 from kernelopt.history.queue import Entry, Queue
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import new_id
-from kernelopt.records.text import speed
 from kernelopt.settings import seconds_until
 
 
-def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> Report:
+def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchReport:
     manifest = read_manifest(given, flags)
     settings = manifest.settings
     deadline = time.monotonic() + seconds_until(settings.deadline) if settings.deadline else math.inf
     name = settings.name or f"{time.strftime('%Y-%m-%d-%H%M')}-{new_id()[:4]}"
-    if settings.ray and not re.match(r"postgres", settings.db or ""):
+    if settings.ray and not (settings.db or "").startswith("postgres"):
         raise BadInput(
             "--ray needs a history that every node can reach: --db postgresql://USER@HOST/DATABASE"
         )
@@ -43,10 +41,8 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> Report:
             results = _Results(database, settings.out.absolute() / name, len(coordinator.jobs), progress)
             try:
                 progress.say(f"Batch {name}: {len(coordinator.jobs)} jobs, history in {database.name}")
-                stopped, code = (
-                    "" if coordinator.run(pool, deadline, results.ended) else "the deadline came",
-                    0,
-                )
+                in_time = coordinator.run(pool, deadline, results.ended)
+                stopped, code = "" if in_time else "the deadline came", 0
             except KeyboardInterrupt:
                 stopped, code = "interrupted", INTERRUPTED
             except EnvironmentTrouble as error:
@@ -59,24 +55,23 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> Report:
         totals = spending(database, queue.batch)
     code = code or _exit_code(outcomes)
     summary, failures = groups_of(outcomes), causes_of(outcomes)
-    report = Report(
+    report = BatchReport(
         name, stopped, code, database.name, str(results.folder), *totals, summary, failures, outcomes
     )
     try:
         write_report(report)
     except EnvironmentTrouble as error:
-        report = replace(
-            report, folder="", stopped=stopped or str(error), exit_code=max(code, error.exit_code)
-        )
+        code = max(code, error.exit_code)
+        report = replace(report, folder="", stopped=stopped or str(error), exit_code=code)
     return report
 
 
-def _exit_code(outcomes: list[Outcome]) -> int:
-    if any(each.state == "trouble" for each in outcomes):
+def _exit_code(outcomes: list[JobResult]) -> int:
+    if any(job.state == "trouble" for job in outcomes):
         return EnvironmentTrouble.exit_code
-    if any(each.state == "paused" for each in outcomes):
+    if any(job.state == "paused" for job in outcomes):
         return Paused.exit_code
-    return int(any(each.status != "passed" for each in outcomes))
+    return 0 if all(job.status == "passed" for job in outcomes) else 1
 
 
 class _Results:
@@ -84,18 +79,19 @@ class _Results:
 
     def __init__(self, database: Database, folder: Path, total: int, progress: Progress) -> None:
         self._database, self.folder, self._total, self._progress = database, folder, total, progress
-        self._known: dict[str, Outcome] = {}
+        self._known: dict[str, JobResult] = {}
 
-    def of(self, job: Job, entry: Entry) -> Outcome:
+    def of(self, job: Job, entry: Entry) -> JobResult:
         return self._known.get(entry.id) or outcome_of(self._database, job, entry, self.folder)
 
     def ended(self, job: Job, entry: Entry) -> None:
-        one = self._known[entry.id] = self.of(job, entry)
-        detail = speed(one.time_us, one.speedup, one.evidence) if one.status == "passed" else one.message
-        if one.status == "paused":
-            detail = ", ".join(Path(each).name for each in one.awaiting)
-        marks = ", a new best" * one.new_best + ", REGRESSION" * bool(one.regression)
-        place = f"{time.strftime('%H:%M:%S')} [{len(self._known)}/{self._total}]"
-        self._progress.say(
-            f"{place} {one.path} for {one.target} {one.status}: {detail.splitlines()[0]}{marks}"
-        )
+        result = self._known[entry.id] = self.of(job, entry)
+        detail = result.speed if result.status == "passed" else result.message
+        if result.status == "paused":
+            detail = ", ".join(Path(prompt).name for prompt in result.awaiting)
+        line = f"{result.path} for {result.target} {result.status}: {detail.splitlines()[0]}"
+        if result.new_best:
+            line += ", a new best"
+        if result.regression:
+            line += ", REGRESSION"
+        self._progress.say(f"{time.strftime('%H:%M:%S')} [{len(self._known)}/{self._total}] {line}")

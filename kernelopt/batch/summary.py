@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from kernelopt.batch.outcome import Outcome
+from kernelopt.batch.outcome import JobResult
 from kernelopt.history.queue import OPEN
 from kernelopt.history.rows import kind_of_failure
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
@@ -35,7 +35,7 @@ class Cause:
 
 
 @dataclass(frozen=True)
-class Report:
+class BatchReport:
     name: str
     stopped: str
     """Why the batch ended early."""
@@ -47,52 +47,51 @@ class Report:
     cost_usd: float
     summary: list[Group]
     failures: list[Cause]
-    results: list[Outcome]
+    results: list[JobResult]
 
 
-def groups_of(outcomes: list[Outcome]) -> list[Group]:
+def groups_of(outcomes: list[JobResult]) -> list[Group]:
     """An operator that has no time counts against the kind of evidence that its peers have."""
-    timed = Counter((each.target, each.evidence, each.time_model) for each in outcomes if each.time_us)
-    seen = Counter((each.target, each.evidence, None) for each in outcomes if each.evidence)
+    timed = Counter((job.target, job.evidence, job.time_model) for job in outcomes if job.time_us)
+    seen = Counter((job.target, job.evidence, None) for job in outcomes if job.evidence)
+    commonest = [kind for kind, _ in [*timed.most_common(), *seen.most_common()]]
     members = defaultdict(list)
-    for each in outcomes:
-        key = (each.target, each.evidence, each.time_model)
-        if not each.time_us:
-            peers = (
-                kind for kind, _ in [*timed.most_common(), *seen.most_common()] if kind[0] == each.target
-            )
-            key = next((kind for kind in peers if each.evidence in (None, kind[1])), key)
-        members[key].append(each)
+    for job in outcomes:
+        key = (job.target, job.evidence, job.time_model)
+        if not job.time_us:
+            peers = (kind for kind in commonest if kind[0] == job.target)
+            key = next((kind for kind in peers if job.evidence in (None, kind[1])), key)
+        members[key].append(job)
     return [
-        _group(target, evidence or "none", model, own) for (target, evidence, model), own in members.items()
+        _group(target, evidence or "none", model, jobs) for (target, evidence, model), jobs in members.items()
     ]
 
 
-def _group(target: str | None, evidence: str, model: int | None, own: list[Outcome]) -> Group:
-    counted = [each for each in own if not each.degenerate]
-    speedups = [each.speedup for each in counted if each.status == "passed" and each.speedup]
+def _group(target: str | None, evidence: str, model: int | None, jobs: list[JobResult]) -> Group:
+    counted = [job for job in jobs if not job.degenerate]
+    speedups = [job.speedup for job in counted if job.status == "passed" and job.speedup]
     fast_p = None
     if counted and evidence != "none" and model != VENDOR_TIME_MODEL:
-        fast_p = {f"{p:g}": sum(each > p for each in speedups) / len(counted) for p in FAST_P}
+        fast_p = {f"{p:g}": sum(speedup > p for speedup in speedups) / len(counted) for p in FAST_P}
     return Group(
         target,
         evidence,
         model,
-        len(own),
-        sum(each.status == "passed" for each in own),
+        len(jobs),
+        sum(job.status == "passed" for job in jobs),
         fast_p,
         geometric_mean(speedups) if speedups else None,
-        geometric_mean(max(each, 1.0) for each in speedups) if speedups else None,
+        geometric_mean(max(speedup, 1.0) for speedup in speedups) if speedups else None,
     )
 
 
-def causes_of(outcomes: list[Outcome]) -> list[Cause]:
+def causes_of(outcomes: list[JobResult]) -> list[Cause]:
     alike = defaultdict(list)
-    for each in outcomes:
-        if each.status not in ("passed", "paused"):
+    for job in outcomes:
+        if job.status not in ("passed", "paused"):
             # Without the operator's path, which most errors begin with.
-            said = re.sub(r"^/.*?\.py(:\w+)?:? ", "", each.message)
-            cause = each.stage or ("unfinished" if each.state in OPEN else "error")
-            alike[cause, kind_of_failure(said)].append((said, f"{each.path} ({each.target})"))
-    found = [Cause(cause, own[0][0], [name for _, name in own]) for (cause, _), own in alike.items()]
-    return sorted(found, key=lambda each: -len(each.operators))
+            message = re.sub(r"^/.*?\.py(:\w+)?:? ", "", job.message)
+            cause = job.stage or ("unfinished" if job.state in OPEN else "error")
+            alike[cause, kind_of_failure(message)].append((message, f"{job.path} ({job.target})"))
+    causes = [Cause(cause, jobs[0][0], [name for _, name in jobs]) for (cause, _), jobs in alike.items()]
+    return sorted(causes, key=lambda cause: -len(cause.operators))

@@ -15,6 +15,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.add_typer(history.app, name="history")
+_TARGET_FIELDS = ("name", "title", "aliases", "cores", "bandwidth_gb_s", "on_chip_kib")
 OperatorFile = typer.Argument(
     metavar="OP.py", help="A file with Model and its inputs, or FILE:FUNCTION with --input."
 )
@@ -36,35 +37,12 @@ def root(
 
 
 @app.command()
+@options.with_flags(options.SEARCH, options.RULES, options.INPUTS, options.LANGUAGE)
 def run(
     context: typer.Context,
     operator: Annotated[Path | None, OperatorFile] = None,
     target: options.Target = None,
-    model: options.Model = None,
-    api_base: options.ApiBase = None,
-    rounds: options.Rounds = None,
-    trials: options.Trials = None,
-    run_minutes: options.RunMinutes = None,
-    run_dollars: options.RunDollars = None,
-    run_tokens: options.RunTokens = None,
-    stop_speedup: options.StopSpeedup = None,
-    stop_floor: options.StopFloor = None,
-    parallel: options.Parallel = None,
-    prompt_tokens: options.PromptTokens = None,
-    reply_tokens: options.ReplyTokens = None,
-    no_knowledge: options.NoKnowledge = False,
-    no_recall: options.NoRecall = False,
-    no_draft: options.NoDraft = False,
-    strict: options.Strict = None,
-    precision: options.Precision = None,
-    eval: options.Eval = None,
-    fixed_shapes: options.FixedShapes = None,
-    atol: options.Atol = None,
-    rtol: options.Rtol = None,
-    input: options.Input = None,
-    tensors: options.Tensors = None,
-    language: options.Language = None,
-    pypto_python: options.PyptoPython = None,
+    *,
     device: options.Device = None,
     host: options.Host = None,
     baseline: options.Baseline = None,
@@ -83,8 +61,8 @@ def run(
     with reporting(as_json):
         from kernelopt.cli.progress import conclude, shown_progress
         from kernelopt.operators.load import read_operator
-        from kernelopt.runs import run as runner
         from kernelopt.runs.resume import resume as resume_run
+        from kernelopt.runs.start import run_operator
         from kernelopt.settings import load_settings
 
         flags = options.given(context)
@@ -93,28 +71,20 @@ def run(
                 result = resume_run(resume, flags, progress)
             elif operator and not resume:
                 settings = load_settings(**flags)
-                result = runner.run(read_operator(operator, settings), settings, progress)
+                result = run_operator(read_operator(operator, settings), settings, progress)
             else:
                 raise BadInput("give either an operator file or --resume RUN")
     conclude(result, as_json, details=False)
 
 
 @app.command()
+@options.with_flags(options.RULES, options.INPUTS, options.LANGUAGE)
 def check(
     context: typer.Context,
     operator: Annotated[Path, OperatorFile],
     kernel: Annotated[Path, typer.Argument(metavar="KERNEL.py", help="A file with ModelNew.")],
     target: options.Target = None,
-    strict: options.Strict = None,
-    precision: options.Precision = None,
-    eval: options.Eval = None,
-    fixed_shapes: options.FixedShapes = None,
-    atol: options.Atol = None,
-    rtol: options.Rtol = None,
-    input: options.Input = None,
-    tensors: options.Tensors = None,
-    language: options.Language = None,
-    pypto_python: options.PyptoPython = None,
+    *,
     device: options.Device = None,
     host: options.Host = None,
     baseline: options.Baseline = None,
@@ -124,12 +94,12 @@ def check(
     """Put one kernel through the gate."""
     with reporting(as_json):
         from kernelopt.cli.progress import conclude, shown_progress
-        from kernelopt.runs import run as runner
+        from kernelopt.runs.start import check_kernel
         from kernelopt.settings import load_settings
 
         settings = load_settings(**options.given(context))
         with shown_progress() as progress:
-            result = runner.check(operator, kernel, settings, progress)
+            result = check_kernel(operator, kernel, settings, progress)
     conclude(result, as_json, details=True)
 
 
@@ -149,37 +119,20 @@ def targets(as_json: options.Json = False) -> None:
     from kernelopt.targets.devices import devices_of
 
     present = (*devices_of("nvidia").devices, *devices_of("ascend").devices)
-    rows = [
-        {
-            "name": target.name,
-            "title": target.title,
-            "aliases": list(target.aliases),
-            "cores": target.cores,
-            "bandwidth_gb_s": target.bandwidth_gb_s,
-            "on_chip_kib": target.on_chip_kib,
-            "evidence": "measured"
-            if any(device.is_a(target) for device in present)
-            else target.evidence_without_device,
-        }
-        for target in all_targets()
-    ]
+    rows, table = [], []
+    for target in all_targets():
+        measured = any(device.is_a(target) for device in present)
+        evidence = "measured" if measured else target.evidence_without_device
+        rows.append({name: getattr(target, name) for name in _TARGET_FIELDS} | {"evidence": evidence})
+        bandwidth, aliases = f"{target.bandwidth_gb_s:,.0f}", " ".join(target.aliases)
+        table.append([target.name, target.title, target.cores, bandwidth, evidence, aliases])
     if as_json:
         print_json(rows)
-        return
-    print_table(
-        ["target", "chip", "cores", "GB/s", "evidence here", "other names"],
-        (
-            [
-                target.name,
-                target.title,
-                target.cores,
-                f"{target.bandwidth_gb_s:,.0f}",
-                row["evidence"],
-                " ".join(target.aliases),
-            ]
-            for target, row in zip(all_targets(), rows, strict=True)
-        ),
-    )
+    else:
+        print_table(
+            ["target", "chip", "cores", "GB/s", "evidence here", "other names"],
+            (table),
+        )
 
 
 @app.command()
@@ -194,9 +147,9 @@ def doctor(host: options.Host = None, db: options.Db = None, as_json: options.Js
     if as_json:
         print_json(list(map(asdict, findings)))
     else:
-        rows = ([each.subject, plain(each.state, colours[each.state]), each.detail] for each in findings)
-        print_table(["check", "state", "detail"], rows)
-    if any(each.state == "problem" for each in findings):
+        table = [[row.subject, plain(row.state, colours[row.state]), row.detail] for row in findings]
+        print_table(["check", "state", "detail"], table)
+    if any(finding.state == "problem" for finding in findings):
         raise typer.Exit(EnvironmentTrouble.exit_code)
 
 

@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from kernelopt.cli import options, output
-from kernelopt.cli.output import plain, print_json, print_table, reporting
+from kernelopt.cli.output import plain, print_json, print_table, reporting, say
 
 
+@options.with_flags(options.SEARCH, options.RULES, options.LANGUAGE)
 def batch(
     context: typer.Context,
     manifest: Annotated[Path, typer.Argument(metavar="MANIFEST.toml|FOLDER", help="The operators.")],
@@ -29,29 +30,7 @@ def batch(
         float | None, typer.Option(help="What all model calls together may cost.")
     ] = None,
     requests_per_minute: Annotated[float | None, typer.Option(help="Model calls, over all workers.")] = None,
-    model: options.Model = None,
-    api_base: options.ApiBase = None,
-    rounds: options.Rounds = None,
-    trials: options.Trials = None,
-    run_minutes: options.RunMinutes = None,
-    run_dollars: options.RunDollars = None,
-    run_tokens: options.RunTokens = None,
-    stop_speedup: options.StopSpeedup = None,
-    stop_floor: options.StopFloor = None,
-    parallel: options.Parallel = None,
-    prompt_tokens: options.PromptTokens = None,
-    reply_tokens: options.ReplyTokens = None,
-    no_knowledge: options.NoKnowledge = False,
-    no_recall: options.NoRecall = False,
-    no_draft: options.NoDraft = False,
-    strict: options.Strict = None,
-    precision: options.Precision = None,
-    eval: options.Eval = None,
-    fixed_shapes: options.FixedShapes = None,
-    atol: options.Atol = None,
-    rtol: options.Rtol = None,
-    language: options.Language = None,
-    pypto_python: options.PyptoPython = None,
+    *,
     device: options.Device = None,
     host: options.Host = None,
     out: Annotated[
@@ -63,7 +42,7 @@ def batch(
 ) -> None:
     """Optimise many operators, and write one report."""
     with reporting(as_json):
-        from kernelopt.batch.report import lead, summary_table
+        from kernelopt.batch.report import headlines, summary_table
         from kernelopt.batch.run import run_batch
         from kernelopt.cli.progress import shown_progress
 
@@ -78,7 +57,7 @@ def batch(
         summary = summary_table(report)
         output.out.print()
         print_table(summary.headers, summary.rows)
-        output.out.print(plain("\n".join(["", *lead(report)])))
+        say("\n".join(["", *headlines(report)]))
         if report.folder:
-            output.out.print(plain(f"Report: {report.folder}/report.md (also .html, .json and .xml)"))
+            say(f"Report: {report.folder}/report.md (also .html, .json and .xml)")
     raise typer.Exit(report.exit_code)

@@ -49,17 +49,13 @@ def calibrate(
         from kernelopt.settings import FILE, load_settings
 
         with shown_progress() as progress:
-            found = calibrate(load_settings(**options.given(context)), limit, progress)
+            fitted = calibrate(load_settings(**options.given(context)), limit, progress)
         if write:
-            save(found)
-    err.print(
-        plain(
-            f"On these {found.measurements} measurements, the median error goes from a factor of "
-            f"{found.error_before:.2f} to {found.error_after:.2f}. "
-            + (f"The constants are in {FILE}." if write else f"--write puts the constants into {FILE}.")
-        )
-    )
+            save(fitted)
+    where = f"The constants are in {FILE}." if write else f"--write puts the constants into {FILE}."
+    change = f"from a factor of {fitted.error_before:.2f} to {fitted.error_after:.2f}"
+    err.print(plain(f"On these {fitted.measurements} measurements, the median error goes {change}. {where}"))
     if as_json:
-        print_json(asdict(found))
+        print_json(asdict(fitted))
     elif not write:
-        print(found.toml, end="")
+        print(fitted.toml, end="")

@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Option
 
 from kernelopt.cli import options, views
-from kernelopt.cli.output import out, plain, print_json, print_table, reporting
+from kernelopt.cli.output import print_json, print_table, reporting, say
 from kernelopt.errors import BadInput
 
 if TYPE_CHECKING:
@@ -19,17 +20,28 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Review the history of runs.", rich_markup_mode=None)
 _PAGE = 50
-Operator = Annotated[str, typer.Option(metavar="NAME", help="A part of the operator's name.")]
-Target = Annotated[str, typer.Option(metavar="CHIP", help="A chip; 910b stands for all four.")]
-Status = Annotated[
-    str, typer.Option(metavar="STATUS", help="passed, rejected, paused, running, interrupted or error.")
-]
-Since = Annotated[
-    str, typer.Option(metavar="DATE|AGE", help="Runs begun since 2026-03-01 (UTC), or 12h ago.")
-]
-Until = Annotated[
-    str, typer.Option(metavar="DATE|AGE", help="Runs begun up to then. A date includes its day.")
-]
+_FILTERS: options.FlagGroup = {
+    "operator": (str, Option(metavar="NAME", help="A part of the operator's name.")),
+    "target": (str, Option(metavar="CHIP", help="A chip; 910b stands for all four.")),
+    "status": (
+        str,
+        Option(metavar="STATUS", help="passed, rejected, paused, running, interrupted or error."),
+    ),
+    "since": (str, Option(metavar="DATE|AGE", help="Runs begun since 2026-03-01 (UTC), or 12h ago.")),
+    "until": (str, Option(metavar="DATE|AGE", help="Runs begun up to then. A date includes its day.")),
+}
+_DIFFED_ROUND = (
+    "id",
+    "run",
+    "number",
+    "operator",
+    "target",
+    "evidence",
+    "status",
+    "time_us",
+    "speedup",
+    "summary",
+)
 
 
 @contextmanager
@@ -39,20 +51,17 @@ def _opened(context: typer.Context, create: bool = False) -> Iterator[tuple["Dat
         from kernelopt.history.filters import Filters
         from kernelopt.settings import load_settings
 
-        filters = Filters(**{name: context.params.get(name, "") for name in Filters.__dataclass_fields__})
+        filters = Filters(**{name: context.params.get(name) or "" for name in _FILTERS})
         with closing(Database(load_settings(db=context.params["db"]).db, create=create)) as database:
             yield database, filters
 
 
 @app.command("list")
+@options.with_flags(_FILTERS)
 def list_(
     context: typer.Context,
-    operator: Operator = "",
-    target: Target = "",
-    status: Status = "",
-    since: Since = "",
-    until: Until = "",
-    limit: Annotated[int | None, typer.Option(min=1, help=f"Default: {_PAGE}, or all with --json.")] = None,
+    *,
+    limit: Annotated[int | None, Option(min=1, help=f"Default: {_PAGE}, or all with --json.")] = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -69,7 +78,7 @@ def show(
     context: typer.Context,
     run: Annotated[str, typer.Argument(metavar="RUN[:ROUND]", help="A run's id, or the start of it.")],
     number: Annotated[
-        int | None, typer.Option("--round", help="Show one round whole: prompt, reply, source.")
+        int | None, Option("--round", help="Show one round whole: prompt, reply, source.")
     ] = None,
     db: options.Db = None,
     as_json: options.Json = False,
@@ -79,21 +88,18 @@ def show(
 
     name = run if number is None else f"{run}:{number}"
     with _opened(context) as (database, _):
-        found = (find_round if ":" in name else show_run)(database, name)
-    (print_json if as_json else views.print_round if ":" in name else views.print_run)(found)
+        row = find_round(database, name) if ":" in name else show_run(database, name)
+    if as_json:
+        print_json(row)
+    elif ":" in name:
+        views.print_round(row)
+    else:
+        views.print_run(row)
 
 
 @app.command()
-def best(
-    context: typer.Context,
-    operator: Operator = "",
-    target: Target = "",
-    status: Status = "",
-    since: Since = "",
-    until: Until = "",
-    db: options.Db = None,
-    as_json: options.Json = False,
-) -> None:
+@options.with_flags(_FILTERS)
+def best(context: typer.Context, *, db: options.Db = None, as_json: options.Json = False) -> None:
     """The fastest kernel for each operator and target. Estimates and measurements are listed apart."""
     from kernelopt.history.queries import best_rounds
 
@@ -103,15 +109,12 @@ def best(
 
 
 @app.command(context_settings={"ignore_unknown_options": True})
+@options.with_flags(_FILTERS)
 def search(
     context: typer.Context,
     text: Annotated[list[str], typer.Argument(metavar="TEXT", help="Every word has to be there.")],
-    operator: Operator = "",
-    target: Target = "",
-    status: Status = "",
-    since: Since = "",
-    until: Until = "",
-    limit: Annotated[int, typer.Option(min=1, max=10_000)] = _PAGE,
+    *,
+    limit: Annotated[int, Option(min=1, max=10_000)] = _PAGE,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -119,10 +122,8 @@ def search(
     from kernelopt.history.search import search
 
     with _opened(context) as (database, filters):
-        rows = search(database, " ".join(text), filters, limit)
-    views.print_rows(
-        rows, as_json, views.print_matches, f"Nothing in {database.name} holds: {' '.join(text)}"
-    )
+        rows = search(database, words := " ".join(text), filters, limit)
+    views.print_rows(rows, as_json, views.print_matches, f"Nothing in {database.name} holds: {words}")
 
 
 @app.command()
@@ -147,32 +148,17 @@ def diff(
     if not as_json:
         views.print_diff(old, new, lines)
         return
-    names = (
-        "id",
-        "run",
-        "number",
-        "operator",
-        "target",
-        "evidence",
-        "status",
-        "time_us",
-        "speedup",
-        "summary",
-    )
-    sides = {key: {name: row[name] for name in names} for key, row in (("a", old), ("b", new))}
+    sides = {key: {name: row[name] for name in _DIFFED_ROUND} for key, row in (("a", old), ("b", new))}
     print_json(sides | {"diff": "\n".join(lines)})
 
 
 @app.command()
+@options.with_flags(_FILTERS)
 def export(
     context: typer.Context,
-    format: Annotated[str | None, typer.Option(metavar="csv|jsonl", help="Default: csv.")] = None,
-    to: Annotated[Path | None, typer.Option("--out", metavar="FILE", help="Default: stdout.")] = None,
-    operator: Operator = "",
-    target: Target = "",
-    status: Status = "",
-    since: Since = "",
-    until: Until = "",
+    format: Annotated[str | None, Option(metavar="csv|jsonl", help="Default: csv.")] = None,
+    to: Annotated[Path | None, Option("--out", metavar="FILE", help="Default: stdout.")] = None,
+    *,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -190,10 +176,9 @@ def export(
         if os.path.realpath(to) == os.path.realpath(database.name):
             raise BadInput(f"--out {to} is the history itself")
         try:
-            # Without the mark, a spreadsheet misreads Chinese.
-            with to.open(
-                "w", encoding="utf-8-sig" if write is dump.write_csv else "utf-8", newline=""
-            ) as file:
+            # Without a byte-order mark, a spreadsheet misreads Chinese.
+            encoding = "utf-8-sig" if write is dump.write_csv else "utf-8"
+            with to.open("w", encoding=encoding, newline="") as file:
                 write(rows, file)
         except OSError as error:
             raise BadInput(f"cannot write {to}: {error.strerror}") from None
@@ -216,9 +201,10 @@ def sql(
     if not as_json:
         print_table(names, rows)
         return
-    keys = [name + f"_{names[:at].count(name) + 1}" * (name in names[:at]) for at, name in enumerate(names)]
-    records: list[dict[str, Any]] = [dict(zip(keys, row, strict=True)) for row in rows]
-    print_json(records)
+    # JSON cannot hold two columns of one name.
+    repeats = [names[:index].count(name) for index, name in enumerate(names)]
+    keys = [f"{name}_{count + 1}" if count else name for name, count in zip(names, repeats, strict=True)]
+    print_json([dict(zip(keys, row, strict=True)) for row in rows])
 
 
 @app.command("import")
@@ -239,4 +225,4 @@ def import_(
         print_json(added)
     else:
         counts = ", ".join(f"{name}: {count}" for name, count in added.items())
-        out.print(plain(f"New in {database.name}: {counts}"))
+        say(f"New in {database.name}: {counts}")

@@ -5,14 +5,13 @@ from typing import Annotated
 
 import typer
 
-from kernelopt.cli.output import err, out, plain, reporting
+from kernelopt.cli.options import LANGUAGES
+from kernelopt.cli.output import err, plain, reporting, say
 from kernelopt.errors import BadInput
-
-_LANGUAGES = ("triton", "tilelang", "pypto")
 
 
 def install(
-    language: Annotated[str, typer.Argument(metavar="|".join(_LANGUAGES))],
+    language: Annotated[str, typer.Argument(metavar="|".join(LANGUAGES))],
     accept_licence: Annotated[
         bool, typer.Option("--accept-licence", "--accept-license", help="Show its licence, and do not ask.")
     ] = False,
@@ -32,9 +31,9 @@ def install(
                 )
             return typer.confirm("Do you accept this licence?", err=True)
 
-        if language not in _LANGUAGES:
-            raise BadInput(f"unknown language '{language}'. Languages: {', '.join(_LANGUAGES)}")
-        found = find_language(language)
+        if language not in LANGUAGES:
+            raise BadInput(f"unknown language '{language}'. Languages: {', '.join(LANGUAGES)}")
+        chosen = find_language(language)
         # A spinner would draw over the question.
-        found.install(ShownProgress(None), agree)
-    out.print(plain(f"{language}: {found.status()}"))
+        chosen.install(ShownProgress(None), agree)
+    say(f"{language}: {chosen.status()}")

@@ -24,6 +24,10 @@ def plain(text: object, style: str = "") -> Text:
     return Text(printable(text), style)
 
 
+def say(text: object, style: str = "") -> None:
+    out.print(plain(text, style))
+
+
 def print_json(value: Any) -> None:
     print(json.dumps(value, indent=2, default=str))
 
@@ -33,9 +37,8 @@ def print_table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
     for header in headers:
         table.add_column(plain(header), overflow="fold")
     for row in rows:
-        table.add_row(
-            *(cell if isinstance(cell, Text) else plain("-" if cell is None else cell) for cell in row)
-        )
+        cells = ["-" if cell is None else cell for cell in row]
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in cells))
     if out.is_terminal:
         out.print(table, soft_wrap=False)
         return
@@ -55,6 +58,6 @@ def reporting(as_json: bool) -> Iterator[None]:
         if as_json:
             from kernelopt.records.result import Result
 
-            found: dict[str, Any] = {name: getattr(error, name, None) for name in ("run", "kernel")}
-            print_json(asdict(Result(status="error", message=message, **found)))
+            run, kernel = getattr(error, "run", None), getattr(error, "kernel", None)
+            print_json(asdict(Result(status="error", message=message, run=run, kernel=kernel)))
         raise typer.Exit(getattr(error, "exit_code", INTERRUPTED)) from None

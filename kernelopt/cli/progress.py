@@ -9,7 +9,7 @@ import typer
 from rich.status import Status
 from rich.text import Text
 
-from kernelopt.cli.output import err, out, plain, print_json
+from kernelopt.cli.output import err, out, plain, print_json, say
 from kernelopt.errors import Paused
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
@@ -32,16 +32,14 @@ class ShownProgress(Progress):
         err.print(Text.assemble((f"Round {number} ({kind}): ", "bold"), plain(summary)))
 
     def stage_passed(self, stage: str, detail: str, seconds: float) -> None:
-        err.print(
-            Text.assemble(f"  {stage:<12}", ("ok", "green"), (f" {seconds:5.1f} s  ", "dim"), plain(detail))
-        )
+        took = f" {seconds:5.1f} s  "
+        err.print(Text.assemble(f"  {stage:<12}", ("ok", "green"), (took, "dim"), plain(detail)))
 
     def round_ended(self, ended: Round) -> None:
         verdict = ended.verdict
         if verdict.passed:
-            err.print(
-                plain(f"  passed: {speed(verdict.time_us, verdict.speedup, verdict.evidence)}", "green")
-            )
+            timing = speed(verdict.time_us, verdict.speedup, verdict.evidence)
+            err.print(plain(f"  passed: {timing}", "green"))
         else:
             err.print(plain(f"  rejected at {verdict.stage}:", "red"))
             err.print(plain(textwrap.indent(verdict.message, "    ")))
@@ -61,63 +59,54 @@ def shown_progress() -> Iterator[Progress]:
 
 def print_result(result: Result, details: bool) -> None:
     """`details` adds what was compiled and checked, and the profile."""
-    evidence = result.evidence or "none"
-    rows: list[tuple[str, str]] = []
+    timing = speed(result.time_us, result.speedup, result.evidence or "none")
     if result.status == "passed":
-        out.print(
-            plain(
-                f"\nPassed for {result.target}: {speed(result.time_us, result.speedup, evidence)}",
-                "bold green",
-            )
-        )
+        say(f"\nPassed for {result.target}: {timing}", "bold green")
     elif result.status == "paused":
-        so_far = f". The best so far: {speed(result.time_us, result.speedup, evidence)}" * bool(result.kernel)
-        out.print(plain(f"\nPaused for a reply{so_far}", "bold yellow"))
-        out.print(plain(textwrap.indent(result.message, "  ")))
+        so_far = f". The best so far: {timing}" if result.kernel else ""
+        say(f"\nPaused for a reply{so_far}", "bold yellow")
     else:
         verdict = "No kernel passed. The last was rejected" if result.run else "Rejected"
-        out.print(plain(f"\n{verdict} at the {result.stage} stage", "bold red"))
-        out.print(plain(textwrap.indent(result.message, "  ")))
-    if result.time_us is not None:
-        baselines = ", ".join(f"{name} {us:,.1f} us" for name, us in result.baseline_us.items())
-        rows.append(("baselines", f"{baselines} ({evidence})" if baselines else "none in that time model"))
-        times = result.time_us / (result.floor_us or result.time_us)
-        rows.append(("floor", f"{result.floor_us:,.1f} us; this kernel takes {times:,.1f} times that"))
-        if result.range_us:
-            rows.append(("range", "{:,.1f} to {:,.1f} us".format(*result.range_us)))
-        if result.wall_us:
-            rows.append(
-                ("wall time", ", ".join(f"{name} {us:,.1f} us" for name, us in result.wall_us.items()))
-            )
-        if result.speedup and not result.improved:
-            rows.append(("", "The baseline is best: this kernel is no faster."))
-        if result.kernel_share is not None and result.kernel_share < 1:
-            rows.append(("share", f"{result.kernel_share:.0%} of the time is in the candidate's own kernels"))
-    if result.status == "passed" and evidence != "measured":
-        rows.append(
-            (
-                "evidence",
-                f"{evidence}: compiled at the real shapes, values checked on the CPU, not run on a device",
-            )
-        )
-    if result.rules:
-        rows.append(("rules", result.rules))
-    rows += [("" if index else "domain", line) for index, line in enumerate(result.domain)]
-    if details:
-        for label, lines in (
-            ("compiled", result.compiled),
-            ("checked", result.checked),
-            ("profile", result.profile),
-        ):
-            rows += [(label * (index == 0), line) for index, line in enumerate(lines)]
-    rows += [("note", note) for note in result.notes]
-    if result.stopped_by == "rounds":
-        rows.append(("note", "Model rounds stopped because all of --rounds were played."))
-    if result.run:
-        rows += [("kernel", result.kernel)] if result.kernel else []
-        rows.append(("history", f"{result.history} (kernelopt history show {result.run[:8]})"))
-    for label, text in rows:
+        say(f"\n{verdict} at the {result.stage} stage", "bold red")
+    if result.status != "passed":
+        say(textwrap.indent(result.message, "  "))
+    for label, text in _labelled_lines(result, details):
         out.print(Text.assemble((f"  {label:<10} ", "dim"), plain(text)))
+
+
+def _labelled_lines(result: Result, details: bool) -> Iterator[tuple[str, str]]:
+    evidence = result.evidence or "none"
+    if result.time_us is not None:
+        baselines = _times(result.baseline_us)
+        yield "baselines", f"{baselines} ({evidence})" if baselines else "none in that time model"
+        times = result.time_us / (result.floor_us or result.time_us)
+        yield "floor", f"{result.floor_us:,.1f} us; this kernel takes {times:,.1f} times that"
+        if result.range_us:
+            yield "range", "{:,.1f} to {:,.1f} us".format(*result.range_us)
+        if result.wall_us:
+            yield "wall time", _times(result.wall_us)
+        if result.speedup and not result.improved:
+            yield "", "The baseline is best: this kernel is no faster."
+        if result.kernel_share is not None and result.kernel_share < 1:
+            yield "share", f"{result.kernel_share:.0%} of the time is in the candidate's own kernels"
+    if result.status == "passed" and evidence != "measured":
+        how = "compiled at the real shapes, values checked on the CPU, not run on a device"
+        yield "evidence", f"{evidence}: {how}"
+    if result.rules:
+        yield "rules", result.rules
+    for label in ("domain", "compiled", "checked", "profile") if details else ("domain",):
+        yield from (("" if index else label, line) for index, line in enumerate(getattr(result, label)))
+    yield from (("note", note) for note in result.notes)
+    if result.stopped_by == "rounds":
+        yield "note", "Model rounds stopped because all of --rounds were played."
+    if result.run:
+        if result.kernel:
+            yield "kernel", result.kernel
+        yield "history", f"{result.history} (kernelopt history show {result.run[:8]})"
+
+
+def _times(times_us: dict[str, float]) -> str:
+    return ", ".join(f"{name} {us:,.1f} us" for name, us in times_us.items())
 
 
 def conclude(result: Result, as_json: bool, details: bool) -> None:

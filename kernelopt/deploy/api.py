@@ -10,7 +10,7 @@ from typing import TypeVar
 
 import torch
 
-from kernelopt.deploy.kernels import Kernel, Trust, known_kernels
+from kernelopt.deploy.kernels import StoredKernel, Trust, known_kernels
 from kernelopt.deploy.switch import Switch, matching_names
 from kernelopt.errors import BadInput
 from kernelopt.operators.files import read_source
@@ -38,14 +38,14 @@ def load(
     passed for it, and warns if none may be taken.
     """
     trust = Trust(allow_estimated, allow_tolerance, precision)
-    found = _kernels_of(os.fspath(operator), known_kernels(target, db))
-    if not found:
+    kernels = _kernels_of(os.fspath(operator), known_kernels(target, db))
+    if not kernels:
         raise BadInput(f"the history has no kernel for {operator} as it is now, on {target or 'this device'}")
-    taken = [each for each in found if not each.objection(trust)]
+    taken = [kernel for kernel in kernels if not kernel.objection(trust)]
     if not taken:
-        warnings.warn(f"kernelopt does not take {found[0]}: {found[0].objection(trust)}", stacklevel=2)
+        warnings.warn(f"kernelopt does not take {kernels[0]}: {kernels[0].objection(trust)}", stacklevel=2)
     # Several files may have had one name. A kernel is used only where it computes the same as the latest.
-    module = max(found, key=lambda each: each.row["started"]).original()
+    module = max(kernels, key=lambda kernel: kernel.run.started).original()
     module.forward = Switch(module, taken)
     return module
 
@@ -66,28 +66,29 @@ def apply(
     if not isinstance(model, torch.nn.Module):
         raise BadInput(f"apply takes a torch.nn.Module, not {type(model).__name__}")
     trust, known = Trust(allow_estimated, allow_tolerance, precision), known_kernels(target, db)
-    kernels, swapped = [each for each in known if not each.objection(trust)], 0
+    kernels, swapped = [kernel for kernel in known if not kernel.objection(trust)], 0
     # A part is swapped too, for the calls on which its whole falls back.
     for name, module in model.named_modules():
-        own = vars(module).get("forward")
-        if own is not None and not isinstance(own, Switch):
+        patched = vars(module).get("forward")
+        if patched is not None and not isinstance(patched, Switch):
             continue
         vars(module).pop("forward", None)
-        if matching := [each for each in kernels if each.may_fit(module) and _matches(each, module)]:
+        if matching := [kernel for kernel in kernels if kernel.may_fit(module) and _matches(kernel, module)]:
             module.forward, swapped = Switch(module, matching), swapped + 1
             _log.info("%s takes %s", name or "the model", "; ".join(map(str, matching)))
     if not swapped:
-        refused = (each for each in known if each not in kernels and any(map(each.may_fit, model.modules())))
-        hint = next((f". It did not try {each}: {each.objection(trust)}" for each in refused), "")
+        parts = list(model.modules())
+        refused = [kernel for kernel in known if kernel not in kernels and any(map(kernel.may_fit, parts))]
+        hint = f". It did not try {refused[0]}: {refused[0].objection(trust)}" if refused else ""
         warnings.warn(f"kernelopt found no kernel for any part of the model{hint}", stacklevel=2)
     return model
 
 
-def _matches(kernel: Kernel, module: torch.nn.Module) -> bool:
+def _matches(kernel: StoredKernel, module: torch.nn.Module) -> bool:
     """In its present mode or in inference mode. Each kind of call is compared again when it comes."""
     modes = {part: part.training for part in module.modules()}
     try:
-        for _ in range(1 + any(modes.values())):
+        for _ in range(2 if any(modes.values()) else 1):
             for layout in islice(kernel.layouts, _CASES_TRIED):
                 if matching_names(kernel, layout, module, from_outline(json.loads(layout))) is not None:
                     return True
@@ -101,17 +102,17 @@ def _matches(kernel: Kernel, module: torch.nn.Module) -> bool:
     return False
 
 
-def _kernels_of(operator: str, known: list[Kernel]) -> list[Kernel]:
+def _kernels_of(operator: str, known: list[StoredKernel]) -> list[StoredKernel]:
     file, function = file_and_function(Path(operator))
     if file.suffix != ".py":
-        return [each for each in known if each.row["operator"] == operator]
+        return [kernel for kernel in known if kernel.run.operator == operator]
     text = read_source(file, "operator file")
-    found = []
-    for each in known:
-        source, stored = each.row["operator_source"], file_and_function(Path(each.row["operator_path"]))[1]
+    matching = []
+    for kernel in known:
+        source, stored = kernel.run.operator_source, file_and_function(Path(kernel.run.operator_path))[1]
         # The history's text has a wrapper added for a plain function, and a maker for --input.
-        added = bool(stored or each.settings.get("input"))
+        added = bool(stored or kernel.settings.get("input"))
         if stored == function and (source.startswith(f"{text}\n\n") if added else source == text):
-            each.row["operator_path"] = str(Path(operator).absolute())
-            found.append(each)
-    return found
+            kernel.path = file.absolute()
+            matching.append(kernel)
+    return matching

@@ -12,21 +12,23 @@ from types import ModuleType
 from typing import Any
 
 import torch
-from pydantic import TypeAdapter
 
-from kernelopt.deploy.traces import Trace, trace
+from kernelopt.deploy.traces import OperationTrace, trace
 from kernelopt.errors import BadInput
 from kernelopt.gate.guard import guarded
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import best_kernels
+from kernelopt.languages.registry import find_language
 from kernelopt.operators.load import file_and_function
-from kernelopt.records.operator import Layout, language_of
+from kernelopt.records.operator import language_of
+from kernelopt.records.rounds import Round
 from kernelopt.records.space import freeze_choices
-from kernelopt.records.verdict import Verdict
+from kernelopt.records.stored import StoredRun
 from kernelopt.settings import load_settings
 from kernelopt.targets.catalog import all_targets, chips_meant_by, find_target
 from kernelopt.targets.devices import devices_of
 from kernelopt.worker.devices import on_device
+from kernelopt.worker.modes import set_modes
 from kernelopt.worker.source import import_source
 from kernelopt.worker.trees import dtype_name, from_outline
 
@@ -46,24 +48,24 @@ class Trust:
             raise BadInput(f"precision = {self.precision!r}: should be one of {', '.join(_PRECISIONS)}")
 
 
-class Kernel:
-    def __init__(self, row: dict[str, Any]) -> None:
-        self.row, self.settings = row, row["settings"]
-        self.verdict = TypeAdapter(Verdict).validate_python(row["verdict"])
-        layouts = TypeAdapter(list[Layout]).validate_python(row["layouts"] or [])
-        self.layouts = {each.arguments: each for each in layouts}
-        self.language = language_of(self.settings)
-        # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
-        self.device = "cpu" if self.language == "pypto-pl" else find_target(row["target"]).device
-        self._traces: dict[str, Trace | None] = {}
+class StoredKernel:
+    """The best round of a run."""
+
+    def __init__(self, run: StoredRun, best: Round) -> None:
+        self.run, self._round, self.verdict, self.settings = run, best, best.verdict, run.settings
+        self.path = file_and_function(Path(run.operator_path))[0]
+        """The operator's file. The files that it imports lie beside it."""
+        self.layouts = {layout.arguments: layout for layout in run.layouts}
+        self._language = find_language(language_of(run.settings))
+        self._device = "cpu" if self._language.takes_cpu_tensors else find_target(run.target).device
+        self._traces: dict[str, OperationTrace | None] = {}
 
     def __str__(self) -> str:
-        row = self.row
-        return f"{row['operator']}, round {row['id'][:8]}:{row['number']} ({self.verdict.evidence})"
+        return f"{self.run.operator}, round {self.run.id[:8]}:{self._round.number} ({self.verdict.evidence})"
 
     def runs_on(self, device: torch.device) -> bool:
-        interpreted = os.environ.get("TRITON_INTERPRET") == "1" and self.language == "triton"
-        return device.type == self.device or (device.type == "cpu" and interpreted)
+        interpreted = self._language.has_interpreter and os.environ.get("TRITON_INTERPRET") == "1"
+        return device.type == self._device or (device.type == "cpu" and interpreted)
 
     def objection(self, trust: Trust) -> str:
         timing, precision = self.verdict.timing, self.settings.get("precision", "default")
@@ -80,15 +82,14 @@ class Kernel:
 
     def may_fit(self, module: torch.nn.Module) -> bool:
         """A quick test, which runs no code from the history."""
-        state = [each for each in module.state_dict(keep_vars=True).values() if torch.is_tensor(each)]
-        weights = Counter(f"{dtype_name(each.dtype)}{list(each.shape)}" for each in state)
+        state = filter(torch.is_tensor, module.state_dict(keep_vars=True).values())
+        weights = Counter(f"{dtype_name(tensor.dtype)}{list(tensor.shape)}" for tensor in state)
         return any(Counter(layout.weights) == weights for layout in self.layouts.values())
 
-    def reference_trace(self, arguments: str) -> Trace | None:
+    def reference_trace(self, arguments: str) -> OperationTrace | None:
         if arguments not in self._traces:
-            self._traces[arguments] = trace(
-                self._reference, from_outline(json.loads(arguments)), as_gated=True
-            )
+            inputs = from_outline(json.loads(arguments))
+            self._traces[arguments] = trace(self._reference, inputs, without_dropout=True)
         return self._traces[arguments]
 
     def original(self) -> torch.nn.Module:
@@ -96,16 +97,15 @@ class Kernel:
         return self._build(self._operator.Model)
 
     def module(self) -> torch.nn.Module:
-        path = self._path.with_name(f"kernelopt_{self.row['id']}_{self.row['number']}.py")
+        path = self.path.with_name(f"kernelopt_{self.run.id}_{self._round.number}.py")
         imported = sys.modules.get(path.stem)
         domain = self.verdict.domain
         if not imported:
-            source = freeze_choices(self.row["source"], self.verdict.choices)
+            source = freeze_choices(self._round.proposal.source, self.verdict.choices)
             imported = _imported(guarded(source, domain) if domain else source, path, path.stem)
         module = self._seeded(imported.ModelNew)
         # It is only called where the user's module computes the same, so with no dropout.
-        for name, mode in domain.modes.items() if domain else ():
-            dict(module.named_modules()).get(name, module).training = mode
+        set_modes(module, domain.modes if domain else {})
         return module
 
     @cached_property
@@ -114,13 +114,9 @@ class Kernel:
 
     @cached_property
     def _operator(self) -> ModuleType:
-        name = f"kernelopt_{self.row['id']}"
+        name = f"kernelopt_{self.run.id}"
         with torch.random.fork_rng(devices=[]), on_device(torch.device("cpu"), default=False):
-            return _imported(self.row["operator_source"], self._path, name)
-
-    @property
-    def _path(self) -> Path:
-        return file_and_function(Path(self.row["operator_path"]))[0]
+            return _imported(self.run.operator_source, self.path, name)
 
     def _seeded(self, kind: Any) -> torch.nn.Module:
         """As in the gate, tensors outside the state_dict match only if both start from one seed."""
@@ -134,23 +130,21 @@ class Kernel:
         return module.eval() if self.settings.get("eval") else module
 
 
-def known_kernels(target: str | None, db: Any) -> list[Kernel]:
+def known_kernels(target: str | None, db: Any) -> list[StoredKernel]:
     """Measured ones first, then the fastest. A name for several chips means the one that is here."""
     settings = load_settings(target=target, db=db)
     meant = chips_meant_by(settings.target) if settings.target else list(all_targets())
     if len(meant) > 1:
-        devices = [
-            device for vendor in {each.vendor for each in meant} for device in devices_of(vendor).devices
-        ]
-        meant = [each for each in meant if any(device.is_a(each) for device in devices)]
+        machines = map(devices_of, {chip.vendor for chip in meant})
+        devices = [device for machine in machines for device in machine.devices]
+        meant = [chip for chip in meant if any(device.is_a(chip) for device in devices)]
     if not (meant or settings.target):
         raise BadInput("there is no device here that kernelopt knows, so name a target")
-    names = [each.name for each in meant or [find_target(str(settings.target))]]
+    names = [chip.name for chip in meant or [find_target(str(settings.target))]]
     with closing(Database(settings.db, create=False)) as database:
-        rows = best_kernels(database, names)
-    return list(
-        map(Kernel, sorted(rows, key=lambda row: (row["evidence"] != "measured", -(row["speedup"] or 0))))
-    )
+        kernels = [StoredKernel(run, best) for run, best in best_kernels(database, names)]
+    kernels.sort(key=lambda kernel: (kernel.run.evidence != "measured", -(kernel.verdict.speedup or 0)))
+    return kernels
 
 
 def _imported(text: str, path: Path, name: str) -> ModuleType:

@@ -10,18 +10,17 @@ from typing import Any
 
 import torch
 
-from kernelopt.deploy.kernels import Kernel
+from kernelopt.deploy.kernels import StoredKernel
 from kernelopt.deploy.traces import trace
 from kernelopt.worker.trees import leaves, outline, tensors
 
-_PLAIN = (torch.Tensor, torch.nn.Parameter)
 _MOST_ROUTES = 4096
 
 
-class _Bound:
+class _BoundKernel:
     """A kernel's module, working on the weights of the user's."""
 
-    def __init__(self, kernel: Kernel, names: dict[str, str], owner: torch.nn.Module) -> None:
+    def __init__(self, kernel: StoredKernel, names: dict[str, str], owner: torch.nn.Module) -> None:
         self.kernel, self._owner, self._names = kernel, owner, names
         self._links: list[tuple[dict[str, Any], str, dict[str, Any], str]] = []
         self._module: torch.nn.Module | None = None
@@ -39,18 +38,16 @@ class _Bound:
             ours[name] = theirs[their_name]
         if device != self._device:
             self._module, self._device = self._module.to(device), device
-        with (
-            torch.no_grad(),
-            nullcontext() if device.type == "cpu" else getattr(torch, device.type).device(device),
-        ):
+        selected = nullcontext() if device.type == "cpu" else getattr(torch, device.type).device(device)
+        with torch.no_grad(), selected:
             return self._module(*arguments)
 
 
 class Switch:
-    def __init__(self, module: torch.nn.Module, kernels: list[Kernel]) -> None:
+    def __init__(self, module: torch.nn.Module, kernels: list[StoredKernel]) -> None:
         self._module, self._kernels = module, kernels
         self._original: Callable[..., Any] = partial(type(module).forward, module)
-        self._routes: dict[object, _Bound | None] = {}
+        self._routes: dict[object, _BoundKernel | None] = {}
         self.kernel_calls = self.fallbacks = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -88,22 +85,16 @@ class Switch:
         bound = inspect.signature(self._original).bind(*args, **kwargs)
         return () if bound.kwargs else bound.args
 
-    def _route(self, arguments: tuple[Any, ...], inputs: list[torch.Tensor]) -> _Bound | None:
+    def _route(self, arguments: tuple[Any, ...], inputs: list[torch.Tensor]) -> _BoundKernel | None:
         device, parts = inputs[0].device, list(self._module.modules())
-        weights = [
-            each
-            for part in parts
-            for each in (*part._parameters.values(), *part._buffers.values())
-            if each is not None
-        ]
+        slots = [slot for part in parts for slot in (*part._parameters.values(), *part._buffers.values())]
+        weights = [weight for weight in slots if weight is not None]
         used = (*inputs, *weights)
-        if torch.is_grad_enabled() and any(each.requires_grad for each in used):
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in used):
             return None
-        if any(
-            each.device != device or type(each) not in _PLAIN or each.layout != torch.strided for each in used
-        ):
+        if not all(_is_plain(tensor) and tensor.device == device for tensor in used):
             return None
-        usable = [each for each in self._kernels if each.runs_on(device)]
+        usable = [kernel for kernel in self._kernels if kernel.runs_on(device)]
         # A kernel would skip the hooks of the submodules.
         hooked = any(part._forward_hooks or part._forward_pre_hooks for part in parts[1:])
         if hooked or not usable or torch.is_autocast_enabled(device.type):
@@ -112,40 +103,37 @@ class Switch:
             (path, leaf.dtype, leaf.shape) if isinstance(leaf, torch.Tensor) else (path, repr(leaf))
             for path, leaf in leaves(arguments)
         )
-        dense = all(each.is_contiguous() for each in used)
-        key = (
-            call,
-            dense,
-            tuple((id(part), part.training) for part in parts),
-            tuple((each.dtype, each.shape) for each in weights),
-        )
+        dense = all(tensor.is_contiguous() for tensor in used)
+        modes = tuple((id(part), part.training) for part in parts)
+        key = call, dense, modes, tuple((weight.dtype, weight.shape) for weight in weights)
         if key not in self._routes:
             if len(self._routes) >= _MOST_ROUTES:
                 self._routes = {known: bound for known, bound in self._routes.items() if bound}
-            fitting = (each for each in usable if dense or not each.settings.get("fixed_shapes"))
+            fitting = (kernel for kernel in usable if dense or not kernel.settings.get("fixed_shapes"))
             self._routes[key] = self._bind(list(fitting), arguments)
         return self._routes[key]
 
-    def _bind(self, kernels: list[Kernel], arguments: tuple[Any, ...]) -> _Bound | None:
+    def _bind(self, kernels: list[StoredKernel], arguments: tuple[Any, ...]) -> _BoundKernel | None:
         layout = json.dumps(outline(arguments))
-        for kernel in kernels:
-            if (
-                layout in kernel.layouts
-                and (names := matching_names(kernel, layout, self._module, arguments)) is not None
-            ):
-                return _Bound(kernel, names, self._module)
+        for kernel in (kernel for kernel in kernels if layout in kernel.layouts):
+            if (names := matching_names(kernel, layout, self._module, arguments)) is not None:
+                return _BoundKernel(kernel, names, self._module)
         return None
 
 
 def matching_names(
-    kernel: Kernel, layout: str, module: torch.nn.Module, arguments: Any
+    kernel: StoredKernel, layout: str, module: torch.nn.Module, arguments: Any
 ) -> dict[str, str] | None:
     """The module's name for each of the operator's weights, if the two compute the same."""
     theirs = trace(module, arguments)
     ours = kernel.reference_trace(layout) if theirs else None
-    return (
-        dict(zip(ours.state, theirs.state, strict=True)) if ours and theirs and ours.is_like(theirs) else None
-    )
+    if not (ours and theirs and ours.is_like(theirs)):
+        return None
+    return dict(zip(ours.state, theirs.state, strict=True))
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
 
 
 def _slot(module: torch.nn.Module, name: str) -> tuple[dict[str, Any], str]:

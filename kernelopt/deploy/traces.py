@@ -13,28 +13,29 @@ from kernelopt.worker.trees import map_tensors, tensors
 
 
 @dataclass
-class Trace:
+class OperationTrace:
     steps: list[str] = field(default_factory=list)
     state: list[str] = field(default_factory=list)
     """The names of the weights and buffers, in the order of their first use."""
     constants: list[torch.Tensor] = field(default_factory=list)
     """Any other tensors that it uses."""
 
-    def is_like(self, other: "Trace") -> bool:
+    def is_like(self, other: "OperationTrace") -> bool:
         pairs = zip(self.constants, other.constants, strict=False)
         return self.steps == other.steps and all(
-            not (one.is_meta or two.is_meta) and torch.equal(one.cpu(), two.cpu()) for one, two in pairs
+            not (ours.is_meta or theirs.is_meta) and torch.equal(ours.cpu(), theirs.cpu())
+            for ours, theirs in pairs
         )
 
 
-class _Recorder(TorchDispatchMode):
+class _OperationRecorder(TorchDispatchMode):
     def __init__(self, inputs: Any, state: dict[str, Any]) -> None:
         super().__init__()
-        self.trace, self._state = Trace(), {id(tensor): name for name, tensor in state.items()}
+        self.trace, self._state = OperationTrace(), {id(tensor): name for name, tensor in state.items()}
         # Holding the tensors keeps their ids from being reused.
         self._known: dict[int, tuple[str, torch.Tensor, torch.Tensor]] = {}
         for tensor in tensors(inputs):
-            self._meet(tensor, "input")
+            self._register(tensor, "input")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = dict(kwargs or {})
@@ -44,7 +45,7 @@ class _Recorder(TorchDispatchMode):
         args, kwargs = map_tensors(lambda tensor: self._known[id(tensor)][1], (args, kwargs))
         result = func(*args, **kwargs)
         for tensor in tensors(result):
-            self._meet(tensor, "result")
+            self._register(tensor, "result")
         return result
 
     def note(self, *step: Any) -> None:
@@ -56,11 +57,11 @@ class _Recorder(TorchDispatchMode):
                 self.trace.state.append(name)
             else:
                 self.trace.constants.append(tensor)
-            self._meet(tensor, "state" if name else "constant")
+            self._register(tensor, "state" if name else "constant")
         return self._known[id(tensor)][0]
 
-    def _meet(self, tensor: torch.Tensor, role: str) -> None:
-        blank = tensor if tensor.is_meta else torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
+    def _register(self, tensor: torch.Tensor, role: str) -> None:
+        blank = tensor if tensor.is_meta else _meta_like(tensor)
         name = f"{role} {len(self._known)} {tensor.dtype} {list(tensor.shape)}"
         self._known.setdefault(id(tensor), (name, blank, tensor))
 
@@ -70,23 +71,23 @@ class _NoDropout(TorchFunctionMode):
         return args[0] if "dropout" in getattr(func, "__name__", "") else func(*args, **(kwargs or {}))
 
 
-def trace(module: torch.nn.Module, arguments: Any, as_gated: bool = False) -> Trace | None:
-    """None if it cannot be called so, or needs values. The gate runs an operator with no dropout."""
+def trace(module: torch.nn.Module, arguments: Any, without_dropout: bool = False) -> OperationTrace | None:
+    """None if it cannot be called so, or needs values. The gate judges an operator `without_dropout`."""
     state = module.state_dict(keep_vars=True)
-    inputs = map_tensors(lambda each: torch.empty(each.shape, dtype=each.dtype, device="meta"), arguments)
-    recorder = _Recorder(inputs, state)
+    inputs = map_tensors(_meta_like, arguments)
+    recorder = _OperationRecorder(inputs, state)
     try:
         # A copy, so that what forward() stores stays out of the user's module. It shares the weights.
-        shared = {id(each): each for each in (*module.parameters(), *module.buffers())}
+        shared = {id(tensor): tensor for tensor in (*module.parameters(), *module.buffers())}
         twin = copy.deepcopy(module, shared)
-        with (
-            torch.inference_mode(False),
-            torch.no_grad(),
-            recorder,
-            _NoDropout() if as_gated else nullcontext(),
-        ):
+        dropout = _NoDropout() if without_dropout else nullcontext()
+        with torch.inference_mode(False), torch.no_grad(), recorder, dropout:
             result = twin.forward(*inputs)
         recorder.note(type(result).__name__, result)
     except Exception:  # noqa: BLE001 - any module may be tried with any operator's arguments
         return None
     return recorder.trace
+
+
+def _meta_like(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")

@@ -9,13 +9,15 @@ from typing import Any
 from kernelopt.gate.gate import Gate
 from kernelopt.records.domain import Domain, Operand, Overload, Plain, literal
 from kernelopt.records.operator import Case, Layout, Precision, Sample, shrunk
+from kernelopt.records.stored import StoredRun
 from kernelopt.records.verdict import Verdict
 
 
 def layouts_of(gate: Gate) -> list[Layout]:
-    reduced = [each for each in gate.samples if each.name != "real" or gate.backend.evidence != "measured"]
+    measured = gate.backend.evidence == "measured"
+    reduced = [sample for sample in gate.samples if sample.name != "real" or not measured]
     return [
-        _layout(case, [each for each in reduced if each.case == index], gate.rules.precision)
+        _layout(case, [sample for sample in reduced if sample.case == index], gate.rules.precision)
         for index, case in enumerate(gate.operator.cases)
     ]
 
@@ -23,12 +25,11 @@ def layouts_of(gate: Gate) -> list[Layout]:
 def _layout(case: Case, samples: list[Sample], precision: Precision) -> Layout:
     # The test cuts its inputs out of the real ones.
     real = [size for kind in case.inputs for size in kind.shape]
-    fitting = [each for each in samples if all(map(int.__le__, sum(each.shapes, ()), real))]
+    fitting = [sample for sample in samples if all(map(int.__le__, sum(sample.shapes, ()), real))]
     # A kernel may insist on the real inner sizes.
     example, inner = case.overload.example, case.overload.inner
-    small = min(
-        fitting, key=lambda each: any(each.sizes[name] != example[name] for name in inner), default=None
-    )
+    fitting.sort(key=lambda sample: any(sample.sizes[name] != example[name] for name in inner))
+    small = fitting[0] if fitting else None
     numbers = map(int, re.findall(r"\d+", case.constructor))
     sizes = {(size, shrunk(size, small.shrink)) for size in numbers} if small else set()
     products = {call.op for call in case.calls if call.matrix_flops}
@@ -37,30 +38,23 @@ def _layout(case: Case, samples: list[Sample], precision: Precision) -> Layout:
     return Layout(case.arguments, weights, tf32, small.shapes if small else (), tuple(sorted(sizes)))
 
 
-def domain_of_cases(run: dict[str, Any], verdict: Verdict) -> Domain:
+def domain_of_cases(run: StoredRun, verdict: Verdict) -> Domain:
     """For a round that was stored with no domain: the arguments of its cases, and no others."""
-    source = run["operator_source"]
-    models = [
-        node for node in ast.parse(source).body if isinstance(node, ast.ClassDef) and node.name == "Model"
-    ]
-    forwards = [node for model in models for node in model.body if getattr(node, "name", "") == "forward"]
-    names = [
-        each.arg for node in forwards[-1:] if isinstance(node, ast.FunctionDef) for each in node.args.args[1:]
-    ]
-    overloads = []
-    for layout in run["layouts"] or []:
-        given = json.loads(layout["arguments"])
+    source = run.operator_source
+    names, overloads = _forward_parameters(source), []
+    for layout in run.layouts:
+        given = json.loads(layout.arguments)
         arguments = dict(zip(names, given, strict=False)) | {"more": given[len(names) :]}
         parts = [part for name, value in arguments.items() for part in _parts(value, name)]
         left_out = [Plain(name, "...") for name in names[len(given) :]]
         overloads.append(
             Overload(
-                tensors=tuple(each for each in parts if isinstance(each, Operand)),
-                lengths=dict(each for each in parts if isinstance(each, tuple)),
-                plain=(*(each for each in parts if isinstance(each, Plain)), *left_out),
+                tensors=tuple(part for part in parts if isinstance(part, Operand)),
+                lengths=dict(part for part in parts if isinstance(part, tuple)),
+                plain=(*(part for part in parts if isinstance(part, Plain)), *left_out),
             )
         )
-    training = not run["settings"].get("eval")
+    training = not run.settings.get("eval")
     dropout = training and any(note.startswith("Dropout") for note in verdict.notes)
     has_modes = dropout or re.search(r"training|BatchNorm|batch_norm", source)
     return Domain(
@@ -69,8 +63,15 @@ def domain_of_cases(run: dict[str, Any], verdict: Verdict) -> Domain:
         constructor="*args, **kwargs",
         modes={"": training and not dropout} if has_modes else {},
         dropout=dropout,
-        contiguous=bool(run["settings"].get("fixed_shapes")),
+        contiguous=bool(run.settings.get("fixed_shapes")),
     )
+
+
+def _forward_parameters(source: str) -> list[str]:
+    classes = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
+    members = [node for model in classes if model.name == "Model" for node in model.body]
+    forwards = [node for node in members if isinstance(node, ast.FunctionDef) and node.name == "forward"]
+    return [parameter.arg for parameter in forwards[-1].args.args[1:]] if forwards else []
 
 
 def _parts(outline: Any, path: str) -> Iterator[Operand | Plain | tuple[str, int]]:

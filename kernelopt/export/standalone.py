@@ -21,6 +21,11 @@ from torch.utils._pytree import tree_flatten, tree_map
 HERE = Path(__file__).resolve().parent
 RUN = json.loads((HERE / "kernelopt.json").read_text(encoding="utf-8"))
 HALVES = (torch.float16, torch.bfloat16)
+EMULATED_CORES = 4
+# Relative errors that are allowed: units in the last place, and the least with and without TF32.
+ULPS, TF32_ERROR, FLOAT_ERROR = 4, 1e-2, 1e-4
+# An integer result, such as an argmax, can go either way at a near tie.
+ELEMENTS_PER_MISMATCH = 1000
 
 
 def find_device() -> str:
@@ -37,20 +42,19 @@ def find_device() -> str:
     if RUN["language"] != "triton":
         raise unittest.SkipTest(f"a {RUN['language']} kernel needs a device. `kernelopt check` does without")
     if not importlib.util.find_spec("triton"):
-        raise ImportError(
-            f"the kernel needs {'triton-ascend' if RUN['device'] == 'npu' else 'triton'}. Install it with pip"
-        )
+        package = "triton-ascend" if RUN["device"] == "npu" else "triton"
+        raise ImportError(f"the kernel needs {package}. Install it with pip")
     print("There is no device, so reduced shapes run in Triton's interpreter.", file=sys.stderr)
     os.environ["TRITON_INTERPRET"] = "1"
-    cores = dict.fromkeys(("num_vectorcore", "num_aicore", "multiprocessor_count"), 4)
+    cores = dict.fromkeys(("num_vectorcore", "num_aicore", "multiprocessor_count"), EMULATED_CORES)
     utils = types.SimpleNamespace(get_device_properties=lambda device: cores)
     driver = types.SimpleNamespace(utils=utils, get_current_device=lambda: 0, get_benchmarker=lambda: None)
     importlib.import_module("triton").runtime.driver.set_active(driver)
-    mend(importlib.import_module("triton.runtime.interpreter"))
+    patch_interpreter(importlib.import_module("triton.runtime.interpreter"))
     return "cpu"
 
 
-def mend(interpreter: Any) -> None:
+def patch_interpreter(interpreter: Any) -> None:
     if (HERE / "interpreted_bfloat16.py").exists():
         load("interpreted_bfloat16").install()
     launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
@@ -81,37 +85,34 @@ def unchecked(kind: Any) -> Any:
     return type(kind.__name__, (kind,), {"forward": kind.forward.__wrapped__})
 
 
-def made_up(outline: Any) -> Any:
+def random_input(outline: Any) -> Any:
     """For a case that the reference cannot make itself."""
     if not isinstance(outline, dict):
-        return list(map(made_up, outline)) if isinstance(outline, list) else outline
+        return list(map(random_input, outline)) if isinstance(outline, list) else outline
     if "items" in outline:
-        return {key: made_up(value) for key, value in outline["items"].items()}
+        return {key: random_input(value) for key, value in outline["items"].items()}
     dtype = getattr(torch, outline["dtype"])
     return torch.rand(outline["shape"]).mul(2).to(dtype) if "shape" in outline else dtype
 
 
-def own_cases(reference: Any) -> list[Any]:
-    for name in ("get_input_groups", "get_inputs_dyn_list") * RUN["own_inputs"]:
-        if hasattr(reference, name):
+def reference_cases(reference: Any) -> list[Any]:
+    for name in ("get_input_groups", "get_inputs_dyn_list"):
+        if RUN["own_inputs"] and hasattr(reference, name):
             return list(getattr(reference, name)())
     return [reference.get_inputs()] if hasattr(reference, "get_inputs") else []
 
 
 def reduced(inputs: Any, shapes: list[list[int]]) -> Any:
     leaves, structure = tree_flatten(inputs)
-    places = [at for at, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
-    sizes = [
-        pair
-        for at, shape in zip(places, shapes, strict=True)
-        for pair in zip(leaves[at].shape, shape, strict=True)
-    ]
-    for at, shape in zip(places, shapes, strict=True):
-        whole, leaves[at] = leaves[at], leaves[at][tuple(map(slice, shape))].clone()
+    places = [index for index, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
+    wanted = dict(zip(places, shapes, strict=True))
+    sizes = [pair for index, shape in wanted.items() for pair in zip(leaves[index].shape, shape, strict=True)]
+    for index, shape in wanted.items():
+        whole, leaves[index] = leaves[index], leaves[index][tuple(map(slice, shape))].clone()
         # Labels have to stay within the dimension that they count.
         if whole.dtype in (torch.int32, torch.int64) and whole.numel():
             bounds = [new for old, new in sizes if old / 2 <= whole.max() < old]
-            leaves[at] = leaves[at].fmod(min(bounds)) if bounds else leaves[at]
+            leaves[index] = leaves[index].fmod(min(bounds)) if bounds else leaves[index]
     return structure.unflatten(leaves)
 
 
@@ -124,23 +125,21 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
     model = copy.deepcopy(model).to(device).train(not RUN["eval"])
     for name, mode in RUN["modes"].items():
         dict(model.named_modules()).get(name, model).training = mode
-    model = model.float() if wide and any(each.dtype in HALVES for each in model.parameters()) else model
+    model = model.float() if wide and any(weight.dtype in HALVES for weight in model.parameters()) else model
     with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
         output = model(*(inputs := tree_map(moved, inputs)))
-    return [
-        each for each in tree_flatten([output, inputs, list(model.buffers())])[0] if torch.is_tensor(each)
-    ]
+    return list(filter(torch.is_tensor, tree_flatten([output, inputs, list(model.buffers())])[0]))
 
 
 class KernelTest(unittest.TestCase):
     def test_the_kernel_gives_the_operators_results(self) -> None:
         device = find_device()
         reference, kernel = load("reference"), load("kernel")
-        own, ran = own_cases(reference), 0
-        for index, case in enumerate(RUN["cases"] or [None] * len(own)):
+        given, ran = reference_cases(reference), 0
+        for index, case in enumerate(RUN["cases"] or [None] * len(given)):
             if device == "cpu" and not (case and case["small_shapes"]):
                 continue
-            inputs = own[index] if index < len(own) else made_up(json.loads(case["arguments"]))
+            inputs = given[index] if index < len(given) else random_input(json.loads(case["arguments"]))
             arguments: Any = getattr(reference, "get_init_inputs", list)() or []
             if device == "cpu":
                 inputs, sizes = reduced(inputs, case["small_shapes"]), dict(case["small_sizes"])
@@ -158,46 +157,36 @@ class KernelTest(unittest.TestCase):
             models[1].load_state_dict(models[0].state_dict())
             eager = results(models[0], inputs, device)
             # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
-            own_device = "cpu" if RUN["language"] == "pypto-pl" else device
-            got = [each.to(device) for each in results(models[1], inputs, own_device)]
+            kernel_device = "cpu" if RUN["language"] == "pypto-pl" else device
+            got = [tensor.to(device) for tensor in results(models[1], inputs, kernel_device)]
             try:
                 exact = results(models[0], inputs, device, wide=True)
             except RuntimeError:
-                # It names a 16-bit type itself.
+                # The operator names a 16-bit type itself, so it cannot be widened.
                 exact = eager
             self.assertEqual([(x.dtype, x.shape) for x in got], [(x.dtype, x.shape) for x in eager])
-            for at, three in enumerate(zip(got, eager, exact, strict=True)):
-                self.compare(
-                    f"case {index + 1}, tensor {at + 1}",
-                    *three,
-                    tf32=device != "cpu" and (not case or case["tf32"]),
-                )
+            tf32 = device != "cpu" and (not case or case["tf32"])
+            for number, tensors in enumerate(zip(got, eager, exact, strict=True), 1):
+                self.compare(f"case {index + 1}, tensor {number}", *tensors, tf32=tf32)
             ran += 1
         if not ran:
             self.skipTest("this operator has no reduced shapes, so it needs a device")
 
     def compare(self, name: str, got: Any, eager: Any, exact: Any, tf32: bool) -> None:
         if not got.is_floating_point():
-            # A near tie can go either way.
-            self.assertLessEqual(int((got != eager).sum()), got.numel() // 1000, name)
+            self.assertLessEqual(int((got != eager).sum()), got.numel() // ELEMENTS_PER_MISMATCH, name)
         elif RUN["atol"] is not None or RUN["rtol"] is not None:
             torch.testing.assert_close(
                 got, eager, atol=RUN["atol"] or 0, rtol=RUN["rtol"] or 0, equal_nan=True
             )
         elif got.numel():
             # Rounding in eager's own type, or in TF32, relative to each value and to the typical one.
-            rounding = max(4 * torch.finfo(got.dtype).eps, 1e-2 if tf32 else 1e-4)
+            rounding = max(ULPS * torch.finfo(got.dtype).eps, TF32_ERROR if tf32 else FLOAT_ERROR)
             got, eager, exact = got.float(), eager.float(), exact.float()
             typical = float(exact.nan_to_num(0, 0, 0).abs().mean())
-            own = float((eager - exact).nan_to_num(0, 0, 0).abs().max())
-            torch.testing.assert_close(
-                got,
-                eager,
-                rtol=rounding,
-                atol=rounding * typical + 2 * own,
-                equal_nan=True,
-                msg=f"{name}: {{}}".format,
-            )
+            eager_error = float((eager - exact).nan_to_num(0, 0, 0).abs().max())
+            atol, message = rounding * typical + 2 * eager_error, f"{name}: {{}}".format
+            torch.testing.assert_close(got, eager, rtol=rounding, atol=atol, equal_nan=True, msg=message)
 
 
 if __name__ == "__main__":

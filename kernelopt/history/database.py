@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from platformdirs import user_data_path
-from sqlalchemy import URL, Connection, create_engine, event, inspect, make_url, text
+from sqlalchemy import URL, Connection, Executable, create_engine, event, inspect, make_url, text
 from sqlalchemy.exc import ArgumentError, DBAPIError, OperationalError, SQLAlchemyError
 
 from kernelopt.errors import BadInput, HistoryError
@@ -15,6 +15,7 @@ from kernelopt.history.tables import REVISION
 T = TypeVar("T")
 _BUSY_SECONDS = 60
 _RESTART_SECONDS = 180
+_RETRY_SECONDS = 0.5
 _CACHE_KIB = 16 * 1024
 # One writer at a time, as in SQLite. The timeout frees the lock of a client that froze or vanished.
 _POSTGRES_WRITE_LOCK = (
@@ -55,7 +56,7 @@ class Database:
         except ArgumentError as error:
             raise BadInput(f"--db {self.name}: {error}") from None
         except (ImportError, OSError) as error:
-            hint = ". Install kernelopt's [postgres] extra" * (self.kind == "postgresql")
+            hint = ". Install kernelopt's [postgres] extra" if self.kind == "postgresql" else ""
             raise HistoryError(f"cannot open the history {self.name}: {error}{hint}") from None
         if sqlite:
             event.listen(self._engine, "connect", _configure_sqlite)
@@ -77,6 +78,10 @@ class Database:
     def read(self, work: Callable[[Connection], T]) -> T:
         return self._transact(work, write=False)
 
+    def rows(self, statement: Executable) -> list[Any]:
+        """The rows of one query. A history that does not exist yet has none."""
+        return self.read(lambda connection: list(connection.execute(statement))) if self.exists else []
+
     def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction, alone among writers. If its commit goes unanswered, `work` runs again."""
         return self._transact(work, write=True)
@@ -97,7 +102,7 @@ class Database:
                 if not (self._known and self._is_away(error) and time.monotonic() < deadline):
                     cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
                     raise HistoryError(f"cannot use the history {self.name}: {cause}") from None
-            time.sleep(0.5)
+            time.sleep(_RETRY_SECONDS)
 
     def _is_away(self, error: SQLAlchemyError) -> bool:
         if self.kind != "postgresql" or not isinstance(error, DBAPIError):
@@ -120,9 +125,8 @@ class Database:
         from kernelopt.history.derived import rebuild
 
         config = Config()
-        config.set_main_option(
-            "script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%")
-        )
+        migrations = Path(__file__).with_name("migrations")
+        config.set_main_option("script_location", str(migrations).replace("%", "%%"))
 
         def migrate(connection: Connection) -> None:
             config.attributes["connection"] = connection
@@ -145,10 +149,10 @@ def _url(location: str | None) -> URL:
             url = make_url(location)
         except (ArgumentError, ValueError):
             raise BadInput("--db is neither a path nor a SQLAlchemy URL") from None
-        # SQLAlchemy's default driver depends on its version.
-        return (
-            url.set(drivername="postgresql+psycopg") if url.drivername in ("postgres", "postgresql") else url
-        )
+        if url.drivername in ("postgres", "postgresql"):
+            # SQLAlchemy's default driver depends on its version.
+            return url.set(drivername="postgresql+psycopg")
+        return url
     return URL.create("sqlite", database=location or str(user_data_path("kernelopt") / "history.db"))
 
 

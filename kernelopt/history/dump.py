@@ -36,17 +36,12 @@ _CSV = (
 def all_rounds(database: Database, filters: Filters) -> Iterator[dict[str, Any]]:
     """The oldest run first. A few at a time, so that neither memory nor a lock is held for long."""
     chosen = select(runs.c.id).join(rounds).where(*filters.on_rounds()).group_by(runs.c.id, runs.c.started)
-    ids = [row["id"] for row in plain_rows(database, chosen.order_by(runs.c.started))]
-    own = (column for column in rounds.c if column.name != "run")
-    statement = (
-        select(*RUN, *runs.c["rules", "started"], *own).join_from(rounds, runs).where(*filters.on_rounds())
-    )
+    ids = [row.id for row in database.rows(chosen.order_by(runs.c.started))]
+    columns = (*RUN, *runs.c["rules", "started"], *(column for column in rounds.c if column.name != "run"))
+    statement = select(*columns).join_from(rounds, runs).where(*filters.on_rounds())
     ordered = statement.order_by(runs.c.started, runs.c.id, rounds.c.number)
-    return (
-        row
-        for at in range(0, len(ids), _RUNS_AT_ONCE)
-        for row in plain_rows(database, ordered.where(runs.c.id.in_(ids[at : at + _RUNS_AT_ONCE])))
-    )
+    chunks = [ids[start : start + _RUNS_AT_ONCE] for start in range(0, len(ids), _RUNS_AT_ONCE)]
+    return (row for chunk in chunks for row in plain_rows(database, ordered.where(runs.c.id.in_(chunk))))
 
 
 def write_csv(rows: Iterable[dict[str, Any]], file: TextIO) -> None:
@@ -63,7 +58,7 @@ def write_jsonl(rows: Iterable[dict[str, Any]], file: TextIO) -> None:
 
 def write_json(rows: Iterable[dict[str, Any]], file: TextIO) -> None:
     file.write("[")
-    file.writelines(f"{',' * bool(at)}\n{json.dumps(row)}" for at, row in enumerate(rows))
+    file.writelines(f"{',' if index else ''}\n{json.dumps(row)}" for index, row in enumerate(rows))
     file.write("\n]\n")
 
 

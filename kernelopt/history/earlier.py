@@ -1,20 +1,21 @@
 """The best kernel of earlier runs, which a batch builds on."""
 
 from dataclasses import dataclass
-from typing import Any
 
 from sqlalchemy import select
 
 from kernelopt.history.database import Database
-from kernelopt.history.queries import plain_rows
-from kernelopt.history.rows import round_of
+from kernelopt.history.rows import round_of, run_of
 from kernelopt.history.tables import bests, rounds, runs
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Round
+from kernelopt.records.stored import StoredRun
+
+_BEST_ROUNDS = select(rounds).join(runs).where(rounds.c.id.in_(select(bests.c.round)))
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredRound:
     run: str
     round: Round
 
@@ -26,37 +27,28 @@ def previous_best(
     rules: str,
     evidence: str,
     time_model: int | None = None,
-) -> Stored | None:
+) -> StoredRound | None:
     same = {"operator_hash": operator.identity, "target": target, "rules": rules, "evidence": evidence}
-    statement = (
-        select(rounds)
-        .join(runs)
-        .where(
-            rounds.c.id.in_(select(bests.c.round)), *(runs.c[name] == value for name, value in same.items())
-        )
-        .order_by((rounds.c.time_model == time_model).desc(), rounds.c.time_model.desc())
-    )
-    row = database.read(lambda connection: connection.execute(statement.limit(1)).first())
-    return Stored(row.run, round_of(row)) if row else None
+    statement = _BEST_ROUNDS.where(*(runs.c[name] == value for name, value in same.items()))
+    by_time_model = (rounds.c.time_model == time_model).desc(), rounds.c.time_model.desc()
+    rows = database.rows(statement.order_by(*by_time_model).limit(1))
+    return StoredRound(rows[0].run, round_of(rows[0])) if rows else None
 
 
 def measured_runs(database: Database, target: str) -> list[str]:
     """The newest first."""
     statement = select(runs.c.id).where(runs.c.target == target, runs.c.evidence == "measured")
-    newest = statement.order_by(runs.c.started.desc())
-    return database.read(lambda connection: list(connection.scalars(newest))) if database.exists else []
+    return [row.id for row in database.rows(statement.order_by(runs.c.started.desc()))]
 
 
-def stored_round(database: Database, round_id: str) -> Stored:
-    row = database.read(
-        lambda connection: connection.execute(select(rounds).where(rounds.c.id == round_id)).one()
-    )
-    return Stored(row.run, round_of(row))
+def stored_round(database: Database, round_id: str) -> StoredRound:
+    (row,) = database.rows(select(rounds).where(rounds.c.id == round_id))
+    return StoredRound(row.run, round_of(row))
 
 
-def best_kernels(database: Database, targets: list[str]) -> list[dict[str, Any]]:
-    """The run of each best round, with the round's `source`, `verdict` and `number`."""
-    statement = select(runs, *rounds.c["source", "verdict", "number", "speedup"]).join_from(rounds, runs)
-    return plain_rows(
-        database, statement.where(rounds.c.id.in_(select(bests.c.round)), runs.c.target.in_(targets))
-    )
+def best_kernels(database: Database, targets: list[str]) -> list[tuple[StoredRun, Round]]:
+    """The best round for each operator and set of rules, with its run."""
+    best = database.rows(_BEST_ROUNDS.where(runs.c.target.in_(targets)))
+    their_runs = database.rows(select(runs).where(runs.c.id.in_({row.run for row in best})))
+    by_id = {row.id: run_of(row) for row in their_runs}
+    return [(by_id[row.run], round_of(row)) for row in best]

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, timezone
 from sqlalchemy import ColumnElement, func
 
 from kernelopt.errors import BadInput
-from kernelopt.history.rows import now, storable
+from kernelopt.history.rows import now, storable_text
 from kernelopt.history.tables import rounds, runs
 from kernelopt.records.operator import Rules
 from kernelopt.targets.catalog import chips_meant_by
@@ -30,17 +30,17 @@ class Filters:
         return self._clauses(runs.c.status)
 
     def on_rounds(self) -> list[ColumnElement[bool]]:
-        """`passed` and `rejected` are then said of a round, and the other statuses still of its run."""
-        own = self.status.lower() in ("passed", "rejected")
-        return self._clauses(func.coalesce(rounds.c.status, runs.c.status) if own else runs.c.status)
+        """`passed` and `rejected` then describe a round, and the other statuses still its run."""
+        of_a_round = self.status.lower() in ("passed", "rejected")
+        return self._clauses(func.coalesce(rounds.c.status, runs.c.status) if of_a_round else runs.c.status)
 
     def _clauses(self, status: ColumnElement[str]) -> list[ColumnElement[bool]]:
         clauses: list[ColumnElement[bool]] = []
         if self.operator:
-            part = storable({"name": self.operator})["name"].rpartition("/")[2].removesuffix(".py")
+            part = storable_text(self.operator).rpartition("/")[2].removesuffix(".py")
             clauses.append(runs.c.operator.icontains(part, autoescape=True))
         if self.target:
-            clauses.append(runs.c.target.in_([each.name for each in chips_meant_by(self.target)]))
+            clauses.append(runs.c.target.in_([chip.name for chip in chips_meant_by(self.target)]))
         if self.status:
             if self.status.lower() not in STATUSES:
                 raise BadInput(f"unknown status '{self.status}'. Statuses: {', '.join(STATUSES)}")
@@ -61,12 +61,12 @@ def written_in(language: str) -> ColumnElement[bool]:
 def _moment(text: str, end_of_day: bool) -> datetime:
     text = text.strip()
     try:
-        if found := re.fullmatch(r"(\d+)([mhdw])", text):
-            return now() - timedelta(**{_UNITS[found[2]]: int(found[1])})
+        if match := re.fullmatch(r"(\d+)([mhdw])", text):
+            return now() - timedelta(**{_UNITS[match[2]]: int(match[1])})
         moment = datetime.fromisoformat(re.sub(r"Z$", "+00:00", text))
         if moment.tzinfo:
             return moment.astimezone(timezone.utc).replace(tzinfo=None)
-        return moment + timedelta(days=end_of_day and ":" not in text)
+        return moment + timedelta(days=1) if end_of_day and ":" not in text else moment
     except (ValueError, OverflowError):
         raise BadInput(
             f"'{text}' is neither a date such as 2026-03-01 or 2026-03-01T18:00, nor an age such as 12h or 7d"

@@ -2,10 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 from sqlalchemy import Connection, Table, delete, select, update
 
+from kernelopt.errors import HistoryError
 from kernelopt.history import derived
 from kernelopt.history.database import Database
 from kernelopt.history.rows import (
@@ -15,12 +17,14 @@ from kernelopt.history.rows import (
     now,
     request_of,
     round_of,
+    run_of,
     storable,
 )
 from kernelopt.history.tables import lessons, requests, rounds, runs, trials
-from kernelopt.records.exchange import Exchange, Request
+from kernelopt.records.exchange import Exchange, ModelRequest
 from kernelopt.records.operator import Layout, Operator, digest
 from kernelopt.records.rounds import Limit, Round, Trial, new_id
+from kernelopt.records.stored import StoredRun
 from kernelopt.records.target import Target
 
 Writer = Callable[[Callable[[Connection], object]], object]
@@ -28,10 +32,14 @@ Writer = Callable[[Callable[[Connection], object]], object]
 
 class SqlJournal:
     def __init__(
-        self, database: Database, run: str, versions: dict[str, str], write: Writer | None = None
+        self,
+        database: Database,
+        run: str,
+        versions: dict[str, str] | None = None,
+        write: Writer | None = None,
     ) -> None:
         """A batch gives a `write` that first makes sure that the job is still this worker's."""
-        self.database, self.run, self._versions = database, run, versions
+        self.database, self.run, self.versions = database, run, versions or {}
         self._write = write or database.write
 
     def start(
@@ -71,7 +79,9 @@ class SqlJournal:
         self._update(status=status, message=message, stopped_by=stopped_by, ended=ended)
 
     def set_kernel(self, path: str) -> None:
-        self._update(kernel=path)
+        # The exported file is what matters, and the history may be why the run has stopped.
+        with suppress(HistoryError):
+            self._update(kernel=path)
 
     def add_round(self, ended: Round) -> None:
         proposal, verdict = ended.proposal, ended.verdict
@@ -92,7 +102,7 @@ class SqlJournal:
             time_us=verdict.time_us,
             speedup=verdict.speedup,
             time_model=verdict.timing.time_model if verdict.timing else None,
-            versions=self._versions,
+            versions=self.versions,
             seconds=ended.seconds,
             ended=now(),
             reflection=proposal.reflection,
@@ -107,19 +117,21 @@ class SqlJournal:
 
         self._write(add)
 
-    def put_request(self, request: Request) -> None:
+    def put_request(self, request: ModelRequest) -> None:
         def put(connection: Connection) -> None:
             connection.execute(delete(requests).where(requests.c.id == request.id))
             insert_once(connection, requests, run=self.run, **columns_of(request))
 
         self._write(put)
 
-    def requests(self) -> list[Request]:
-        own = select(requests).where(requests.c.run == self.run).order_by(*requests.c["number", "searches"])
-        return self.database.read(lambda connection: list(map(request_of, connection.execute(own))))
+    def requests(self) -> list[ModelRequest]:
+        statement = select(requests).where(requests.c.run == self.run)
+        return list(
+            map(request_of, self.database.rows(statement.order_by(*requests.c["number", "searches"])))
+        )
 
     def other_exchanges(self) -> list[Exchange]:
-        return [each.exchange for each in self.requests() if each.exchange]
+        return [request.exchange for request in self.requests() if request.exchange]
 
     def add_lessons(self, texts: list[str]) -> None:
         def add(connection: Connection) -> None:
@@ -130,27 +142,30 @@ class SqlJournal:
         self._write(add)
 
     def add_trial(self, trial: Trial) -> None:
-        self._insert(
-            trials,
-            id=new_id(),
-            round=trial.round,
-            config=trial.values,
-            time_us=trial.time_us,
-            message=trial.message,
-            ended=now(),
-        )
+        row = {
+            "round": trial.round,
+            "config": trial.values,
+            "time_us": trial.time_us,
+            "message": trial.message,
+        }
+        self._insert(trials, id=new_id(), ended=now(), **row)
+
+    def stored(self) -> StoredRun | None:
+        """None until the run has started."""
+        return next(map(run_of, self.database.rows(select(runs).where(runs.c.id == self.run))), None)
+
+    def rounds(self) -> list[Round]:
+        statement = select(rounds).where(rounds.c.run == self.run).order_by(rounds.c.number)
+        return list(map(round_of, self.database.rows(statement)))
+
+    def trials(self) -> list[Trial]:
+        statement = select(trials).join(rounds).where(rounds.c.run == self.run).order_by(trials.c.ended)
+        return [
+            Trial(row.round, row.config, row.time_us, row.message) for row in self.database.rows(statement)
+        ]
 
     def past(self) -> tuple[list[Round], list[Trial]]:
-        own = rounds.c.run == self.run
-
-        def read(connection: Connection) -> tuple[list[Round], list[Trial]]:
-            played = list(
-                map(round_of, connection.execute(select(rounds).where(own).order_by(rounds.c.number)))
-            )
-            tried = connection.execute(select(trials).join(rounds).where(own).order_by(trials.c.ended))
-            return played, [Trial(row.round, row.config, row.time_us, row.message) for row in tried]
-
-        return self.database.read(read)
+        return self.rounds(), self.trials()
 
     def _insert(self, table: Table, **values: Any) -> None:
         self._write(lambda connection: insert_once(connection, table, **values))

@@ -15,6 +15,8 @@ from kernelopt.records.exchange import Completion
 from kernelopt.records.rounds import new_id, refusal_to_spend
 
 _WAIT_SECONDS = 0.5
+# All calls, and those with a known cost.
+_CALL_COUNTS = func.count(), func.count(charges.c.cost_usd)
 
 
 class Ledger:
@@ -27,14 +29,16 @@ class Ledger:
         charge = new_id()
         while wait := self._claim.write(partial(self._reserve, charge)):
             time.sleep(wait)
-        own = charges.c.id == charge
+        this_charge = charges.c.id == charge
         try:
             completion = call()
         except EnvironmentTrouble:
-            self._claim.database.write(lambda connection: connection.execute(delete(charges).where(own)))
+            self._claim.database.write(
+                lambda connection: connection.execute(delete(charges).where(this_charge))
+            )
             raise
         # Whoever holds the job by now, the money is spent.
-        booking = update(charges).where(own).values(cost_usd=completion.cost_usd, answered=True)
+        booking = update(charges).where(this_charge).values(cost_usd=completion.cost_usd, answered=True)
         self._claim.database.write(lambda connection: connection.execute(booking))
         return completion
 
@@ -42,16 +46,13 @@ class Ledger:
         """The seconds to wait before asking again, or 0 if the call may be made now."""
         others = _charges(self._batch).where(charges.c.id != charge)
         answered = others.where(charges.c.answered)
-        count, priced, dearest = connection.execute(
-            answered.with_only_columns(
-                func.count(), func.count(charges.c.cost_usd), func.max(charges.c.cost_usd)
-            )
-        ).one()
+        statistics = answered.with_only_columns(*_CALL_COUNTS, func.max(charges.c.cost_usd))
+        count, priced, highest_cost = connection.execute(statistics).one()
         if self._dollars is not None:
             spent = connection.scalar(others.with_only_columns(func.sum(charges.c.cost_usd))) or 0.0
-            refusal = refusal_to_spend(self._dollars, spent, dearest or 0.0, priced == count)
+            refusal = refusal_to_spend(self._dollars, spent, highest_cost or 0.0, priced == count)
             in_flight = others.where(~charges.c.answered, charges.c.owner == jobs.c.owner)
-            # Its answer will show what a call costs, or may leave more than was set aside.
+            # A call in flight will show what a call costs, or may leave more than was set aside.
             if (refusal or not count) and connection.execute(in_flight.limit(1)).first():
                 return _WAIT_SECONDS
             if refusal:
@@ -62,22 +63,25 @@ class Ledger:
             turn: float = connection.execute(select(batches.c.next_request).where(batch)).scalar_one()
             if turn > clock:
                 return turn - clock
-            connection.execute(
-                update(batches).where(batch).values(next_request=clock + 60 / self._per_minute)
-            )
+            next_turn = clock + 60 / self._per_minute
+            connection.execute(update(batches).where(batch).values(next_request=next_turn))
         claim = self._claim
         insert_once(
-            connection, charges, id=charge, job=claim.job, owner=claim.owner, cost_usd=dearest, answered=False
+            connection,
+            charges,
+            id=charge,
+            job=claim.job,
+            owner=claim.owner,
+            cost_usd=highest_cost,
+            answered=False,
         )
         return 0.0
 
 
 def spending(database: Database, batch: str) -> tuple[int, int, float]:
     """The model calls, those of them with no known cost, and the dollars."""
-    totals = _charges(batch).with_only_columns(
-        func.count(), func.count(charges.c.cost_usd), func.sum(charges.c.cost_usd)
-    )
-    count, priced, dollars = database.read(lambda connection: connection.execute(totals).one())
+    totals = _charges(batch).with_only_columns(*_CALL_COUNTS, func.sum(charges.c.cost_usd))
+    count, priced, dollars = database.rows(totals)[0]
     return count, count - priced, dollars or 0.0
 
 
@@ -89,6 +93,5 @@ def _clock(connection: Connection) -> float:
     """The server's, because the clocks of several machines can differ."""
     if connection.dialect.name != "postgresql":
         return time.time()
-    return float(
-        connection.execute(select(cast(extract("epoch", func.clock_timestamp()), Float))).scalar_one()
-    )
+    epoch = cast(extract("epoch", func.clock_timestamp()), Float)
+    return float(connection.execute(select(epoch)).scalar_one())

@@ -24,19 +24,14 @@ def merge(database: Database, location: str) -> dict[str, int]:
     """How many rows of each kind were new. Each run is one transaction."""
     added: Counter[str] = Counter()
     with _opened(location) as other:
-        ids = other.read(
-            lambda connection: connection.scalars(select(runs.c.id).order_by(runs.c.started)).all()
-        )
         orphans: dict[str, str] = {}
-        for run in ids:
+        for (run,) in other.rows(select(runs.c.id).order_by(runs.c.started)):
             theirs = other.read(partial(_read_run, run))
             added += database.write(partial(_merge_run, theirs, orphans))
         # A parent in another run may have come after its child, if the machines' clocks differ.
         for child, parent in orphans.items():
-            adoption = (
-                update(rounds).where(rounds.c.id == child, rounds.c.parent.is_(None)).values(parent=parent)
-            )
-            database.write(partial(Connection.execute, statement=adoption))
+            unlinked = update(rounds).where(rounds.c.id == child, rounds.c.parent.is_(None))
+            database.write(partial(Connection.execute, statement=unlinked.values(parent=parent)))
         for batch in other.read(partial(_rows, batches, batches.c.id.is_not(None))):
             added += database.write(partial(_merge_batch, other.read(partial(_read_batch, batch))))
     return {name: added[name] for name in _COUNTED}
@@ -76,15 +71,22 @@ def _rows(table: Table, where: ColumnElement[bool], connection: Connection) -> R
 
 
 def _read_run(run: str, connection: Connection) -> dict[Table, Rows]:
-    found = {table: _rows(table, table.c.run == run, connection) for table in (rounds, requests, lessons)}
+    tables = {table: _rows(table, table.c.run == run, connection) for table in (rounds, requests, lessons)}
     tried = trials.c.round.in_(select(rounds.c.id).where(rounds.c.run == run))
-    return found | {runs: _rows(runs, runs.c.id == run, connection), trials: _rows(trials, tried, connection)}
+    return tables | {
+        runs: _rows(runs, runs.c.id == run, connection),
+        trials: _rows(trials, tried, connection),
+    }
 
 
 def _read_batch(batch: dict[str, Any], connection: Connection) -> dict[Table, Rows]:
-    own = jobs.c.batch == batch["id"]
-    paid = charges.c.job.in_(select(jobs.c.id).where(own))
-    return {batches: [batch], jobs: _rows(jobs, own, connection), charges: _rows(charges, paid, connection)}
+    in_batch = jobs.c.batch == batch["id"]
+    paid = charges.c.job.in_(select(jobs.c.id).where(in_batch))
+    return {
+        batches: [batch],
+        jobs: _rows(jobs, in_batch, connection),
+        charges: _rows(charges, paid, connection),
+    }
 
 
 def _merge_run(theirs: dict[Table, Rows], orphans: dict[str, str], connection: Connection) -> Counter[str]:
@@ -125,13 +127,12 @@ def _is_further(theirs: dict[Table, Rows], ours: dict[Table, Rows]) -> bool:
     """Whether their copy of a run that we have too has gone on from ours."""
     if not ours[runs]:
         return False
-    there, here = (
-        {row["id"] for table in (rounds, trials) for row in side[table]} for side in (theirs, ours)
-    )
-    ended_there, ended_here = (side[runs][0]["ended"] for side in (theirs, ours))
-    return there > here or (
-        there == here and bool(ended_there) and (not ended_here or ended_there > ended_here)
-    )
+    there, here = _work_ids(theirs), _work_ids(ours)
+    return there > here or (there == here and _ended_later(theirs[runs][0], ours[runs][0]))
+
+
+def _work_ids(run: dict[Table, Rows]) -> set[str]:
+    return {row["id"] for row in (*run[rounds], *run[trials])}
 
 
 def _merge_batch(theirs: dict[Table, Rows], connection: Connection) -> Counter[str]:
@@ -151,5 +152,8 @@ def _merge_batch(theirs: dict[Table, Rows], connection: Connection) -> Counter[s
 
 
 def _has_gone_on(theirs: dict[str, Any], ours: dict[str, Any]) -> bool:
-    later = theirs["ended"] and (not ours["ended"] or theirs["ended"] > ours["ended"])
-    return bool(later and theirs["run"] == ours["run"] and ours["state"] != "running")
+    return _ended_later(theirs, ours) and theirs["run"] == ours["run"] and ours["state"] != "running"
+
+
+def _ended_later(theirs: dict[str, Any], ours: dict[str, Any]) -> bool:
+    return bool(theirs["ended"] and (not ours["ended"] or theirs["ended"] > ours["ended"]))

@@ -7,6 +7,7 @@ from sqlalchemy import bindparam, func, select
 
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
+from kernelopt.history.derived import COMPARABLE
 from kernelopt.history.filters import Filters
 from kernelopt.history.queries import BEST_OF_RUN, RUN, Rows, plain_rows
 from kernelopt.history.tables import batches, jobs, rounds, runs
@@ -17,22 +18,21 @@ _EXAMPLES = 5
 
 def trends(database: Database, bests: Rows) -> list[list[float]]:
     """For each of `best_rounds`, the best times of the latest runs that compare with it, oldest first."""
-    names = ("operator_hash", "target", "evidence", "rules")
     fastest = select(func.min(rounds.c.time_us)).where(
         rounds.c.run == runs.c.id, func.coalesce(rounds.c.time_model, 0) == bindparam("model")
     )
     statement = (
         select(fastest.scalar_subquery())
         .select_from(runs)
-        .where(*(runs.c[name] == bindparam(name) for name in names))
+        .where(*(runs.c[name] == bindparam(name) for name in COMPARABLE))
         .order_by(runs.c.started.desc())
         .limit(TREND_RUNS)
     )
-    series = [{name: row[name] for name in names} | {"model": row["time_model"] or 0} for row in bests]
+    series = [{name: row[name] for name in COMPARABLE} | {"model": row["time_model"] or 0} for row in bests]
     if not series:
         return []
-    found = database.read(lambda connection: [connection.scalars(statement, each).all() for each in series])
-    return [[us for us in reversed(times) if us] for times in found]
+    histories = database.read(lambda connection: [connection.scalars(statement, key).all() for key in series])
+    return [[us for us in reversed(times) if us] for times in histories]
 
 
 def failures(database: Database, filters: Filters) -> Rows:
@@ -57,25 +57,25 @@ def failures(database: Database, filters: Filters) -> Rows:
 
 def list_batches(database: Database, limit: int, skip: int) -> Rows:
     rows = plain_rows(database, select(batches).order_by(batches.c.started.desc()).limit(limit).offset(skip))
-    own = _jobs().where(jobs.c.batch.in_([row["id"] for row in rows]))
+    their_jobs = _jobs().where(jobs.c.batch.in_([row["id"] for row in rows]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
-    for job in plain_rows(database, own):
+    for job in plain_rows(database, their_jobs):
         counts[job["batch"]][_outcome(job)] += 1
     return [row | {"outcomes": dict(counts[row["id"]].most_common())} for row in rows]
 
 
 def show_batch(database: Database, batch: str) -> dict[str, Any]:
-    if not (found := plain_rows(database, select(batches).where(batches.c.id == batch))):
+    if not (batch_rows := plain_rows(database, select(batches).where(batches.c.id == batch))):
         raise BadInput(f"there is no batch '{batch}' in {database.name}")
-    own = rounds.c.run == runs.c.id
+    in_run = rounds.c.run == runs.c.id
     figures = {
         "speedup": BEST_OF_RUN,
         "time_us": BEST_OF_RUN.with_only_columns(rounds.c.time_us),
-        "carried_us": select(rounds.c.time_us).where(own, rounds.c.kind == "carried").limit(1),
+        "carried_us": select(rounds.c.time_us).where(in_run, rounds.c.kind == "carried").limit(1),
     }
-    statement = _jobs().add_columns(*(each.scalar_subquery().label(name) for name, each in figures.items()))
+    statement = _jobs().add_columns(*(query.scalar_subquery().label(name) for name, query in figures.items()))
     rows = plain_rows(database, statement.where(jobs.c.batch == batch).order_by(jobs.c.path, jobs.c.target))
-    return found[0] | {"jobs": [row | {"outcome": _outcome(row)} for row in rows]}
+    return batch_rows[0] | {"jobs": [row | {"outcome": _outcome(row)} for row in rows]}
 
 
 def _jobs() -> Any:

@@ -1,16 +1,19 @@
-"""Runs, their rounds, and the best of them. Each row is a dict that is ready for JSON."""
+"""Runs, their rounds, and the best of them. A row for display is a dict that is ready for JSON."""
 
 import difflib
 import re
 from datetime import datetime
 from typing import Any
 
-from sqlalchemy import Executable, func, select
+from sqlalchemy import Executable, Row, func, select
 
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
+from kernelopt.history.derived import COMPARABLE
 from kernelopt.history.filters import Filters
+from kernelopt.history.rows import run_of
 from kernelopt.history.tables import bests, lessons, requests, rounds, runs, trials
+from kernelopt.records.stored import StoredRun
 
 Rows = list[dict[str, Any]]
 RUN = (runs.c.id.label("run"), runs.c.operator, runs.c.target, runs.c.evidence)
@@ -30,8 +33,8 @@ BEST_OF_RUN = (
 
 
 def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTHING, skip: int = 0) -> Rows:
-    own = rounds.c.run == runs.c.id
-    in_rounds, besides = (
+    in_run = rounds.c.run == runs.c.id
+    in_rounds, outside_rounds = (
         select(func.sum(table.c.cost_usd)).where(table.c.run == runs.c.id).scalar_subquery()
         for table in (rounds, requests)
     )
@@ -40,33 +43,33 @@ def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTH
         *runs.c["status", "started", "kernel"],
         BEST_OF_RUN.scalar_subquery().label("speedup"),
         BEST_OF_RUN.with_only_columns(rounds.c.time_us).scalar_subquery().label("time_us"),
-        select(func.count()).where(own).scalar_subquery().label("rounds"),
-        func.coalesce(in_rounds + besides, in_rounds, besides).label("cost_usd"),
+        select(func.count()).where(in_run).scalar_subquery().label("rounds"),
+        func.coalesce(in_rounds + outside_rounds, in_rounds, outside_rounds).label("cost_usd"),
     ).where(*filters.on_runs())
     return plain_rows(database, statement.order_by(runs.c.started.desc()).limit(limit).offset(skip))
 
 
-def find_run(database: Database, prefix: str) -> dict[str, Any]:
-    found = plain_rows(database, select(runs).where(_begins(runs.c.id, prefix)).limit(2))
-    if len(found) != 1:
-        problem = "more than one run begins with" if found else "there is no run"
+def find_run(database: Database, prefix: str) -> StoredRun:
+    return run_of(_run_row(database, prefix))
+
+
+def _run_row(database: Database, prefix: str) -> Any:
+    rows = database.rows(select(runs).where(_begins(runs.c.id, prefix)).limit(2))
+    if len(rows) != 1:
+        problem = "more than one run begins with" if rows else "there is no run"
         raise BadInput(f"{problem} '{prefix}' in {database.name}")
-    return found[0]
-
-
-def stored_run(database: Database, run: str) -> dict[str, Any] | None:
-    return next(iter(plain_rows(database, select(runs).where(runs.c.id == run))), None)
+    return rows[0]
 
 
 def show_run(database: Database, prefix: str) -> dict[str, Any]:
-    run = find_run(database, prefix)
+    run = _plain(_run_row(database, prefix))
     run = {"run": run.pop("id"), **run}
-    own = rounds.c.run == run["run"]
+    in_run = rounds.c.run == run["run"]
     taught = plain_rows(database, select(lessons).where(lessons.c.run == run["run"]))
     return {
         **run,
-        "rounds": plain_rows(database, select(rounds).where(own).order_by(rounds.c.number)),
-        "trials": plain_rows(database, select(trials).join(rounds).where(own).order_by(trials.c.ended)),
+        "rounds": plain_rows(database, select(rounds).where(in_run).order_by(rounds.c.number)),
+        "trials": plain_rows(database, select(trials).join(rounds).where(in_run).order_by(trials.c.ended)),
         "requests": plain_rows(database, select(requests).where(requests.c.run == run["run"])),
         "lessons": [row["text"] for row in taught],
     }
@@ -77,22 +80,19 @@ def find_round(database: Database, name: str) -> dict[str, Any]:
     statement = select(rounds, *runs.c["operator", "target", "evidence"]).join(runs)
     prefix, colon, number = name.partition(":")
     if not colon and not plain_rows(database, select(runs.c.id).where(_begins(runs.c.id, prefix)).limit(1)):
-        found = plain_rows(database, statement.where(_begins(rounds.c.id, prefix)).limit(2))
-        if len(found) != 1:
-            problem = "more than one round begins with" if found else "there is no run or round"
+        rows = plain_rows(database, statement.where(_begins(rounds.c.id, prefix)).limit(2))
+        if len(rows) != 1:
+            problem = "more than one round begins with" if rows else "there is no run or round"
             raise BadInput(f"{problem} '{name}' in {database.name}")
-        return found[0]
-    run = find_run(database, prefix)["id"]
-    played = plain_rows(database, statement.where(rounds.c.run == run).order_by(rounds.c.number))
-    chosen = (
-        next((each for each in played if str(each["number"]) == number), None) if colon else best_row(played)
-    )
+        return rows[0]
+    run = _run_row(database, prefix).id
+    rows = plain_rows(database, statement.where(rounds.c.run == run).order_by(rounds.c.number))
+    if colon:
+        chosen = next((row for row in rows if str(row["number"]) == number), None)
+        lacks = f"{len(rows)} rounds, so no round {number}"
+    else:
+        chosen, lacks = best_row(rows), "no kernel that passed; name a round as RUN:N"
     if not chosen:
-        lacks = (
-            f"{len(played)} rounds, so no round {number}"
-            if colon
-            else "no kernel that passed; name a round as RUN:N"
-        )
         raise BadInput(f"run {run[:8]} has {lacks}")
     return chosen
 
@@ -105,15 +105,12 @@ def trials_of(database: Database, round_id: str) -> Rows:
     return plain_rows(database, select(trials).where(trials.c.round == round_id))
 
 
-def best_row(played: Rows) -> dict[str, Any] | None:
+def best_row(rows: Rows) -> dict[str, Any] | None:
     """Of one run's rounds, as `best_of` chooses."""
-    passing = [each for each in played if each["status"] == "passed"]
-    timed = [each for each in passing if each["time_us"]]
-    return (
-        max(timed, key=lambda each: each["speedup"] or -each["time_us"])
-        if timed
-        else next(reversed(passing), None)
-    )
+    passing = [row for row in rows if row["status"] == "passed"]
+    if timed := [row for row in passing if row["time_us"]]:
+        return max(timed, key=lambda row: row["speedup"] or -row["time_us"])
+    return passing[-1] if passing else None
 
 
 def round_name(row: dict[str, Any]) -> str:
@@ -121,7 +118,7 @@ def round_name(row: dict[str, Any]) -> str:
 
 
 def source_diff(old: dict[str, Any], new: dict[str, Any]) -> list[str]:
-    before, after = (each["source"].splitlines() for each in (old, new))
+    before, after = (row["source"].splitlines() for row in (old, new))
     return list(difflib.unified_diff(before, after, round_name(old), round_name(new), lineterm=""))
 
 
@@ -130,7 +127,7 @@ def best_rounds(
 ) -> Rows:
     """The fastest round for each operator and target. Only times of one kind are ever compared."""
     if filters.since or filters.until or filters.status:
-        comparable = (*runs.c["operator_hash", "target", "evidence", "rules"], rounds.c.time_model)
+        comparable = (*runs.c[COMPARABLE], rounds.c.time_model)
         rank = func.row_number().over(partition_by=comparable, order_by=(rounds.c.time_us, rounds.c.ended))
         passed = select(rounds.c.id, rank.label("rank")).join(runs).where(rounds.c.status == "passed")
         ranked = passed.where(*filters.on_runs()).subquery()
@@ -143,11 +140,7 @@ def best_rounds(
 
 
 def plain_rows(database: Database, statement: Executable) -> Rows:
-    if not database.exists:
-        return []
-    rows = database.read(lambda connection: connection.execute(statement).all())
-    names = [str(name) for name in rows[0]._fields] if rows else []
-    return [dict(zip(names, map(_plain, row), strict=True)) for row in rows]
+    return list(map(_plain, database.rows(statement)))
 
 
 def _begins(column: Any, prefix: str) -> Any:
@@ -157,5 +150,8 @@ def _begins(column: Any, prefix: str) -> Any:
     return column.between(prefix.lower().ljust(16, "0"), prefix.lower().ljust(16, "f"))
 
 
-def _plain(value: Any) -> Any:
-    return f"{value.isoformat(timespec='seconds')}Z" if isinstance(value, datetime) else value
+def _plain(row: Row[Any]) -> dict[str, Any]:
+    return {
+        str(name): f"{value.isoformat(timespec='seconds')}Z" if isinstance(value, datetime) else value
+        for name, value in zip(row._fields, row, strict=True)
+    }

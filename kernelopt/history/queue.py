@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal, TypeVar
 
 from sqlalchemy import ColumnElement, Connection, select, update
@@ -46,15 +47,10 @@ class Queue:
 
     def add(self, wanted: Iterable[tuple[str, str, str]], recheck: bool) -> list[str]:
         """The id of the job for each (path, target, fingerprint). A job that is there already is kept."""
-        rows = [
-            {
-                "id": digest("\n".join((self.batch, *each))),
-                "path": each[0],
-                "target": each[1],
-                "fingerprint": each[2],
-            }
-            for each in wanted
-        ]
+        rows = []
+        for path, target, fingerprint in wanted:
+            job_id = digest("\n".join((self.batch, path, target, fingerprint)))
+            rows.append({"id": job_id, "path": path, "target": target, "fingerprint": fingerprint})
 
         def insert(connection: Connection) -> None:
             for row in rows:
@@ -69,18 +65,17 @@ class Queue:
         return [row["id"] for row in rows]
 
     def entries(self) -> dict[str, Entry]:
-        statement = _ENTRY.where(jobs.c.batch == self.batch)
-        return self.database.read(
-            lambda connection: {row.id: Entry(*row) for row in connection.execute(statement)}
-        )
+        return {row.id: Entry(*row) for row in self.database.rows(_ENTRY.where(jobs.c.batch == self.batch))}
 
     def reopen_failures(self) -> None:
         """Gives them another try, unless another copy of the batch is at work."""
-        own = jobs.c.batch == self.batch
+        in_batch = jobs.c.batch == self.batch
 
         def reopen(connection: Connection) -> None:
-            if not connection.scalar(select(jobs.c.id).where(own, jobs.c.state == "running").limit(1)):
-                _update(connection, own & jobs.c.state.not_in((*OPEN, "done")), state="pending", message="")
+            if not connection.scalar(select(jobs.c.id).where(in_batch, jobs.c.state == "running").limit(1)):
+                _update(
+                    connection, in_batch & jobs.c.state.not_in((*OPEN, "done")), state="pending", message=""
+                )
 
         self.database.write(reopen)
 
@@ -98,9 +93,7 @@ class Queue:
     def fail(self, job: str, state: State, message: str) -> None:
         """For a job that no worker holds."""
         waiting = (jobs.c.id == job) & (jobs.c.state == "pending")
-        self.database.write(
-            lambda connection: _update(connection, waiting, state=state, message=message, ended=now())
-        )
+        self.database.write(partial(_update, which=waiting, state=state, message=message, ended=now()))
 
 
 class Claim:

@@ -17,15 +17,14 @@ def query(database: Database, statement: str) -> tuple[list[str], list[tuple[Any
     """The names of the columns, and the rows."""
     if not database.exists:
         raise BadInput(f"there is no history at {database.name}")
+    read_only_cursor = _sqlite if database.kind == "sqlite" else _postgresql
     with closing(database.driver_connection()) as connection:
         try:
-            with (_sqlite if database.kind == "sqlite" else _postgresql)(
-                connection.driver_connection
-            ) as cursor:
+            with read_only_cursor(connection.driver_connection) as cursor:
                 cursor.execute(statement)
                 if not cursor.description:
                     raise BadInput("the SQL holds no query")
-                return [each[0] for each in cursor.description], list(map(tuple, cursor.fetchall()))
+                return [column[0] for column in cursor.description], list(map(tuple, cursor.fetchall()))
         except (database.driver_error, sqlite3.Warning, ValueError) as error:
             cause = str(error).strip().partition("\n")[0]
             raise BadInput(f"{cause}. `history sql` runs one SELECT, and changes nothing") from None

@@ -4,7 +4,7 @@ import difflib
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Row, Select, select
+from sqlalchemy import ColumnElement, Row, Select, select
 
 from kernelopt.history.database import Database
 from kernelopt.history.filters import written_in
@@ -16,11 +16,12 @@ from kernelopt.records.operator import Operator
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import Verdict
 
-_OF_EACH_KIND, _MOST_LESSONS, _MOST_MATCHES = 2, 6, 4
+_OF_EACH_KIND, _MOST_LESSONS, _MOST_MATCHES, _MOST_SEARCH_WORDS = 2, 6, 4, 8
 # Only this many runs are looked at, so that a look-up does not slow down as the history grows.
 _RECENT_RUNS, _RELATED_RUNS = 300, 20
 _LEAST_OVERLAP = 0.5
 _DIFF_LINES, _EXAMPLE_CHARACTERS = 60, 6000
+# A smaller change of speed-up is neither a gain nor a loss.
 _CHANGE = 1.02
 
 _before = rounds.alias("before")
@@ -48,45 +49,41 @@ class Recall:
             "gain": _PASSED.where(rounds.c.speedup > _before.c.speedup * _CHANGE, by_model),
             "loss": _PASSED.where(rounds.c.speedup * _CHANGE < _before.c.speedup, by_model),
         }
-        found = []
+        precedents = []
         if verdict is None:
             fastest = _PASSED.order_by(rounds.c.speedup.desc().nulls_last())
-            found += [each for each in self._of_related("example", fastest) if each.code][:1]
+            precedents += [example for example in self._of_related("example", fastest) if example.code][:1]
         elif verdict.passed:
+            # Repairs matter least to a kernel that passed, so they go last.
             wanted["repair"] = wanted.pop("repair")
         else:
-            found += self._repairs_of(verdict)
+            precedents += self._repairs_of(verdict)
             wanted = {"repair": _REPAIRS}
         for kind, statement in wanted.items():
-            found += self._of_related(kind, statement.order_by(rounds.c.ended.desc()))
+            precedents += self._of_related(kind, statement.order_by(rounds.c.ended.desc()))
         distinct: dict[str, Precedent] = {}
-        for each in found:
-            distinct.setdefault(each.code, each)
+        for precedent in precedents:
+            distinct.setdefault(precedent.code, precedent)
         return list(distinct.values())
 
     def lessons(self) -> list[str]:
         """Those that were distilled from runs on related operators."""
         statement = select(lessons.c.run, lessons.c.text).where(lessons.c.run.in_(self._related))
-        rows = self._database.read(
-            lambda connection: connection.execute(statement.order_by(lessons.c.id)).all()
-        )
+        rows = self._database.rows(statement.order_by(lessons.c.id))
         ordered = sorted(rows, key=lambda row: self._related.index(row.run))
         return list(dict.fromkeys(row.text for row in ordered))[:_MOST_LESSONS]
 
     def search(self, text: str) -> list[Precedent]:
         """A model writes loosely, so the last words are dropped until something matches."""
-        words, found = text.split()[:8], list[int]()
-        while words and not found:
-            found = matches(
-                self._database, " ".join(words), [self._elsewhere, texts.c.round.is_not(None)], _MOST_MATCHES
-            )
+        words, text_ids = text.split()[:_MOST_SEARCH_WORDS], list[int]()
+        in_other_rounds = [self._elsewhere, texts.c.round.is_not(None)]
+        while words and not text_ids:
+            text_ids = matches(self._database, " ".join(words), in_other_rounds, _MOST_MATCHES)
             words.pop()
-        rows = self._rows(
-            _QUOTED.where(rounds.c.id.in_(select(texts.c.round).where(texts.c.id.in_(found)))).order_by(
-                rounds.c.ended.desc()
-            )
-        )
-        return [_precedent("match", row) for row in rows]
+        matching = _QUOTED.where(rounds.c.id.in_(select(texts.c.round).where(texts.c.id.in_(text_ids))))
+        return [
+            _precedent("match", row) for row in self._database.rows(matching.order_by(rounds.c.ended.desc()))
+        ]
 
     @property
     def _elsewhere(self) -> ColumnElement[bool]:
@@ -95,59 +92,47 @@ class Recall:
     @cached_property
     def _related(self) -> list[str]:
         """Runs whose operators share most of their operations with this one, the closest first."""
-        own = set(self._operator.operations)
+        operator, ours = self._operator, set(self._operator.operations)
         recent = (
             select(*runs.c["id", "signature", "operations", "dtype", "target", "started"])
             .where(self._elsewhere)
             .order_by(runs.c.started.desc())
             .limit(_RECENT_RUNS)
         )
-        same = recent.where(runs.c.signature == self._operator.signature).limit(2 * _RELATED_RUNS)
+        same = recent.where(runs.c.signature == operator.signature).limit(2 * _RELATED_RUNS)
 
         def overlap(row: Row[Any]) -> float:
             theirs = set((row.operations or "").split())
             return (
-                1
-                if row.signature == self._operator.signature
-                else len(own & theirs) / max(len(own | theirs), 1)
+                1 if row.signature == operator.signature else len(ours & theirs) / max(len(ours | theirs), 1)
             )
 
         def closeness(row: Row[Any]) -> tuple[Any, ...]:
-            return (
-                overlap(row),
-                row.dtype == self._operator.dtype,
-                row.target == self._target.name,
-                row.started,
-            )
+            return overlap(row), row.dtype == operator.dtype, row.target == self._target.name, row.started
 
-        rows = {row for each in (same, recent) for row in self._rows(each) if overlap(row) >= _LEAST_OVERLAP}
-        return [row.id for row in sorted(rows, key=closeness, reverse=True)[:_RELATED_RUNS]]
+        rows = {*self._database.rows(same), *self._database.rows(recent)}
+        related = [row for row in rows if overlap(row) >= _LEAST_OVERLAP]
+        return [row.id for row in sorted(related, key=closeness, reverse=True)[:_RELATED_RUNS]]
 
     def _of_related(self, kind: str, statement: Select[Any]) -> list[Precedent]:
-        rows = self._rows(statement.where(rounds.c.run.in_(self._related)))
+        rows = self._database.rows(statement.where(rounds.c.run.in_(self._related)))
         rows.sort(key=lambda row: self._related.index(row.run))
         return [_precedent(kind, row) for row in rows[:_OF_EACH_KIND]]
 
     def _repairs_of(self, verdict: Verdict) -> list[Precedent]:
         """On any operator."""
         same = _REPAIRS.where(_before.c.error_signature == error_signature(verdict), self._elsewhere)
-        rows = self._rows(same.order_by(_before.c.ended.desc()).limit(_OF_EACH_KIND))
+        rows = self._database.rows(same.order_by(_before.c.ended.desc()).limit(_OF_EACH_KIND))
         return [_precedent("repair", row) for row in rows]
-
-    def _rows(self, statement: Select[Any]) -> list[Row[Any]]:
-        def read(connection: Connection) -> list[Row[Any]]:
-            return list(connection.execute(statement))
-
-        return self._database.read(read)
 
 
 def _precedent(kind: Any, row: Row[Any]) -> Precedent:
     if kind == "example":
-        code = row.source.strip() * (len(row.source) <= _EXAMPLE_CHARACTERS)
+        code = row.source.strip() if len(row.source) <= _EXAMPLE_CHARACTERS else ""
     else:
         old, new = (row.old_source or "").splitlines(), row.source.splitlines()
         lines = list(difflib.unified_diff(old, new, lineterm="", n=1))[2:] if new else []
-        code = "\n".join(lines[:_DIFF_LINES] + ["..."] * (len(lines) > _DIFF_LINES))
+        code = "\n".join([*lines[:_DIFF_LINES], "..."] if len(lines) > _DIFF_LINES else lines)
     return Precedent(
         kind=kind,
         round=row.id,

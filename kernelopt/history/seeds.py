@@ -1,6 +1,6 @@
 """What earlier tuning of similar operators found."""
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import func, select
 
 from kernelopt.history.database import Database
 from kernelopt.history.filters import written_in
@@ -8,7 +8,7 @@ from kernelopt.history.tables import rounds, runs, trials
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Seeds
 
-_MOST = 50
+_MOST_CONFIGS = 50
 
 
 def tuning_seeds(database: Database, run: str, operator: Operator, target: str, language: str) -> Seeds:
@@ -19,12 +19,7 @@ def tuning_seeds(database: Database, run: str, operator: Operator, target: str, 
         .where(runs.c.target == target, runs.c.id != run, written_in(language))
     )
     same = runs.c.operator_hash == operator.identity
-    gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(
-        same.desc(), trials.c.time_us / rounds.c.time_us
-    )
-
-    def read(connection: Connection) -> Seeds:
-        tried = connection.scalar(alike.where(same).with_only_columns(func.count())) or 0
-        return Seeds(list(connection.scalars(gains.limit(_MOST))), tried)
-
-    return database.read(read)
+    time_ratio = trials.c.time_us / rounds.c.time_us
+    gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(same.desc(), time_ratio)
+    (tried,) = database.rows(alike.where(same).with_only_columns(func.count()))[0]
+    return Seeds([row.config for row in database.rows(gains.limit(_MOST_CONFIGS))], tried)

@@ -14,16 +14,16 @@ def folded(text: str) -> str:
 
 
 def words_of(text: str) -> list[str]:
-    found: list[str] = []
+    words: list[str] = []
     for unspaced, word in _WORD.findall(folded(text)):
-        found += [*unspaced, *map(str.__add__, unspaced, unspaced[1:])] if unspaced else [_stem(word)]
-    return list(dict.fromkeys(found))
+        words += [*unspaced, *map(str.__add__, unspaced, unspaced[1:])] if unspaced else [_stem(word)]
+    return list(dict.fromkeys(words))
 
 
 def is_one_word(term: str) -> bool:
     """If not, the index can only narrow the search, and the text itself has to hold the term."""
-    found = _WORD.fullmatch(folded(term))
-    return bool(found and found[2] and len(term) <= _LONGEST)
+    match = _WORD.fullmatch(folded(term))
+    return bool(match and match[2] and len(term) <= _LONGEST)
 
 
 def _stem(word: str) -> str:

@@ -17,6 +17,10 @@ class Language(Protocol):
     name: str
     has_draft: bool
     """Whether kernelopt can write a first kernel in it, without a model."""
+    has_interpreter: bool
+    """Whether an exported kernel runs on CPU tensors under `TRITON_INTERPRET=1`."""
+    takes_cpu_tensors: bool
+    """Whether its own runtime moves a kernel's tensors to the device."""
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         """`agree` shows a licence, and says whether the user accepts it."""

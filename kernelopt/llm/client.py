@@ -10,21 +10,25 @@ from typing import Any
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from kernelopt.errors import EnvironmentTrouble, ModelUnusable
-from kernelopt.records.exchange import Completion, Request
+from kernelopt.records.exchange import Completion, ModelRequest
 from kernelopt.records.progress import Progress
 from kernelopt.settings import Settings
 
 _WAITS_SECONDS = (1, 2, 4, 8, 16)
 _LONGEST_WAIT_SECONDS = 120
+_JITTER = 0.75, 1.25
 _TIMEOUT_SECONDS = 900
+_LONGEST_REASON = 600
+# A short key is a local server's placeholder, and may well be a word in a reply's code.
+_SHORTEST_SECRET_IN_REPLY, _SHORTEST_SECRET_IN_ERROR = 16, 6
 _SECRET = re.compile(r"(KEY|TOKEN|SECRET|PASSWORD)(_\w*)?$")
 
 Meter = Callable[[Callable[[], Completion]], Completion]
 """Makes a call when the budget and the rate that it keeps allow one."""
 
 
-class _Passing(EnvironmentTrouble):
-    """Trouble that may be over in a moment."""
+class _TransientError(EnvironmentTrouble):
+    """A failure that is worth a retry."""
 
     wait_seconds = 0.0
 
@@ -43,25 +47,24 @@ class Client:
         litellm.suppress_debug_info = True
         self._litellm: Any = litellm
         # No temperature, and no token limit unless one is asked for: reasoning models refuse them.
-        self._options = self._route() | (
-            {"max_tokens": settings.reply_tokens} if settings.reply_tokens else {}
-        )
+        self._options = self._route()
+        if settings.reply_tokens:
+            self._options["max_tokens"] = settings.reply_tokens
 
-    def complete(self, request: Request) -> Completion:
+    def complete(self, request: ModelRequest) -> Completion:
         call = partial(self._call, request)
         for usual in _WAITS_SECONDS:
             try:
                 return self._meter(call)
-            except _Passing as trouble:
+            except _TransientError as trouble:
                 # Workers that were refused together should not come back together.
-                seconds = min(trouble.wait_seconds, _LONGEST_WAIT_SECONDS) or usual * random.uniform(
-                    0.75, 1.25
-                )
+                backoff = usual * random.uniform(*_JITTER)
+                seconds = min(trouble.wait_seconds, _LONGEST_WAIT_SECONDS) or backoff
                 self._progress.say(f"Trying again in {seconds:.0f} s: {trouble}")
                 time.sleep(seconds)
         return self._meter(call)
 
-    def _call(self, request: Request) -> Completion:
+    def _call(self, request: ModelRequest) -> Completion:
         messages = [{"role": "system", "content": request.system}, {"role": "user", "content": request.user}]
         try:
             response = self._litellm.completion(
@@ -73,8 +76,7 @@ class Client:
         usage = getattr(response, "usage", None)
         text = (choice.message.content or "").encode(errors="replace").decode()
         return Completion(
-            # A short key is a local server's placeholder, and may well be a word in the code.
-            text=self._without_secrets(text, shortest=16),
+            text=self._without_secrets(text, _SHORTEST_SECRET_IN_REPLY),
             cut_off=choice.finish_reason == "length",
             prompt_tokens=getattr(usage, "prompt_tokens", 0) or 0,
             reply_tokens=getattr(usage, "completion_tokens", 0) or 0,
@@ -83,20 +85,19 @@ class Client:
         )
 
     def _trouble(self, error: Exception) -> EnvironmentTrouble:
-        reason = self._without_secrets(str(error).strip().split("\nTraceback")[0], shortest=6)[:600]
-        message, status = (
-            f"the model {self.name} could not be called: {reason}",
-            getattr(error, "status_code", 0),
-        )
+        reason = str(error).strip().split("\nTraceback")[0]
+        reason = self._without_secrets(reason, _SHORTEST_SECRET_IN_ERROR)[:_LONGEST_REASON]
+        message = f"the model {self.name} could not be called: {reason}"
+        status = getattr(error, "status_code", 0)
         if re.search(r"context.(window|length|size)", reason, re.I):
             return EnvironmentTrouble(f"{message}\nA smaller --prompt-tokens makes prompts shorter")
-        # LiteLLM gives a missing key and an empty account the status of trouble that passes.
+        # LiteLLM gives a missing key and an empty account the status of a transient failure.
         lasting = re.search(r"api[_ ]key|credentials|insufficient_quota|current quota", reason, re.I)
         if status in (401, 404) or (lasting and "rate limit" not in reason.lower()):
             return ModelUnusable(message)
         if status not in (408, 429, *range(500, 600)):
             return EnvironmentTrouble(message)
-        trouble = _Passing(message)
+        trouble = _TransientError(message)
         asked = (getattr(error, "litellm_response_headers", None) or {}).get("retry-after", "")
         trouble.wait_seconds = float(asked) if re.fullmatch(r"\d+(\.\d+)?", asked) else 0.0
         return trouble
@@ -119,7 +120,7 @@ class Client:
                 f"LiteLLM knows no model {self.name}. Put its provider first, as in openai/{self.name}, "
                 "or name its server with --api-base"
             ) from None
-        # Others may sign in by a role or a token, which only a call can try.
+        # Some providers also sign in by a role or a token, which only a call can test.
         key = f"{provider.upper()}_API_KEY"
         other_way = any(name.startswith(f"{provider.upper()}_") for name in os.environ)
         if not other_way and self._litellm.validate_environment(self.name)["missing_keys"] == [key]:

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from kernelopt.errors import BadInput, EnvironmentTrouble, Paused
-from kernelopt.records.exchange import FILES, Completion, Request
+from kernelopt.records.exchange import FILES, Completion, ModelRequest
 from kernelopt.records.operator import Operator
 from kernelopt.records.target import Target
 
@@ -19,11 +19,10 @@ class FileProvider:
         title = re.sub(r"[^\w.-]", "_", operator.name)[:60]
         self._stem = f"{title}-{target.name}-{operator.identity[:6]}"
 
-    def complete(self, request: Request) -> Completion:
+    def complete(self, request: ModelRequest) -> Completion:
         """Raises Paused until the reply is there."""
-        prompt, reply = (
-            self._folder / f"{self._stem}-{request.name}.{kind}.md" for kind in ("prompt", "reply")
-        )
+        prompt = self._folder / f"{self._stem}-{request.name}.prompt.md"
+        reply = self._folder / f"{self._stem}-{request.name}.reply.md"
         text = _read(reply)
         # A replay leaves the recorded prompt as it was, and works in a folder that cannot be written.
         if not text.strip():
@@ -33,7 +32,7 @@ class FileProvider:
             except OSError as error:
                 raise EnvironmentTrouble(f"cannot write the prompt {prompt}: {error.strerror}") from None
             raise Paused({str(prompt): str(reply)})
-        return Completion(text, False, 0, 0, None)
+        return Completion(text, cut_off=False, prompt_tokens=0, reply_tokens=0, cost_usd=None)
 
 
 def _read(path: Path) -> str:

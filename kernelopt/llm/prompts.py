@@ -7,19 +7,15 @@ import jinja2
 
 from kernelopt.errors import BadInput
 from kernelopt.resources import shipped
+from kernelopt.templating import environment
 
 
 class Prompts:
     def __init__(self, overrides: Path | None) -> None:
         if overrides and not overrides.is_dir():
             raise BadInput(f"prompts folder not found: {overrides}")
-        self._templates = jinja2.Environment(
-            loader=jinja2.FileSystemLoader([*filter(None, [overrides]), shipped("prompts")]),
-            undefined=jinja2.StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-            keep_trailing_newline=True,
-        )
+        loader = jinja2.FileSystemLoader([*filter(None, [overrides]), shipped("prompts")])
+        self._templates = environment(loader, keep_trailing_newline=True)
         self._templates.filters["us"] = "{:,.1f} us".format
 
     def render(self, name: str, **context: Any) -> str:

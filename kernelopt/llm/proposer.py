@@ -9,7 +9,7 @@ from kernelopt.llm import replies
 from kernelopt.llm.prompt_builder import MOST_SEARCHES, PromptBuilder
 from kernelopt.llm.request_queue import RequestQueue
 from kernelopt.llm.strategy import next_plan
-from kernelopt.records.exchange import Completion, Request, estimated_tokens
+from kernelopt.records.exchange import Completion, ModelRequest, estimated_tokens
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Proposal, Round, model_rounds
 
@@ -43,19 +43,22 @@ class ModelProposer:
                 raise
             assert request.completion
             text = replies.search_of(request.completion.text)
-            if not (text and self._builder.memory and request.searches < MOST_SEARCHES):
+            if not (text and self._builder.history and request.searches < MOST_SEARCHES):
                 return _proposal(request, request.completion, rounds)
             self._progress.say(f"The model searches the history for: {text}")
             self._queue.store.put_request(self._builder.after_search(request, text))
 
     def distil(self, rounds: Sequence[Round]) -> None:
         """The run's result stands whether or not this works."""
-        played = model_rounds(rounds)
-        if sum(bool(each.proposal.source) for each in played) < _FEWEST_TO_DISTIL or not self._builder.memory:
+        asked = model_rounds(rounds)
+        if (
+            sum(bool(round_.proposal.source) for round_ in asked) < _FEWEST_TO_DISTIL
+            or not self._builder.history
+        ):
             return
-        stored = (each for each in self._queue.store.requests() if each.task == "distil")
-        request = next((each for each in stored if each.number == len(played)), None)
-        request = request or self._builder.for_lessons(len(played), rounds)
+        stored = (request for request in self._queue.store.requests() if request.task == "distil")
+        request = next((request for request in stored if request.number == len(asked)), None)
+        request = request or self._builder.for_lessons(len(asked), rounds)
         self._progress.doing("distilling lessons")
         try:
             self._queue.send(request)
@@ -69,14 +72,16 @@ class ModelProposer:
         except (EnvironmentTrouble, OutOfBudget) as trouble:
             self._progress.say(f"No lessons were distilled: {trouble}")
 
-    def _keep_under_way(self, rounds: Sequence[Round], first: int, count: int) -> Request | None:
+    def _keep_under_way(self, rounds: Sequence[Round], first: int, count: int) -> ModelRequest | None:
         """Sends what is missing of `count` rounds, and gives the request for the first."""
-        stored = {each.number: each for each in self._queue.store.requests() if each.task != "distil"}
+        stored = {
+            request.number: request for request in self._queue.store.requests() if request.task != "distil"
+        }
         for number in range(first, first + count):
             if number not in stored:
-                under_way = [each for at, each in stored.items() if at >= first]
+                under_way = [request for index, request in stored.items() if index >= first]
                 plan = next_plan(rounds, under_way)
-                siblings = sum(each.parent == (plan.parent and plan.parent.id) for each in under_way)
+                siblings = sum(request.parent == (plan.parent and plan.parent.id) for request in under_way)
                 stored[number] = self._builder.for_round(number, plan, rounds, siblings)
                 if (tokens := estimated_tokens(stored[number].prompt)) > self._builder.tokens:
                     self._progress.say(
@@ -87,8 +92,8 @@ class ModelProposer:
         return stored.get(first)
 
 
-def _proposal(request: Request, completion: Completion, rounds: Sequence[Round]) -> Proposal:
-    parent = next((each.proposal.source for each in rounds if each.id == request.parent), "")
+def _proposal(request: ModelRequest, completion: Completion, rounds: Sequence[Round]) -> Proposal:
+    parent = next((round_.proposal.source for round_ in rounds if round_.id == request.parent), "")
     try:
         source, problem = _new_source(completion, parent, rounds), ""
     except CandidateError as fault:
@@ -105,9 +110,9 @@ def _new_source(completion: Completion, parent: str, rounds: Sequence[Round]) ->
             "the reply was cut off at the model's token limit. Reason less, and prefer a patch"
         )
     source = replies.source_of(completion.text, parent)
-    essence = _essence(source)
+    normalised = _normalised(source)
     for earlier in rounds:
-        if earlier.proposal.source and _essence(earlier.proposal.source) == essence:
+        if earlier.proposal.source and _normalised(earlier.proposal.source) == normalised:
             stage = earlier.verdict.stage
             outcome = f"was rejected at {stage}" if stage else "passed"
             raise CandidateError(
@@ -116,7 +121,7 @@ def _new_source(completion: Completion, parent: str, rounds: Sequence[Round]) ->
     return source
 
 
-def _essence(source: str) -> str:
+def _normalised(source: str) -> str:
     """Without comments and layout."""
     with suppress(SyntaxError, ValueError, RecursionError, MemoryError):
         return ast.dump(ast.parse(source))

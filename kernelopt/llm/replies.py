@@ -7,7 +7,9 @@ from kernelopt.errors import CandidateError
 from kernelopt.operators.files import syntax_error
 
 _FIELDS = ("review", "cause", "hypothesis", "change", "reason", "lesson")
-_LONGEST_FIELD, _MOST_LESSONS = 700, 5
+LONGEST_SUMMARY = 200
+_LONGEST_FIELD, _LONGEST_SEARCH, _LONGEST_QUOTE = 700, 200, 600
+_MOST_LESSONS = 5
 _PATCH = re.compile(r"^<{5,9} ?SEARCH[ \t]*\n(.*?)^={5,9}[ \t]*\n(.*?)^>{5,9} ?REPLACE", re.M | re.S)
 _FENCE = re.compile(r"^( {0,8})(`{3,})[^`\n]*\n(.*?)^ {0,8}\2", re.M | re.S)
 _CODE_BEGINS = re.compile(r"^(?:import \w+|from [\w.]+ import )", re.M)
@@ -18,24 +20,25 @@ _LABEL = re.compile(rf"^[ \t#*_>\d.-]*({'|'.join(_FIELDS)})[*_ ]*(?:[:\uff1a][*_
 def reflection_of(reply: str) -> dict[str, str]:
     """Whichever of its fields it gives."""
     pieces = _LABEL.split(_prose(reply))
-    found: dict[str, str] = {}
+    reflection: dict[str, str] = {}
     for label, text in zip(pieces[1::2], pieces[2::2], strict=True):
         if paragraph := " ".join(text.strip().partition("\n\n")[0].split()):
-            found.setdefault(label.lower(), paragraph[:_LONGEST_FIELD])
-    return found
+            reflection.setdefault(label.lower(), paragraph[:_LONGEST_FIELD])
+    return reflection
 
 
 def summary_of(reply: str) -> str:
     first = next((line.strip() for line in _prose(reply).splitlines() if line.strip()), "no summary")
     text = reflection_of(reply).get("change", first)
-    return text if len(text) <= 200 else f"{text[:197]}..."
+    return text if len(text) <= LONGEST_SUMMARY else f"{text[: LONGEST_SUMMARY - 3]}..."
 
 
 def search_of(reply: str) -> str:
     """What it wants looked up in the history, if it offers no code."""
     text = _answer(reply)
-    found = re.search(r"^[ \t*`]*Search[*]*:[*]* *(.+)", text, re.M | re.I)
-    return found[1].strip("`*\"' ")[:200] if found and not re.search("ModelNew\\(|<{5}", text) else ""
+    match = re.search(r"^[ \t*`]*Search[*]*:[*]* *(.+)", text, re.M | re.I)
+    has_code = re.search(r"ModelNew\(|<{5}", text)
+    return match[1].strip("`*\"' ")[:_LONGEST_SEARCH] if match and not has_code else ""
 
 
 def lessons_of(reply: str) -> list[str]:
@@ -92,11 +95,11 @@ def _whole_file(text: str) -> str:
 def _patched(source: str, old: str, new: str, number: int) -> str:
     lines, wanted = source.splitlines(), [line.rstrip() for line in old.splitlines()]
     bare = [line.rstrip() for line in lines]
-    starts = [at for at in range(len(lines)) if wanted and bare[at : at + len(wanted)] == wanted]
+    starts = [start for start in range(len(lines)) if wanted and bare[start : start + len(wanted)] == wanted]
     if len(starts) != 1:
         problem = f"matches {len(starts)} places in" if starts else "does not match whole lines of"
         raise CandidateError(
-            f"SEARCH block {number} {problem} the kernel, so nothing was applied:\n{old[:600]}"
+            f"SEARCH block {number} {problem} the kernel, so nothing was applied:\n{old[:_LONGEST_QUOTE]}"
         )
     lines[starts[0] : starts[0] + len(wanted)] = new.splitlines()
     return "\n".join(lines) + "\n"

@@ -6,30 +6,30 @@ from dataclasses import replace
 from typing import Protocol
 
 from kernelopt.errors import Paused
-from kernelopt.records.exchange import Completion, Request
+from kernelopt.records.exchange import Completion, ModelRequest
 
 
 class Provider(Protocol):
     name: str
 
-    def complete(self, request: Request) -> Completion: ...
+    def complete(self, request: ModelRequest) -> Completion: ...
 
 
-class Store(Protocol):
-    def requests(self) -> list[Request]:
+class RequestStore(Protocol):
+    def requests(self) -> list[ModelRequest]:
         """Those that are in no round."""
 
-    def put_request(self, request: Request) -> None: ...
+    def put_request(self, request: ModelRequest) -> None: ...
 
     def add_lessons(self, lessons: list[str]) -> None: ...
 
 
 class RequestQueue:
-    def __init__(self, provider: Provider, store: Store) -> None:
+    def __init__(self, provider: Provider, store: RequestStore) -> None:
         self._provider, self.store = provider, store
-        self._sent: dict[str, Future[Request]] = {}
+        self._sent: dict[str, Future[ModelRequest]] = {}
 
-    def send(self, request: Request) -> None:
+    def send(self, request: ModelRequest) -> None:
         """Unless it is under way, or was answered earlier, perhaps before a pause."""
         if not self.has(request):
             self.store.put_request(request := replace(request, model=self._provider.name))
@@ -37,24 +37,24 @@ class RequestQueue:
             # Not a pool's thread, for which Ctrl-C would have to wait.
             threading.Thread(target=self._call, args=(request,), daemon=True).start()
 
-    def has(self, request: Request) -> bool:
+    def has(self, request: ModelRequest) -> bool:
         return bool(request.completion) or request.id in self._sent
 
-    def answered(self, request: Request) -> Request:
+    def answered(self, request: ModelRequest) -> ModelRequest:
         """Waits for it. A pause names every prompt that lacks its reply."""
         try:
             return request if request.completion else self._sent[request.id].result()
         except Paused:
             self.finish()
             errors = [future.exception() for future in self._sent.values()]
-            pauses = [each for each in errors if isinstance(each, Paused)]
-            raise Paused({key: value for each in pauses for key, value in each.awaiting.items()}) from None
+            pauses = [error for error in errors if isinstance(error, Paused)]
+            raise Paused(dict(paths for pause in pauses for paths in pause.awaiting.items())) from None
 
     def finish(self) -> None:
         """Waits for the calls under way, which are paid for whatever becomes of the run."""
         wait(self._sent.values())
 
-    def _call(self, request: Request) -> None:
+    def _call(self, request: ModelRequest) -> None:
         future = self._sent[request.id]
         try:
             self.store.put_request(done := replace(request, completion=self._provider.complete(request)))

@@ -43,22 +43,26 @@ _BOUND: dict[str, Symptom] = {
 # A kernel with less of the time than this is not where a gain can come from.
 _LEAST_SHARE = 0.15
 _FEW_WAVES, _SPILLED_BYTES = 2, 32
+# Programs for each core, and the share of on-chip memory that tiles should fill.
+_FEW_PROGRAMS, _MANY_PROGRAMS, _SMALL_TILES = 0.5, 2, 0.25
 
 
 def symptoms_of(verdict: Verdict | None, target: Target) -> set[Symptom]:
     if verdict is None:
         return {"no_kernel"}
     timing = verdict.timing
-    found: dict[Symptom, bool] = {
+    tests: dict[Symptom, bool] = {
         "several_kernels": len(verdict.kernels) > 1,
         "untimed": timing is None,
         "far_from_floor": bool(timing and timing.time_us > timing.floor_us * _FAR[target.vendor]),
         "library_calls": bool(timing and (timing.kernel_share or 0) < 1 - _LEAST_SHARE),
     }
-    symptoms = {name for name, holds in found.items() if holds}
+    symptoms = {name for name, holds in tests.items() if holds}
     diagnoses = timing.diagnosis if timing else ()
-    total = sum(each.time_us for each in diagnoses)
-    major = {each.kernel: each for each in diagnoses if each.time_us >= _LEAST_SHARE * total}
+    total = sum(diagnosis.time_us for diagnosis in diagnoses)
+    major = {
+        diagnosis.kernel: diagnosis for diagnosis in diagnoses if diagnosis.time_us >= _LEAST_SHARE * total
+    }
     for kernel in verdict.kernels:
         if kernel.name in major or not diagnoses:
             symptoms |= _of_a_kernel(kernel, major.get(kernel.name), target)
@@ -70,18 +74,19 @@ def _of_a_kernel(kernel: KernelReport, diagnosis: Diagnosis | None, target: Targ
     on_the_cube = "L0C" in kernel.memory
     cores = target.cube_cores if on_the_cube else target.cores
     filled = "L0C" if on_the_cube else "UB"
-    found: dict[Symptom, bool] = {
-        "many_programs": ascend and programs > 2 * cores,
-        "few_programs": 2 * programs < cores,
-        "small_tiles": ascend and kernel.memory.get(filled, 0) < target.on_chip_kib[filled] * 1024 / 4,
+    tests: dict[Symptom, bool] = {
+        "many_programs": ascend and programs > _MANY_PROGRAMS * cores,
+        "few_programs": programs < _FEW_PROGRAMS * cores,
+        "small_tiles": ascend
+        and kernel.memory.get(filled, 0) < target.on_chip_kib[filled] * 1024 * _SMALL_TILES,
         "spills": kernel.resources.get("scratch_bytes", 0) >= _SPILLED_BYTES,
         "low_occupancy": kernel.resources.get("waves_per_simd", _FEW_WAVES + 1) <= _FEW_WAVES,
     }
     if diagnosis:
-        found |= {
+        tests |= {
             "scalar_loops": bool(diagnosis.scalar_lines),
             "pipelining_lost": diagnosis.pipelining == "lost",
             "pipelining_off": diagnosis.pipelining == "off",
         }
-        found |= {symptom: True for pipe, symptom in _BOUND.items() if pipe == diagnosis.bottleneck}
-    return {name for name, holds in found.items() if holds}
+        tests |= {symptom: True for pipe, symptom in _BOUND.items() if pipe == diagnosis.bottleneck}
+    return {name for name, holds in tests.items() if holds}

@@ -13,7 +13,7 @@ from kernelopt.records.rounds import Budget, Proposal, Round, Stop, Trial, model
 from kernelopt.records.verdict import Verdict
 
 
-class Loop:
+class RoundLoop:
     def __init__(
         self, gate: Gate, tuner: Tuner, journal: Journal, budget: Budget, progress: Progress
     ) -> None:
@@ -24,7 +24,7 @@ class Loop:
     def run(self, starters: Sequence[Proposer], model: Model | None) -> None:
         for starter in starters:
             while proposal := starter.propose(self.rounds):
-                self._play(proposal, time.monotonic())
+                self._judge(proposal, time.monotonic())
         if model and not model_rounds(self.rounds):
             self._tune(until=self._budget.trials // 2)
         if model:
@@ -37,12 +37,12 @@ class Loop:
         try:
             started = time.monotonic()
             while proposal := model.propose(self.rounds, self.limits.room):
-                self._play(proposal, started)
+                self._judge(proposal, started)
                 started = time.monotonic()
         except OutOfBudget as refusal:
             self.limits.stop = Stop("dollars", str(refusal))
 
-    def _play(self, proposal: Proposal, started: float) -> Round:
+    def _judge(self, proposal: Proposal, started: float) -> Round:
         number = len(self.rounds) + 1
         self._progress.round_started(number, proposal.kind, proposal.summary)
         if proposal.problem:
@@ -72,14 +72,16 @@ class Loop:
                     if number < count and not self.limits.allow_a_trial():
                         break
             self._gate_winner(parent)
-        # A run that was stopped between a trial and its winner's round.
+        # The run may have been stopped between a trial and its winner's round.
         for parent in list(self.rounds):
             self._gate_winner(parent)
 
     def _gate_winner(self, parent: Round) -> None:
         for proposal in self._tuner.winners(parent, self._trials_of(parent)):
-            known = next((each for each in self.rounds if each.proposal.source == proposal.source), None)
-            if (known or self._play(proposal, time.monotonic())).verdict.passed:
+            gated = next(
+                (round_ for round_ in self.rounds if round_.proposal.source == proposal.source), None
+            )
+            if (gated or self._judge(proposal, time.monotonic())).verdict.passed:
                 return
 
     def _trials_of(self, parent: Round) -> list[Trial]:

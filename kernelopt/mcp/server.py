@@ -12,7 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from kernelopt import __version__
 from kernelopt.errors import KerneloptError
 from kernelopt.history.filters import Filters
-from kernelopt.mcp.workbench import Workbench
+from kernelopt.launch.pool import close_idle
+from kernelopt.mcp.tools import AgentTools
 from kernelopt.records.operator import Precision
 from kernelopt.resources import shipped
 
@@ -25,7 +26,7 @@ Target = Annotated[
 ]
 
 
-class Rules(BaseModel):
+class RuleOptions(BaseModel):
     """How candidates are judged. Give the same with every call for one operator."""
 
     model_config = ConfigDict(extra="forbid")
@@ -38,16 +39,16 @@ class Rules(BaseModel):
 
 
 def serve(db: str | None) -> None:
-    bench = Workbench(db)
-    # One at a time, and away from the loop, which has to go on answering pings.
+    tools = AgentTools(db)
+    # One call at a time, and off the event loop, which has to go on answering pings.
     with ThreadPoolExecutor(1) as thread:
         try:
-            _server(bench, thread).run("stdio")
+            _server(tools, thread).run("stdio")
         finally:
-            bench.close()
+            close_idle()
 
 
-def _server(bench: Workbench, thread: ThreadPoolExecutor) -> MCPServer:
+def _server(tools: AgentTools, thread: ThreadPoolExecutor) -> MCPServer:
     skill = (shipped("skills") / "kernelopt/SKILL.md").read_text(encoding="utf-8").split("---\n", 2)[2]
     server = MCPServer("kernelopt", version=__version__, instructions=skill.strip(), log_level="WARNING")
 
@@ -57,20 +58,22 @@ def _server(bench: Workbench, thread: ThreadPoolExecutor) -> MCPServer:
         except KerneloptError as error:
             raise ToolError(str(error)) from None
 
-    def flags(target: str | None, rules: Rules | None) -> dict[str, Any]:
+    def flags(target: str | None, rules: RuleOptions | None) -> dict[str, Any]:
         return {"target": target, **(rules.model_dump() if rules else {})}
 
     @server.tool(structured_output=False)
-    async def describe_operator(operator: Operator, target: Target = None, rules: Rules | None = None) -> str:
+    async def describe_operator(
+        operator: Operator, target: Target = None, rules: RuleOptions | None = None
+    ) -> str:
         """Read this first: the rules, the chip, the operator's cases and floor, and what is known."""
-        return await call(bench.describe, operator, flags(target, rules))
+        return await call(tools.describe, operator, flags(target, rules))
 
     @server.tool()
     async def get_draft(
-        operator: Operator, target: Target = None, rules: Rules | None = None
+        operator: Operator, target: Target = None, rules: RuleOptions | None = None
     ) -> dict[str, Any]:
         """A gated kernel to start from: the best of the built-in drafts and of earlier runs."""
-        return await call(bench.draft, operator, flags(target, rules))
+        return await call(tools.draft, operator, flags(target, rules))
 
     @server.tool()
     async def check_kernel(
@@ -83,22 +86,22 @@ def _server(bench: Workbench, thread: ThreadPoolExecutor) -> MCPServer:
         parent: Annotated[
             int | None, Field(description="The round that you edited. Default: the last.")
         ] = None,
-        rules: Rules | None = None,
+        rules: RuleOptions | None = None,
     ) -> dict[str, Any]:
         """Compile, check and time a kernel, and record it as a round. A rejection is no error."""
-        said = {"change": change, "hypothesis": hypothesis, "lesson": lesson}
-        reflection = {name: text for name, text in said.items() if text.strip()}
-        return await call(bench.check, operator, flags(target, rules), kernel, parent, reflection)
+        fields = {"change": change, "hypothesis": hypothesis, "lesson": lesson}
+        reflection = {name: text for name, text in fields.items() if text.strip()}
+        return await call(tools.check, operator, flags(target, rules), kernel, parent, reflection)
 
     @server.tool()
     async def tune_kernel(
         operator: Operator,
         target: Target = None,
         trials: Annotated[int, Field(ge=1, le=200)] = 8,
-        rules: Rules | None = None,
+        rules: RuleOptions | None = None,
     ) -> dict[str, Any]:
         """Search the SEARCH_SPACE of the fastest kernels so far. Gives the best kernel and the trials."""
-        return await call(bench.tune, operator, flags(target, rules), trials)
+        return await call(tools.tune, operator, flags(target, rules), trials)
 
     @server.tool()
     async def search_history(
@@ -108,7 +111,7 @@ def _server(bench: Workbench, thread: ThreadPoolExecutor) -> MCPServer:
         limit: Annotated[int, Field(ge=1, le=100)] = 10,
     ) -> list[dict[str, Any]]:
         """Search the summaries, errors and lessons of all earlier rounds, the newest first."""
-        return await call(bench.search_history, text, Filters(operator, target), limit)
+        return await call(tools.search_history, text, Filters(operator, target), limit)
 
     @server.tool()
     async def search_cards(
@@ -116,6 +119,6 @@ def _server(bench: Workbench, thread: ThreadPoolExecutor) -> MCPServer:
         target: Target = None,
     ) -> list[dict[str, str]]:
         """Knowledge cards: repairs and speed patterns, each with an example that compiles."""
-        return await call(bench.search_cards, text, target)
+        return await call(tools.search_cards, text, target)
 
     return server

@@ -51,19 +51,17 @@ def _as_utf8(text: str) -> str:
 
 def imported_files(source: str, folders: list[Path]) -> dict[str, str]:
     """The files in `folders` that `source` imports, and that those import, by relative path."""
-    found: dict[str, str] = {}
+    sources: dict[str, str] = {}
     waiting = [source]
     while waiting:
         for name in imported_names(waiting.pop()):
             for folder in folders:
-                package = (
-                    sorted((folder / name).rglob("*.py")) if (folder / name / "__init__.py").is_file() else []
-                )
-                for path in package or [folder / f"{name}.py"]:
-                    if path.is_file() and (key := str(path.relative_to(folder))) not in found:
-                        found[key] = read_source(path, "imported file")
-                        waiting.append(found[key])
-    return found
+                is_package = (folder / name / "__init__.py").is_file()
+                for path in sorted((folder / name).rglob("*.py")) if is_package else [folder / f"{name}.py"]:
+                    if path.is_file() and (key := str(path.relative_to(folder))) not in sources:
+                        sources[key] = read_source(path, "imported file")
+                        waiting.append(sources[key])
+    return sources
 
 
 def imported_names(source: str) -> set[str]:
@@ -86,7 +84,7 @@ def files_of(source: Source) -> dict[str, Path]:
     names = {file.name, *imported, *(file.stem + suffix for suffix in _DATA_BESIDE)}
     names |= {name for text in (source.text, *imported.values()) for name in _relative_paths(text)}
     files = {f"operator/{name}": folder / name for name in names if os.path.isfile(folder / name)}  # noqa: PTH113 - any text is safe
-    return files | {saved_place(index, each): each for index, each in enumerate(map(Path, source.saved))}
+    return files | {saved_place(index, path): path for index, path in enumerate(map(Path, source.saved))}
 
 
 def _relative_paths(text: str) -> set[str]:

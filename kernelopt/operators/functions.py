@@ -23,7 +23,7 @@ def wrapper_for(source: str, function: str, where: str) -> str:
     arguments = defined[function].args
     positional = [*arguments.posonlyargs, *arguments.args]
     defaults = [None] * (len(positional) - len(arguments.defaults)) + arguments.defaults
-    names = [each.arg for each in positional]
+    names = [argument.arg for argument in positional]
     parameters = [
         f"{name}={ast.unparse(value)}" if value else name for name, value in zip(names, defaults, strict=True)
     ]
@@ -42,12 +42,12 @@ def maker_for(inputs: tuple[str, ...]) -> str:
 
 
 def _argument(text: str) -> str:
-    if (found := _TENSOR.fullmatch(text)) and found[1].lower() in _DTYPES:
-        dtype, shape = _DTYPES[found[1].lower()], [int(size) for size in re.findall(r"\d+", found[2])]
-        if "float" in dtype and not found[3]:
+    if (match := _TENSOR.fullmatch(text)) and match[1].lower() in _DTYPES:
+        dtype, shape = _DTYPES[match[1].lower()], [int(size) for size in re.findall(r"\d+", match[2])]
+        if "float" in dtype and not match[3]:
             return f"torch.randn({shape}, dtype=torch.{dtype})"
-        if "float" not in dtype and (found[3] or dtype == "bool"):
-            return f"torch.randint(0, {found[3] or 2}, {shape}, dtype=torch.{dtype})"
+        if "float" not in dtype and (match[3] or dtype == "bool"):
+            return f"torch.randint(0, {match[3] or 2}, {shape}, dtype=torch.{dtype})"
         raise BadInput(
             f"--input {text!r}: integer tensors, and only those, need a bound, as in 'i64[4096]<32000'"
         )

@@ -48,7 +48,7 @@ class Exchange:
 
 
 @dataclass(frozen=True)
-class Request:
+class ModelRequest:
     """A prompt. It is stored before it is sent, and again as soon as it is answered."""
 
     id: str
@@ -68,8 +68,9 @@ class Request:
     @property
     def name(self) -> str:
         """Equal in every run that takes the same course."""
-        suffix = "-lessons" if self.task == "distil" else f"-{self.searches + 1}" * bool(self.searches)
-        return f"{self.number:02}{suffix}"
+        if self.task == "distil":
+            return f"{self.number:02}-lessons"
+        return f"{self.number:02}-{self.searches + 1}" if self.searches else f"{self.number:02}"
 
     @property
     def prompt(self) -> str:

@@ -9,6 +9,7 @@ from typing import Any, Literal
 from kernelopt.records.domain import Domain, IndexRange, Overload, Sizes
 from kernelopt.records.graph import Graph, TensorType
 
+LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
 Precision = Literal["default", "ieee", "tf32"]
 CallKind = Literal["stream", "reduction", "indices", "scan", "scattered", "window"]
 """How a vendor's kernel has to go about it."""

@@ -1,6 +1,6 @@
 """What `run` and `check` give back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from kernelopt.records.diagnosis import Diagnosis
@@ -47,6 +47,10 @@ class Result:
     """What ended the model rounds or the tuning."""
     awaiting: dict[str, str] = field(default_factory=dict)
     """For a paused run, the path of each prompt with that of the reply that it waits for."""
+
+    def with_notes(self, *notes: str) -> "Result":
+        """A copy with those of `notes` added that are not empty."""
+        return replace(self, notes=(*self.notes, *filter(None, notes)))
 
 
 def result_of(verdict: Verdict, **more: Any) -> Result:

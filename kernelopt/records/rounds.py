@@ -12,6 +12,7 @@ Kind = Literal["draft", "model", "tuned", "carried", "given", "verified"]
 """Carried: the best kernel of earlier runs. Given: the user's own. Verified: another run's, on a device."""
 Limit = Literal["rounds", "time", "tokens", "dollars", "speedup", "floor"]
 Setting = bool | int | float | str | None
+_ROUNDING_SLACK = 1 + 1e-9
 
 
 def new_id() -> str:
@@ -87,30 +88,34 @@ class Budget:
 class Stop:
     limit: Limit
     message: str
-    """Empty if the run simply played all its rounds."""
+    """Empty if the run simply used all its rounds."""
 
 
-def refusal_to_spend(limit: float, spent: float, dearest: float, priced: bool) -> str:
-    """Why one more model call may not be made. It is taken to cost as much as the dearest so far."""
+def refusal_to_spend(limit: float, spent: float, highest_cost: float, priced: bool) -> str:
+    """Why one more model call may not be made. It is taken to cost the most that one has so far."""
     if not priced:
         return "the model has no known price, so the dollar budget cannot be kept"
-    if spent >= limit or spent + dearest > limit * (1 + 1e-9):
+    if spent >= limit or spent + highest_cost > limit * _ROUNDING_SLACK:
         return f"the budget of ${limit:g} is spent"
     return ""
 
 
 def model_rounds(rounds: Sequence[Round]) -> list[Round]:
-    return [each for each in rounds if each.proposal.kind == "model"]
+    return [round_ for round_ in rounds if round_.proposal.kind == "model"]
+
+
+def exchanges_of(rounds: Sequence[Round]) -> list[Exchange]:
+    return [round_.proposal.exchange for round_ in rounds if round_.proposal.exchange]
 
 
 def best_of(rounds: Sequence[Round]) -> Round | None:
     """The fastest passing round. The earliest wins a tie; with no times, the latest."""
-    passing = [each for each in rounds if each.verdict.passed]
-    if any(each.verdict.timing for each in passing):
-        return max(passing, key=lambda each: each.verdict.merit)
+    passing = [round_ for round_ in rounds if round_.verdict.passed]
+    if any(round_.verdict.timing for round_ in passing):
+        return max(passing, key=lambda round_: round_.verdict.merit)
     return passing[-1] if passing else None
 
 
-def last_word(rounds: Sequence[Round]) -> Verdict:
+def final_verdict(rounds: Sequence[Round]) -> Verdict:
     """The verdict that stands for a run: its best kernel's, or else its last rejection."""
     return (best_of(rounds) or rounds[-1]).verdict

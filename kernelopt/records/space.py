@@ -16,11 +16,7 @@ def declared_space(tree: ast.Module) -> dict[str, list[Setting]]:
     if _DECLARATION not in constants:
         return {}
     space = _literal(constants[_DECLARATION])
-    usable = isinstance(space, dict) and all(
-        isinstance(options, list | tuple) and options and all(isinstance(each, Setting) for each in options)
-        for options in space.values()
-    )
-    if not (usable and isinstance(space, dict)):
+    if not (isinstance(space, dict) and all(map(_is_option_list, space.values()))):
         raise CandidateError(f'{_DECLARATION} must be a literal such as {{"BLOCK": [1024, 2048]}}')
     for name in space:
         if name not in constants:
@@ -57,7 +53,7 @@ def freeze(source: str, values: dict[str, Setting]) -> str:
             edits.append((_constants(tree)[name], repr(value)))
             continue
         configs = _config_lists(tree)[name.removeprefix(_AUTOTUNE)]
-        if isinstance(configs, ast.List) and not any(isinstance(each, ast.Starred) for each in configs.elts):
+        if isinstance(configs, ast.List) and not any(isinstance(item, ast.Starred) for item in configs.elts):
             edits.append((configs, f"[{ast.get_source_segment(source, configs.elts[int(str(value))])}]"))
         else:
             edits.append((configs, f"[({ast.get_source_segment(source, configs)})[{value}]]"))
@@ -77,26 +73,36 @@ def freeze_choices(source: str, choices: dict[str, Choice]) -> str:
     return freeze(source, {name: value for name, value in present.items() if name.startswith(_AUTOTUNE)})
 
 
+def _is_option_list(value: object) -> bool:
+    return (
+        isinstance(value, list | tuple) and bool(value) and all(isinstance(item, Setting) for item in value)
+    )
+
+
 def _constants(tree: ast.Module) -> dict[str, ast.expr]:
-    found = {}
+    constants = {}
     for node in tree.body:
         match node:
             case ast.Assign([ast.Name(name)], value) | ast.AnnAssign(ast.Name(name), _, ast.expr() as value):
-                wrapped = isinstance(value, ast.Call) and ast.unparse(value.func).endswith("constexpr")
-                found[name] = (
-                    value.args[0] if wrapped and isinstance(value, ast.Call) and value.args else value
-                )
-    return found
+                if (
+                    isinstance(value, ast.Call)
+                    and value.args
+                    and ast.unparse(value.func).endswith("constexpr")
+                ):
+                    value = value.args[0]
+                constants[name] = value
+    return constants
 
 
 def _config_lists(tree: ast.Module) -> dict[str, ast.expr]:
-    found: dict[str, ast.expr] = {}
+    lists: dict[str, ast.expr] = {}
     for function in (node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)):
         for call in function.decorator_list:
             if isinstance(call, ast.Call) and ast.unparse(call.func).endswith("autotune"):
-                given = [each.value for each in call.keywords if each.arg == "configs"] + call.args
-                found |= {function.name: given[0]} if given else {}
-    return found
+                given = [keyword.value for keyword in call.keywords if keyword.arg == "configs"] + call.args
+                if given:
+                    lists[function.name] = given[0]
+    return lists
 
 
 def _literal(node: ast.expr) -> object:

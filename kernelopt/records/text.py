@@ -18,6 +18,11 @@ def speed(time_us: float | None, speedup: float | None, evidence: str | None) ->
     return f"{time_us:,.1f} us, {speedup:.2f}x ({evidence})"
 
 
+def short_time(stamp: str) -> str:
+    """An ISO time, to the minute."""
+    return stamp[:16].replace("T", " ")
+
+
 def time_model_name(version: int) -> str:
     return "the vendor's time model" if version == VENDOR_TIME_MODEL else f"time model {version}"
 

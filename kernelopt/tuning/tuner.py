@@ -21,6 +21,7 @@ _WORTHWHILE_GAIN = 0.995
 _WITHIN_REACH = 1.5
 _MOST_REPEATS = 8
 _MOST_SEEDS = 3
+_RANDOM_TRIALS = 5
 # More at once would leave the sampler few results to learn from.
 _AT_ONCE = min(os.cpu_count() or 1, 4)
 
@@ -28,7 +29,7 @@ _Space = dict[str, list[Setting]]
 _Times = dict[tuple[Setting, ...], float | None]
 
 
-class Tuner:
+class OptunaTuner:
     def __init__(self, gate: Gate, seeds: Seeds) -> None:
         self._gate, self._seeds = gate, seeds
         optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -40,33 +41,30 @@ class Tuner:
             return None
         reach = best.verdict.time_us * _WITHIN_REACH
         options = []
-        for each in rounds:
-            own = [trial for trial in trials if trial.round == each.id]
-            if each.verdict.time_us and each.proposal.kind != "tuned":
-                fastest = min([each.verdict.time_us, *filter(None, (trial.time_us for trial in own))])
-                space, _ = search_space(each.proposal.source, each.verdict.choices)
-                left = math.prod(map(len, space.values())) - 1 - len(own)
+        for round_ in rounds:
+            tried = [trial for trial in trials if trial.round == round_.id]
+            if round_.verdict.time_us and round_.proposal.kind != "tuned":
+                fastest = min([round_.verdict.time_us, *filter(None, (trial.time_us for trial in tried))])
+                space, _ = search_space(round_.proposal.source, round_.verdict.choices)
+                left = math.prod(map(len, space.values())) - 1 - len(tried)
                 if left > 0 and fastest <= reach:
-                    options.append((bool(own), fastest, each.number, each, left))
+                    options.append((bool(tried), fastest, round_.number, round_, left))
         return min(options)[3:] if options else None
 
     def trials(self, parent: Round, earlier: Sequence[Trial], count: int) -> Generator[Trial, None, None]:
         """Each untried config at most once, the promising ones first."""
         space, present = search_space(parent.proposal.source, parent.verdict.choices)
         # An operator that has been tuned before gets other trials this time.
-        sampler = optuna.samplers.TPESampler(seed=self._seeds.tried, n_startup_trials=5)
+        sampler = optuna.samplers.TPESampler(seed=self._seeds.tried, n_startup_trials=_RANDOM_TRIALS)
         study = optuna.create_study(sampler=sampler)
         known: _Times = {}
-        for values, time_us in [
-            (present, parent.verdict.time_us),
-            *((each.values, each.time_us) for each in earlier),
-        ]:
+        results = [(present, parent.verdict.time_us), *((trial.values, trial.time_us) for trial in earlier)]
+        for values, time_us in results:
             known[tuple(values[name] for name in space)] = time_us
-            study.add_trial(
-                optuna.trial.create_trial(
-                    params=values, distributions=_distributions(space), value=time_us, state=_state(time_us)
-                )
+            finished = optuna.trial.create_trial(
+                params=values, distributions=_distributions(space), value=time_us, state=_state(time_us)
             )
+            study.add_trial(finished)
         fitting = (
             tuple(config[name] for name in space)
             for config in self._seeds.configs
@@ -77,23 +75,21 @@ class Tuner:
         wanted = min(len(known) + count, math.prod(map(len, space.values())))
         while len(known) < wanted:
             asked = [_ask(study, space, known) for _ in range(min(_AT_ONCE, wanted - len(known)))]
-            sources = [freeze(parent.proposal.source, each.params) for each in asked]
+            sources = [freeze(parent.proposal.source, trial.params) for trial in asked]
             with closing(self._gate.trials(sources)) as verdicts:
-                for each, verdict in zip(asked, verdicts, strict=True):
-                    known[tuple(each.params[name] for name in space)] = verdict.time_us
-                    study.tell(each, verdict.time_us, state=_state(verdict.time_us))
-                    yield Trial(parent.id, dict(each.params), verdict.time_us, verdict.message)
+                for trial, verdict in zip(asked, verdicts, strict=True):
+                    known[tuple(trial.params[name] for name in space)] = verdict.time_us
+                    study.tell(trial, verdict.time_us, state=_state(verdict.time_us))
+                    yield Trial(parent.id, dict(trial.params), verdict.time_us, verdict.message)
 
     def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]:
         """The best few, in case the full gate finds fault with the first."""
         bar = (parent.verdict.time_us or 0) * _WORTHWHILE_GAIN
-        faster = sorted(
-            (each for each in trials if each.time_us and each.time_us < bar),
-            key=lambda each: each.time_us or 0,
-        )
+        faster = [trial for trial in trials if trial.time_us and trial.time_us < bar]
+        faster.sort(key=lambda trial: trial.time_us or 0)
         return [
-            Proposal("tuned", each.config, freeze(parent.proposal.source, each.values), parent.id)
-            for each in faster[:_WINNERS]
+            Proposal("tuned", trial.config, freeze(parent.proposal.source, trial.values), parent.id)
+            for trial in faster[:_WINNERS]
         ]
 
 

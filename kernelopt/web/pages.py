@@ -17,22 +17,16 @@ from kernelopt.history.filters import STATUSES, Filters
 from kernelopt.history.queries import Rows
 from kernelopt.history.rows import domain_lines
 from kernelopt.history.search import search
-from kernelopt.records.text import printable, time_model_name
+from kernelopt.records.text import printable, short_time
 from kernelopt.targets.catalog import all_targets, find_target
+from kernelopt.templating import environment
 from kernelopt.web import charts
 
 PAGE = 50
 router = APIRouter(default_response_class=HTMLResponse)
-_templates = jinja2.Environment(
-    loader=jinja2.PackageLoader("kernelopt.web"),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = environment(jinja2.PackageLoader("kernelopt.web"), autoescape=True)
 _templates.globals |= {"charts": charts, "statuses": STATUSES, "targets": all_targets}
-_templates.filters |= {"time_model_name": time_model_name, "domain_lines": domain_lines}
-_templates.filters |= {"us": "{:,.1f}".format, "when": lambda stamp: stamp[:16].replace("T", " ")}
+_templates.filters |= {"domain_lines": domain_lines, "when": short_time}
 
 
 def _database(request: Request) -> Database:
@@ -63,29 +57,29 @@ def runs(request: Request, database: History, filters: Chosen, page: Page = 1) -
 
 @router.get("/runs/{prefix}")
 def run(request: Request, database: History, prefix: str) -> str:
-    found = _found(queries.show_run, database, prefix)
-    live = found["status"] in ("running", "paused")
-    return _render("run", request, run=found, best=queries.best_row(found["rounds"]), live=live)
+    row = _or_404(queries.show_run, database, prefix)
+    live = row["status"] in ("running", "paused")
+    return _render("run", request, run=row, best=queries.best_row(row["rounds"]), live=live)
 
 
 @router.get("/runs/{prefix}/{number}")
 def round_(request: Request, database: History, prefix: str, number: int) -> str:
-    one = _found(queries.find_round, database, f"{prefix}:{number}")
-    parent = queries.find_round(database, one["parent"]) if one["parent"] else None
+    row = _or_404(queries.find_round, database, f"{prefix}:{number}")
+    parent = queries.find_round(database, row["parent"]) if row["parent"] else None
     context: dict[str, Any] = {
-        "one": one,
+        "row": row,
         "parent": parent,
-        "diff": queries.source_diff(parent, one)[2:] if parent and one["source"] else [],
-        "shown": queries.rounds_by_id(database, one["shown"]),
-        "trials": queries.trials_of(database, one["id"]),
-        "room": find_target(one["target"]).on_chip_kib,
+        "diff": queries.source_diff(parent, row)[2:] if parent and row["source"] else [],
+        "shown": queries.rounds_by_id(database, row["shown"]),
+        "trials": queries.trials_of(database, row["id"]),
+        "room": find_target(row["target"]).on_chip_kib,
     }
     return _render("round", request, **context)
 
 
 @router.get("/runs/{prefix}/{number}/source", response_class=PlainTextResponse)
 def source(database: History, prefix: str, number: int) -> str:
-    return str(_found(queries.find_round, database, f"{prefix}:{number}")["source"])
+    return str(_or_404(queries.find_round, database, f"{prefix}:{number}")["source"])
 
 
 @router.get("/batches")
@@ -96,9 +90,9 @@ def batches(request: Request, database: History, page: Page = 1) -> str:
 
 @router.get("/batches/{batch}")
 def batch(request: Request, database: History, batch: str) -> str:
-    found = _found(overview.show_batch, database, printable(batch))
-    live = any(job["state"] in ("pending", "running", "paused") for job in found["jobs"])
-    return _render("batch", request, batch=found, live=live)
+    row = _or_404(overview.show_batch, database, printable(batch))
+    live = any(job["state"] in ("pending", "running", "paused") for job in row["jobs"])
+    return _render("batch", request, batch=row, live=live)
 
 
 @router.get("/failures")
@@ -117,13 +111,16 @@ def problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif hasattr(error, "errors"):
-        status, message = 400, "; ".join(f"{each['loc'][-1]}: {each['msg']}" for each in error.errors())
+        status, message = (
+            400,
+            "; ".join(f"{mistake['loc'][-1]}: {mistake['msg']}" for mistake in error.errors()),
+        )
     else:
         status, message = 400 if isinstance(error, BadInput) else 503, str(error)
     return HTMLResponse(_render("problem", request, message=message), status)
 
 
-def _found(find: Callable[[Database, str], dict[str, Any]], database: Database, name: str) -> dict[str, Any]:
+def _or_404(find: Callable[[Database, str], dict[str, Any]], database: Database, name: str) -> dict[str, Any]:
     try:
         return find(database, name)
     except BadInput as error:
@@ -132,7 +129,7 @@ def _found(find: Callable[[Database, str], dict[str, Any]], database: Database, 
 
 def _paged(rows: Rows, page: int, filters: Filters) -> dict[str, Any]:
     kept = {name: value for name, value in asdict(filters).items() if value}
-    links = {"Previous": page - 1, "Next": (page + 1) * (len(rows) > PAGE)}
+    links = {"Previous": page - 1, "Next": page + 1 if len(rows) > PAGE else None}
     pager = {name: f"?{urlencode(kept | {'page': number})}" for name, number in links.items() if number}
     return {"rows": rows[:PAGE], "pager": pager}
 

@@ -34,11 +34,11 @@ def make_app(database: Database, only_local: bool = True) -> FastAPI:
         app.add_exception_handler(kind, pages.problem)
 
     @app.middleware("http")
-    async def guard(request: Request, go_on: Callable[[Request], Awaitable[Response]]) -> Response:
+    async def guard(request: Request, call_next: Callable[[Request], Awaitable[Response]]) -> Response:
         # Another site can point its own name at this machine, and would then be allowed to read these pages.
         if only_local and not _is_local(request.url.hostname or ""):
             return PlainTextResponse("This server answers only to localhost.", 403)
-        response = await go_on(request)
+        response = await call_next(request)
         response.headers.update(_HEADERS)
         return response
 
@@ -48,9 +48,8 @@ def make_app(database: Database, only_local: bool = True) -> FastAPI:
 def serve(db: str | None, address: str, port: int, say: Callable[[str], None]) -> None:
     with closing(Database(db, create=False)) as database:
         try:
-            listener = socket.create_server(
-                (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-            )
+            family = socket.AF_INET6 if ":" in address else socket.AF_INET
+            listener = socket.create_server((address, port), family=family)
         except OSError as error:
             raise EnvironmentTrouble(f"cannot listen on {address}, port {port}: {error.strerror}") from None
         host, port = listener.getsockname()[:2]

@@ -3,18 +3,18 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kernelopt.batch.outcome import Outcome
+from kernelopt.batch.outcome import JobResult
 from kernelopt.batch.report import write_report
-from kernelopt.batch.summary import Report, causes_of, groups_of
+from kernelopt.batch.summary import BatchReport, causes_of, groups_of
 
 
 def passed(speedup, evidence="estimated", **more):
     fields = {"time_us": 10.0, "speedup": speedup, "evidence": evidence, "state": "done"} | more
-    return Outcome(status="passed", target="910b3", operator="op", path="op.py", **fields)
+    return JobResult(status="passed", target="910b3", operator="op", path="op.py", **fields)
 
 
 def error(message, state="failed", path="op.py"):
-    return Outcome(status="error", message=message, target="910b3", operator="op", path=path, state=state)
+    return JobResult(status="error", message=message, target="910b3", operator="op", path=path, state=state)
 
 
 def test_means_never_mix_kinds_of_evidence_and_failures_count_against_fast_p():
@@ -34,7 +34,9 @@ def test_text_from_operators_stays_text_in_every_format(tmp_path):
     hostile = "<script>a|b</script> [x](y)\x1b[2J\0"
     outcomes = [error(hostile, path="<b>.py"), error("later", "pending"), passed(2, regression="slower")]
     write_report(
-        Report("<i>", "", 1, "", str(tmp_path), 0, 0, 0, groups_of(outcomes), causes_of(outcomes), outcomes)
+        BatchReport(
+            "<i>", "", 1, "", str(tmp_path), 0, 0, 0, groups_of(outcomes), causes_of(outcomes), outcomes
+        )
     )
     page, markdown = ((tmp_path / f"report.{kind}").read_text() for kind in ("html", "md"))
     assert "&lt;script&gt;a|b" in page

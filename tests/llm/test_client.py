@@ -2,11 +2,11 @@ import pytest
 
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.llm import client
-from kernelopt.records.exchange import Request
+from kernelopt.records.exchange import ModelRequest
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
 
-REQUEST = Request("id", 1, "convert", None, "system", "user")
+REQUEST = ModelRequest("id", 1, "convert", None, "system", "user")
 KEY = "test-key-0123456789"
 
 

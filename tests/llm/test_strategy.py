@@ -2,7 +2,7 @@ import pytest
 
 from kernelopt.llm.strategy import next_plan
 from kernelopt.loop.limits import Limits
-from kernelopt.records.exchange import Exchange, Request
+from kernelopt.records.exchange import Exchange, ModelRequest
 from kernelopt.records.rounds import Budget, Proposal, Round
 from kernelopt.records.verdict import Timing, Verdict
 
@@ -55,7 +55,7 @@ def test_a_plateau_changes_the_approach_and_the_new_one_gets_a_turn():
 
 def test_requests_under_way_spread_over_the_parents():
     rounds, _ = play([50, 51], ["compile"])
-    repair = Request("id", 2, "repair", rounds[2].id, "", "")
+    repair = ModelRequest("id", 2, "repair", rounds[2].id, "", "")
     assert (next_plan(rounds).parent, next_plan(rounds, [repair]).parent) == (rounds[2], rounds[1])
 
 

@@ -4,7 +4,7 @@ import kernelopt
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.seeds import tuning_seeds
 from kernelopt.records.rounds import Proposal, Round, Trial
-from kernelopt.tuning.tuner import Tuner
+from kernelopt.tuning.tuner import OptunaTuner
 from support import HONEST, OPERATORS, cli_json, write_operator
 
 
@@ -50,7 +50,7 @@ def test_what_won_before_is_tried_first_on_a_similar_operator(gate_for, database
             ({"BLOCK": 64}, 0.9),
         ):
             journal.add_trial(Trial(parent.id, config, parent.verdict.time_us * share))
-        tuner = Tuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name, "triton"))
+        tuner = OptunaTuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name, "triton"))
         assert [trial.values["BLOCK"] for trial in tuner.trials(parent, [], 2)] == [2112, 64]
 
 

@@ -29,6 +29,8 @@ _OTHER_DIALECT = re.compile(r"\bpypto\.language\b|^\s*from pypto import .*\blang
 class Pypto:
     name = "pypto"
     has_draft = False
+    has_interpreter = False
+    takes_cpu_tensors = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         install_pypto(progress, agree)

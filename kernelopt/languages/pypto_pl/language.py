@@ -37,6 +37,8 @@ _OTHER_DIALECTS = {
 class PyptoPl:
     name = "pypto-pl"
     has_draft = False
+    has_interpreter = False
+    takes_cpu_tensors = True
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         raise BadInput(f"hw-native-sys/pypto is {self.status()}")
@@ -47,6 +49,8 @@ class PyptoPl:
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:
+        if not settings.pypto_python:
+            raise BadInput("--language pypto-pl needs --pypto-python, a Python with hw-native-sys/pypto")
         given = str(settings.pypto_python)
         if not (found := shutil.which(Path(given).expanduser())):
             raise BadInput(f"--pypto-python {given}: no such program. Name a Python, such as VENV/bin/python")

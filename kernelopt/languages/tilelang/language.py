@@ -33,6 +33,8 @@ _LARGE = "A tensor has 2**31 elements or more, and nothing here shows whether it
 class TileLang:
     name = "tilelang"
     has_draft = False
+    has_interpreter = False
+    takes_cpu_tensors = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         tilelang.install(progress)

@@ -23,6 +23,8 @@ from kernelopt.targets.toolchains import ASCEND, UPSTREAM, ensure_toolchain, fin
 class Triton:
     name = "triton"
     has_draft = True
+    has_interpreter = True
+    takes_cpu_tensors = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         for recipe in (ASCEND, UPSTREAM):

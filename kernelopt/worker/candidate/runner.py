@@ -4,7 +4,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, nullcontext
 from itertools import repeat
 from pathlib import Path
 from types import FrameType
@@ -21,6 +21,7 @@ from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.candidate.tamper import TamperCheck
 from kernelopt.worker.devices import on_device, open_device, stand_in_for_device
 from kernelopt.worker.mailbox import Mailbox
+from kernelopt.worker.modes import set_modes
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import by_path, dtype_name, map_tensors, memory_of, tensors
 
@@ -236,12 +237,7 @@ class CandidateRunner(workers.Runner):
             model.to(self.device).requires_grad_(False)
         if self.assignment.rules.eval:
             model.eval()
-        for name, mode in self.assignment.modes.items():
-            # As in the exported check, the model's own mode stands for that of a submodule that it lacks.
-            owner = model
-            with suppress(AttributeError):
-                owner = model.get_submodule(name)
-            owner.training = mode
+        set_modes(model, self.assignment.modes)
         return model
 
 

@@ -1,0 +1,111 @@
+"""Where a run's candidates come from: earlier runs, the user, the draft and the model."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from kernelopt.draft.proposer import DraftProposer
+from kernelopt.errors import BadInput, NoDraft
+from kernelopt.gate.gate import Gate
+from kernelopt.gate.guard import unguarded
+from kernelopt.history.earlier import previous_best
+from kernelopt.history.journal import SqlJournal
+from kernelopt.history.recall import Recall
+from kernelopt.languages.registry import find_language
+from kernelopt.llm.client import Client
+from kernelopt.llm.file_provider import FileProvider
+from kernelopt.llm.knowledge import Knowledge
+from kernelopt.llm.prompt_builder import PromptBuilder
+from kernelopt.llm.prompts import Prompts
+from kernelopt.llm.proposer import ModelProposer
+from kernelopt.llm.request_queue import RequestQueue
+from kernelopt.loop.protocols import Model, Proposer
+from kernelopt.operators.files import read_source
+from kernelopt.records.progress import Progress
+from kernelopt.records.rounds import Proposal, Round
+from kernelopt.records.space import freeze_choices
+from kernelopt.settings import Settings
+
+
+@dataclass(frozen=True)
+class ListProposer:
+    """Proposes kernels that exist already, each once."""
+
+    proposals: Sequence[Proposal]
+
+    def propose(self, rounds: Sequence[Round]) -> Proposal | None:
+        gated = {round_.proposal.source for round_ in rounds}
+        return next((proposal for proposal in self.proposals if proposal.source not in gated), None)
+
+
+def has_draft(settings: Settings) -> bool:
+    return find_language(settings.rules.language).has_draft
+
+
+def carried_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
+    """Proposes the best kernel of earlier runs as the first round. None if there is no such kernel."""
+    backend, rules = gate.backend, str(gate.rules)
+    previous = previous_best(
+        journal.database, gate.operator, gate.target.name, rules, backend.evidence, backend.time_model
+    )
+    if not previous:
+        return None
+    best = previous.round
+    summary = f"the best so far, from round {best.number} of run {previous.run[:8]}"
+    source = freeze_choices(best.proposal.source, best.verdict.choices)
+    return ListProposer([] if journal.rounds() else [Proposal("carried", summary, source, best.id)])
+
+
+def starters_for(
+    gate: Gate, settings: Settings, journal: SqlJournal, progress: Progress, carry: bool
+) -> list[Proposer]:
+    """What is gated before the model is asked: the previous best, then the user's kernel or the drafts."""
+    carried = carried_kernel(gate, journal) if carry else None
+    starters: list[Proposer] = [carried] if carried else []
+    if path := settings.start_from:
+        gate.import_folders.insert(0, path.absolute().parent)
+        if not any(round_.proposal.kind == "given" for round_ in journal.rounds()):
+            source = unguarded(read_source(path, "kernel file"))
+            starters.append(ListProposer([Proposal("given", f"your kernel, {path.name}", source)]))
+    elif settings.draft and has_draft(settings):
+        try:
+            starters.append(DraftProposer(gate.operator, gate.target, gate.rules))
+        except NoDraft as reason:
+            if not (carried or settings.has_model_rounds):
+                raise BadInput(
+                    f"{gate.operator.source}: {reason}. Name a model with --model to have the kernel written"
+                ) from None
+            progress.say(f"No draft: {reason}." + ("" if carried else " The model starts from scratch."))
+    return starters
+
+
+def prompt_builder_for(gate: Gate, settings: Settings, journal: SqlJournal, hint: str = "") -> PromptBuilder:
+    language = gate.rules.language
+    recall = Recall(journal.database, journal.run, gate.operator, gate.target, language)
+    return PromptBuilder(
+        gate=gate,
+        versions=journal.versions,
+        prompts=Prompts(settings.prompts),
+        knowledge=Knowledge(settings.prompts, language) if settings.knowledge else None,
+        history=recall if settings.recall else None,
+        tokens=settings.prompt_tokens,
+        hint=hint,
+    )
+
+
+def model_for(
+    gate: Gate, settings: Settings, journal: SqlJournal, progress: Progress, client: Client | None
+) -> Model:
+    """With no `client`, the model is answered through files."""
+    provider = client or FileProvider(str(settings.model), gate.operator, gate.target)
+    builder = prompt_builder_for(gate, settings, journal, _triton_hint(gate, settings))
+    return ModelProposer(RequestQueue(provider, journal), builder, settings.parallel, progress)
+
+
+def _triton_hint(gate: Gate, settings: Settings) -> str:
+    """The Triton draft, as a model's guide for a language that has no draft."""
+    if settings.wants_draft and not has_draft(settings):
+        with suppress(NoDraft):
+            if draft := DraftProposer(gate.operator, gate.target, gate.rules).propose([]):
+                return draft.source
+    return ""
