@@ -1,6 +1,5 @@
 """The Python entry points. Keyword arguments are settings, as flags are."""
 
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +7,7 @@ from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.runs.start import check_kernel, run_operator
-from kernelopt.settings import load_settings
-
-StrPath = str | PathLike[str]
+from kernelopt.settings import StrPath, load_settings
 
 
 def optimize(operator: StrPath, target: str | None = None, **settings: Any) -> Result:

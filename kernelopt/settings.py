@@ -3,6 +3,7 @@
 import re
 import shlex
 from datetime import date, datetime, time, timedelta
+from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -20,32 +21,12 @@ from kernelopt.records.exchange import FILES
 from kernelopt.records.operator import LanguageName, Precision, Rules, Tolerance, language_of
 from kernelopt.records.rounds import Budget
 
+StrPath = str | PathLike[str]
 FILE = Path("kernelopt.toml")
+_RULES = ("strict", "precision", "language", "eval", "fixed_shapes", "atol", "rtol")
 # The rounds of one run have to be comparable.
-FIXED_FOR_A_RUN = (
-    "target",
-    "strict",
-    "precision",
-    "language",
-    "eval",
-    "fixed_shapes",
-    "atol",
-    "rtol",
-    "input",
-    "tensors",
-    "baseline",
-    "start_from",
-)
-FOR_A_WHOLE_BATCH = (
-    "name",
-    "jobs",
-    "devices",
-    "ray",
-    "deadline",
-    "batch_dollars",
-    "requests_per_minute",
-    "lease",
-)
+FIXED_FOR_A_RUN = ("target", *_RULES, "input", "tensors", "baseline", "start_from")
+BATCH_ONLY = ("name", "jobs", "devices", "ray", "deadline", "batch_dollars", "requests_per_minute", "lease")
 _DURATION = re.compile(r"(?:(\d+(?:\.\d+)?)h)?(?:(\d+(?:\.\d+)?)m)?(?:(\d+(?:\.\d+)?)s)?")
 
 
@@ -166,7 +147,7 @@ class Settings(BaseSettings):
 
     def storable(self) -> dict[str, Any]:
         """Those of one run, with absolute paths, and without anything that may hold a password."""
-        stored = self.model_dump(mode="json", exclude={"db", *FOR_A_WHOLE_BATCH})
+        stored = self.model_dump(mode="json", exclude={"db", *BATCH_ONLY})
         stored |= {"out": str(self.out.absolute()), "prompts": self.prompts and str(self.prompts.absolute())}
         for name in ("tensors", "baseline"):
             stored[name] = [str(path.absolute()) for path in getattr(self, name)]
@@ -199,7 +180,7 @@ class Settings(BaseSettings):
 
     @field_validator("model")
     @classmethod
-    def _with_a_whole_path(cls, value: str | None) -> str | None:
+    def _with_an_absolute_path(cls, value: str | None) -> str | None:
         if value == FILES:
             raise ValueError(f"should name a folder, as in {FILES}replies")
         return in_folder(value, Path.cwd()) if value else None

@@ -15,7 +15,7 @@ from typing import Any
 
 from kernelopt import __version__
 from kernelopt.batch.manifest import Manifest
-from kernelopt.batch.pool import Attempt, AttemptEnd
+from kernelopt.batch.pool import AttemptEnd, JobAttempt
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.settings import Settings
 from kernelopt.sites import target_of
@@ -45,7 +45,7 @@ class RayPool:
             taken[kind] < self._capacity.get(kind, 0) and len(self._tasks) < self._capacity.get("CPU", 0)
         )
 
-    def submit(self, attempt: Attempt, files: dict[str, Path]) -> None:
+    def submit(self, attempt: JobAttempt, files: dict[str, Path]) -> None:
         resource, target = self._resource_for(attempt.settings), target_of(attempt.settings)
         wants: dict[str, Any] = {"num_cpus": 1, "name": f"kernelopt {attempt.path.name} {target.name}"}
         if resource == "GPU":

@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from kernelopt.batch.files import fingerprint_of
 from kernelopt.batch.manifest import Job, Manifest
-from kernelopt.batch.pool import Attempt, AttemptEnd, Pool
+from kernelopt.batch.pool import AttemptEnd, JobAttempt, Pool
 from kernelopt.batch.processes import has_died
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.history.queue import OPEN, Entry, Queue
@@ -73,13 +73,13 @@ class Coordinator:
             job_files = fingerprint_of(job)
             if job_files.fingerprint != self._fingerprints[entry.id]:
                 # Its files have changed since the batch began.
-                del self.jobs[entry.id]
                 self.jobs = self._enqueue([job]) | self.jobs
+                del self.jobs[entry.id]
                 return True
             if job_files.problem:
                 self._queue.fail(entry.id, "failed", job_files.problem)
                 return True
-            attempt = Attempt(
+            attempt = JobAttempt(
                 batch=self._queue.batch,
                 job=entry.id,
                 owner=new_id(),

@@ -8,7 +8,7 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 from kernelopt.batch.files import unpack
-from kernelopt.batch.pool import Attempt
+from kernelopt.batch.pool import JobAttempt
 from kernelopt.batch.processes import this_process
 from kernelopt.errors import (
     CannotResume,
@@ -46,7 +46,7 @@ class _Activity(Progress):
         self.text = f"trial {number}/{total}"
 
 
-def work(attempt: Attempt) -> str:
+def work(attempt: JobAttempt) -> str:
     """The outcome goes into the history. It returns "", or the reason why no job at all can be done."""
     try:
         with closing(Database(attempt.db, known=True)) as database, suppress(ClaimLost):
@@ -59,7 +59,7 @@ def work(attempt: Attempt) -> str:
     return ""
 
 
-def _run_job(attempt: Attempt, claim: Claim, entry: Entry, progress: Progress) -> None:
+def _run_job(attempt: JobAttempt, claim: Claim, entry: Entry, progress: Progress) -> None:
     settings, copy = attempt.settings, None
     ledger = Ledger(claim, attempt.batch, settings.batch_dollars, settings.requests_per_minute)
     try:

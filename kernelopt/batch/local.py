@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from kernelopt.batch.manifest import Manifest
-from kernelopt.batch.pool import Attempt, AttemptEnd
+from kernelopt.batch.pool import AttemptEnd, JobAttempt
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.languages.registry import find_language
 from kernelopt.launch.local import how_it_ended
@@ -51,7 +51,7 @@ class LocalPool:
     def has_room(self, settings: Settings) -> bool:
         return len(self._busy) < self._size
 
-    def submit(self, attempt: Attempt, files: dict[str, Path]) -> None:
+    def submit(self, attempt: JobAttempt, files: dict[str, Path]) -> None:
         load = Counter(worker.device for worker in self._busy.values())
         warm = {worker.device for worker in self._idle}
         numbers = self._devices_for(attempt.settings)

@@ -14,10 +14,10 @@ from kernelopt.operators.load import file_and_function
 from kernelopt.records.exchange import FILES
 from kernelopt.resources import read_toml
 from kernelopt.runs.start import check_settings
-from kernelopt.settings import FOR_A_WHOLE_BATCH, Settings, in_folder, load_settings
+from kernelopt.settings import BATCH_ONLY, Settings, in_folder, load_settings
 from kernelopt.sites import target_of
 
-_NOT_FOR_ONE_OPERATOR = (*FOR_A_WHOLE_BATCH, "db", "out")
+_NOT_FOR_ONE_OPERATOR = (*BATCH_ONLY, "db", "out")
 _NEVER_OPERATORS = ("__init__.py", "conftest.py")
 
 
@@ -63,11 +63,8 @@ def read_manifest(given: Path, flags: dict[str, Any]) -> Manifest:
             raise BadInput(f"{given}: each of the operators needs a path")
         if shared := [name for name in _NOT_FOR_ONE_OPERATOR if name in table]:
             raise BadInput(f"{given}: {shared[0]} holds for the whole batch, so it goes above [[operators]]")
-        excluded = {
-            name
-            for exclusion in _texts(table.pop("exclude", []), "exclude")
-            for name in _glob(exclusion, root)
-        }
+        exclusions = _texts(table.pop("exclude", []), "exclude")
+        excluded = {name for exclusion in exclusions for name in _glob(exclusion, root)}
         for label in _operators(pattern, root):
             if label not in excluded:
                 chosen.setdefault((label, repr(table.get("input"))), {}).update(_table(table, root))
@@ -80,7 +77,7 @@ def read_manifest(given: Path, flags: dict[str, Any]) -> Manifest:
             known[repr(table)] = _for_each_target(common | table | flags)
         for job in (Job(label, root / label, settings) for settings in known[repr(table)]):
             jobs[label, inputs, job.target] = job
-    return Manifest(load_settings(**_without_targets(common | flags)), list(jobs.values()))
+    return Manifest(_settings(common | flags), list(jobs.values()))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -117,16 +114,14 @@ def _texts(value: Any, key: str) -> list[str]:
 
 
 def _for_each_target(table: dict[str, Any]) -> list[Settings]:
-    variants = [
-        load_settings(**_without_targets(table), target=name) for name in table.get("targets", [None])
-    ]
+    variants = [_settings(table, target) for target in table.get("targets", [None])]
     for settings in variants:
         check_settings(settings)
     return variants
 
 
-def _without_targets(table: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in table.items() if key != "targets"}
+def _settings(table: dict[str, Any], target: str | None = None) -> Settings:
+    return load_settings(**{key: value for key, value in table.items() if key != "targets"}, target=target)
 
 
 def _glob(pattern: str, root: Path) -> list[str]:

@@ -8,7 +8,7 @@ from kernelopt.settings import Settings
 
 
 @dataclass(frozen=True)
-class Attempt:
+class JobAttempt:
     """One worker's try at a job."""
 
     batch: str
@@ -34,7 +34,7 @@ class AttemptEnd:
 class Pool(Protocol):
     def has_room(self, settings: Settings) -> bool: ...
 
-    def submit(self, attempt: Attempt, files: dict[str, Path]) -> None: ...
+    def submit(self, attempt: JobAttempt, files: dict[str, Path]) -> None: ...
 
     def wait(self, seconds: float) -> list[AttemptEnd]: ...
 

@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 
 import jinja2
 
-from kernelopt.batch.outcome import JobResult
+from kernelopt.batch.result import JobResult
 from kernelopt.batch.summary import FAST_P, BatchReport, Group
 from kernelopt.export.writing import write_whole
 from kernelopt.history.queue import OPEN
@@ -85,16 +85,9 @@ def summary_table(report: BatchReport) -> Table:
 def _summary_row(group: Group) -> list[object]:
     time_model = f" ({time_model_name(group.time_model)})" if group.time_model else ""
     shares = [f"{group.fast_p[f'{p:g}']:.0%}" if group.fast_p else "-" for p in FAST_P]
-    means = [
-        f"{mean:.2f}x" if mean else "-" for mean in (group.geometric_mean, group.geometric_mean_or_baseline)
-    ]
-    return [
-        group.target,
-        group.evidence + time_model,
-        f"{group.passed} of {group.operators}",
-        *shares,
-        *means,
-    ]
+    means = group.geometric_mean, group.geometric_mean_or_baseline
+    counts = [group.target, group.evidence + time_model, f"{group.passed} of {group.operators}"]
+    return [*counts, *shares, *(f"{mean:.2f}x" if mean else "-" for mean in means)]
 
 
 def tables(report: BatchReport) -> list[Table]:

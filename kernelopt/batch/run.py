@@ -11,9 +11,9 @@ from kernelopt.batch.cluster import RayPool
 from kernelopt.batch.coordinator import Coordinator
 from kernelopt.batch.local import LocalPool
 from kernelopt.batch.manifest import Job, read_manifest
-from kernelopt.batch.outcome import JobResult, outcome_of
 from kernelopt.batch.pool import Pool
 from kernelopt.batch.report import write_report
+from kernelopt.batch.result import JobResult, job_result
 from kernelopt.batch.summary import BatchReport, causes_of, groups_of
 from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, HistoryError, Paused
 from kernelopt.history.database import Database
@@ -51,12 +51,12 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
         with suppress(HistoryError):
             coordinator.release_all()
         entries = queue.entries()
-        outcomes = [results.of(job, entries[key]) for key, job in coordinator.jobs.items()]
+        job_results = [results.of(job, entries[key]) for key, job in coordinator.jobs.items()]
         totals = spending(database, queue.batch)
-    code = code or _exit_code(outcomes)
-    summary, failures = groups_of(outcomes), causes_of(outcomes)
+    code = code or _exit_code(job_results)
+    summary, failures = groups_of(job_results), causes_of(job_results)
     report = BatchReport(
-        name, stopped, code, database.name, str(results.folder), *totals, summary, failures, outcomes
+        name, stopped, code, database.name, str(results.folder), *totals, summary, failures, job_results
     )
     try:
         write_report(report)
@@ -66,12 +66,12 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
     return report
 
 
-def _exit_code(outcomes: list[JobResult]) -> int:
-    if any(job.state == "trouble" for job in outcomes):
+def _exit_code(job_results: list[JobResult]) -> int:
+    if any(job.state == "trouble" for job in job_results):
         return EnvironmentTrouble.exit_code
-    if any(job.state == "paused" for job in outcomes):
+    if any(job.state == "paused" for job in job_results):
         return Paused.exit_code
-    return 0 if all(job.status == "passed" for job in outcomes) else 1
+    return 0 if all(job.status == "passed" for job in job_results) else 1
 
 
 class _Results:
@@ -82,7 +82,7 @@ class _Results:
         self._known: dict[str, JobResult] = {}
 
     def of(self, job: Job, entry: Entry) -> JobResult:
-        return self._known.get(entry.id) or outcome_of(self._database, job, entry, self.folder)
+        return self._known.get(entry.id) or job_result(self._database, job, entry, self.folder)
 
     def ended(self, job: Job, entry: Entry) -> None:
         result = self._known[entry.id] = self.of(job, entry)

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import geometric_mean
 
-from kernelopt.batch.outcome import JobResult
+from kernelopt.batch.result import JobResult
 from kernelopt.history.queue import OPEN
 from kernelopt.history.rows import kind_of_failure
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
@@ -50,13 +50,13 @@ class BatchReport:
     results: list[JobResult]
 
 
-def groups_of(outcomes: list[JobResult]) -> list[Group]:
+def groups_of(results: list[JobResult]) -> list[Group]:
     """An operator that has no time counts against the kind of evidence that its peers have."""
-    timed = Counter((job.target, job.evidence, job.time_model) for job in outcomes if job.time_us)
-    seen = Counter((job.target, job.evidence, None) for job in outcomes if job.evidence)
+    timed = Counter((job.target, job.evidence, job.time_model) for job in results if job.time_us)
+    seen = Counter((job.target, job.evidence, None) for job in results if job.evidence)
     commonest = [kind for kind, _ in [*timed.most_common(), *seen.most_common()]]
     members = defaultdict(list)
-    for job in outcomes:
+    for job in results:
         key = (job.target, job.evidence, job.time_model)
         if not job.time_us:
             peers = (kind for kind in commonest if kind[0] == job.target)
@@ -85,9 +85,9 @@ def _group(target: str | None, evidence: str, model: int | None, jobs: list[JobR
     )
 
 
-def causes_of(outcomes: list[JobResult]) -> list[Cause]:
+def causes_of(results: list[JobResult]) -> list[Cause]:
     alike = defaultdict(list)
-    for job in outcomes:
+    for job in results:
         if job.status not in ("passed", "paused"):
             # Without the operator's path, which most errors begin with.
             message = re.sub(r"^/.*?\.py(:\w+)?:? ", "", job.message)

@@ -37,14 +37,12 @@ def root(
 
 
 @app.command()
-@options.with_flags(options.SEARCH, options.RULES, options.INPUTS, options.LANGUAGE)
+@options.with_flags(options.SEARCH, options.RULES, options.INPUTS, options.LANGUAGE, options.WORKERS)
 def run(
     context: typer.Context,
     operator: Annotated[Path | None, OperatorFile] = None,
     target: options.Target = None,
     *,
-    device: options.Device = None,
-    host: options.Host = None,
     baseline: options.Baseline = None,
     start_from: Annotated[
         Path | None, typer.Option(metavar="KERNEL.py", help="Optimise this kernel, in place of a draft.")
@@ -53,7 +51,6 @@ def run(
     resume: Annotated[
         str | None, typer.Option(metavar="RUN", help="Go on with a run from the history.")
     ] = None,
-    timeout: options.Timeout = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -78,17 +75,14 @@ def run(
 
 
 @app.command()
-@options.with_flags(options.RULES, options.INPUTS, options.LANGUAGE)
+@options.with_flags(options.RULES, options.INPUTS, options.LANGUAGE, options.WORKERS)
 def check(
     context: typer.Context,
     operator: Annotated[Path, OperatorFile],
     kernel: Annotated[Path, typer.Argument(metavar="KERNEL.py", help="A file with ModelNew.")],
     target: options.Target = None,
     *,
-    device: options.Device = None,
-    host: options.Host = None,
     baseline: options.Baseline = None,
-    timeout: options.Timeout = None,
     as_json: options.Json = False,
 ) -> None:
     """Put one kernel through the gate."""
@@ -129,10 +123,7 @@ def targets(as_json: options.Json = False) -> None:
     if as_json:
         print_json(rows)
     else:
-        print_table(
-            ["target", "chip", "cores", "GB/s", "evidence here", "other names"],
-            (table),
-        )
+        print_table(["target", "chip", "cores", "GB/s", "evidence here", "other names"], table)
 
 
 @app.command()

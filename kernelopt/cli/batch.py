@@ -7,36 +7,29 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
+from typer import Option
 
 from kernelopt.cli import options, output
 from kernelopt.cli.output import plain, print_json, print_table, reporting, say
 
+_BATCH: options.FlagGroup = {
+    "target": (list[str], Option(help="A chip. Repeat it for several.")),
+    "name": (str, Option(help="The same name again goes on with that batch.")),
+    "jobs": (int, Option(help="Jobs at once. Default: 1, one a device, or all Ray has.")),
+    "devices": (str, Option(metavar="0,2-3", help="The devices to share out.")),
+    "ray": (str, Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")),
+    "deadline": (str, Option(metavar="8h|06:30", help="When to stop and report.")),
+    "batch_dollars": (float, Option(help="What all model calls together may cost.")),
+    "requests_per_minute": (float, Option(help="Model calls, over all workers.")),
+    "out": (Path, Option(metavar="DIR", help="Gets a folder for the batch. Default: kernelopt-out.")),
+}
 
-@options.with_flags(options.SEARCH, options.RULES, options.LANGUAGE)
+
+@options.with_flags(_BATCH, options.SEARCH, options.RULES, options.LANGUAGE, options.WORKERS)
 def batch(
     context: typer.Context,
     manifest: Annotated[Path, typer.Argument(metavar="MANIFEST.toml|FOLDER", help="The operators.")],
-    target: Annotated[list[str] | None, typer.Option(help="A chip. Repeat it for several.")] = None,
-    name: Annotated[str | None, typer.Option(help="The same name again goes on with that batch.")] = None,
-    jobs: Annotated[
-        int | None, typer.Option(help="Jobs at once. Default: 1, one a device, or all Ray has.")
-    ] = None,
-    devices: Annotated[str | None, typer.Option(metavar="0,2-3", help="The devices to share out.")] = None,
-    ray: Annotated[
-        str | None, typer.Option(metavar="ADDRESS", help="Run the jobs on this Ray cluster.")
-    ] = None,
-    deadline: Annotated[str | None, typer.Option(metavar="8h|06:30", help="When to stop and report.")] = None,
-    batch_dollars: Annotated[
-        float | None, typer.Option(help="What all model calls together may cost.")
-    ] = None,
-    requests_per_minute: Annotated[float | None, typer.Option(help="Model calls, over all workers.")] = None,
     *,
-    device: options.Device = None,
-    host: options.Host = None,
-    out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Gets a folder for the batch. Default: kernelopt-out.")
-    ] = None,
-    timeout: options.Timeout = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:

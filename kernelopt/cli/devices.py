@@ -9,16 +9,15 @@ from kernelopt.cli import options
 from kernelopt.cli.output import err, plain, print_json, reporting
 
 
+@options.with_flags(options.WORKERS)
 def verify(
     context: typer.Context,
     run: Annotated[str, typer.Argument(help="A run's id, or the start of it.")],
     top: Annotated[int, typer.Option(min=1, help="How many of its best candidates.")] = 3,
     target: Annotated[str | None, typer.Option(help="Another chip of the same vendor.")] = None,
-    device: options.Device = None,
-    host: options.Host = None,
+    *,
     baseline: options.Baseline = None,
     out: options.Out = None,
-    timeout: options.Timeout = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:

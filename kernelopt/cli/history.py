@@ -20,28 +20,16 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True, help="Review the history of runs.", rich_markup_mode=None)
 _PAGE = 50
+_STATUSES = "passed, rejected, paused, running, interrupted or error."
 _FILTERS: options.FlagGroup = {
     "operator": (str, Option(metavar="NAME", help="A part of the operator's name.")),
     "target": (str, Option(metavar="CHIP", help="A chip; 910b stands for all four.")),
-    "status": (
-        str,
-        Option(metavar="STATUS", help="passed, rejected, paused, running, interrupted or error."),
-    ),
+    "status": (str, Option(metavar="STATUS", help=_STATUSES)),
     "since": (str, Option(metavar="DATE|AGE", help="Runs begun since 2026-03-01 (UTC), or 12h ago.")),
     "until": (str, Option(metavar="DATE|AGE", help="Runs begun up to then. A date includes its day.")),
 }
-_DIFFED_ROUND = (
-    "id",
-    "run",
-    "number",
-    "operator",
-    "target",
-    "evidence",
-    "status",
-    "time_us",
-    "speedup",
-    "summary",
-)
+_ROUND_IDENTITY = ("id", "run", "number", "operator", "target")
+_ROUND_OUTCOME = ("evidence", "status", "time_us", "speedup", "summary")
 
 
 @contextmanager
@@ -121,8 +109,9 @@ def search(
     """The newest rounds whose summary, error or lesson holds the text."""
     from kernelopt.history.search import search
 
+    words = " ".join(text)
     with _opened(context) as (database, filters):
-        rows = search(database, words := " ".join(text), filters, limit)
+        rows = search(database, words, filters, limit)
     views.print_rows(rows, as_json, views.print_matches, f"Nothing in {database.name} holds: {words}")
 
 
@@ -148,8 +137,8 @@ def diff(
     if not as_json:
         views.print_diff(old, new, lines)
         return
-    sides = {key: {name: row[name] for name in _DIFFED_ROUND} for key, row in (("a", old), ("b", new))}
-    print_json(sides | {"diff": "\n".join(lines)})
+    a, b = ({name: row[name] for name in _ROUND_IDENTITY + _ROUND_OUTCOME} for row in (old, new))
+    print_json({"a": a, "b": b, "diff": "\n".join(lines)})
 
 
 @app.command()

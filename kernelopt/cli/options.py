@@ -14,17 +14,12 @@ from kernelopt.records.operator import LanguageName
 LANGUAGES: tuple[str, ...] = get_args(LanguageName)
 
 Target = Annotated[str | None, Option(help="The chip, such as 910b or h100. See `kernelopt targets`.")]
-Device = Annotated[
-    str | None, Option(metavar="N|none", help="The device to use. Default: the first of the target.")
-]
-Host = Annotated[str | None, Option(metavar="USER@BOX", help="Run the kernels there, over ssh.")]
+_HOST = Option(metavar="USER@BOX", help="Run the kernels there, over ssh.")
+Host = Annotated[str | None, _HOST]
 Baseline = Annotated[
     list[Path] | None, Option(metavar="FILE", help="Another implementation to compare with. Repeat it.")
 ]
 Out = Annotated[Path | None, Option(metavar="DIR", help="Gets a folder for the run. Default: kernelopt-out.")]
-Timeout = Annotated[
-    float | None, Option(metavar="SECONDS", help="Limit for each step of a candidate. Default: 300.")
-]
 Db = Annotated[
     str | None, Option(metavar="PATH|URL", help="The history. Default: SQLite in your data folder.")
 ]
@@ -71,6 +66,11 @@ INPUTS: FlagGroup = {
 LANGUAGE: FlagGroup = {
     "language": (str, Option(metavar="|".join(LANGUAGES), help="The kernel language. Default: triton.")),
     "pypto_python": (Path, Option(metavar="PYTHON", help="Your own hw-native-sys/pypto, for pypto-pl.")),
+}
+WORKERS: FlagGroup = {
+    "device": (str, Option(metavar="N|none", help="The device to use. Default: the first of the target.")),
+    "host": (str, _HOST),
+    "timeout": (float, Option(metavar="SECONDS", help="Limit for each step of a candidate. Default: 300.")),
 }
 
 

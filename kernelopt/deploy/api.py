@@ -15,9 +15,9 @@ from kernelopt.deploy.switch import Switch, matching_names
 from kernelopt.errors import BadInput
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import file_and_function
+from kernelopt.settings import StrPath
 from kernelopt.worker.trees import from_outline
 
-StrPath = str | os.PathLike[str]
 Module = TypeVar("Module", bound=torch.nn.Module)
 _log = logging.getLogger("kernelopt")
 _CASES_TRIED = 16

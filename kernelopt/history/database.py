@@ -82,6 +82,10 @@ class Database:
         """The rows of one query. A history that does not exist yet has none."""
         return self.read(lambda connection: list(connection.execute(statement))) if self.exists else []
 
+    def execute(self, statement: Executable) -> None:
+        """A write of one statement."""
+        self.write(lambda connection: connection.execute(statement))
+
     def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction, alone among writers. If its commit goes unanswered, `work` runs again."""
         return self._transact(work, write=True)

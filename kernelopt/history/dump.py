@@ -15,21 +15,10 @@ from kernelopt.records.text import printable
 
 _RUNS_AT_ONCE = 100
 _CSV = (
-    *(
-        "run",
-        "operator",
-        "target",
-        "evidence",
-        "rules",
-        "started",
-        "id",
-        "number",
-        "parent",
-        "kind",
-        "status",
-    ),
-    *("stage", "time_us", "speedup", "time_model", "summary", "message", "lesson", "model", "prompt_tokens"),
-    *("reply_tokens", "cost_usd", "seconds", "ended"),
+    *("run", "operator", "target", "evidence", "rules", "started"),
+    *("id", "number", "parent", "kind", "status", "stage", "time_us", "speedup", "time_model"),
+    *("summary", "message", "lesson"),
+    *("model", "prompt_tokens", "reply_tokens", "cost_usd", "seconds", "ended"),
 )
 
 

@@ -1,16 +1,18 @@
-"""The best kernel of earlier runs, which a batch builds on."""
+"""What a run or a deployment takes from earlier runs: best kernels, and configs to tune from."""
 
 from dataclasses import dataclass
 
-from sqlalchemy import select
+from sqlalchemy import func, select
 
 from kernelopt.history.database import Database
+from kernelopt.history.filters import written_in
 from kernelopt.history.rows import round_of, run_of
-from kernelopt.history.tables import bests, rounds, runs
+from kernelopt.history.tables import bests, rounds, runs, trials
 from kernelopt.records.operator import Operator
-from kernelopt.records.rounds import Round
+from kernelopt.records.rounds import Round, Seeds
 from kernelopt.records.stored import StoredRun
 
+_MOST_SEEDS = 50
 _BEST_ROUNDS = select(rounds).join(runs).where(rounds.c.id.in_(select(bests.c.round)))
 
 
@@ -52,3 +54,18 @@ def best_kernels(database: Database, targets: list[str]) -> list[tuple[StoredRun
     their_runs = database.rows(select(runs).where(runs.c.id.in_({row.run for row in best})))
     by_id = {row.id: run_of(row) for row in their_runs}
     return [(by_id[row.run], round_of(row)) for row in best]
+
+
+def tuning_seeds(database: Database, run: str, operator: Operator, target: str, language: str) -> Seeds:
+    """What the tuning of similar operators found."""
+    alike = (
+        select(trials.c.config)
+        .select_from(trials.join(rounds).join(runs))
+        .where(runs.c.signature == operator.signature, runs.c.dtype == operator.dtype)
+        .where(runs.c.target == target, runs.c.id != run, written_in(language))
+    )
+    same = runs.c.operator_hash == operator.identity
+    time_ratio = trials.c.time_us / rounds.c.time_us
+    gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(same.desc(), time_ratio)
+    (tried,) = database.rows(alike.where(same).with_only_columns(func.count()))[0]
+    return Seeds([row.config for row in database.rows(gains.limit(_MOST_SEEDS))], tried)

@@ -101,7 +101,7 @@ class SqlJournal:
             verdict=dataclasses.asdict(verdict),
             time_us=verdict.time_us,
             speedup=verdict.speedup,
-            time_model=verdict.timing.time_model if verdict.timing else None,
+            time_model=ended.time_model,
             versions=self.versions,
             seconds=ended.seconds,
             ended=now(),
@@ -125,10 +125,9 @@ class SqlJournal:
         self._write(put)
 
     def requests(self) -> list[ModelRequest]:
-        statement = select(requests).where(requests.c.run == self.run)
-        return list(
-            map(request_of, self.database.rows(statement.order_by(*requests.c["number", "searches"])))
-        )
+        """Those that are in no round."""
+        in_order = select(requests).order_by(*requests.c["number", "searches"])
+        return list(map(request_of, self.database.rows(in_order.where(requests.c.run == self.run))))
 
     def other_exchanges(self) -> list[Exchange]:
         return [request.exchange for request in self.requests() if request.exchange]
@@ -159,10 +158,9 @@ class SqlJournal:
         return list(map(round_of, self.database.rows(statement)))
 
     def trials(self) -> list[Trial]:
-        statement = select(trials).join(rounds).where(rounds.c.run == self.run).order_by(trials.c.ended)
-        return [
-            Trial(row.round, row.config, row.time_us, row.message) for row in self.database.rows(statement)
-        ]
+        statement = select(trials).join(rounds).where(rounds.c.run == self.run)
+        rows = self.database.rows(statement.order_by(trials.c.ended))
+        return [Trial(row.round, row.config, row.time_us, row.message) for row in rows]
 
     def past(self) -> tuple[list[Round], list[Trial]]:
         return self.rounds(), self.trials()

@@ -33,13 +33,11 @@ class Ledger:
         try:
             completion = call()
         except EnvironmentTrouble:
-            self._claim.database.write(
-                lambda connection: connection.execute(delete(charges).where(this_charge))
-            )
+            self._claim.database.execute(delete(charges).where(this_charge))
             raise
         # Whoever holds the job by now, the money is spent.
         booking = update(charges).where(this_charge).values(cost_usd=completion.cost_usd, answered=True)
-        self._claim.database.write(lambda connection: connection.execute(booking))
+        self._claim.database.execute(booking)
         return completion
 
     def _reserve(self, charge: str, connection: Connection) -> float:

@@ -31,7 +31,7 @@ def merge(database: Database, location: str) -> dict[str, int]:
         # A parent in another run may have come after its child, if the machines' clocks differ.
         for child, parent in orphans.items():
             unlinked = update(rounds).where(rounds.c.id == child, rounds.c.parent.is_(None))
-            database.write(partial(Connection.execute, statement=unlinked.values(parent=parent)))
+            database.execute(unlinked.values(parent=parent))
         for batch in other.read(partial(_rows, batches, batches.c.id.is_not(None))):
             added += database.write(partial(_merge_batch, other.read(partial(_read_batch, batch))))
     return {name: added[name] for name in _COUNTED}
@@ -73,10 +73,8 @@ def _rows(table: Table, where: ColumnElement[bool], connection: Connection) -> R
 def _read_run(run: str, connection: Connection) -> dict[Table, Rows]:
     tables = {table: _rows(table, table.c.run == run, connection) for table in (rounds, requests, lessons)}
     tried = trials.c.round.in_(select(rounds.c.id).where(rounds.c.run == run))
-    return tables | {
-        runs: _rows(runs, runs.c.id == run, connection),
-        trials: _rows(trials, tried, connection),
-    }
+    tables[runs] = _rows(runs, runs.c.id == run, connection)
+    return tables | {trials: _rows(trials, tried, connection)}
 
 
 def _read_batch(batch: dict[str, Any], connection: Connection) -> dict[Table, Rows]:

@@ -70,12 +70,11 @@ class Queue:
     def reopen_failures(self) -> None:
         """Gives them another try, unless another copy of the batch is at work."""
         in_batch = jobs.c.batch == self.batch
+        failed = in_batch & jobs.c.state.not_in((*OPEN, "done"))
 
         def reopen(connection: Connection) -> None:
             if not connection.scalar(select(jobs.c.id).where(in_batch, jobs.c.state == "running").limit(1)):
-                _update(
-                    connection, in_batch & jobs.c.state.not_in((*OPEN, "done")), state="pending", message=""
-                )
+                _update(connection, failed, state="pending", message="")
 
         self.database.write(reopen)
 

@@ -81,9 +81,8 @@ class Recall:
             text_ids = matches(self._database, " ".join(words), in_other_rounds, _MOST_MATCHES)
             words.pop()
         matching = _QUOTED.where(rounds.c.id.in_(select(texts.c.round).where(texts.c.id.in_(text_ids))))
-        return [
-            _precedent("match", row) for row in self._database.rows(matching.order_by(rounds.c.ended.desc()))
-        ]
+        rows = self._database.rows(matching.order_by(rounds.c.ended.desc()))
+        return [_precedent("match", row) for row in rows]
 
     @property
     def _elsewhere(self) -> ColumnElement[bool]:
@@ -102,10 +101,10 @@ class Recall:
         same = recent.where(runs.c.signature == operator.signature).limit(2 * _RELATED_RUNS)
 
         def overlap(row: Row[Any]) -> float:
+            if row.signature == operator.signature:
+                return 1
             theirs = set((row.operations or "").split())
-            return (
-                1 if row.signature == operator.signature else len(ours & theirs) / max(len(ours | theirs), 1)
-            )
+            return len(ours & theirs) / max(len(ours | theirs), 1)
 
         def closeness(row: Row[Any]) -> tuple[Any, ...]:
             return overlap(row), row.dtype == operator.dtype, row.target == self._target.name, row.started

@@ -3,27 +3,18 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any
 
 from kernelopt.gate.gate import Gate
+from kernelopt.history.recall import Recall
 from kernelopt.llm.knowledge import Card, Knowledge
 from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.strategy import RoundPlan
 from kernelopt.records.exchange import ModelRequest, Precedent, estimated_tokens
 from kernelopt.records.rounds import Round, best_of, exchanges_of, new_id
-from kernelopt.records.verdict import Verdict
 
 MOST_SEARCHES = 2
 _RECENT_ROUNDS, _MOST_ROUNDS = 3, 20
-
-
-class RunHistory(Protocol):
-    def precedents(self, verdict: Verdict | None) -> list[Precedent]:
-        """The most useful first."""
-
-    def lessons(self) -> list[str]: ...
-
-    def search(self, text: str) -> list[Precedent]: ...
 
 
 @dataclass(frozen=True)
@@ -32,7 +23,7 @@ class PromptBuilder:
     versions: dict[str, str]
     prompts: Prompts
     knowledge: Knowledge | None
-    history: RunHistory | None
+    recall: Recall | None
     tokens: int
     hint: str = ""
     """A Triton draft, for a first kernel in another language."""
@@ -62,13 +53,12 @@ class PromptBuilder:
             extras.pop()
         shown = tuple(dict.fromkeys(precedent.round for precedent in kept["precedents"]))
         names = tuple(card.name for card in kept["cards"])
-        return ModelRequest(
-            new_id(), number, plan.task, parent.id if parent else None, system, user, shown, names
-        )
+        parent_id = parent.id if parent else None
+        return ModelRequest(new_id(), number, plan.task, parent_id, system, user, shown, names)
 
     def after_search(self, asked: ModelRequest, text: str) -> ModelRequest:
         """The same prompt, with what the history has for `text`."""
-        matches = self.history.search(text) if self.history else []
+        matches = self.recall.search(text) if self.recall else []
         searches = asked.searches + 1
         while True:
             answer = self.prompts.render(
@@ -102,9 +92,9 @@ class PromptBuilder:
         """The knowledge cards, precedents and lessons for work on `parent`, or on a first kernel."""
         gate = self.gate
         cards = self.knowledge.choose(gate.operator, gate.target, parent, seen) if self.knowledge else []
-        if not self.history:
+        if not self.recall:
             return cards, [], []
-        return cards, self.history.precedents(parent.verdict if parent else None), self.history.lessons()
+        return cards, self.recall.precedents(parent.verdict if parent else None), self.recall.lessons()
 
     def _context(self, rounds: Sequence[Round]) -> dict[str, Any]:
         gate = self.gate
@@ -117,6 +107,6 @@ class PromptBuilder:
             "floors_us": gate.floors_us,
             "best": best_of(rounds),
             "numbers": {round_.id: round_.number for round_ in rounds},
-            "may_search": self.history is not None,
+            "may_search": self.recall is not None,
             "hint": self.hint,
         }

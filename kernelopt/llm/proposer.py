@@ -43,27 +43,25 @@ class ModelProposer:
                 raise
             assert request.completion
             text = replies.search_of(request.completion.text)
-            if not (text and self._builder.history and request.searches < MOST_SEARCHES):
+            if not (text and self._builder.recall and request.searches < MOST_SEARCHES):
                 return _proposal(request, request.completion, rounds)
             self._progress.say(f"The model searches the history for: {text}")
-            self._queue.store.put_request(self._builder.after_search(request, text))
+            self._queue.journal.put_request(self._builder.after_search(request, text))
 
     def distil(self, rounds: Sequence[Round]) -> None:
         """The run's result stands whether or not this works."""
         asked = model_rounds(rounds)
-        if (
-            sum(bool(round_.proposal.source) for round_ in asked) < _FEWEST_TO_DISTIL
-            or not self._builder.history
-        ):
+        usable = [round_ for round_ in asked if round_.proposal.source]
+        if len(usable) < _FEWEST_TO_DISTIL or not self._builder.recall:
             return
-        stored = (request for request in self._queue.store.requests() if request.task == "distil")
+        stored = (request for request in self._queue.journal.requests() if request.task == "distil")
         request = next((request for request in stored if request.number == len(asked)), None)
         request = request or self._builder.for_lessons(len(asked), rounds)
         self._progress.doing("distilling lessons")
         try:
             self._queue.send(request)
             if completion := self._queue.answered(request).completion:
-                self._queue.store.add_lessons(replies.lessons_of(completion.text))
+                self._queue.journal.add_lessons(replies.lessons_of(completion.text))
         except Paused as pause:
             prompt = list(pause.awaiting)[-1]
             self._progress.say(f"To keep this run's lessons, answer {prompt} too, and resume the run.")
@@ -74,9 +72,8 @@ class ModelProposer:
 
     def _keep_under_way(self, rounds: Sequence[Round], first: int, count: int) -> ModelRequest | None:
         """Sends what is missing of `count` rounds, and gives the request for the first."""
-        stored = {
-            request.number: request for request in self._queue.store.requests() if request.task != "distil"
-        }
+        requests = self._queue.journal.requests()
+        stored = {request.number: request for request in requests if request.task != "distil"}
         for number in range(first, first + count):
             if number not in stored:
                 under_way = [request for index, request in stored.items() if index >= first]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Protocol
 
 from kernelopt.errors import Paused
+from kernelopt.history.journal import SqlJournal
 from kernelopt.records.exchange import Completion, ModelRequest
 
 
@@ -15,24 +16,15 @@ class Provider(Protocol):
     def complete(self, request: ModelRequest) -> Completion: ...
 
 
-class RequestStore(Protocol):
-    def requests(self) -> list[ModelRequest]:
-        """Those that are in no round."""
-
-    def put_request(self, request: ModelRequest) -> None: ...
-
-    def add_lessons(self, lessons: list[str]) -> None: ...
-
-
 class RequestQueue:
-    def __init__(self, provider: Provider, store: RequestStore) -> None:
-        self._provider, self.store = provider, store
+    def __init__(self, provider: Provider, journal: SqlJournal) -> None:
+        self._provider, self.journal = provider, journal
         self._sent: dict[str, Future[ModelRequest]] = {}
 
     def send(self, request: ModelRequest) -> None:
         """Unless it is under way, or was answered earlier, perhaps before a pause."""
         if not self.has(request):
-            self.store.put_request(request := replace(request, model=self._provider.name))
+            self.journal.put_request(request := replace(request, model=self._provider.name))
             self._sent[request.id] = Future()
             # Not a pool's thread, for which Ctrl-C would have to wait.
             threading.Thread(target=self._call, args=(request,), daemon=True).start()
@@ -57,7 +49,7 @@ class RequestQueue:
     def _call(self, request: ModelRequest) -> None:
         future = self._sent[request.id]
         try:
-            self.store.put_request(done := replace(request, completion=self._provider.complete(request)))
+            self.journal.put_request(done := replace(request, completion=self._provider.complete(request)))
         except Exception as error:  # noqa: BLE001 - raised for whoever waits
             future.set_exception(error)
         else:

@@ -44,9 +44,8 @@ def next_plan(rounds: Sequence[Round], under_way: Sequence[ModelRequest] = ()) -
         return RoundPlan("convert", None, unusable)
     if best.verdict.time_us is None:
         return RoundPlan("optimise", best, unusable)
-    if _rounds_without_gain(rounds) >= _PLATEAU_ROUNDS and all(
-        request.task != "rethink" for request in under_way
-    ):
+    rethinking = any(request.task == "rethink" for request in under_way)
+    if _rounds_without_gain(rounds) >= _PLATEAU_ROUNDS and not rethinking:
         return RoundPlan("rethink", best, unusable)
     return RoundPlan("optimise", _most_promising(rounds, best, tries), unusable)
 
@@ -68,9 +67,8 @@ def _most_promising(rounds: Sequence[Round], best: Round, tries: Counter[str | N
     def rank(round_: Round) -> tuple[float, float]:
         return max(fastest / _speed(round_), tie) * _RETRY_PENALTY ** tries[round_.id], -_speed(round_)
 
-    close = [
-        round_ for round_ in rounds if _speed(round_) * _WITHIN_REACH >= fastest and round_.id not in tuned
-    ]
+    untuned = [round_ for round_ in rounds if round_.id not in tuned]
+    close = [round_ for round_ in untuned if _speed(round_) * _WITHIN_REACH >= fastest]
     untried = [round_ for round_ in close if not tries[round_.id]]
     fresh = [round_ for round_ in untried if any(map(_is_a_rethink, _lineage(round_, rounds)[:-1]))]
     return min(fresh or [best, *(round_ for round_ in close if not is_a_setback(round_))], key=rank)
@@ -104,9 +102,8 @@ def _lineage(start: Round, rounds: Sequence[Round]) -> list[Round]:
 
 
 def _is_a_rethink(round_: Round) -> bool:
-    return bool(
-        round_.proposal.source and round_.proposal.exchange and round_.proposal.exchange.task == "rethink"
-    )
+    proposal = round_.proposal
+    return bool(proposal.source and proposal.exchange and proposal.exchange.task == "rethink")
 
 
 def _speed(round_: Round) -> float:

@@ -1,5 +1,6 @@
 """What a verdict shows about a kernel's speed, in the words that knowledge cards ask for."""
 
+import math
 from typing import Literal
 
 from kernelopt.records.diagnosis import Diagnosis
@@ -59,10 +60,8 @@ def symptoms_of(verdict: Verdict | None, target: Target) -> set[Symptom]:
     }
     symptoms = {name for name, holds in tests.items() if holds}
     diagnoses = timing.diagnosis if timing else ()
-    total = sum(diagnosis.time_us for diagnosis in diagnoses)
-    major = {
-        diagnosis.kernel: diagnosis for diagnosis in diagnoses if diagnosis.time_us >= _LEAST_SHARE * total
-    }
+    least_us = _LEAST_SHARE * sum(diagnosis.time_us for diagnosis in diagnoses)
+    major = {diagnosis.kernel: diagnosis for diagnosis in diagnoses if diagnosis.time_us >= least_us}
     for kernel in verdict.kernels:
         if kernel.name in major or not diagnoses:
             symptoms |= _of_a_kernel(kernel, major.get(kernel.name), target)
@@ -70,15 +69,15 @@ def symptoms_of(verdict: Verdict | None, target: Target) -> set[Symptom]:
 
 
 def _of_a_kernel(kernel: KernelReport, diagnosis: Diagnosis | None, target: Target) -> set[Symptom]:
-    programs, ascend = kernel.grid[0] * kernel.grid[1] * kernel.grid[2], target.vendor == "ascend"
+    programs, ascend = math.prod(kernel.grid), target.vendor == "ascend"
     on_the_cube = "L0C" in kernel.memory
     cores = target.cube_cores if on_the_cube else target.cores
     filled = "L0C" if on_the_cube else "UB"
+    capacity = target.on_chip_kib[filled] * 1024 if ascend else 0
     tests: dict[Symptom, bool] = {
         "many_programs": ascend and programs > _MANY_PROGRAMS * cores,
         "few_programs": programs < _FEW_PROGRAMS * cores,
-        "small_tiles": ascend
-        and kernel.memory.get(filled, 0) < target.on_chip_kib[filled] * 1024 * _SMALL_TILES,
+        "small_tiles": kernel.memory.get(filled, 0) < _SMALL_TILES * capacity,
         "spills": kernel.resources.get("scratch_bytes", 0) >= _SPILLED_BYTES,
         "low_occupancy": kernel.resources.get("waves_per_simd", _FEW_WAVES + 1) <= _FEW_WAVES,
     }

@@ -78,10 +78,8 @@ class RoundLoop:
 
     def _gate_winner(self, parent: Round) -> None:
         for proposal in self._tuner.winners(parent, self._trials_of(parent)):
-            gated = next(
-                (round_ for round_ in self.rounds if round_.proposal.source == proposal.source), None
-            )
-            if (gated or self._judge(proposal, time.monotonic())).verdict.passed:
+            gated = [round_ for round_ in self.rounds if round_.proposal.source == proposal.source]
+            if (gated[0] if gated else self._judge(proposal, time.monotonic())).verdict.passed:
                 return
 
     def _trials_of(self, parent: Round) -> list[Trial]:

@@ -26,7 +26,7 @@ Target = Annotated[
 ]
 
 
-class RuleOptions(BaseModel):
+class Judging(BaseModel):
     """How candidates are judged. Give the same with every call for one operator."""
 
     model_config = ConfigDict(extra="forbid")
@@ -58,19 +58,19 @@ def _server(tools: AgentTools, thread: ThreadPoolExecutor) -> MCPServer:
         except KerneloptError as error:
             raise ToolError(str(error)) from None
 
-    def flags(target: str | None, rules: RuleOptions | None) -> dict[str, Any]:
+    def flags(target: str | None, rules: Judging | None) -> dict[str, Any]:
         return {"target": target, **(rules.model_dump() if rules else {})}
 
     @server.tool(structured_output=False)
     async def describe_operator(
-        operator: Operator, target: Target = None, rules: RuleOptions | None = None
+        operator: Operator, target: Target = None, rules: Judging | None = None
     ) -> str:
         """Read this first: the rules, the chip, the operator's cases and floor, and what is known."""
         return await call(tools.describe, operator, flags(target, rules))
 
     @server.tool()
     async def get_draft(
-        operator: Operator, target: Target = None, rules: RuleOptions | None = None
+        operator: Operator, target: Target = None, rules: Judging | None = None
     ) -> dict[str, Any]:
         """A gated kernel to start from: the best of the built-in drafts and of earlier runs."""
         return await call(tools.draft, operator, flags(target, rules))
@@ -86,7 +86,7 @@ def _server(tools: AgentTools, thread: ThreadPoolExecutor) -> MCPServer:
         parent: Annotated[
             int | None, Field(description="The round that you edited. Default: the last.")
         ] = None,
-        rules: RuleOptions | None = None,
+        rules: Judging | None = None,
     ) -> dict[str, Any]:
         """Compile, check and time a kernel, and record it as a round. A rejection is no error."""
         fields = {"change": change, "hypothesis": hypothesis, "lesson": lesson}
@@ -98,7 +98,7 @@ def _server(tools: AgentTools, thread: ThreadPoolExecutor) -> MCPServer:
         operator: Operator,
         target: Target = None,
         trials: Annotated[int, Field(ge=1, le=200)] = 8,
-        rules: RuleOptions | None = None,
+        rules: Judging | None = None,
     ) -> dict[str, Any]:
         """Search the SEARCH_SPACE of the fastest kernels so far. Gives the best kernel and the trials."""
         return await call(tools.tune, operator, flags(target, rules), trials)

@@ -27,6 +27,7 @@ from kernelopt.settings import load_settings
 from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.catalog import find_target
 
+Flags = dict[str, Any]
 _MOST_CARDS = 4
 _QUIET = Progress()
 
@@ -38,14 +39,14 @@ class AgentTools:
         self._settings = load_settings(db=db)
         self._runs: dict[object, str] = {}
 
-    def describe(self, operator: str, flags: dict[str, Any]) -> str:
+    def describe(self, operator: str, flags: Flags) -> str:
         with (
             self._open_run(operator, flags, knowledge=True, recall=True) as run,
             open_gate(run.site, run.source, run.settings, _QUIET, False) as gate,
         ):
             return prompt_builder_for(gate, run.settings, run.journal).for_an_agent()
 
-    def draft(self, operator: str, flags: dict[str, Any]) -> dict[str, Any]:
+    def draft(self, operator: str, flags: Flags) -> dict[str, Any]:
         with self._open_run(operator, flags, draft=True) as run:
             if not has_draft(run.settings):
                 raise BadInput(f"{run.settings.language} has no draft. Write the first kernel yourself")
@@ -55,12 +56,7 @@ class AgentTools:
         return _answer(run, result, best) | {"source": best.proposal.source}
 
     def check(
-        self,
-        operator: str,
-        flags: dict[str, Any],
-        kernel: str,
-        parent: int | None,
-        reflection: dict[str, str],
+        self, operator: str, flags: Flags, kernel: str, parent: int | None, reflection: dict[str, str]
     ) -> dict[str, Any]:
         with self._open_run(operator, flags) as run:
             source = kernel if "\n" in kernel.strip() else read_source(Path(kernel.strip()), "kernel file")
@@ -72,7 +68,7 @@ class AgentTools:
             result = run.finish(given=[Proposal("model", summary, source, parent_id, reflection=reflection)])
         return _answer(run, result, next(round_ for round_ in run.rounds if round_.proposal.source == source))
 
-    def tune(self, operator: str, flags: dict[str, Any], count: int) -> dict[str, Any]:
+    def tune(self, operator: str, flags: Flags, count: int) -> dict[str, Any]:
         with self._open_run(operator, flags) as run:
             rounds, earlier_trials = run.journal.past()
             if not ((best := best_of(rounds)) and best.verdict.timing):
@@ -102,7 +98,7 @@ class AgentTools:
         return [{"name": card.name, "text": card.text} for _, card in ranked[:_MOST_CARDS]]
 
     @contextmanager
-    def _open_run(self, operator: str, flags: dict[str, Any], **steps: bool) -> Iterator[Run]:
+    def _open_run(self, operator: str, flags: Flags, **steps: bool) -> Iterator[Run]:
         """It neither drafts nor tunes unless asked to. The agent is the model, so no other is called."""
         fixed = {"model": None, "start_from": None, "draft": False, "trials": 0}
         settings = load_settings(db=self._settings.db, **flags).model_copy(update=fixed | steps)

@@ -46,6 +46,10 @@ class Round:
     versions: dict[str, str] = field(default_factory=dict, compare=False)
     """Of the software that judged it. Known once it has been read from the history."""
 
+    @property
+    def time_model(self) -> int | None:
+        return self.verdict.timing.time_model if self.verdict.timing else None
+
 
 @dataclass(frozen=True)
 class Trial:

@@ -74,9 +74,8 @@ def freeze_choices(source: str, choices: dict[str, Choice]) -> str:
 
 
 def _is_option_list(value: object) -> bool:
-    return (
-        isinstance(value, list | tuple) and bool(value) and all(isinstance(item, Setting) for item in value)
-    )
+    items = value if isinstance(value, list | tuple) else ()
+    return bool(items) and all(isinstance(item, Setting) for item in items)
 
 
 def _constants(tree: ast.Module) -> dict[str, ast.expr]:

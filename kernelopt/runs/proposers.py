@@ -87,7 +87,7 @@ def prompt_builder_for(gate: Gate, settings: Settings, journal: SqlJournal, hint
         versions=journal.versions,
         prompts=Prompts(settings.prompts),
         knowledge=Knowledge(settings.prompts, language) if settings.knowledge else None,
-        history=recall if settings.recall else None,
+        recall=recall if settings.recall else None,
         tokens=settings.prompt_tokens,
         hint=hint,
     )
@@ -95,8 +95,10 @@ def prompt_builder_for(gate: Gate, settings: Settings, journal: SqlJournal, hint
 
 def model_for(
     gate: Gate, settings: Settings, journal: SqlJournal, progress: Progress, client: Client | None
-) -> Model:
-    """With no `client`, the model is answered through files."""
+) -> Model | None:
+    """None if the run has no model rounds. With no `client`, the model is answered through files."""
+    if not settings.has_model_rounds:
+        return None
     provider = client or FileProvider(str(settings.model), gate.operator, gate.target)
     builder = prompt_builder_for(gate, settings, journal, _triton_hint(gate, settings))
     return ModelProposer(RequestQueue(provider, journal), builder, settings.parallel, progress)

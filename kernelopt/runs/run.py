@@ -10,8 +10,8 @@ from kernelopt.export.folder import export
 from kernelopt.export.layouts import layouts_of
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.site import Site
+from kernelopt.history.earlier import tuning_seeds
 from kernelopt.history.journal import SqlJournal
-from kernelopt.history.seeds import tuning_seeds
 from kernelopt.llm.client import Client, Meter
 from kernelopt.loop.loop import RoundLoop
 from kernelopt.loop.protocols import Model, Proposer
@@ -61,10 +61,8 @@ class Run:
         if self.stop:
             result = replace(result, stopped_by=self.stop.limit).with_notes(self.stop.message)
         if first.proposal.kind == "given" and (given_us := first.verdict.time_us) and result.time_us:
-            times = given_us / result.time_us
-            result = result.with_notes(
-                f"Your own kernel takes {given_us:,.1f} us, {times:.2f} times as long."
-            )
+            note = f"Your own kernel takes {given_us:,.1f} us, {given_us / result.time_us:.2f} times as long."
+            result = result.with_notes(note)
         return self._exported(result)
 
     def optimize(self, *, carry: bool, given: Sequence[Proposal] = (), meter: Meter | None = None) -> None:
@@ -76,9 +74,7 @@ class Run:
         client = Client(settings, progress, meter) if needs_client else None
         with self._open_gate(with_graph=settings.wants_draft) as gate:
             starters = [*starters_for(gate, settings, journal, progress, carry), ListProposer(given)]
-            model = (
-                model_for(gate, settings, journal, progress, client) if settings.has_model_rounds else None
-            )
+            model = model_for(gate, settings, journal, progress, client)
             self._run_rounds(gate, starters, model, settings.budget)
         limit, reason = (self.stop.limit, self.stop.message) if self.stop else (None, "")
         verdict = final_verdict(self.rounds)
@@ -101,12 +97,10 @@ class Run:
             raise CannotResume(f"{self.source} has changed since run {stored.id} began. Start a new run")
 
     def _run_rounds(self, gate: Gate, starters: list[Proposer], model: Model | None, budget: Budget) -> None:
-        journal = self.journal
+        journal, target = self.journal, gate.target.name
         for note in gate.notes:
             self.progress.say(note)
-        seeds = tuning_seeds(
-            journal.database, journal.run, gate.operator, gate.target.name, gate.rules.language
-        )
+        seeds = tuning_seeds(journal.database, journal.run, gate.operator, target, gate.rules.language)
         loop = RoundLoop(gate, OptunaTuner(gate, seeds), journal, budget, self.progress)
         self.operator, self.rounds = gate.operator, loop.rounds
         self._mark_running(gate)
@@ -124,9 +118,7 @@ class Run:
     def _mark_running(self, gate: Gate) -> None:
         evidence, journal = gate.backend.evidence, self.journal
         if stored := journal.stored():
-            time_models = {
-                round_.verdict.timing.time_model for round_ in self.rounds if round_.verdict.timing
-            }
+            time_models = {round_.time_model for round_ in self.rounds if round_.verdict.timing}
             same_site = (stored.evidence, stored.target) == (evidence, gate.target.name)
             if not same_site or time_models - {gate.backend.time_model}:
                 raise CannotResume(

@@ -27,12 +27,7 @@ def verify(prefix: str, count: int, flags: dict[str, Any], progress: Progress) -
         if not best:
             raise BadInput(f"run {short_id} has no kernel that passed")
         source = stored_operator(stored, settings)
-        given = [
-            Proposal(
-                "verified", f"round {round_.number} of run {short_id}", round_.proposal.source, round_.id
-            )
-            for round_ in best.values()
-        ]
+        given = [_again(round_, short_id) for round_ in best.values()]
         with open_site(settings, progress) as site:
             if not site.device:
                 raise EnvironmentTrouble(
@@ -44,9 +39,12 @@ def verify(prefix: str, count: int, flags: dict[str, Any], progress: Progress) -
             run = Run(source=source, settings=settings, site=site, journal=journal, progress=progress)
             result = run.finish(given=given)
     winner = best_of(run.rounds)
-    return result.with_notes(
-        *(_comparison(best[str(now.proposal.parent)], now, winner) for now in run.rounds)
-    )
+    notes = [_comparison(best[str(now.proposal.parent)], now, winner) for now in run.rounds]
+    return result.with_notes(*notes)
+
+
+def _again(round_: Round, run: str) -> Proposal:
+    return Proposal("verified", f"round {round_.number} of run {run}", round_.proposal.source, round_.id)
 
 
 def _settings(stored: StoredRun, flags: dict[str, Any], progress: Progress) -> Settings:
@@ -57,10 +55,8 @@ def _settings(stored: StoredRun, flags: dict[str, Any], progress: Progress) -> S
         if not file_and_function(Path(path))[0].exists():
             progress.say(f"The baseline {path} is not on this machine, so it is left out.")
             judging["baseline"] = [other for other in judging["baseline"] if other != path]
-    only_gate = {"draft": False, "rounds": 0, "trials": 0}
-    settings = load_settings(**judging | flags | only_gate).model_copy(
-        update={"start_from": None, "model": None}
-    )
+    settings = load_settings(**judging | flags | {"draft": False, "rounds": 0, "trials": 0})
+    settings = settings.model_copy(update={"start_from": None, "model": None})
     if target_of(settings).vendor != stored.vendor:
         raise BadInput(
             f"run {stored.id[:8]} is for {stored.target}, and {settings.target} is another vendor's"

@@ -111,10 +111,7 @@ def problem(request: Request, error: Exception) -> Response:
     if isinstance(error, HTTPException):
         status, message = error.status_code, error.detail
     elif hasattr(error, "errors"):
-        status, message = (
-            400,
-            "; ".join(f"{mistake['loc'][-1]}: {mistake['msg']}" for mistake in error.errors()),
-        )
+        status, message = 400, "; ".join(f"{fault['loc'][-1]}: {fault['msg']}" for fault in error.errors())
     else:
         status, message = 400 if isinstance(error, BadInput) else 503, str(error)
     return HTMLResponse(_render("problem", request, message=message), status)

@@ -6,7 +6,7 @@ import pytest
 
 from kernelopt.batch.local import LocalPool
 from kernelopt.batch.manifest import read_manifest
-from kernelopt.batch.pool import Attempt
+from kernelopt.batch.pool import JobAttempt
 from kernelopt.errors import EnvironmentTrouble
 from kernelopt.records.progress import Progress
 from support import cli, cli_json, sql, write_operator
@@ -111,7 +111,7 @@ def test_a_worker_that_fails_and_is_slow_to_exit_is_not_called_killed(ops, tmp_p
     (tmp_path / "sitecustomize.py").write_text("import atexit, time\natexit.register(time.sleep, 60)\n")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path))
     try:
-        pool.submit(Attempt("", "", "owner", "nonesuch://history", job.path, job.settings), {})
+        pool.submit(JobAttempt("", "", "owner", "nonesuch://history", job.path, job.settings), {})
         assert [each.death for each in pool.wait(120)] == ["exited with status 1"]
     finally:
         pool.close()
@@ -140,7 +140,7 @@ def test_devices_are_shared_out_and_a_missing_one_is_an_error(ops, tmp_path, mon
     pool, (job,) = LocalPool(manifest, Progress()), manifest.jobs
     try:
         while pool.has_room(job.settings):
-            pool.submit(Attempt("", "", str(len(pool._busy)), "history.db", job.path, job.settings), {})
+            pool.submit(JobAttempt("", "", str(len(pool._busy)), "history.db", job.path, job.settings), {})
         assert [worker.device for worker in pool._busy.values()] == ["0", "2", "3"]
     finally:
         pool.close()

@@ -3,8 +3,8 @@ from xml.etree import ElementTree
 
 import pytest
 
-from kernelopt.batch.outcome import JobResult
 from kernelopt.batch.report import write_report
+from kernelopt.batch.result import JobResult
 from kernelopt.batch.summary import BatchReport, causes_of, groups_of
 
 

@@ -1,8 +1,8 @@
 from pathlib import Path
 
 import kernelopt
+from kernelopt.history.earlier import tuning_seeds
 from kernelopt.history.journal import SqlJournal
-from kernelopt.history.seeds import tuning_seeds
 from kernelopt.records.rounds import Proposal, Round, Trial
 from kernelopt.tuning.tuner import OptunaTuner
 from support import HONEST, OPERATORS, cli_json, write_operator

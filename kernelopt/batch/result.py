@@ -38,7 +38,7 @@ class JobResult(Result):
         return speed(self.time_us, self.speedup, self.evidence)
 
 
-def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> JobResult:
+def job_result(database: Database, job: Job, entry: Entry, out: Path) -> JobResult:
     """It exports the job's best kernel too."""
     journal = SqlJournal(database, entry.run)
     run, rounds = journal.stored(), journal.rounds()
@@ -70,7 +70,7 @@ def outcome_of(database: Database, job: Job, entry: Entry, out: Path) -> JobResu
         operator=job.operator,
         path=job.label,
         state=entry.state,
-        time_model=_time_model(best) if best else None,
+        time_model=best.time_model if best else None,
         cost_usd=None if None in costs else sum(filter(None, costs), 0.0),
         seconds=sum(round_.seconds for round_ in rounds),
     )
@@ -81,7 +81,7 @@ def _against_the_previous_best(database: Database, rounds: list[Round]) -> dict[
     if not (rounds and rounds[0].proposal.kind == "carried" and rounds[0].proposal.parent):
         return {"new_best": best is not None}
     then, now = stored_round(database, rounds[0].proposal.parent), stored_round(database, rounds[0].id)
-    comparable = not now.round.verdict.passed or _time_model(then.round) == _time_model(now.round)
+    comparable = not now.round.verdict.passed or then.round.time_model == now.round.time_model
     previous = then.round.verdict.time_us if comparable else None
     again, regression = now.round.verdict, ""
     if not again.passed:
@@ -96,10 +96,6 @@ def _against_the_previous_best(database: Database, rounds: list[Round]) -> dict[
         "new_best": bool(best_us and best_us < bar),
         "regression": regression and f"The best kernel of run {then.run[:8]} {regression}{changes}",
     }
-
-
-def _time_model(round_: Round) -> int | None:
-    return round_.verdict.timing.time_model if round_.verdict.timing else None
 
 
 def _changes(then: dict[str, str], now: dict[str, str]) -> str:
