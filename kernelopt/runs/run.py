@@ -2,7 +2,7 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from kernelopt.errors import CannotResume, ClaimLost, HistoryError, KerneloptError, OutOfBudget, Paused
@@ -72,7 +72,7 @@ class Run:
         # First, so that a model that cannot be called costs no draft.
         needs_client = settings.has_model_rounds and not settings.reply_folder
         client = Client(settings, progress, meter) if needs_client else None
-        with self._open_gate(with_graph=settings.wants_draft) as gate:
+        with open_gate(self.site, self.source, settings, progress, with_graph=settings.wants_draft) as gate:
             starters = [*starters_for(gate, settings, journal, progress, carry), ListProposer(given)]
             model = model_for(gate, settings, journal, progress, client)
             self._run_rounds(gate, starters, model, settings.budget)
@@ -83,14 +83,11 @@ class Run:
     def recheck(self) -> None:
         """Gates only the best kernel of earlier runs, and leaves the run to be resumed."""
         self._check_source()
-        with self._open_gate(with_graph=False) as gate:
+        with open_gate(self.site, self.source, self.settings, self.progress, with_graph=False) as gate:
             if not (self.settings.recall and (carried := carried_kernel(gate, self.journal))):
                 return
             self._run_rounds(gate, [carried], None, Budget(rounds=0, trials=0))
         self.journal.set_status("interrupted")
-
-    def _open_gate(self, with_graph: bool) -> AbstractContextManager[Gate]:
-        return open_gate(self.site, self.source, self.settings, self.progress, with_graph)
 
     def _check_source(self) -> None:
         if (stored := self.journal.stored()) and stored.operator_source != self.source.text:
