@@ -9,16 +9,15 @@ from kernelopt.cli import options
 from kernelopt.cli.output import err, plain, print_json, reporting
 
 
+@options.with_flags(options.WORKERS)
 def verify(
     context: typer.Context,
     run: Annotated[str, typer.Argument(help="A run's id, or the start of it.")],
     top: Annotated[int, typer.Option(min=1, help="How many of its best candidates.")] = 3,
     target: Annotated[str | None, typer.Option(help="Another chip of the same vendor.")] = None,
-    device: options.Device = None,
-    host: options.Host = None,
+    *,
     baseline: options.Baseline = None,
     out: options.Out = None,
-    timeout: options.Timeout = None,
     db: options.Db = None,
     as_json: options.Json = False,
 ) -> None:
@@ -49,17 +48,13 @@ def calibrate(
         from kernelopt.settings import FILE, load_settings
 
         with shown_progress() as progress:
-            found = calibrate(load_settings(**options.given(context)), limit, progress)
+            fitted = calibrate(load_settings(**options.given(context)), limit, progress)
         if write:
-            save(found)
-    err.print(
-        plain(
-            f"On these {found.measurements} measurements, the median error goes from a factor of "
-            f"{found.error_before:.2f} to {found.error_after:.2f}. "
-            + (f"The constants are in {FILE}." if write else f"--write puts the constants into {FILE}.")
-        )
-    )
+            save(fitted)
+    where = f"The constants are in {FILE}." if write else f"--write puts the constants into {FILE}."
+    change = f"from a factor of {fitted.error_before:.2f} to {fitted.error_after:.2f}"
+    err.print(plain(f"On these {fitted.measurements} measurements, the median error goes {change}. {where}"))
     if as_json:
-        print_json(asdict(found))
+        print_json(asdict(fitted))
     elif not write:
-        print(found.toml, end="")
+        print(fitted.toml, end="")

@@ -24,6 +24,8 @@ from kernelopt.settings import Settings
 class Triton:
     name = "triton"
     has_draft = True
+    has_interpreter = True
+    takes_cpu_tensors = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         for recipe in (ASCEND, UPSTREAM):
