@@ -4,9 +4,11 @@ TORCH ?= 2.13.0
 # With dev,ray,postgres, the tests of Ray and PostgreSQL run too.
 EXTRAS ?= dev
 BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+LANGUAGES := tilelang or pypto or pypto_pl
 READY := .venv/ready-torch-$(TORCH)-$(EXTRAS)
 
-.PHONY: setup demo test lint clean
+.PHONY: setup demo test test-slow test-languages lint clean
 
 setup: $(READY)
 
@@ -20,7 +22,13 @@ demo: $(READY)
 	$(BIN)/kernelopt run experiments/operators/add_rmsnorm.py --target 910b
 
 test: $(READY)
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadscope
+	$(PYTEST) -m 'not (slow or $(LANGUAGES))'
+
+test-slow: $(READY)
+	$(PYTEST) -m 'slow and not ($(LANGUAGES))'
+
+test-languages: $(READY)
+	$(PYTEST) -m smoke
 
 lint: $(READY)
 	$(BIN)/ruff check .

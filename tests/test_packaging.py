@@ -3,6 +3,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from support import HONEST, OPERATORS, ROOT
 
 
@@ -19,6 +21,7 @@ def pip(*arguments):
     subprocess.run(command, check=True, capture_output=True)
 
 
+@pytest.mark.slow
 def test_an_installed_copy_runs_the_main_job_from_another_folder(tmp_path, model):
     pip("wheel", ROOT, "--wheel-dir", tmp_path)
     pip("install", *tmp_path.glob("*.whl"), "--target", "site")

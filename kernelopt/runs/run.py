@@ -61,8 +61,8 @@ class Run:
         if self.stop:
             result = replace(result, stopped_by=self.stop.limit).with_notes(self.stop.message)
         if first.proposal.kind == "given" and (given_us := first.verdict.time_us) and result.time_us:
-            note = f"Your own kernel takes {given_us:,.1f} us, {given_us / result.time_us:.2f} times as long."
-            result = result.with_notes(note)
+            ratio = f"{given_us / result.time_us:.2f} times as long ({result.evidence})"
+            result = result.with_notes(f"Your own kernel takes {given_us:,.1f} us, {ratio}.")
         return self._exported(result)
 
     def optimize(self, *, carry: bool, given: Sequence[Proposal] = (), meter: Meter | None = None) -> None:

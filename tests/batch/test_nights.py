@@ -78,6 +78,7 @@ def test_bad_operators_stop_nothing_and_each_night_builds_on_the_last(ops):
     assert order == ["broken", *sorted(("near", "scalar"), key=room.get, reverse=True)]
 
 
+@pytest.mark.slow
 def test_budgets_for_a_run_and_for_the_night(ops, model):
     write_operator(ops / "other.py", "x * 3", "rand(16, 64)")
     model.replies = ["Let me think."] * 9
@@ -91,6 +92,7 @@ def test_budgets_for_a_run_and_for_the_night(ops, model):
     assert "in this batch, the budget of $0.015 is spent" in second["notes"][-1]
 
 
+@pytest.mark.slow
 def test_a_refused_key_stops_the_night_but_a_refused_prompt_only_its_job(ops, model):
     write_operator(ops / "other.py", "x * 3", "rand(16, 64)")
     flags = ["--name", "night", "--model", "scripted", "--api-base", model.url, "--rounds", 1]

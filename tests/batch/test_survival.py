@@ -71,6 +71,7 @@ def assert_each_job_was_done_once(location="history.db"):
     assert len(trials) == len(set(trials)) == 2 * TRIALS
 
 
+@pytest.mark.slow
 def test_after_kill_9_two_copies_started_together_finish_the_work(ops):
     with batch() as killed:
         worker = worker_in_the_middle_of_a_run()
@@ -85,6 +86,7 @@ def test_after_kill_9_two_copies_started_together_finish_the_work(ops):
     assert not Path(f"/proc/{worker}/cwd").exists()
 
 
+@pytest.mark.slow
 def test_a_frozen_worker_loses_its_job_and_sigterm_ends_with_a_report(ops):
     with batch(env=os.environ | {"KERNELOPT_LEASE": "5"}) as process:
         os.kill(frozen := worker_in_the_middle_of_a_run(), signal.SIGSTOP)
@@ -99,6 +101,7 @@ def test_a_frozen_worker_loses_its_job_and_sigterm_ends_with_a_report(ops):
     assert sql("SELECT status FROM runs") == [("interrupted",)]
 
 
+@pytest.mark.slow
 def test_a_full_disk_gives_a_clear_error_and_an_intact_history(ops):
     private = ["unshare", "--user", "--map-root-user", "--mount"]
     if not shutil.which("unshare") or subprocess.run([*private, "true"], capture_output=True).returncode:
@@ -121,6 +124,7 @@ def test_a_full_disk_gives_a_clear_error_and_an_intact_history(ops):
     assert sql("SELECT kind, status FROM rounds") == [("draft", "passed")]
 
 
+@pytest.mark.slow
 def test_on_ray_a_worker_dies_and_postgres_restarts(ops, postgres, gate_for):
     # The nodes get copies of the files, and one NPU each.
     gate_for(ops / "first.py")

@@ -41,25 +41,21 @@ def test_the_main_job():
     assert "@triton.jit" in cli("history", "show", result["run"], "--round", 1).stdout
 
 
-def test_check_exits_with_1_and_names_the_stage(tmp_path):
+def test_check_says_that_a_kernel_loses_and_exits_with_1_for_a_wrong_one(tmp_path):
     kernel = tmp_path / "wrong.py"
     kernel.write_text((HONEST / "softmax.py").read_text() + "\nprint('{')")
-    assert cli_json("check", OPERATORS / "softmax.py", kernel, "--target", "910b")["status"] == "passed"
+    done = cli("check", OPERATORS / "softmax.py", kernel, "--target", "910b")
+    assert (done.returncode, "The baseline is best" in done.stdout) == (0, True)
     kernel.write_text(kernel.read_text().replace("exps /", "exps *"))
     done = cli("check", OPERATORS / "softmax.py", kernel, "--target", "910b")
     assert done.returncode == 1
     assert "Rejected at the correctness stage" in done.stdout
 
 
-def test_a_kernel_that_loses_says_so():
-    done = cli("check", OPERATORS / "softmax.py", HONEST / "softmax.py", "--target", "910b")
-    assert done.returncode == 0
-    assert "The baseline is best" in done.stdout
-
-
 @pytest.mark.parametrize(
     ("sent", "code", "status"), [(signal.SIGINT, 130, "interrupted"), (signal.SIGKILL, -9, "running")]
 )
+@pytest.mark.slow
 def test_a_stopped_run_keeps_its_rounds_and_leaves_nothing_behind(sent, code, status, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scratch")
     command = [*KERNELOPT, "run", DEMO, "--target", "910b"]

@@ -17,7 +17,7 @@ CHECKS = [
     for node in ast.parse(SCRIPT.read_text()).body
     if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")
 ]
-TARGETS = ["910b", "h100"]
+TARGETS = ["910b", pytest.param("h100", marks=pytest.mark.slow)]
 SURROUNDINGS = """\
 import atexit, os, pickle, sys
 import beside, installed
@@ -70,6 +70,7 @@ def test_a_program_for_a_device(outcomes, check):
     assert outcomes[check] == "ok", outcomes[check]
 
 
+@pytest.mark.slow
 def test_the_script_has_its_own_arguments_streams_and_environment(target, monkeypatch):
     for name, text in {"own/script.py": SURROUNDINGS, "own/beside.py": "", "site/installed.py": ""}.items():
         Path(name).parent.mkdir(exist_ok=True)
@@ -90,6 +91,7 @@ def test_the_script_has_its_own_arguments_streams_and_environment(target, monkey
     ],
     ids=["exception", "syntax", "ctrl-c"],
 )
+@pytest.mark.slow
 def test_a_failure_is_reported_as_python_does(target, text, code):
     Path("script.py").write_text(text)
     assert as_under_python(target, "script.py").returncode == code
@@ -104,6 +106,7 @@ def test_a_signal_reaches_the_script():
         assert process.wait(60) == -signal.SIGTERM
 
 
+@pytest.mark.slow
 def test_load_and_apply_take_the_emulated_targets_kernel(target):
     write_operator(Path("op.py"), "(x * 2).softmax(-1)", "randn(24, 64)")
     assert kernelopt.optimize("op.py", target, trials=0, device="none").status == "passed"

@@ -33,6 +33,7 @@ def exported(seed, target):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("OPERATORS", len(HAZARDS)))))
+@pytest.mark.slow
 def test_no_call_differs_silently(seed):
     target = ("910b", "h100")[seed % 2]
     operator, kernel = exported(seed, target)

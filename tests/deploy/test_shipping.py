@@ -100,6 +100,7 @@ def test_a_kernel_that_was_judged_more_loosely_has_to_be_asked_for():
     assert "norm, round" in repr(kernelopt.load("norm.py", "mi300x", **asked).forward)
 
 
+@pytest.mark.slow
 def test_the_folders_test_gets_a_bfloat16_product_right_with_no_device():
     write_operator(
         Path("product.py"), "a @ b", "randn(64, 128, dtype=bf16), randn(128, 32, dtype=bf16)", "a, b"

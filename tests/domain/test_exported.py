@@ -122,7 +122,7 @@ OPERATORS = {
             "randn(30, 48)",
         ),
         """
-        same(randn(1, 48)), same(randn(500, 48))
+        same(randn(1, 48)), same(randn(70, 48))
         raises(r"x.shape\\[1\\] == 48", new, randn(4, 50))
         """,
     ),
@@ -135,7 +135,17 @@ def emulated(kernel, target, checks):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize(("name", "target"), list(zip(OPERATORS, ("910b", "h100") * 3, strict=True)))
+@pytest.mark.parametrize(
+    ("name", "target"),
+    [
+        ("dropout_and_state", "910b"),
+        pytest.param("indices", "h100", marks=pytest.mark.slow),
+        pytest.param("a_branch_on_a_size", "910b", marks=pytest.mark.slow),
+        pytest.param("in_place", "h100", marks=pytest.mark.slow),
+        pytest.param("sizes_in_arithmetic", "910b", marks=pytest.mark.slow),
+        pytest.param("fixed_split_points", "h100", marks=pytest.mark.slow),
+    ],
+)
 def test_a_call_is_right_or_refused(name, target):
     operator, checks = OPERATORS[name]
     result = kernelopt.optimize(write_operator(Path("op.py"), *operator), target, trials=0, device="none")

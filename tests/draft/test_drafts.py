@@ -11,6 +11,19 @@ from kernelopt.records.rounds import Round, best_of
 from support import ROOT, tomllib, write_operator
 
 CASES = tomllib.loads((ROOT / "tests/draft/cases.toml").read_text())
+# One of each kind. The golden sources show whether the draft of any other has changed.
+QUICK = {
+    "910b": [
+        "broadcasts",
+        "masked_softmax",
+        "down_columns",
+        "embedding",
+        "max_pool",
+        "linear",
+        "strided_groups",
+    ],
+    "h100": ["activations", "short_rows", "negative_indices"],
+}
 
 
 def draft_rounds(gate):
@@ -42,7 +55,11 @@ def operator_for(name, folder):
 
 @pytest.mark.parametrize(
     ("name", "target"),
-    [(name, target) for name, case in CASES.items() for target in case.get("on", ["910b"])]
+    [
+        pytest.param(name, target, marks=() if name in QUICK.get(target, ()) else pytest.mark.slow)
+        for name, case in CASES.items()
+        for target in dict.fromkeys([*case.get("on", ["910b"]), "h100"])
+    ]
     + [pytest.param(name, "gpu", marks=pytest.mark.gpu) for name in CASES]
     + [
         pytest.param(name, "npu", marks=pytest.mark.npu)
@@ -59,6 +76,7 @@ def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
 
 
 @pytest.mark.parametrize("target", ["h100", pytest.param("gpu", marks=pytest.mark.gpu)])
+@pytest.mark.slow
 def test_the_library_is_offered_too_with_the_rest_fused(gate_for, tmp_path, target):
     with gate_for(operator_for("convolution", tmp_path), target, True) as gate:
         own, library = rounds = draft_rounds(gate)
@@ -109,6 +127,7 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
         ("(q @ k.mT * 0.125).softmax(-1) @ v", False),
     ],
 )
+@pytest.mark.slow
 def test_a_scale_follows_the_head_size_unless_it_is_a_literal(gate_for, tmp_path, attended, follows):
     # Wide enough that the gate shrinks the constructor's size. The length is 64 too, by coincidence.
     split = "q, k, v = (t.unflatten(-1, (48, -1)).transpose(1, 2) for t in self.m(x).chunk(3, -1))"

@@ -11,6 +11,7 @@ from support import write_operator
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("GRAPHS", 10))))
+@pytest.mark.slow
 def test_a_random_graph(gate_for, tmp_path, seed):
     forward, inputs, arguments = random_graph(seed)
     path = write_operator(tmp_path / "op.py", forward, inputs, arguments)

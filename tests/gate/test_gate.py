@@ -19,12 +19,12 @@ def judge(gate_for):
     with ExitStack() as stack:
         gates = {}
 
-        def verdict_on(kernel, target="910b", edits=(), **flags):
+        def verdict_on(kernel, target="910b", edits=(), operator=None, **flags):
             source = (HONEST / f"{kernel}.py").read_text()
             for old, new in edits:
                 assert old in source
                 source = source.replace(old, new)
-            operator = re.search(r"operator: (\w+)", source)[1]
+            operator = operator or re.search(r"operator: (\w+)", source)[1]
             # On a device each would hold on to its memory.
             if (key := (operator, target, *flags.items())) not in gates:
                 if target in ("gpu", "npu"):
@@ -92,8 +92,9 @@ def test_a_gpu_target_with_no_device_gives_values_and_no_time(judge, target):
 
 
 @pytest.mark.parametrize("target", ["910b4", "910c", "950"])
-def test_other_ascend_chips_compile(judge, target):
-    verdict = judge("softmax", target)
+def test_other_ascend_chips_compile(gate_for, target):
+    with gate_for(OPERATORS / "softmax.py", target) as gate:
+        verdict = gate.trial((HONEST / "softmax.py").read_text())
     assert verdict.passed, verdict.message
     assert verdict.time_us > verdict.timing.floor_us
 
@@ -108,9 +109,9 @@ def test_fixed_shapes_lets_a_kernel_for_one_shape_pass_but_not_a_wrong_one(judge
 
 def test_a_users_tolerance_replaces_the_bound_and_is_recorded(judge):
     coarse = [("tl.maximum(total,", "tl.maximum(total.to(tl.float16).to(tl.float32),")]
-    verdict = judge("add_relu", edits=coarse, atol=1e-6, rtol=1e-3)
+    verdict = judge("add_relu", edits=coarse, operator="small_add_relu", atol=1e-6, rtol=1e-3)
     assert (verdict.passed, verdict.rules) == (True, "--atol 1e-06 --rtol 0.001"), verdict.message
-    assert not judge("add_relu", edits=coarse, rtol=1e-4).passed
+    assert not judge("add_relu", edits=coarse, operator="small_add_relu", rtol=1e-4).passed
 
 
 def test_what_no_sample_reaches_is_named(judge):

@@ -79,6 +79,7 @@ def test_a_round_with_no_domain_serves_its_case_alone():
     assert json.loads(done.stdout) == [{"24": 1, "1": 0, "2": 0, "23": 0, "27": 0, "48": 0}, 5]
 
 
+@pytest.mark.slow
 def test_the_exported_folders_own_test_passes():
     assert_passes(Path("exported") / f"test_kernel_{RUN[:8]}.py")
 

@@ -90,7 +90,7 @@ def test_nothing_stays_if_the_licence_is_declined(tmp_path, monkeypatch):
 
 
 @needs_pypto
-@pytest.mark.parametrize("name", ["add", "softmax", "matmul"])
+@pytest.mark.parametrize("name", [pytest.param("add", marks=pytest.mark.smoke), "softmax", "matmul"])
 def test_the_examples_pass(gate_of, name):
     with gate_of(ROOT / f"experiments/operators/{name}.py") as gate:
         verdict = gate.judge((KERNELS / f"{name}.py").read_text(), Progress())
@@ -150,7 +150,7 @@ FAULTS = {
 
 
 @needs_pypto
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", [pytest.param("wrong", marks=pytest.mark.smoke), *list(FAULTS)[1:]])
 def test_a_fault_is_rejected_with_its_cause(add_gate, name):
     source, stage, cause = FAULTS[name]
     verdict = add_gate.judge(source, Progress())

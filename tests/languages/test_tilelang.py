@@ -51,7 +51,7 @@ def code_of(card):
     return re.search(r"^```python\n(.*?)^```", card.text, re.M | re.S)[1]
 
 
-@pytest.mark.parametrize("name", ["add", "softmax", "matmul"])
+@pytest.mark.parametrize("name", [pytest.param("add", marks=pytest.mark.smoke), "softmax", "matmul"])
 def test_the_example_kernels_pass(name):
     result = cli_json("check", OPERATORS / f"{name}.py", KERNELS / f"{name}.py", *FLAGS)
     assert (result["status"], result["evidence"], result["time_us"]) == ("passed", "none", None)
@@ -60,7 +60,7 @@ def test_the_example_kernels_pass(name):
     assert "cannot see missing synchronisation" in notes and "Not exercised" not in notes
 
 
-@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.parametrize("name", [pytest.param("wrong", marks=pytest.mark.smoke), *list(FAULTS)[1:]])
 def test_a_fault_is_rejected_with_its_cause(judge, name):
     fault = FAULTS[name]
     source = (KERNELS / f"{fault['kernel']}.py").read_text()

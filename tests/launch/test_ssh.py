@@ -40,6 +40,7 @@ def box(tmp_path, monkeypatch):
         yield server
 
 
+@pytest.mark.slow
 def test_a_run_takes_its_files_along_and_keeps_its_history_here(box, tmp_path):
     Path("sizes.py").write_text("ROWS = 38\n")
     Path("op.py").write_text("from sizes import ROWS\n" + OPERATOR.read_text().replace("384", "ROWS"))
@@ -53,6 +54,7 @@ def test_a_run_takes_its_files_along_and_keeps_its_history_here(box, tmp_path):
     assert f"there is no Ascend 950PR on {box.address}" in refusal["message"]
 
 
+@pytest.mark.slow
 def test_a_dropped_connection_is_not_the_candidates_fault(box):
     class Dropping(Progress):
         left = 2

@@ -61,6 +61,7 @@ def chosen_for(gate, source, verdict):
 
 
 @pytest.mark.parametrize("name", named("repair/"))
+@pytest.mark.slow
 def test_a_broken_form_fails_as_its_card_says_and_the_repair_passes(gate_of, name):
     card = CARDS[name]
     gate, (broken, repaired) = gate_of(card), forms(card)
@@ -72,6 +73,7 @@ def test_a_broken_form_fails_as_its_card_says_and_the_repair_passes(gate_of, nam
 
 
 @pytest.mark.parametrize("name", named("speed/"))
+@pytest.mark.slow
 def test_a_pattern_passes_and_is_chosen_for_the_form_that_it_improves(gate_of, name):
     card = CARDS[name]
     gate, (slow, fast) = gate_of(card), forms(card)

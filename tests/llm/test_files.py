@@ -40,6 +40,7 @@ def test_a_run_pauses_for_each_reply_and_goes_on_elsewhere(tmp_path, monkeypatch
     assert not first.exists()
 
 
+@pytest.mark.slow
 def test_a_batch_writes_all_its_prompts_in_one_pass(tmp_path):
     for name in ("one", "two"):
         (tmp_path / "ops" / name).mkdir(parents=True)

@@ -3,6 +3,8 @@ import shlex
 import shutil
 from pathlib import Path
 
+import pytest
+
 from support import ROOT, cli_json, sql
 
 COMMANDS = re.findall(
@@ -30,6 +32,7 @@ def test_the_readme_example_repairs_a_kernel_and_speeds_it_up():
     assert fused[2] < 0.9 * repaired[2]
 
 
+@pytest.mark.slow
 def test_a_matmul_is_written_from_scratch_and_then_made_faster():
     first, *later = replay(COMMANDS[1])
     assert first[:2] == ("convert", None)

@@ -169,6 +169,7 @@ def test_a_reached_speed_up_stops_the_run_before_any_spending(model):
     assert "speed-up of 0.5" in result.notes[-1]
 
 
+@pytest.mark.slow
 def test_replies_come_while_the_gate_works_and_none_is_asked_for_twice_after_a_kill(
     model, tmp_path, monkeypatch
 ):

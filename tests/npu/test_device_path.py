@@ -63,6 +63,7 @@ def test_search_anywhere_confirm_on_a_device_and_calibrate(stand_in, tmp_path):
     assert len(sql("select distinct time_model from rounds where time_model is not null")) == 2
 
 
+@pytest.mark.slow
 def test_the_vendors_operator_and_the_users_own_are_baselines(stand_in, tmp_path):
     operator = write_operator(tmp_path / "op.py", "a, b = x.chunk(2, -1)\nF.silu(a) * b", "randn(4, 256)")
     Path("mine.py").write_text("import torch_npu\ndef fused(x):\n    return torch_npu.npu_swiglu(x) * 1\n")
@@ -77,6 +78,7 @@ def test_the_vendors_operator_and_the_users_own_are_baselines(stand_in, tmp_path
     assert measured["speedup"] == pytest.approx(times["npu_swiglu"] / measured["time_us"])
 
 
+@pytest.mark.slow
 def test_a_device_that_cannot_be_used_is_explained(stand_in, monkeypatch):
     check = ["check", OPERATOR, KERNEL, "--target", "910b"]
     assert "--device 0 is an Ascend910_9382" in cli_json(*check, "--device", 0, code=3)["message"]

@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support import write_operator
 
 SCRIPT = """
@@ -16,6 +18,7 @@ assert counter.frame_count == 1
 """
 
 
+@pytest.mark.slow
 def test_torch_compile_takes_an_operator_whose_dropout_is_switched_off(tmp_path):
     """If it failed, eager would be the only baseline. In a process of its own, because torch is patched."""
     path = write_operator(tmp_path / "op.py", "F.dropout(torch.exp(x), 0.5, self.training)", "rand(8)")
