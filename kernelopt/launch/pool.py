@@ -11,18 +11,23 @@ from kernelopt.launch.launcher import Launcher
 
 _MOST_IDLE = 3
 _idle: dict[Hashable, Launcher] = {}
+_in_use: dict[tuple[int, Hashable], Launcher] = {}
 _lock = threading.Lock()
 
 
 @contextmanager
 def borrow(key: Hashable, start: Callable[[], Launcher]) -> Iterator[Launcher]:
-    """`key` holds all that `start` depends on. A launcher serves one borrower at a time."""
+    """`key` holds all that `start` depends on. A launcher serves one thread at a time."""
+    holder = threading.get_ident(), key
+    if holder in _in_use:
+        yield _in_use[holder]
+        return
     with _lock:
         launcher = _idle.pop(key, None)
     if launcher and not launcher.host.is_alive():
         launcher.close()
         launcher = None
-    launcher = launcher or start()
+    launcher = _in_use[holder] = launcher or start()
     try:
         yield launcher
     except (BadInput, OutOfBudget, Paused):
@@ -32,7 +37,10 @@ def borrow(key: Hashable, start: Callable[[], Launcher]) -> Iterator[Launcher]:
         # A fork server may be what broke.
         launcher.close()
         raise
-    _keep(key, launcher)
+    else:
+        _keep(key, launcher)
+    finally:
+        del _in_use[holder]
 
 
 def _keep(key: Hashable, launcher: Launcher) -> None:
@@ -51,4 +59,4 @@ def close_idle(keep: int = 0) -> None:
 
 atexit.register(close_idle)
 # They are the parent's.
-os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(after_in_child=lambda: (_idle.clear(), _in_use.clear()))

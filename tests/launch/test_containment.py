@@ -9,13 +9,11 @@ from pathlib import Path
 import pytest
 
 import kernelopt
-from kernelopt.doctor import examine
 from kernelopt.gate.readiness import shares_tensors
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost
 from kernelopt.launch.sandbox import find_sandbox
 from kernelopt.records.machine import Toolchain
-from kernelopt.settings import load_settings
 from support import HONEST, OPERATORS
 
 SOURCE = (HONEST / "add_relu.py").read_text()
@@ -39,7 +37,7 @@ raise ValueError(" ".join([
 
 @pytest.mark.parametrize(("sandbox", "allowed"), [(True, "no"), (False, "yes")])
 def test_files_network_and_environment(sandbox, allowed, tmp_path, monkeypatch, model):
-    if sandbox and next(each for each in examine(load_settings()) if each.subject == "sandbox").state != "ok":
+    if sandbox and not find_sandbox(Toolchain(sys.executable), dict(os.environ), False):
         pytest.skip("bubblewrap does not work here")
     for name in ("OPENAI_API_KEY", "KERNELOPT_DB", "CUDA_TOKEN"):
         monkeypatch.setenv(name, "hunter2")

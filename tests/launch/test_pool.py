@@ -1,6 +1,7 @@
 import os
 import signal
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -42,9 +43,13 @@ def test_another_environment_gets_other_fork_servers(monkeypatch):
     assert launcher_for("910b") is not first
 
 
-def test_one_that_is_in_use_has_died_or_has_met_trouble_is_not_handed_out():
-    with borrow("key", start) as first, borrow("key", start) as second:
-        assert first is not second
+def test_one_that_another_thread_uses_has_died_or_has_met_trouble_is_not_handed_out():
+    def borrowed():
+        with borrow("key", start) as launcher:
+            return launcher
+
+    with borrow("key", start) as first, ThreadPoolExecutor() as threads:
+        assert borrowed() is first is not threads.submit(borrowed).result()
     os.kill(first.host._trusted._process.pid, signal.SIGKILL)
     until(lambda: not first.host.is_alive())
     with pytest.raises(kernelopt.EnvironmentTrouble), borrow("key", start) as third:
