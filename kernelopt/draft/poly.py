@@ -123,9 +123,8 @@ class Poly:
                 )
             return values.get(each, poly(each))
 
-        return sum(
-            (product(replaced(each) for each, k in own for _ in range(k)) * n for own, n in self.terms), ZERO
-        )
+        # New formulas are ordered by when they were made, so make them in a fixed order.
+        return sum((product(map(replaced, factors)) * n for n, factors in self.monomials()), ZERO)
 
     def monomials(self) -> list[tuple[int, list[Variable]]]:
         """Each factor with its variables, in a fixed order with the constant last."""
