@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cache
-from types import CodeType
 from typing import Any, Literal
+
+from kernelopt.records.expr import free_names, parse, value_of
 
 Sizes = dict[str, int]
 Shapes = tuple[tuple[int, ...], ...]
@@ -271,7 +271,8 @@ def literal(value: Any) -> str:
     """Empty if there is none."""
     if isinstance(value, list | tuple):
         items = list(map(literal, value))
-        return f"({', '.join(items)}{',' * (len(items) == 1)})" if all(items) else ""
+        comma = "," if len(items) == 1 else ""
+        return f"({', '.join(items)}{comma})" if all(items) else ""
     if isinstance(value, float):
         return repr(float(value)) if math.isfinite(value) else f"float('{value}')"
     if value is ...:
@@ -281,15 +282,16 @@ def literal(value: Any) -> str:
 
 def names_in(expression: str) -> list[str]:
     """Of sizes."""
-    return [name for name in _NAME.findall(expression) if name not in _RESERVED]
+    return list(free_names(parse(expression)))
 
 
 def substituted(expression: str, values: Mapping[str, str]) -> str:
+    """Works on the text, so that the rest of it stays as it is stored."""
     return _NAME.sub(lambda found: values.get(found[0], found[0]), expression)
 
 
 def evaluate(expression: str, sizes: Sizes) -> Any:
-    return eval(_compiled(expression), _FUNCTIONS, sizes)
+    return value_of(parse(expression), sizes)
 
 
 def holds(test: str, sizes: Sizes) -> bool:
@@ -297,13 +299,3 @@ def holds(test: str, sizes: Sizes) -> bool:
         return bool(evaluate(test, sizes))
     except (ArithmeticError, ValueError):
         return False
-
-
-@cache
-def _compiled(expression: str) -> CodeType:
-    return compile(expression, "<domain>", "eval")
-
-
-_FUNCTIONS: dict[str, Any] = {each.__name__: each for each in (min, max, abs, float, int, round, math)}
-_RESERVED = {*_FUNCTIONS, "and", "or", "not", "if", "else", "True", "False"}
-_FUNCTIONS["__builtins__"] = {}
