@@ -15,8 +15,8 @@ from pathlib import Path
 
 from pydantic import TypeAdapter
 
+from kernelopt.draft.policy import Style
 from kernelopt.draft.proposer import DraftProposer
-from kernelopt.draft.step import Style
 from kernelopt.errors import NoDraft
 from kernelopt.records.operator import Description, Operator, Rules, Source, digest
 from kernelopt.targets.catalog import find_target
@@ -59,7 +59,7 @@ def _drafts_for(operator: Operator, target: str) -> Iterator[str]:
         try:
             if rules not in proposers:
                 proposers[rules] = DraftProposer(operator, find_target(target), rules)
-            draft = proposers[rules]._draft(style)
+            draft = proposers[rules].variant(style)
             if isinstance(draft, NoDraft):
                 raise draft
         except NoDraft as reason:

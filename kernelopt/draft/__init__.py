@@ -1,1 +1,1 @@
-"""Graph to fused groups to readable Triton."""
+"""A small compiler from an operator's graph to readable Triton. Start at `pipeline.py`."""

@@ -3,6 +3,7 @@
 import ast
 import keyword
 from collections.abc import Iterable
+from functools import lru_cache
 
 WIDTH = 110
 _TAKEN = {"tl", "triton", "torch", "nn", "libdevice", "self", "range", "float", "min", "max", "list", "grid"}
@@ -26,8 +27,9 @@ class Names:
         return name
 
 
+@lru_cache(maxsize=4096)
 def tidy(expression: str) -> str:
-    """Without needless brackets."""
+    """Formats it, so that code may be put together with brackets round every part."""
     return ast.unparse(ast.parse(expression, mode="eval")).replace("'", '"')
 
 
@@ -42,7 +44,11 @@ def wrapped(opening: str, items: list[str], closing: str, depth: int = 0) -> lis
         return [single]
     lines = [""]
     for item in items:
-        if lines[-1] and len(lines[-1]) + len(item) + 6 > room:
+        if lines[-1] and len(f"    {lines[-1]} {item},") > room:
             lines.append("")
         lines[-1] = f"{lines[-1]} {item},".lstrip()
     return [opening, *indent(lines), closing]
+
+
+def as_tuple(items: list[str]) -> str:
+    return f"({items[0]},)" if len(items) == 1 else f"({', '.join(items)})"

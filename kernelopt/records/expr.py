@@ -1,6 +1,7 @@
 """Expressions over sizes, as a tree. Records hold them as Python text, and `parse` is its one reader."""
 
 import ast
+import keyword
 import math
 import operator
 from collections.abc import Callable, Iterator, Mapping
@@ -53,7 +54,8 @@ _OPERATORS: dict[type[ast.AST], tuple[str, Callable[..., Any]]] = {
 }
 _CALLS: dict[str, Callable[..., Any]] = {call.__name__: call for call in (min, max, abs, float, int, round)}
 _CALLS |= {f"math.{name}": call for name, call in vars(math).items() if callable(call)}
-_FUNCTIONS = dict(_OPERATORS.values()) | _CALLS | {"negative": operator.neg, "not": operator.not_}
+_FUNCTIONS = dict(_OPERATORS.values()) | _CALLS
+_FUNCTIONS.update({"negative": operator.neg, "not": operator.not_})
 _CONSTANTS = {"math.inf": math.inf, "math.pi": math.pi, "math.e": math.e}
 # A graph's dimensions are as sympy prints them.
 _SYMPY = {"Max": "max", "Min": "min", "Mod": "%", "PythonMod": "%"}
@@ -84,6 +86,10 @@ def _tree(node: ast.expr) -> Expr:
             return Apply(_SYMPY.get(name, name), tuple(map(_tree, arguments)))
     text = ast.unparse(node)
     return _CONSTANTS.get(text, Name(text))
+
+
+def is_size_name(text: str) -> bool:
+    return text.isidentifier() and not keyword.iskeyword(text) and text not in (*_CALLS, "math")
 
 
 def free_names(expr: Expr) -> Iterator[str]:

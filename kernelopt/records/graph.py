@@ -2,6 +2,9 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
+
+from kernelopt.records.expr import Expr, parse
 
 MOST_NODES = 400
 """In a graph that the draft takes."""
@@ -16,6 +19,14 @@ class Dim:
     @classmethod
     def fixed(cls, size: int) -> "Dim":
         return cls(size, str(size))
+
+    @property
+    def expr(self) -> Expr:
+        return parse(self.symbol)
+
+    @property
+    def static(self) -> bool:
+        return isinstance(self.expr, int)
 
 
 @dataclass(frozen=True)
@@ -82,6 +93,10 @@ class Input:
     path: str
     """How `forward` reaches it: `x`, or `self.norm.weight`."""
     type: TensorType
+    role: Literal["argument", "state"]
+    """State is a module's parameter or buffer."""
+    is_filter: bool
+    """A convolution takes it as its weight."""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ import re
 import pytest
 import torch
 
-from kernelopt.draft.constructor import inherit
+from kernelopt.draft.emit.constructor import inherit
 from kernelopt.draft.proposer import DraftProposer
 from kernelopt.errors import NoDraft
 from kernelopt.records.progress import Progress

@@ -9,6 +9,7 @@ import torch
 
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Overload, names_in, substituted
+from kernelopt.records.expr import is_size_name
 
 Place = tuple[int, int]
 """A tensor's position among the tensor arguments, and one of its axes."""
@@ -103,7 +104,7 @@ def within(overload: Overload, declared: dict[Place, Declared]) -> Overload:
         if size := next((size for size in overload.sizes if size.name == dim), None):
             high = min(filter(None, (size.high, each.high)), default=None)
             overload = overload.with_range(dim, low=max(size.low, each.low), high=high, declared=True)
-            if names_in(each.name) == [each.name] and not re.fullmatch(r"s\d+", each.name):
+            if is_size_name(each.name) and not re.fullmatch(r"s\d+", each.name):
                 names[dim] = each.name
         elif names_in(dim):
             bounds = [f"{dim} >= {each.low}"] * bool(each.low) + [f"{dim} <= {each.high}"] * bool(each.high)

@@ -5,10 +5,10 @@ import operator
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import torch
-from torch.export.graph_signature import OutputKind
+from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_unflatten
 
 from kernelopt.errors import NoDraft
@@ -70,13 +70,16 @@ def graph_of(trace: Trace, path: Path) -> Graph:
     """With every Python value built in."""
     program = trace.program
     by_name = {node.name: node for node in program.graph.nodes}
+    specs = program.graph_signature.input_specs
+    arguments = {spec.arg.name for spec in specs if spec.kind == InputKind.USER_INPUT}
     graph_inputs = []
     for name, where in trace.paths.items():
         node = by_name.get(name)
         if node is not None and node.users and "lifted_tensor" in where:
             raise NoDraft("forward() builds a tensor from constants")
         if node is not None and (kind := _type_of(node.meta.get("val"))):
-            graph_inputs.append(Input(node.name, where, kind))
+            role: Literal["argument", "state"] = "argument" if name in arguments else "state"
+            graph_inputs.append(Input(node.name, where, kind, role, _is_filter(node)))
     outputs, updates = [], {}
     for spec, value in zip(
         program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
@@ -87,12 +90,24 @@ def graph_of(trace: Trace, path: Path) -> Graph:
         if spec.kind == OutputKind.USER_OUTPUT:
             outputs.append(ref)
         elif spec.kind == OutputKind.USER_INPUT_MUTATION:
-            updates[next(each.path for each in graph_inputs if each.name == spec.target)] = ref
+            updates[next(given.path for given in graph_inputs if given.name == spec.target)] = ref
         else:
             updates[attribute_path(spec.target or "")] = ref
     structure = tree_unflatten([f"${index}" for index in range(len(outputs))], program.call_spec.out_spec)
     returns = re.sub(r"'(\$\d+)'", r"\1", repr(map_leaves(str, structure)))
     return Graph(tuple(graph_inputs), _nodes(trace, path), tuple(outputs), returns, updates, ())
+
+
+def _is_filter(tensor: torch.fx.Node) -> bool:
+    """A convolution takes it as its weight, perhaps after a mask, a norm or a cast."""
+    alike, shape = [tensor], str(tensor.meta["val"].shape)
+    for node in alike:
+        for user in node.users:
+            if user.target is torch.ops.aten.convolution.default and user.args[1] is node:
+                return True
+            if user not in alike and str(getattr(user.meta.get("val"), "shape", None)) == shape:
+                alike.append(user)
+    return False
 
 
 def _nodes(trace: Trace, path: Path) -> tuple[Node, ...]:

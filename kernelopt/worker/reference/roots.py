@@ -25,7 +25,7 @@ def with_roots(graph: Graph, smaller: Callable[[], Graph]) -> Graph:
     for at, roots in suspects.items():
         node, key = nodes[at], _FACTORS[nodes[at].op]
         still = _roots_at(probe, at)
-        root = next((each for each in roots if each in still), None)
+        root = next((root for root in roots if root in still), None)
         if root and probe.nodes[at].args[key] != node.args[key]:
             nodes[at] = dataclasses.replace(node, args=node.args | {key: root})
     return dataclasses.replace(graph, nodes=tuple(nodes))
@@ -37,14 +37,14 @@ def _roots_at(graph: Graph, at: int) -> list[Root]:
     factor = node.args.get(_FACTORS.get(node.op, ""))
     if not isinstance(factor, float):
         return []
-    earlier = [(each.name, each.type) for each in graph.inputs]
-    earlier += [(each.name, kind) for each in graph.nodes[:at] if (kind := each.results[0])]
+    earlier = [(tensor.name, tensor.type) for tensor in graph.inputs]
+    earlier += [(before.name, kind) for before in graph.nodes[:at] if (kind := before.results[0])]
     return [
         Root(Ref(name, 0), axis, exponent)
         for name, kind in reversed(earlier)
         for axis, dim in reversed(list(enumerate(kind.dims)))
         # A free size can only match by chance: export fixes any that Python turns into a float.
-        if dim.symbol.isdigit() and dim.size > 1
+        if dim.static and dim.size > 1
         for exponent in (0.5, -0.5)
         if math.isclose(dim.size**exponent, factor, rel_tol=1e-12)
     ]

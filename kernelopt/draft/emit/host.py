@@ -1,0 +1,138 @@
+"""The Python side of a draft: checks on its arguments, sizes, allocations, library calls and results."""
+
+import json
+import re
+
+from kernelopt.draft.emit.constructor import Inherited
+from kernelopt.draft.emit.dialect import literal
+from kernelopt.draft.ir.dtypes import WIDE
+from kernelopt.draft.ir.graph import TensorGraph
+from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
+from kernelopt.draft.ir.tensor import (
+    Constant,
+    Extern,
+    Placeholder,
+    Reshape,
+    Shape,
+    SizePower,
+    Value,
+    storage_of,
+)
+from kernelopt.draft.text import Names, as_tuple, tidy
+from kernelopt.records.graph import Scalar
+
+
+class HostWriter:
+    """Writes one branch of `forward`."""
+
+    def __init__(self, graph: TensorGraph, inherited: Inherited, needs: set[str]) -> None:
+        """Adds to `needs` what the file has to import or define."""
+        self._graph, self.needs = graph, needs
+        self._names = Names({*inherited.names, *re.findall(r"\w+", inherited.signature)})
+        self._tensors: dict[Value, str] = {}
+        self._variables: dict[Variable, str] = {}
+        self._derived: list[str] = []
+        self.equalities = graph.assumptions.equalities()
+        self.lines: list[str] = []
+        self.device = f"{graph.inputs[0].path}.device"
+
+    def size(self, size: Poly) -> str:
+        return tidy(size.code(self._variable))
+
+    def constant(self, constant: Constant) -> str:
+        if isinstance(constant, SizePower):
+            return tidy(f"({self.size(constant.size)}) ** {constant.exponent}")
+        if isinstance(constant, Scalar):
+            return f"float({self.quoted(constant.path)})"
+        return self.size(constant) if isinstance(constant, Poly) else literal(constant)
+
+    def quoted(self, python: str) -> str:
+        """Arithmetic on sizes as the graph has it, which may call on `math`."""
+        if re.search(r"\bmath\.", python):
+            self.needs.add("math")
+        return python
+
+    def tensor(self, value: Value) -> str:
+        """The variable that holds `value`, made on first use."""
+        if isinstance(value, Reshape):
+            return f"{self.tensor(value.operand)}.view({self._shape(value.shape)})"
+        if value not in self._tensors:
+            self._tensors[value], code = self._make(value)
+            self.lines.append(f"{self._tensors[value]} = {code}")
+        return self._tensors[value]
+
+    def expect(self, what: str, actual: str, wanted: str) -> str:
+        self.needs.add("expect")
+        return f"expect({json.dumps(what, ensure_ascii=False)}, {actual}, {wanted})"
+
+    def body(self, returns: str) -> list[str]:
+        """`returns` is the structure of the results, with `$0`, `$1` and so on."""
+        graph = self._graph
+        updated = {value: path for path, value in graph.updates.items()}
+        updates = [f"{path}.copy_({self.tensor(value)})" for path, value in graph.updates.items()]
+        outputs = [
+            updated.get(value) or (value.path if isinstance(value, Placeholder) else self.tensor(value))
+            for value in graph.outputs
+        ]
+        result = tidy(re.sub(r"\$(\d+)", lambda number: outputs[int(number[1])], returns))
+        if returns.startswith("(") and len(outputs) > 1:
+            result = result[1:-1]
+        equal = {self.size(one): self.size(other) for one, other in self.equalities.items() if one != other}
+        reads, shapes = self._reads()
+        wanted = shapes | equal | {scalar.path: literal(scalar.value) for scalar in graph.pinned}
+        checks = [self.expect(actual, actual, value) for actual, value in wanted.items()]
+        return [*reads, *self._derived, *checks, *self.lines, *updates, f"return {result}"]
+
+    def _variable(self, variable: Variable) -> str:
+        if variable not in self._variables:
+            code = tidy(variable.code(self.size)) if isinstance(variable, Formula) else ""
+            if code and not variable.name:
+                return f"({code})"
+            self._variables[variable] = self._names.fresh(variable.name)
+            if code:
+                self._derived.append(f"{self._variables[variable]} = {code}")
+        return self._variables[variable]
+
+    def _shape(self, shape: Shape) -> str:
+        return as_tuple(list(map(self.size, shape)))
+
+    def _make(self, value: Value) -> tuple[str, str]:
+        """Its name, and the code that gives it."""
+        graph = self._graph
+        if isinstance(value, Placeholder):
+            plain = value.path.isidentifier() and value.path not in graph.updates
+            return value.path if plain else self._names.fresh(value.name), f"{value.path}.contiguous()"
+        if isinstance(value, Extern):
+            code = "".join(map(self._piece, value.code))
+            return self._names.fresh(value.name), code
+        unnamed = value in map(storage_of, graph.outputs) and not value.label
+        name = self._names.fresh("out" if unnamed else f"{value.name}_out")
+        like = next((tensor for tensor in graph.inputs if tensor.dtype == value.dtype), None)
+        dtype = "" if like else f", dtype=torch.{'float32' if value.dtype == WIDE else value.dtype}"
+        return name, f"{(like or graph.inputs[0]).path}.new_empty({self._shape(value.shape)}{dtype})"
+
+    def _piece(self, piece: str | Value | Constant) -> str:
+        if isinstance(piece, str):
+            return piece
+        return self.tensor(piece) if isinstance(piece, Value) else self.constant(piece)
+
+    def _reads(self) -> tuple[list[str], dict[str, str]]:
+        """The lines that read the sizes, and the shapes that those lines alone do not settle."""
+        lines = [f"{self._variable(size)} = {size.source}" for size in self._graph.settings]
+        read: set[Variable] = set()
+        shapes = {}
+        for tensor in self._graph.inputs:
+            names = []
+            for size in tensor.shape:
+                if isinstance(size.sole, SizeVar) and size.sole not in read:
+                    read.add(size.sole)
+                    names.append(self._variable(size.sole))
+                else:
+                    names.append("_")
+            if set(names) - {"_"}:
+                lines.append(
+                    f"{', '.join(names) if len(names) > 1 else as_tuple(names)} = {tensor.path}.shape"
+                )
+            if "_" in names or not names:
+                shapes[f"{tensor.path}.shape"] = self._shape(tensor.shape)
+        return lines, shapes

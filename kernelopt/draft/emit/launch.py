@@ -1,0 +1,50 @@
+"""Writes the lines of `forward` that launch one kernel."""
+
+from kernelopt.draft.emit.host import HostWriter
+from kernelopt.draft.emit.kernel import KernelWriter
+from kernelopt.draft.ir.poly import is_static, product
+from kernelopt.draft.schedule.config import SHORTEST_DOT_SIDE, LoopAxis
+from kernelopt.draft.text import tidy, wrapped
+
+_LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")
+
+
+def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], host: HostWriter) -> list[str]:
+    """`constants` has the file's name for each of the kernel's tunables."""
+    lines = []
+    if writer.config.offset_bits == 32:
+        by_size = {product(value.shape): value for value in writer.pointers}
+        growing = [host.tensor(value) for size, value in by_size.items() if not is_static(size)]
+        if test := " and ".join(f"{tensor}.numel() < 2**31" for tensor in growing):
+            lines.append(host.expect("32-bit offsets", test, "True"))
+    lines.append(f"grid = ({tidy(_programs(writer, constants, host))},)")
+    arguments = [
+        *map(host.tensor, writer.pointers),
+        *map(host.size, writer.at.parameters),
+        *map(host.constant, writer.scalars),
+        *(f"{loop.block}={_covering(loop, writer, host)}" for loop in writer.loops.tiled if loop.whole),
+        *(f"{key.lower() if key in _LAUNCH_OPTIONS else key}={value}" for key, value in constants.items()),
+    ]
+    return [*lines, *wrapped(f"{name}[grid](", arguments, ")", depth=2)]
+
+
+def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:
+    counts = [
+        f"triton.cdiv({host.size(loop.size)}, {constants[loop.block]})"
+        if loop.tile
+        else f"({host.size(loop.size)})"
+        for loop in writer.nest.grid
+    ]
+    if not (counts and writer.config.persistent):
+        return " * ".join(counts) or "1"
+    host.needs.add(unit := "cube" if writer.nest.dots else "vector")
+    # An NPU refuses a launch with no programs, as an empty tensor would give.
+    return f"min({' * '.join(counts)}, {unit}_cores({host.device})) or 1"
+
+
+def _covering(loop: LoopAxis, writer: KernelWriter, host: HostWriter) -> str:
+    size = host.size(loop.size)
+    if multiple := writer.config.row_multiple:
+        return f"triton.cdiv({size}, {multiple}) * {multiple}"
+    power = f"triton.next_power_of_2({size})"
+    return f"max({power}, {SHORTEST_DOT_SIDE})" if writer.nest.dots else power

@@ -1,0 +1,76 @@
+"""Opens a kernel's loops, and sets their index variables."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from kernelopt.draft.emit.addressing import Addressing
+from kernelopt.draft.emit.scopes import Scopes
+from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest
+from kernelopt.draft.text import tidy
+
+
+class Loops:
+    def __init__(self, nest: LoopNest, config: KernelConfig, at: Addressing, scopes: Scopes) -> None:
+        self._nest, self._config, self._at, self._scopes = nest, config, at, scopes
+        self.tiled = [loop for loop in nest.loops if loop.tile]
+        self.first: dict[LoopAxis, str] = {}
+        """The first index in the present tile of each side that is shared out."""
+        self._starts = {loop: scopes.names.fresh(f"{loop.tile}_start") for loop in self.tiled}
+        for loop in (*self.tiled, *nest.grid):
+            at.declare(loop)
+        scopes.write(
+            *(f"{at.variables[loop]} = tl.arange(0, {loop.block})" for loop in self.tiled if loop.whole)
+        )
+
+    @contextmanager
+    def grid(self) -> Iterator[None]:
+        """Only scalars are divided here: `//` and `%` on index vectors may become scalar loops."""
+        grid, scopes = self._nest.grid, self._scopes
+        number = scopes.names.fresh("tile")
+        with ExitStack() as stack:
+            if grid and self._config.persistent:
+                total = " * ".join(map(self._count, grid))
+                header = f"for {number} in range(tl.program_id(0), {total}, tl.num_programs(0)):"
+                stack.enter_context(
+                    scopes.inside(header, frozenset(axis for loop in grid for axis in loop.axes))
+                )
+            elif grid:
+                # A single flat axis can itself be longer than 2**31.
+                long = self._at.wide and len(self._nest.loops) == 1
+                scopes.write(f"{number} = tl.program_id(0){'.to(tl.int64)' if long else ''}")
+            lines = []
+            for loop in reversed(grid):
+                position = number
+                if loop is not grid[0]:
+                    count = self._count(loop)
+                    if loop.tile:
+                        count = scopes.let(f"{loop.tile.removesuffix('s')}_tiles", count, frozenset())
+                    position, number = f"{number} % {count}", f"{number} // {count}"
+                if loop.tile:
+                    self.first[loop] = f"({position}) * {loop.block}"
+                    position = f"{self.first[loop]} + tl.arange(0, {loop.block})"
+                lines.append(f"{self._at.variables[loop]} = {tidy(position)}")
+            scopes.write(*reversed(lines))
+            yield
+
+    @contextmanager
+    def over(self, loops: list[LoopAxis], unroll: bool = False, stop: str = "") -> Iterator[None]:
+        """Nested, the first outermost. A side that one tile covers needs none."""
+        with ExitStack() as stack:
+            for loop in (loop for loop in loops if not loop.whole):
+                name, axes, size = self._at.variables[loop], frozenset(loop.axes), stop or self._at.size(loop)
+                if loop.tile:
+                    start, steps = self._starts[loop], f"range(0, {size}, {loop.block})"
+                    if loop in self._nest.reduction and "UNROLL" in self._config.tunables:
+                        steps = f"tl.range(0, {size}, {loop.block}, loop_unroll_factor=UNROLL)"
+                    stack.enter_context(self._scopes.inside(f"for {start} in {steps}:", axes))
+                    self._scopes.write(f"{name} = {start} + tl.arange(0, {loop.block})")
+                elif unroll and loop.size.constant and loop.size.hint <= self._config.unrolled_taps:
+                    self._at.unrolled |= axes
+                    stack.enter_context(self._scopes.inside(f"for {name} in tl.static_range({size}):", axes))
+                else:
+                    stack.enter_context(self._scopes.inside(f"for {name} in range({size}):", axes))
+            yield
+
+    def _count(self, loop: LoopAxis) -> str:
+        return f"tl.cdiv({self._at.size(loop)}, {loop.block})" if loop.tile else self._at.size(loop)

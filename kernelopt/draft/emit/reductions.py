@@ -1,0 +1,110 @@
+"""Writes a kernel's sweeps along its reduced axes: reductions and scans."""
+
+from collections.abc import Collection
+
+from kernelopt.draft.emit.addressing import orientation
+from kernelopt.draft.emit.terms import TermWriter
+from kernelopt.draft.ir.kernel import LoadTerm, PointwiseTerm, ReduceTerm, ScanTerm, Term
+from kernelopt.draft.ir.ops import Arg, Op, OpCall
+from kernelopt.draft.ir.tensor import Constant
+from kernelopt.draft.schedule.config import LoopAxis, TileShape
+from kernelopt.draft.text import tidy
+
+# For each combiner: what padding must hold, and how a partial result takes in the next tile.
+NEUTRAL = {"sum": "0.0", "max": 'float("-inf")', "min": 'float("inf")'}
+ACCUMULATE = {
+    "sum": "{0} += {1}",
+    "max": "{0} = tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
+    "min": "{0} = tl.minimum({0}, {1}, tl.PropagateNan.ALL)",
+}
+# These give zero where all their operands are zero, so a sum over them needs no mask.
+_KEEPS_ZERO = {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.FNEG, Op.ABS}
+# Above every index of a row.
+_NO_INDEX = 2**30
+
+
+def write_sweep(writer: TermWriter, reductions: list[ReduceTerm]) -> None:
+    """Reductions that do not need each other, in one sweep over the row."""
+    before = writer.scopes.stack[-1].lines
+    with writer.loops.over(writer.nest.reduction):
+        partials = [_accumulate(writer, term, before) for term in reductions]
+    for term, (values, places) in zip(reductions, partials, strict=True):
+        result = writer.scopes.let(term.value.name, _combined(writer, term, values, places), term.axes)
+        writer.scopes.scope_for(term.axes).known[term] = result
+
+
+def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tuple[str, str]:
+    """The tile that is left to reduce after the sweep, and each element's place in the row."""
+    value, scopes, tile, row = term.value, writer.scopes, writer.nest.tile, writer.nest.reduction[-1]
+    neutral, dtype = (NEUTRAL[value.kind], "tl.float32") if value.operand.is_float else ("0", "tl.int64")
+    code = writer.code(term.operands[0], tile)
+    if value.kind != "sum" or not _is_zero_padded(term.operands[0], row):
+        code = f"tl.where({writer.masks.of(frozenset(row.axes), tile)}, {code}, {neutral})"
+    places = writer.at.variables[row] + orientation(row, tile)
+    if value.gives_index:
+        code = scopes.let("candidates", code, term.axes | writer.kernel.reduced)
+    if row.whole:
+        return code, places
+    partial = scopes.names.fresh("best_lanes" if value.gives_index else f"{value.name}_lanes")
+    before.append(f"{partial} = tl.full({shape_of(tile)}, {neutral}, {dtype})")
+    if value.gives_index:
+        kept, beats = scopes.names.fresh("place_lanes"), ">" if value.kind == "max" else "<"
+        before.append(f"{kept} = tl.zeros({shape_of(tile)}, tl.int32)")
+        better = f"({code} {beats} {partial}) | ({code} != {code}) & ({partial} == {partial})"
+        scopes.write(f"{kept} = tl.where({better}, {places}, {kept})")
+        places = kept
+    scopes.write(ACCUMULATE[value.kind if value.operand.is_float else "sum"].format(partial, tidy(code)))
+    return partial, places
+
+
+def _combined(writer: TermWriter, term: ReduceTerm, values: str, places: str) -> str:
+    value, along = term.value, _along(writer.nest.reduction[-1], writer.nest.tile)
+    if not value.gives_index:
+        passes_nan = value.kind != "sum" and not value.may_skip_nan
+        function = writer.helper(f"{value.kind}_with_nan") if passes_nan else f"tl.{value.kind}"
+        return f"{function}({values}, {along})"
+    # Of equal values torch takes the first, and NaN beats them all.
+    best = writer.scopes.let("best", f"tl.{value.kind}({values}, {along})", term.axes)
+    unless_nan = f"tl.where({values} == {best}, {places}, {_NO_INDEX})"
+    ranks = f"tl.where({values} != {values}, {places} - {_NO_INDEX}, {unless_nan})"
+    return f"{writer.scopes.let('first', f'tl.min({ranks}, {along})', term.axes)} & {_NO_INDEX - 1}"
+
+
+def write_scan(writer: TermWriter, term: ScanTerm, tile: TileShape) -> str:
+    value, operand, scopes, row = term.value, term.operands[0], writer.scopes, writer.nest.reduction[-1]
+    code = writer.code(operand, tile)
+    if not (isinstance(operand, Term) and all(side.touches(operand.axes) for side in tile)):
+        code = f"tl.broadcast_to({code}, {shape_of(tile)})"
+    code = f"tl.{value.kind}({code}, axis={tile.index(row)})"
+    if row.whole:
+        return scopes.let(value.name, code, term.axes)
+    carried, dtype = scopes.names.fresh("carried"), "tl.float32" if value.is_float else "tl.int64"
+    start, sign = ("0", "+") if value.kind == "cumsum" else ("1", "*")
+    scopes.stack[-2].lines.append(f"{carried} = tl.full({shape_of(tile, flat=[row])}, {start}, {dtype})")
+    running = scopes.let(value.name, f"{carried} {sign} {code}", term.axes)
+    last = scopes.let(
+        "last", f"tl.arange(0, {row.block}){orientation(row, tile)} == {row.block} - 1", frozenset()
+    )
+    scopes.write(f"{carried} = tl.sum(tl.where({last}, {running}, 0), {_along(row, tile)})")
+    return running
+
+
+def shape_of(tile: TileShape, flat: Collection[LoopAxis] = ()) -> str:
+    """With 1 for the `flat` sides. If all are, that of a scalar."""
+    if all(side in flat for side in tile):
+        return "[]"
+    return f"[{', '.join('1' if side in flat else side.block for side in tile)}]"
+
+
+def _along(row: LoopAxis, tile: TileShape) -> str:
+    return f"axis={tile.index(row)}, keep_dims=True" if len(tile) > 1 else "axis=0"
+
+
+def _is_zero_padded(term: Term | Constant, row: LoopAxis) -> bool:
+    match term:
+        case LoadTerm():
+            return row.touches(term.axes) and term.other == 0
+        case PointwiseTerm() if isinstance(body := term.value.body, OpCall) and body.op in _KEEPS_ZERO:
+            plain = all(isinstance(argument, Arg) for argument in body.arguments)
+            return plain and all(_is_zero_padded(operand, row) for operand in term.operands)
+    return False

@@ -1,0 +1,136 @@
+"""Writes the terms that need no loop of their own: loads, stores, indices and arithmetic."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+
+from kernelopt.draft.emit.addressing import Addressing
+from kernelopt.draft.emit.dialect import Dialect, literal
+from kernelopt.draft.emit.loops import Loops
+from kernelopt.draft.emit.masks import Masks
+from kernelopt.draft.emit.scopes import Scopes
+from kernelopt.draft.ir import kernel as terms
+from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm, LoadTerm, Term, are_adjacent, indirect_in
+from kernelopt.draft.ir.ops import Arg, parts_of
+from kernelopt.draft.ir.poly import ONE, Poly, is_static, product
+from kernelopt.draft.ir.tensor import Constant, SizePower, Value
+from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, TileShape, bind
+from kernelopt.draft.text import tidy
+from kernelopt.records.graph import Scalar
+
+_LONGEST_INLINE = 48
+
+
+class TermWriter(ABC):
+    def __init__(
+        self, kernel: FusedKernel, config: KernelConfig, dialect: Dialect, tensors: dict[Value, str]
+    ) -> None:
+        """`tensors` holds the host's name for everything that the kernel loads or stores."""
+        self.kernel, self.config, self.dialect, self._tensors = kernel, config, dialect, tensors
+        self.nest, self.scopes = bind(config, kernel), Scopes()
+        self.pointers = {value: self.scopes.names.fresh(f"{name}_ptr") for value, name in tensors.items()}
+        self.scalars: dict[Scalar | SizePower, str] = {}
+        """Further arguments that the host has to pass."""
+        self.needs: set[str] = set()
+        """What the file has to import or define for this kernel."""
+        self.at = Addressing(self.nest, config, self.scopes, self.code)
+        self.loops = Loops(self.nest, config, self.at, self.scopes)
+        self.masks = Masks(self.at, self.scopes, config.rectangular_masks)
+        self._uses = Counter(operand for term in kernel.terms for operand in _mentions(term))
+
+    @abstractmethod
+    def looped(self, term: Term, tile: TileShape) -> str:
+        """The variable that holds a reduction, a scan, a window or a dot."""
+
+    def code(self, term: Term | Constant, tile: TileShape) -> str:
+        """An expression for it. The lines that this needs are written first."""
+        match term:
+            case LoadTerm(value):
+                widened = ".to(tl.float32)" if value.is_float else " != 0" if value.dtype == "bool" else ""
+                return self.load(term, tile, widened)
+            case terms.IotaTerm(value, axes):
+                code = self.at.index(term.index, tile)
+                return self.scopes.let(value.name, code if axes else f"tl.full([], {code}, tl.int32)", axes)
+            case terms.SelectTerm(value, axes):
+                inside, outside = (self.code(operand, tile) for operand in term.operands)
+                holds = self.masks.of(frozenset(), tile, term.bounds)
+                return self.scopes.let(value.name, f"tl.where({holds}, {inside}, {outside})", axes)
+            case terms.PointwiseTerm():
+                return self._pointwise(term, tile)
+            case Term():
+                return self.looped(term, tile)
+        return self._constant(term)
+
+    def load(self, term: LoadTerm, tile: TileShape, then: str = "") -> str:
+        address, mask = self._address(term, tile), self.masks.of(term.axes, tile, term.bounds)
+        fill = term.other
+        other = self._constant(float(fill) if term.value.is_float and isinstance(fill, int) else fill)
+        if self._hides_its_order(term, tile):
+            code = f"{self.helper('load_by_rows')}({address}, {mask}, {other})"
+        else:
+            code = f"tl.load({address}, mask={mask}, other={other})" if mask else f"tl.load({address})"
+        name = term.label or self._tensors[term.value].removesuffix("_out")
+        return self.scopes.let(name, code + then, term.axes)
+
+    def store(self, term: terms.StoreTerm, tile: TileShape) -> None:
+        code, address = self.code(term.operands[0], tile), self._address(term, tile)
+        mask = self.masks.of(term.axes, tile, term.bounds)
+        function = self.helper("store_by_rows") if self._hides_its_order(term, tile) else "tl.store"
+        self.scopes.write(tidy(f"{function}({address}, {code}{f', mask={mask}' if mask else ''})"))
+
+    def helper(self, name: str) -> str:
+        self.needs.add(name)
+        return name
+
+    def _pointwise(self, term: terms.PointwiseTerm, tile: TileShape) -> str:
+        value, operands = term.value, [self.code(operand, tile) for operand in term.operands]
+        code = tidy(self.dialect.spell(value.body, operands, self.needs))
+        reused = self._uses[term] > 1 or code in self.scopes.scope_for(term.axes).known
+        if value.named or reused or len(code) > _LONGEST_INLINE:
+            return self.scopes.let(value.name, code, term.axes)
+        return code
+
+    def _constant(self, constant: Constant) -> str:
+        if isinstance(constant, Poly):
+            return self.at.parameter(constant, "count")
+        if isinstance(constant, Scalar | SizePower):
+            if constant not in self.scalars:
+                name = "" if isinstance(constant, SizePower) else constant.path.rpartition(".")[2]
+                self.scalars[constant] = self.scopes.names.fresh(name if name.isidentifier() else "scale")
+            return self.scalars[constant]
+        return literal(constant)
+
+    def _address(self, term: IndexedTerm, tile: TileShape) -> str:
+        pointer, offsets = (
+            self.pointers[term.value],
+            self.at.offsets(term.index, tile, self._tensors[term.value]),
+        )
+        if offsets and isinstance(term, LoadTerm) and self.masks.may_be_ignored(term, tile):
+            offsets = f"tl.where({self.masks.of(term.axes, tile, term.bounds)}, {offsets}, 0)"
+        return f"{pointer} + ({offsets})" if offsets else pointer
+
+    def _hides_its_order(self, term: IndexedTerm, tile: TileShape) -> bool:
+        """Whether memory runs along a tile's columns, but not so that the compiler can see it."""
+        if not (
+            self.config.ravel_strided and len(tile) == 2 and all(side.touches(term.axes) for side in tile)
+        ):
+            return False
+        if indirect_in(term.index) or any(_is_plainly_contiguous(side, term.index) for side in tile):
+            return False
+        row_stride, column_stride = (abs(term.index.coefficient(side.axes[-1]).hint) for side in tile)
+        return 0 < column_stride <= row_stride
+
+
+def _mentions(term: Term) -> list[Term | Constant]:
+    """Each operand as often as the term's code names it."""
+    if isinstance(term, terms.PointwiseTerm):
+        return [term.operands[part.position] for part in parts_of(term.value.body) if isinstance(part, Arg)]
+    return term.operands
+
+
+def _is_plainly_contiguous(side: LoopAxis, index: Poly) -> bool:
+    """Past a division, only a fixed and even run counts."""
+    first = len(side.axes) - 1
+    while first and are_adjacent(side.axes[first - 1], side.axes[first], [index]):
+        first -= 1
+    run = product(axis.size for axis in side.axes[first:])
+    return index.coefficient(side.axes[-1]) == ONE and (not first or (is_static(run) and run.hint % 2 == 0))

@@ -1,0 +1,1 @@
+"""Groups the tensor graph into kernels."""

@@ -1,0 +1,207 @@
+"""Builds one kernel backwards from its result, fusing all that fits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from kernelopt.draft.fusion.cuts import Cut, CutReason
+from kernelopt.draft.fusion.indices import IndexSpace, Indices
+from kernelopt.draft.ir import kernel as terms
+from kernelopt.draft.ir import tensor
+from kernelopt.draft.ir.kernel import Axis, FusedKernel, IndirectIndex, LoadTerm, Term, axes_of, indirect_in
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, poly, row_major
+from kernelopt.draft.ir.tensor import Bound, Constant, InnerLoop, Reduce, Reindex, Reshape, Scan, Shape, Value
+
+
+class Handling(Enum):
+    """What a kernel does with a value that it needs."""
+
+    COMPUTE = auto()
+    COMPUTE_AND_STORE = auto()
+    LOAD = auto()
+
+
+@dataclass(frozen=True)
+class _Use:
+    at: Indices
+    bounds: tuple[Bound, ...] = ()
+    """Where one of these fails the value is not used, and its loads must not happen."""
+    loops: tuple[InnerLoop, ...] = ()
+    by_dot: bool = False
+    """It feeds the matrix unit, so it has to come straight from memory."""
+
+
+class KernelBuilder:
+    def __init__(self, roots: list[Value], handling: Callable[[Value], Handling], space: IndexSpace) -> None:
+        """`roots` have one shape. Raises Cut, or the AxisSplit of `space`, if it has to be tried again."""
+        self._handling, self._space = handling, space
+        self._terms: dict[object, Term] = {}
+        at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(roots[0].shape))
+        self.kernel = FusedKernel(space.axes_in(at))
+        use = _Use(at, tuple(space.bounds))
+        for root in roots:
+            self._terms[root, use] = term = self._compute(root, use)
+            self._store(root, use, term)
+
+    def _term(self, value: Value, use: _Use) -> Term:
+        at = tuple(ZERO if size == ONE else index for size, index in zip(value.shape, use.at, strict=True))
+        axes = axes_of(*at)
+        bounds = tuple(bound for bound in dict.fromkeys(use.bounds) if axes_of(bound.index) <= axes)
+        use = replace(use, at=at, bounds=bounds)
+        if (value, use) not in self._terms:
+            self._terms[value, use] = self._new_term(value, use)
+        return self._terms[value, use]
+
+    def _new_term(self, value: Value, use: _Use) -> Term:
+        held = tensor.storage_of(value)
+        in_memory = isinstance(held, tensor.Placeholder | tensor.Extern)
+        handling = Handling.LOAD if in_memory else self._handling(held)
+        if handling is Handling.LOAD:
+            return self._load(held, row_major(value.shape, use.at), use.bounds)
+        if handling is Handling.COMPUTE or held is not value or value in self.kernel.stored:
+            return self._compute(value, use)
+        # Another result: stored from here if each of its elements comes by exactly once.
+        if use.loops or use.bounds or not self._space.covers(use.at, value.shape):
+            raise Cut(value, CutReason.SECOND_RESULT)
+        term, every = self._compute(value, use), set(self.kernel.axes)
+        if axes_of(*use.at) not in (every, every - self.kernel.reduced):
+            raise Cut(value, CutReason.SECOND_RESULT)
+        self._store(value, use, term)
+        return term
+
+    def _load(self, value: Value, offset: Poly, bounds: tuple[Bound, ...], other: Constant = 0) -> Term:
+        moving = {*axes_of(offset), *indirect_in(offset)}
+        bounds = tuple(
+            bound for bound in bounds if {*axes_of(bound.index), *indirect_in(bound.index)} <= moving
+        )
+        load = LoadTerm(value, axes_of(offset), [], bounds, index=offset, other=other)
+        return self._terms.setdefault((value, offset, bounds, other), load)
+
+    def _store(self, value: Value, use: _Use, term: Term) -> None:
+        offset = row_major(value.shape, use.at)
+        self.kernel.stores.append(terms.StoreTerm(value, axes_of(offset), [term], use.bounds, index=offset))
+
+    def _compute(self, value: Value, use: _Use) -> Term:
+        source = tensor.copied_by(value)
+        if use.by_dot and not (
+            isinstance(value, Reindex | Reshape) or (source and source.dtype == value.dtype)
+        ):
+            raise Cut(value, CutReason.DOT_OPERAND)
+        self.kernel.computed.add(value)
+        term: Term
+        match value:
+            case Reindex():
+                term = self._reindex(value, use)
+            case Reshape(operand=operand):
+                if (at := self._space.through(value, use.at)) is None:
+                    raise Cut(operand, CutReason.RESHAPE)
+                term = self._term(operand, replace(use, at=at))
+            case tensor.Iota():
+                index = value.index.substituted(_slots(use.at))
+                term = terms.IotaTerm(value, axes_of(index), index=index)
+            case Reduce() | Scan():
+                term = self._reduction(value, use)
+            case InnerLoop():
+                term = self._loop(value, use)
+            case _ if source:
+                term = self._broadcast(source, value.shape, use)
+            case _:
+                assert isinstance(value, tensor.Pointwise)
+                operands = [self._operand(operand, value.shape, use) for operand in value.operands]
+                term = terms.PointwiseTerm(value, _axes_in(operands), operands)
+        if value.origin:
+            self.kernel.origins.append(value.origin)
+        return term
+
+    def _operand(self, operand: Value | Constant, shape: Shape, use: _Use) -> Term | Constant:
+        return self._broadcast(operand, shape, use) if isinstance(operand, Value) else operand
+
+    def _broadcast(self, value: Value, shape: Shape, use: _Use) -> Term:
+        skipped = len(shape) - len(value.shape)
+        pairs = zip(value.shape, shape[skipped:], strict=True)
+        self.kernel.ties |= {size: wanted for size, wanted in pairs if size not in (ONE, wanted)}
+        return self._term(value, replace(use, at=use.at[skipped:]))
+
+    def _reindex(self, value: Reindex, use: _Use) -> Term:
+        slots = _slots(use.at)
+        bounds = tuple(replace(bound, index=bound.index.substituted(slots)) for bound in value.bounds)
+        at, in_range = [], []
+        for index, size in zip(value.indices, value.operand.shape, strict=True):
+            if isinstance(index, Value):
+                loaded = self._broadcast(index, value.shape, replace(use, by_dot=False))
+                at.append(poly(IndirectIndex("", 0, loaded)))
+                # torch would raise an error. Here a bad index must at least not reach memory.
+                in_range.append(Bound(at[-1], size, True))
+            else:
+                at.append(index.substituted(slots))
+        inside = self._term(
+            value.operand, replace(use, at=tuple(at), bounds=(*use.bounds, *bounds, *in_range))
+        )
+        if isinstance(inside, LoadTerm) and value.label:
+            inside.label = value.label
+        if not bounds:
+            return inside
+        fill = self._operand(value.fill, value.shape, use)
+        masked = set(bounds) <= set(inside.bounds)
+        if masked and isinstance(inside, LoadTerm) and inside.other == 0 and not isinstance(fill, Term):
+            return self._load(inside.value, inside.index, inside.bounds, fill)
+        if use.by_dot:
+            raise Cut(value, CutReason.DOT_OPERAND)
+        axes = _axes_in([inside, fill]) | axes_of(*(bound.index for bound in bounds))
+        return terms.SelectTerm(value, axes, [inside, fill], bounds)
+
+    def _reduction(self, value: Reduce | Scan, use: _Use) -> Term:
+        """All the reductions of a kernel share their axes, and a scan has a kernel to itself."""
+        kernel, at = self.kernel, list(use.at)
+        if use.loops or indirect_in(*at):
+            raise Cut(value, CutReason.REDUCTION_IN_LOOP)
+        if any(isinstance(other, Scan) for other in kernel.computed - {value}):
+            raise Cut(value, CutReason.BESIDE_SCAN)
+        dims = value.dims if isinstance(value, Reduce) else (value.dim,)
+        kept = axes_of(*(index for dim, index in enumerate(at) if dim not in dims))
+        indices = self._reduced_indices(value, use.at, [axis for axis in kernel.axes if axis not in kept])
+        over = axes_of(*indices)
+        bounded = axes_of(*(bound.index for bound in (*use.bounds, *self._space.bounds)))
+        if not indices or over & bounded or kernel.reduced not in (over, frozenset()):
+            raise Cut(value, CutReason.OTHER_AXES)
+        for dim, index in zip(dims, indices, strict=True):
+            at[dim] = index
+        if not kernel.reduced:
+            kernel.reduced, kernel.axes = over, self._space.axes_in(tuple(at))
+        operand = self._term(value.operand, _Use(tuple(at), use.bounds))
+        if isinstance(value, Scan):
+            return terms.ScanTerm(value, kept | over, [operand])
+        return terms.ReduceTerm(value, kept, [operand])
+
+    def _reduced_indices(self, value: Reduce | Scan, at: Indices, spare: list[Axis]) -> list[Poly]:
+        """Made of the `spare` axes of the kernel, or of new ones. Empty if neither can be."""
+        if isinstance(value, Scan):
+            return [at[value.dim]] if [at[value.dim].sole] == spare and not self.kernel.reduced else []
+        sizes = {dim: value.operand.shape[dim] for dim in value.dims}
+        if spare:
+            return self._space.joined(spare, list(sizes.values())) or []
+        if self.kernel.reduced:
+            return []
+        return [self._space.new((value, dim), size, exact=True) for dim, size in sizes.items()]
+
+    def _loop(self, value: InnerLoop, use: _Use) -> Term:
+        if any(isinstance(outer, tensor.WindowReduce) and outer.overlapping for outer in use.loops):
+            raise Cut(value, CutReason.OVERLAP)
+        sizes = {name: size.substituted(_slots(use.at)) for name, size in value.loop.items()}
+        inner = {name: Axis(name, 0, size, None) for name, size in sizes.items() if size != ONE}
+        at = (*use.at, *(poly(inner.get(name, 0)) for name in sizes))
+        operands: list[Term | Constant] = []
+        for position, operand in enumerate(value.operands):
+            by_dot = isinstance(value, tensor.Dot) and not (value.softmax and position == 0)
+            operands.append(self._term(operand, _Use(at, use.bounds, (*use.loops, value), by_dot)))
+        axes = (_axes_in(operands) | axes_of(*sizes.values())) - set(inner.values())
+        kind = terms.DotTerm if isinstance(value, tensor.Dot) else terms.LoopTerm
+        return kind(value, axes, operands, inner=list(inner.values()))
+
+
+def _slots(at: Indices) -> dict[Variable, Poly]:
+    return {Slot("", 0, position): index for position, index in enumerate(at)}
+
+
+def _axes_in(operands: list[Term | Constant]) -> frozenset[Axis]:
+    return frozenset().union(*(operand.axes for operand in operands if isinstance(operand, Term)))

@@ -1,0 +1,109 @@
+"""Indices into values, in terms of a kernel's axes, and how they pass through a reshape."""
+
+from dataclasses import dataclass
+
+from kernelopt.draft.ir.kernel import Axis, AxisKey, axes_of
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, as_size, cdiv, poly, product, row_major
+from kernelopt.draft.ir.tensor import Bound, Reshape, Shape
+from kernelopt.draft.ir.views import hints, matching_runs
+
+Indices = tuple[Poly, ...]
+"""One for each dimension of a value."""
+
+
+@dataclass
+class AxisSplit(Exception):
+    """An axis has to be two, so that no index vector is ever divided."""
+
+    key: AxisKey
+    outer: Poly
+    inner: Poly
+    exact: bool
+    """Otherwise the two together reach past the end."""
+
+
+class IndexSpace:
+    def __init__(self, splits: dict[AxisKey, AxisSplit]) -> None:
+        self._splits = splits
+        self._extents: dict[Poly, Poly] = {ZERO: ONE}
+        """The indices that take each value below some size exactly once."""
+        self._exact_only: set[AxisKey] = set()
+        self.bounds: list[Bound] = []
+
+    def new(self, key: AxisKey, size: Poly, exact: bool = False) -> Poly:
+        """An index that runs through a dimension."""
+        if size == ONE:
+            return ZERO
+        if split := self._splits.get(key):
+            outer, inner = self.new((*key, 0), split.outer, exact), self.new((*key, 1), split.inner, exact)
+            index = outer * split.inner + inner
+            if not split.exact:
+                self.bounds.append(Bound(index, size, False))
+        else:
+            index = poly(Axis("", 0, size, key))
+            if exact:
+                self._exact_only.add(key)
+        self._extents[index] = size
+        return index
+
+    def axes_in(self, at: Indices) -> list[Axis]:
+        axes = (axis for index in at for axis in sorted(axes_of(index), key=lambda axis: axis.serial))
+        return list(dict.fromkeys(axes))
+
+    def covers(self, at: Indices, shape: Shape) -> bool:
+        """Whether the indices come to each element once."""
+        distinct = sum(len(index.variables) for index in at) == len(axes_of(*at))
+        return distinct and all(self._extent(index) == size for index, size in zip(at, shape, strict=True))
+
+    def joined(self, axes: list[Axis], sizes: list[Poly]) -> list[Poly] | None:
+        """An index for each size, from runs of `axes`. None if they do not add up to that."""
+        indices, waiting = [], list(axes)
+        for size in sizes:
+            index, extent = ZERO, ONE
+            while waiting and extent.hint < size.hint:
+                axis = waiting.pop(0)
+                index, extent = index * axis.size + poly(axis), extent * axis.size
+            if size not in (extent, self._extent(index)):
+                return None
+            indices.append(index)
+        return None if waiting else indices
+
+    def through(self, value: Reshape, at: Indices) -> Indices | None:
+        """The same element's place in the operand. None if that needs a division."""
+        old, new = value.operand.shape, value.shape
+        indices = [ZERO] * len(old)
+        for sources, results in matching_runs(hints(old), hints(new)):
+            index = row_major((new[dim] for dim in results), (at[dim] for dim in results))
+            total = product(new[dim] for dim in results)
+            for count in range(len(sources) - 1, 0, -1):
+                outer, inner = product(old[dim] for dim in sources[:count]), old[sources[count]]
+                quotient, rest = index.divided(inner)
+                if not self._is_below(rest, inner):
+                    self._split(index, total, outer, inner)
+                    return None
+                index, total, indices[sources[count]] = quotient, outer, rest
+            indices[sources[0]] = index
+        return tuple(indices)
+
+    def _split(self, index: Poly, total: Poly, outer: Poly, inner: Poly) -> None:
+        axis = index.sole
+        if isinstance(axis, Axis) and axis.key and axis.key not in self._splits:
+            if axis.size == total:
+                raise AxisSplit(axis.key, outer, inner, True)
+            if inner.constant and axis.key not in self._exact_only:
+                raise AxisSplit(axis.key, as_size(cdiv(axis.size, inner)), inner, False)
+
+    def _extent(self, index: Poly) -> Poly | None:
+        if index in self._extents:
+            return self._extents[index]
+        extent, waiting = ONE, index
+        while step := next((axis for axis in axes_of(waiting) if waiting.coefficient(axis) == extent), None):
+            extent, waiting = extent * step.size, waiting - poly(step) * extent
+        return extent if waiting == ZERO else None
+
+    def _is_below(self, index: Poly, size: Poly) -> bool:
+        if index == ZERO or self._extent(index) == size:
+            return True
+        last = index.substituted({axis: axis.size - 1 for axis in axes_of(index)})
+        rising = all(factor > 0 for factor, _ in index.monomials)
+        return rising and ((size - last).constant or 0) > 0

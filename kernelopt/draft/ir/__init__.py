@@ -1,0 +1,1 @@
+"""The two forms of a program: a graph of tensors, and kernels of terms."""

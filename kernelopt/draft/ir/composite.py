@@ -1,0 +1,93 @@
+"""Values that have several implementations. Passes replace them all, so that fusion sees none."""
+
+from dataclasses import dataclass
+
+from kernelopt.draft.ir.graph import Assumptions
+from kernelopt.draft.ir.poly import ONE, Poly, product
+from kernelopt.draft.ir.tensor import Constant, Dims, Value
+
+
+class Composite(Value):
+    pass
+
+
+@dataclass(eq=False)
+class Matmul(Composite):
+    """Of two batches of matrices."""
+
+    left: Value
+    right: Value
+    bias: Value | None = None
+
+    @property
+    def extents(self) -> tuple[Poly, Poly, Poly]:
+        """M, K and N. With one matrix on the right, the batch counts as rows."""
+        rows = self.left.shape[-2] if len(self.right.shape) > 2 else product(self.left.shape[:-1])
+        return rows, self.right.shape[-2], self.right.shape[-1]
+
+    @property
+    def has_vector(self) -> bool:
+        return ONE in self.extents
+
+
+@dataclass(eq=False)
+class Attention(Composite):
+    query: Value
+    key: Value
+    value: Value
+    mask: Value | None
+    scale: Constant | None
+    is_causal: bool
+    enable_gqa: bool
+    assumptions: Assumptions
+
+
+@dataclass(eq=False)
+class Conv(Composite):
+    """As in torch, each setting has one number for all spatial dimensions, or one for each."""
+
+    input: Value
+    weight: Value
+    bias: Value | None
+    groups: Poly
+    transposed: bool
+    assumptions: Assumptions
+    stride: tuple[int, ...]
+    padding: tuple[int, ...]
+    dilation: tuple[int, ...]
+    output_padding: tuple[int, ...]
+
+
+@dataclass(eq=False)
+class Softmax(Composite):
+    operand: Value
+    dims: Dims
+
+
+@dataclass(eq=False)
+class Moments(Composite):
+    """Two results: the mean, and the sum of the squares about it."""
+
+    operand: Value
+    dims: Dims
+
+
+@dataclass(eq=False)
+class SumExp(Composite):
+    """Two results: a shift that keeps exp() in range, and the sum of exp(x - shift)."""
+
+    operand: Value
+    dims: Dims
+    finite: bool
+    """An infinite shift becomes 0."""
+
+
+@dataclass(eq=False)
+class ResultOf(Composite):
+    source: Value
+    position: int
+
+
+def both_results(source: Value, first: str, second: str) -> tuple[Value, Value]:
+    dtype, shape = source.dtype, source.shape
+    return ResultOf(first, dtype, shape, source, 0), ResultOf(second, dtype, shape, source, 1)

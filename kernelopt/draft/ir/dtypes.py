@@ -1,0 +1,11 @@
+"""The dtypes that the draft takes."""
+
+WIDE = "float"
+"""The dtype of the draft's own intermediate results: float32, whatever the inputs are."""
+HALVES = ("float16", "bfloat16")
+BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, WIDE: 4, "bool": 1, "uint8": 1}
+BYTES |= {"int8": 1, "int16": 2, "int32": 4, "int64": 8}
+
+
+def is_float(dtype: str) -> bool:
+    return dtype in (WIDE, "float32", *HALVES)

@@ -1,0 +1,208 @@
+"""The tensor IR: a few kinds of value that every operation is lowered to."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kernelopt.draft.ir.dtypes import HALVES, is_float
+from kernelopt.draft.ir.ops import IDENTITY, Body
+from kernelopt.draft.ir.poly import Poly
+from kernelopt.records.graph import Scalar
+
+Shape = tuple[Poly, ...]
+Dims = tuple[int, ...]
+Combiner = Literal["sum", "max", "min"]
+
+
+@dataclass(frozen=True)
+class SizePower:
+    """Such as `head_size ** -0.5`. The host works it out."""
+
+    size: Poly
+    exponent: float
+
+
+Constant = bool | int | float | Scalar | SizePower | Poly
+
+
+@dataclass(eq=False)
+class Value:
+    stem: str
+    """What the draft calls it."""
+    dtype: str
+    shape: Shape
+    label: str = field(default="", kw_only=True)
+    """What the operator's author calls it."""
+    origin: str = field(default="", kw_only=True)
+    """The ATen operation that it finishes."""
+    named: bool = field(default=False, kw_only=True)
+    """Worth a line of its own in a kernel."""
+
+    @property
+    def name(self) -> str:
+        return self.label or self.stem
+
+    @property
+    def is_float(self) -> bool:
+        return is_float(self.dtype)
+
+    @property
+    def is_half(self) -> bool:
+        return self.dtype in HALVES
+
+
+HostCode = tuple["str | Value | Constant", ...]
+"""Python for `forward`, in pieces."""
+
+
+@dataclass(eq=False)
+class Placeholder(Value):
+    """An argument, a parameter or a buffer."""
+
+    path: str
+
+
+@dataclass(eq=False)
+class Extern(Value):
+    """A contiguous tensor that torch makes: packed weights, or the result of a library call."""
+
+    code: HostCode
+
+
+@dataclass(eq=False)
+class Pointwise(Value):
+    body: Body
+    operands: tuple[Value | Constant, ...]
+    implicit: bool = False
+    """A cast to the dtype that the graph gives a result. It stays below reshapes, where memory is."""
+
+
+class Packed(Pointwise):
+    """A copy in another layout, which is meant to go through memory."""
+
+
+@dataclass(eq=False)
+class Iota(Value):
+    """A function of the element's own indices, as from arange."""
+
+    index: Poly
+
+
+@dataclass(frozen=True)
+class Bound:
+    """Holds where `index` is below `limit`, if there is one, and with `low` not negative."""
+
+    index: Poly
+    limit: Poly | None
+    low: bool
+
+
+@dataclass(eq=False)
+class Reindex(Value):
+    """Each element comes from another place in the operand. Inside a kernel that costs nothing."""
+
+    operand: Value
+    indices: tuple[Poly | Value, ...]
+    """For each dimension of the operand: a function of the result's slots, or a tensor of indices."""
+    bounds: tuple[Bound, ...] = ()
+    fill: Value | Constant = 0
+    """The element wherever a bound fails."""
+    method: HostCode | None = None
+    """The same as a torch view, where there is one."""
+
+
+@dataclass(eq=False)
+class Reshape(Value):
+    operand: Value
+
+
+@dataclass(eq=False)
+class Reduce(Value):
+    """The reduced dimensions are kept, with size 1."""
+
+    kind: Combiner
+    operand: Value
+    dims: Dims
+    may_skip_nan: bool = False
+    """Of a maximum whose NaN would reach the result by another way too."""
+    gives_index: bool = False
+    """As argmax and argmin do."""
+
+
+@dataclass(eq=False)
+class Scan(Value):
+    kind: Literal["cumsum", "cumprod"]
+    operand: Value
+    dim: int
+
+
+@dataclass(eq=False)
+class InnerLoop(Value):
+    """Each element runs a loop of its own. The operands have the loop's dimensions after the result's."""
+
+    operands: tuple[Value, ...]
+    loop: dict[str, Poly]
+    epilogue: Value | None = field(default=None, kw_only=True)
+    """The value that finishes its operation, as by a bias. If it cannot be fused, that one is stored."""
+
+
+@dataclass(eq=False)
+class WindowReduce(InnerLoop):
+    """A sum or a maximum over a few taps."""
+
+    kind: Combiner
+    overlapping: bool
+
+
+@dataclass(eq=False)
+class Dot(InnerLoop):
+    """The sum of the products of two operands, on the matrix unit."""
+
+    tf32: bool
+    softmax: bool = False
+    """Attention: the first operand goes through a softmax along the loop."""
+    causal: bool = False
+    empty_rows_give_zero: bool = False
+    """Where every key is masked, torch's attention gives 0, and a softmax gives NaN."""
+
+    @property
+    def is_convolution(self) -> bool:
+        return len(self.loop) > 1
+
+
+_NO_OPERANDS = frozenset(Value.__dataclass_fields__) | {"epilogue"}
+
+
+def attributes_of(value: Value) -> dict[str, object]:
+    """The fields that its kind adds. Every value in one, or in a tuple in one, is an operand."""
+    return {name: held for name, held in vars(value).items() if name not in _NO_OPERANDS}
+
+
+def operands_of(value: Value) -> list[Value]:
+    groups = (held if isinstance(held, tuple) else (held,) for held in attributes_of(value).values())
+    return [item for group in groups for item in group if isinstance(item, Value)]
+
+
+def replace_operands(value: Value, replacement: Callable[[Value], Value]) -> None:
+    def replaced(item: object) -> object:
+        return replacement(item) if isinstance(item, Value) else item
+
+    for name, held in attributes_of(value).items():
+        setattr(value, name, tuple(map(replaced, held)) if isinstance(held, tuple) else replaced(held))
+
+
+def copied_by(value: Value) -> Value | None:
+    """The operand, if `value` only passes its elements on."""
+    if type(value) is Pointwise and value.body == IDENTITY and isinstance(value.operands[0], Value):
+        return value.operands[0]
+    return None
+
+
+def same_elements(value: Value) -> Value | None:
+    """The operand, if `value` is a copy or a reshape."""
+    return value.operand if isinstance(value, Reshape) else copied_by(value)
+
+
+def storage_of(value: Value) -> Value:
+    """The value whose tensor holds this one."""
+    return value.operand if isinstance(value, Reshape) else value

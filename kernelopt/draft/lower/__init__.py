@@ -1,0 +1,1 @@
+"""From ATen operations to the tensor graph. Nothing here knows a target."""

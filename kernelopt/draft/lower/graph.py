@@ -1,0 +1,141 @@
+"""From the exported graph to the tensor graph."""
+
+from typing import Any
+
+from kernelopt.draft.ir.build import cast, implicit_cast, pointwise, set_label
+from kernelopt.draft.ir.dtypes import BYTES, HALVES
+from kernelopt.draft.ir.graph import TensorGraph
+from kernelopt.draft.ir.ops import Arg
+from kernelopt.draft.ir.tensor import Extern, Placeholder, Pointwise, SizePower, Value, storage_of
+from kernelopt.draft.ir.views import expanded, hints
+from kernelopt.draft.lower import division, indexing, matmul, norms, pooling, reductions, views
+from kernelopt.draft.lower.call import AtenCall, Lowering, Results
+from kernelopt.draft.lower.pointwise import POINTWISE, lower_pointwise
+from kernelopt.draft.lower.promotion import constant
+from kernelopt.draft.lower.roundings import to_round
+from kernelopt.draft.lower.sizes import SizeTable, tensor_name
+from kernelopt.errors import NoDraft
+from kernelopt.records.graph import MOST_NODES, Dim, Graph, Node, Ref, Root, TensorType
+
+LOWERINGS: dict[str, Lowering] = matmul.LOWERINGS | views.LOWERINGS | indexing.LOWERINGS
+LOWERINGS |= reductions.LOWERINGS | norms.LOWERINGS | pooling.LOWERINGS | division.LOWERINGS
+# Each with the argument that it copies, or fills with.
+_COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
+_FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
+_NOT_WORTH_NAMING = {*_COPIES, *_FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
+# These may hold sizes that the draft has no way to compute, and never needs.
+_UNUSED_ARGUMENTS = ("size", "N", "C", "HxW")
+
+
+def lower(graph: Graph) -> TensorGraph:
+    _check_coverage(graph)
+    return _Lowerer(graph).lowered()
+
+
+class _Lowerer:
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._sizes = graph, SizeTable(graph)
+        self._inputs: list[Placeholder] = []
+        self._results: dict[str, Results] = {}
+        for tensor in self._sizes.inputs:
+            shape = self._sizes.shape_of(tensor)
+            self._inputs.append(Placeholder(tensor_name(tensor.path), tensor.type.dtype, shape, tensor.path))
+            self._results[tensor.name] = [self._inputs[-1]]
+
+    def lowered(self) -> TensorGraph:
+        graph, sizes = self._graph, self._sizes
+        rounded = to_round(graph, set(views.LOWERINGS), set(matmul.LOWERINGS))
+        for node in graph.nodes:
+            args = {key: self._resolve(arg) for key, arg in node.args.items() if key not in _UNUSED_ARGUMENTS}
+            self._results[node.name] = results = [
+                _typed(value, wanted, node, node.name in rounded) if value and wanted else None
+                for value, wanted in zip(self._lower(AtenCall(node, args, sizes)), node.results, strict=False)
+            ]
+            operands = {storage_of(arg) for arg in args.values() if isinstance(arg, Value)}
+            if results[0] and storage_of(results[0]) not in operands:
+                self._name(node, [value for value in results if value])
+        outputs = [self._resolve(ref) for ref in graph.outputs]
+        updates = {path: self._update(self._resolve(ref), outputs) for path, ref in graph.updates.items()}
+        return TensorGraph(self._inputs, outputs, updates, sizes.assumptions, sizes.settings, sizes.pinned)
+
+    def _resolve(self, argument: Any) -> Any:
+        if isinstance(argument, Dim):
+            return self._sizes.of(argument)
+        if isinstance(argument, Root):
+            return SizePower(self._resolve(argument.of).shape[argument.axis], argument.exponent)
+        if not isinstance(argument, Ref):
+            return list(map(self._resolve, argument)) if isinstance(argument, list) else argument
+        results = self._results[argument.node]
+        if argument.index >= len(results) or results[argument.index] is None:
+            op = next(node.op for node in self._graph.nodes if node.name == argument.node)
+            raise NoDraft(f"the draft does not cover result {argument.index} of {op}, such as its indices")
+        return results[argument.index]
+
+    def _lower(self, call: AtenCall) -> Results:
+        op, args, dtype = call.op, call.args, call.result.dtype
+        if op in LOWERINGS:
+            return LOWERINGS[op](call)
+        if args.get("rounding_mode"):
+            return division.divide(call)
+        if op in POINTWISE:
+            return lower_pointwise(call)
+        if op in _FILLS:
+            fill = constant(args[_FILLS[op]], dtype)
+            return [expanded(fill, args["self"].shape if op == "full_like" else call.shape)]
+        source = args[_COPIES[op]]
+        if source.dtype != dtype:
+            # Going back to an input's own dtype only loses accuracy. Going to another is meant.
+            meant = dtype in HALVES and all(tensor.dtype != dtype for tensor in self._inputs)
+            source = cast(source, dtype, rounded=meant)
+        elif op in ("clone", "copy"):
+            source = pointwise(source.name, lambda x: x, source, dtype=dtype, named=False)
+        return [expanded(source, args["self"].shape)]
+
+    def _name(self, node: Node, results: list[Value]) -> None:
+        if node.op not in _NOT_WORTH_NAMING:
+            plain = node.op.lstrip("_").removeprefix("native_").split("_legit")[0].split("_with_")[0]
+            storage_of(results[0]).origin = plain
+        labels = node.label.split(", ") if node.label else []
+        if len(labels) == len(node.results) or (len(labels) == 1 and node.op != "split_with_sizes"):
+            for value, label in zip(results, labels, strict=False):
+                if any(label == tensor.name for tensor in self._inputs):
+                    # `x = f(x)` says nothing, so our own name stays.
+                    value.named = True
+                else:
+                    set_label(value, label)
+
+    def _update(self, value: Value, outputs: list[Value]) -> Value:
+        """A module's count of its calls, as in batch norm, is not worth a kernel."""
+        state = {tensor.path for tensor in self._graph.inputs if tensor.role == "state"}
+        match value:
+            case Pointwise(shape=(), dtype="int64", operands=(Placeholder() as count, 1)):
+                if value.body == Arg(0) + Arg(1) and count.path in state and value not in outputs:
+                    return Extern("counted", value.dtype, (), (count, " + 1"))
+        return value
+
+
+def _check_coverage(graph: Graph) -> None:
+    known = {*POINTWISE, *LOWERINGS, *_COPIES, *_FILLS}
+    if missing := list(dict.fromkeys(node.op for node in graph.nodes if node.op not in known)):
+        raise NoDraft(f"the draft does not cover {', '.join(missing)}")
+    if len(graph.nodes) > MOST_NODES:
+        raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {len(graph.nodes)}")
+    types = [tensor.type for tensor in graph.inputs]
+    types += [result for node in graph.nodes for result in node.results if result]
+    for tensor in types:
+        if tensor.dtype not in BYTES:
+            raise NoDraft(f"the draft does not cover {tensor.dtype}")
+    if any(not result.elements for node in graph.nodes for result in node.results[:1] if result):
+        raise NoDraft("the draft does not cover empty tensors")
+
+
+def _typed(value: Value, wanted: TensorType, node: Node, rounded: bool) -> Value:
+    """With the dtype that the graph gives it, and rounded to that if need be."""
+    if hints(value.shape) != wanted.shape:
+        raise NoDraft(f"the draft does not cover this form of {node.op}")
+    value = implicit_cast(value, wanted.dtype)
+    if not rounded or value.dtype not in HALVES:
+        return value
+    held = storage_of(value)
+    done = isinstance(held, Pointwise) and held.body == cast(held, held.dtype, rounded=True).body
+    return value if done else implicit_cast(value, value.dtype, rounded=True)

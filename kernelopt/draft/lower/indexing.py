@@ -1,0 +1,86 @@
+"""Operations that make or follow indices, and scans."""
+
+from kernelopt.draft.ir.build import broadcast, cast, pointwise
+from kernelopt.draft.ir.ops import Op
+from kernelopt.draft.ir.poly import ONE, Poly, cdiv, poly, slot
+from kernelopt.draft.ir.tensor import Iota, Reindex, Scan, Value
+from kernelopt.draft.ir.views import reshape
+from kernelopt.draft.lower.call import AtenCall, Lowering, Results
+from kernelopt.draft.lower.promotion import promoted
+from kernelopt.errors import NoDraft
+
+
+def _arange(call: AtenCall) -> Results:
+    start, end, stride = (
+        call.args.get(name, default) for name, default in (("start", 0), ("end", 0), ("step", 1))
+    )
+    if not (isinstance(start, int | Poly) and isinstance(end, int | Poly) and isinstance(stride, int)):
+        steps = promoted(Iota("index", "int64", call.shape, slot(0)), "float32")
+        return [
+            pointwise("steps", lambda start, n, stride: start + n * stride, start, steps, stride, named=False)
+        ]
+    # A whole dimension is told by its size, so that it follows that dimension.
+    end = call.sizes.of(end) if isinstance(end, int) and (start, stride) == (0, 1) else end
+    length = cdiv((poly(end) - start) * (1 if stride > 0 else -1), abs(stride))
+    return [Iota("index", "int64", (call.assume.dimension(length),), slot(0) * stride + start)]
+
+
+def _look_up(x: Value, lookups: dict[int, Value]) -> Value:
+    """As in NumPy, the shape of the indices takes their place if they are neighbours, or else comes first."""
+    picked = broadcast(*(index.shape for index in lookups.values()))
+    kept = [at for at in range(len(x.shape)) if at not in lookups]
+    first = min(lookups) if max(lookups) - min(lookups) < len(lookups) else 0
+    shape = (*(x.shape[at] for at in kept[:first]), *picked, *(x.shape[at] for at in kept[first:]))
+    indices: list[Poly | Value] = []
+    for at in range(len(x.shape)):
+        if at in lookups:
+            indices.append(reshape(lookups[at], lookups[at].shape + (ONE,) * (len(kept) - first)))
+        else:
+            place = kept.index(at)
+            indices.append(slot(place if place < first else place + len(picked)))
+    return Reindex(x.name, x.dtype, shape, x, tuple(indices))
+
+
+def _index(call: AtenCall) -> Results:
+    x = call.args["self"]
+    lookups: dict[int, Value] = {}
+    for at, index in enumerate(call.args["indices"]):
+        if index is not None and index.dtype in ("bool", "uint8"):
+            raise NoDraft("the draft does not cover indexing by a mask")
+        if index is not None:
+            lookups[at] = pointwise("place", lambda i, n: Op.WHERE(i < 0, i + n, i), index, x.shape[at])
+    return [_look_up(x, lookups)]
+
+
+def _index_select(call: AtenCall) -> Results:
+    x, index = call.args["self"], call.args["index"]
+    return [_look_up(x, {call.args["dim"] % len(x.shape): reshape(index, index.shape or (ONE,))})]
+
+
+def _gather(call: AtenCall) -> Results:
+    x, index = call.args["self"], call.args["index"]
+    indices = tuple(
+        index if at == call.args["dim"] % len(x.shape) else slot(at) for at in range(len(x.shape))
+    )
+    return [Reindex(x.name, x.dtype, index.shape, x, indices)]
+
+
+def _scan(call: AtenCall) -> Results:
+    x = promoted(call.args["self"], call.result.dtype)
+    dim = call.args["dim"] % max(len(x.shape), 1)
+    if not x.shape or x.shape[dim] == ONE:
+        return [x]
+    if not x.is_float:
+        x = cast(x, "int64")
+    return [Scan("running", x.dtype, x.shape, "cumsum" if call.op == "cumsum" else "cumprod", x, dim)]
+
+
+LOWERINGS: dict[str, Lowering] = {
+    "arange": _arange,
+    "embedding": lambda call: [_look_up(call.args["weight"], {0: call.args["indices"]})],
+    "index": _index,
+    "index_select": _index_select,
+    "gather": _gather,
+    "cumsum": _scan,
+    "cumprod": _scan,
+}

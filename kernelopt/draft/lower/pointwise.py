@@ -1,0 +1,153 @@
+"""Pointwise operations. Each is one row: its ATen name, and an expression over the names in its schema."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+from kernelopt.draft.ir.build import cast, pointwise
+from kernelopt.draft.ir.dtypes import is_float
+from kernelopt.draft.ir.ops import Arg, Body, Op, ops_in
+from kernelopt.draft.ir.tensor import Value
+from kernelopt.draft.lower.call import AtenCall, Results
+from kernelopt.draft.lower.promotion import common_dtype, compared, promoted
+from kernelopt.errors import NoDraft
+
+# Positions are held in 32 bits, so a number of this size could make a sum with one overflow.
+_LARGE = 2**30
+
+
+class Schema:
+    """`a.other` is the element of that argument, and `a["alpha"]` the argument itself."""
+
+    def __init__(self, args: dict[str, Any]) -> None:
+        self._args = args
+        self.used: dict[str, Arg] = {}
+
+    def __getattr__(self, name: str) -> Arg:
+        return self.used.setdefault(name, Arg(len(self.used)))
+
+    def __getitem__(self, name: str) -> Any:
+        return self._args.get(name)
+
+
+Row = Callable[[Schema], Body]
+
+
+def _unary(op: Op) -> Row:
+    return lambda a: op(a.self)
+
+
+def _binary(op: Op) -> Row:
+    return lambda a: op(a.self, a.other)
+
+
+def _times(a: Schema, x: Body, factor: str) -> Body:
+    return x if a[factor] in (1, None) else Op.MUL(x, getattr(a, factor))
+
+
+_POWERS: dict[float, Callable[[Arg], Body]] = {
+    1: lambda x: x,
+    2: lambda x: x * x,
+    3: lambda x: x * x * x,
+    4: lambda x: (x * x) * (x * x),
+    0.5: Op.SQRT,
+    -0.5: Op.RSQRT,
+    -1: lambda x: 1.0 / x,
+    -2: lambda x: 1.0 / (x * x),
+}
+
+
+def _power(a: Schema) -> Body:
+    return _POWERS[a["exponent"]](a.self) if a["exponent"] in _POWERS else Op.POW(a.self, a.exponent)
+
+
+def _clamp(a: Schema, low: str, high: str) -> Body:
+    raised = a.self if a[low] is None else Op.MAX(a.self, getattr(a, low))
+    return raised if a[high] is None else Op.MIN(raised, getattr(a, high))
+
+
+def _gelu(a: Schema) -> Body:
+    x = a.self
+    if a["approximate"] == "tanh":
+        # (1 + tanh(z)) / 2 is sigmoid(2 z), and the first number is 2 sqrt(2 / pi).
+        return x * Op.SIGMOID(1.5957691216057308 * x * (1.0 + 0.044715 * x * x))
+    return 0.5 * x * (1.0 + Op.ERF(x * math.sqrt(0.5)))
+
+
+def _elu(a: Schema) -> Body:
+    x = a.self
+    return _times(a, Op.WHERE(x > 0.0, x, a.alpha * Op.EXPM1(_times(a, x, "input_scale"))), "scale")
+
+
+def _softplus(a: Schema) -> Body:
+    scaled = _times(a, a.self, "beta")
+    curve = Op.LOG1P(Op.EXP(scaled))
+    return Op.WHERE(Op.GT(scaled, a.threshold), a.self, curve if a["beta"] == 1 else curve / a.beta)
+
+
+def _logical(op: Op) -> Row:
+    return lambda a: op(Op.NE(a.self, 0), Op.NE(a.other, 0))
+
+
+_UNARY = "abs exp exp2 expm1 log log2 log10 log1p sqrt rsqrt erf sigmoid floor ceil trunc round"
+_TRIGONOMETRIC = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
+_COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
+
+POINTWISE: dict[str, Row] = {
+    **{name: _unary(Op[name.upper()]) for name in f"{_UNARY} {_TRIGONOMETRIC}".split()},
+    **{name: _binary(Op[name.upper()]) for name in (*_COMPARISONS, "mul", "div", "atan2", "fmax", "fmin")},
+    **{f"bitwise_{op.name.lower()}": _binary(op) for op in (Op.AND, Op.OR, Op.XOR)},
+    **{f"logical_{op.name.lower()}": _logical(op) for op in (Op.AND, Op.OR, Op.XOR)},
+    "add": lambda a: a.self + _times(a, a.other, "alpha"),
+    "sub": lambda a: a.self - _times(a, a.other, "alpha"),
+    "pow": _power,
+    "neg": lambda a: Op.FNEG(a.self) if a["self"].is_float else Op.NEG(a.self),
+    "reciprocal": lambda a: 1.0 / a.self,
+    "sign": lambda a: Op.CAST_LIKE(a.self > 0, a.self) - Op.CAST_LIKE(a.self < 0, a.self),
+    "maximum": _binary(Op.MAX),
+    "minimum": _binary(Op.MIN),
+    "clamp": lambda a: _clamp(a, "min", "max"),
+    "hardtanh": lambda a: _clamp(a, "min_val", "max_val"),
+    "relu": lambda a: Op.MAX(a.self, 0.0 if a["self"].is_float else 0),
+    "leaky_relu": lambda a: Op.WHERE(a.self > 0.0, a.self, a.self * a.negative_slope),
+    "silu": lambda a: a.self * Op.SIGMOID(a.self),
+    "gelu": _gelu,
+    "elu": _elu,
+    "softplus": _softplus,
+    "where": lambda a: Op.WHERE(a.condition, a.self, a.other),
+    "isnan": lambda a: Op.NE(a.self, a.self),
+    "isinf": lambda a: Op.EQ(Op.ABS(a.self), math.inf),
+    "logical_not": lambda a: Op.EQ(a.self, 0),
+    "bitwise_not": lambda a: Op.EQ(a.self, 0) if a["self"].dtype == "bool" else Op.INVERT(a.self),
+}
+# In Triton, arithmetic on one bit wraps around.
+_ON_BOOLEANS: dict[str, Row] = {
+    **dict.fromkeys(("add", "maximum", "fmax"), _binary(Op.OR)),
+    **dict.fromkeys(("mul", "minimum", "fmin"), _binary(Op.AND)),
+    "sign": lambda a: a.self,
+}
+_ON_INTEGERS: dict[str, Row] = dict.fromkeys(("floor", "ceil", "round", "trunc"), lambda a: a.self)
+
+
+def lower_pointwise(call: AtenCall) -> Results:
+    op, args, dtype = call.op, call.args, call.result.dtype
+    special = {} if is_float(dtype) else _ON_BOOLEANS if dtype == "bool" else _ON_INTEGERS
+    body = special.get(op, POINTWISE[op])(schema := Schema(args))
+    if not is_float(dtype) and ops_in(body) & {Op.POW, Op.DIV}:
+        raise NoDraft("the draft does not cover this power of integers")
+    if op == "round" and "decimals" in args:
+        raise NoDraft("the draft does not cover round to decimals")
+    if op in _COMPARISONS:
+        common = common_dtype(args["self"], args["other"])
+        operands = [compared(args[name], common) for name in schema.used]
+    else:
+        operands = [
+            args[name] if name == "condition" else promoted(args[name], dtype) for name in schema.used
+        ]
+    large = any(type(operand) is int and abs(operand) >= _LARGE for operand in operands)
+    if large or (dtype == "int64" and Op.MUL in ops_in(body)):
+        operands = [
+            cast(operand, "int64") if isinstance(operand, Value) and operand.dtype == "int64" else operand
+            for operand in operands
+        ]
+    return [pointwise(op, lambda *_: body, *operands, dtype=dtype, named=False)]

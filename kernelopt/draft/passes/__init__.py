@@ -1,0 +1,1 @@
+"""Rewrites of the tensor graph. They see the target through its policy."""

@@ -1,0 +1,89 @@
+"""Leaves matmul, convolution and attention to the vendor's library, by way of torch."""
+
+from kernelopt.draft.ir.build import packed
+from kernelopt.draft.ir.composite import Attention, Conv, Matmul
+from kernelopt.draft.ir.graph import TensorGraph
+from kernelopt.draft.ir.poly import ONE, product
+from kernelopt.draft.ir.tensor import Constant, Extern, HostCode, Reindex, Reshape, Value, copied_by
+from kernelopt.draft.ir.views import listed, permuted, reshape
+from kernelopt.draft.passes.matmul import product_name, with_bias
+from kernelopt.draft.passes.rewrite import rewrite
+from kernelopt.draft.policy import PassContext
+
+
+def choose_library(graph: TensorGraph, context: PassContext) -> list[str]:
+    """Calls the library for matmul, convolution and attention, if the style says so."""
+    if context.style.matmuls != "library":
+        return []
+    return [
+        *rewrite(graph, context, Matmul, _library_matmul),
+        *rewrite(graph, context, Conv, _library_with_channels_last, _library_convolution),
+        *rewrite(graph, context, Attention, _library_attention),
+    ]
+
+
+def _library_matmul(matmul: Matmul, context: PassContext) -> Value:
+    code = ("torch.matmul(", matmul.left, ", ", matmul.right, ").contiguous()")
+    return with_bias(Extern(product_name(matmul), matmul.right.dtype, matmul.shape, code), matmul)
+
+
+def _library_with_channels_last(conv: Conv, context: PassContext) -> Value | None:
+    """That is how cuDNN feeds tensor cores. Given another layout, it makes copies that nothing fuses with."""
+    x, rank = conv.input, len(conv.shape)
+    tensor_cores = x.dtype != "float32" or context.precision != "ieee"
+    if not (
+        context.policy.packs_operands and tensor_cores and rank > 3 and x.shape[1].hint > conv.groups.hint
+    ):
+        return None
+    order = [0, *range(2, rank), 1]
+    x = permuted(packed(permuted(x, order)), list(map(order.index, range(rank))))
+    flat = (conv.shape[0], product(conv.shape[2:]), conv.shape[1])
+    result = Extern("conv", conv.dtype, flat, (*_torch_conv(conv, x), ".flatten(2).mT.contiguous()"))
+    return with_bias(reshape(permuted(result, [0, 2, 1]), conv.shape), conv)
+
+
+def _library_convolution(conv: Conv, context: PassContext) -> Value:
+    code = (*_torch_conv(conv, conv.input), ".contiguous()")
+    return with_bias(Extern("conv", conv.dtype, conv.shape, code), conv)
+
+
+def _torch_conv(conv: Conv, x: Value) -> HostCode:
+    function = "conv_transpose" if conv.transposed else "conv"
+    code: HostCode = (f"torch.{function}{len(conv.shape) - 2}d(", x, ", ", conv.weight)
+    defaults = {"stride": 1, "padding": 0, "dilation": 1} | ({"output_padding": 0} if conv.transposed else {})
+    for name, default in defaults.items():
+        if set(setting := getattr(conv, name)) != {default}:
+            code += (f", {name}={setting}",)
+    return (*code, ")") if conv.groups == ONE else (*code, ", groups=", conv.groups, ")")
+
+
+def _library_attention(attention: Attention, context: PassContext) -> Value:
+    code: HostCode = (attention.query, ", ", attention.key, ", ", attention.value)
+    if attention.mask:
+        code += (", attn_mask=", attention.mask)
+    if attention.scale is not None:
+        code += (", scale=", attention.scale)
+    flags = "".join(f", {name}=True" for name in ("is_causal", "enable_gqa") if getattr(attention, name))
+    code = ("torch.nn.functional.scaled_dot_product_attention(", *code, f"{flags}).contiguous()")
+    return Extern("attended", attention.dtype, attention.shape, code)
+
+
+def fold_host_views(graph: TensorGraph, context: PassContext) -> list[str]:
+    """Lets torch take the views that a call on the host needs, so that no kernel copies them."""
+    folded = []
+    for value in graph.values():
+        if isinstance(value, Extern):
+            before, value.code = value.code, tuple(part for piece in value.code for part in _on_host(piece))
+            if value.code != before:
+                folded.append(f"{value.name}: views on the host")
+    return folded
+
+
+def _on_host(piece: str | Value | Constant) -> HostCode:
+    if isinstance(piece, Reindex) and piece.method:
+        return (*_on_host(piece.operand), *piece.method)
+    if isinstance(piece, Reshape):
+        return (*_on_host(piece.operand), ".reshape(", *listed(piece.shape), ")")
+    if isinstance(piece, Value) and (source := copied_by(piece)) and source.dtype == piece.dtype:
+        return _on_host(source)
+    return (piece,)

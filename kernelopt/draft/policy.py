@@ -1,0 +1,69 @@
+"""All that the passes may ask about a target. `vendors/` has the answers."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest
+from kernelopt.records.operator import Precision
+from kernelopt.records.target import Target
+
+
+@dataclass(frozen=True)
+class Style:
+    """One way to draft a whole operator."""
+
+    matmuls: Literal["fused", "apart", "library"] = "fused"
+    """How matmul, convolution and attention are done."""
+    packed: bool = False
+    """Copy operands into the layout that the matrix unit likes, even where that may not pay."""
+    whole_rows: bool = True
+    """Hold a reduced row in one tile, instead of looping over it."""
+    growing_rows: bool = False
+    """Loop over every row whose length can change from call to call."""
+    halvings: int = 0
+    """How often the default tiles have been halved to make them fit."""
+
+
+class VendorPolicy(ABC):
+    short_row: ClassVar[int]
+    """A reduced row of up to this many elements is always held in one tile."""
+    long_row: ClassVar[int]
+    """A longer one never is. Between the two, `Style.whole_rows` decides."""
+    reductions_per_core: ClassVar[int]
+    """Programs of a reduction that keep a core busy."""
+    packs_operands: ClassVar[bool]
+    """The matrix unit gains from operands that are copied into aligned rows, with channels last."""
+    divides_indices: ClassVar[bool]
+    """`//` and `%` on index vectors are cheap, so one side of a tile may span axes that are not adjacent."""
+    mixes_dots: ClassVar[bool]
+    """A kernel with a dot may also hold a second dot, a window or a reduction."""
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    def tile_candidates(
+        self, ranked: list[LoopAxis], reduced: list[LoopAxis], kernel: FusedKernel
+    ) -> list[LoopAxis]:
+        """Those that may run along a vector tile, best first. `ranked` has the most contiguous first."""
+        return ranked
+
+    def reduction_axis(self, ranked: list[LoopAxis]) -> LoopAxis:
+        """Of the reduced axes, the one that runs along the tile."""
+        return ranked[0]
+
+    def grid_order(self, nest: LoopNest, kernel: FusedKernel) -> list[LoopAxis]:
+        """For a kernel with a dot, the slowest axis first."""
+        return nest.grid
+
+    @abstractmethod
+    def configure(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> KernelConfig:
+        """The default schedule of a kernel with these loops."""
+
+
+@dataclass(frozen=True)
+class PassContext:
+    policy: VendorPolicy
+    precision: Precision
+    style: Style

@@ -1,0 +1,1 @@
+"""How one kernel runs: its loops, its tiles and its launch."""

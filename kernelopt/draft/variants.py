@@ -1,0 +1,112 @@
+"""Drafts a whole operator in one style: a branch of `forward` for each of its graphs."""
+
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+from kernelopt.draft.emit.constructor import inherit
+from kernelopt.draft.emit.module import Branch, write_module
+from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.poly import SizeVar
+from kernelopt.draft.ir.tensor import Packed, Reindex, same_elements
+from kernelopt.draft.lower import matmul
+from kernelopt.draft.pipeline import compile_graph
+from kernelopt.draft.policy import PassContext, Style
+from kernelopt.draft.schedule.config import bind
+from kernelopt.draft.text import tidy
+from kernelopt.draft.vendors import dialect_of, policy_for
+from kernelopt.errors import NoDraft
+from kernelopt.records.graph import Graph
+from kernelopt.records.operator import Operator, Rules
+from kernelopt.records.target import Target
+
+
+@dataclass(frozen=True)
+class Variant:
+    source: str
+    summary: str
+
+
+class Drafter:
+    def __init__(self, operator: Operator, target: Target, rules: Rules) -> None:
+        self.graphs = operator.description.graphs
+        if not self.graphs:
+            raise NoDraft(operator.description.untraced)
+        self._name, self._inherited, self._rules = operator.name, inherit(operator.source.text), rules
+        self._policy, self._dialect = policy_for(target), dialect_of(target)
+
+    def styles(self) -> list[Style]:
+        """Those that may win."""
+        styles = [Style(), Style(whole_rows=False)]
+        if self._policy.packs_operands:
+            styles.append(Style(packed=True))
+        has_matmul = any(node.op in matmul.LOWERINGS for graph in self.graphs for node in graph.nodes)
+        if has_matmul and not self._rules.strict:
+            styles.append(Style("library"))
+        return styles
+
+    def context(self, style: Style) -> PassContext:
+        return PassContext(self._policy, self._rules.precision, style)
+
+    def draft(self, style: Style) -> Variant:
+        """Raises NoDraft."""
+        try:
+            branches = [branch for graph in self.graphs for branch in self._branches(graph, style)]
+            timed = [branch for branch in branches if branch.exported.timed]
+            if not all(branch.kernels for branch in timed):
+                raise NoDraft("the operator computes nothing; it only returns views of its arguments")
+            if style.matmuls == "library" and not all(
+                any(map(_computes, branch.kernels)) for branch in timed
+            ):
+                raise NoDraft("the library would leave it nothing to compute")
+            source = write_module(self._name, branches, self._inherited, self._dialect)
+        except RecursionError:
+            # Building and writing a kernel recurse along its longest chain of values.
+            raise NoDraft("its graph is too deep for the draft") from None
+        return Variant(source, _summary(timed, style))
+
+    def _branches(self, graph: Graph, style: Style) -> list[Branch]:
+        """A row that is held whole has to fit a tile, so longer ones get kernels that loop."""
+        try:
+            branch = compile_graph(graph, self.context(style))
+        except NoDraft:
+            if graph.timed:
+                raise
+            return []
+        if fits := _rows_fit(branch):
+            with suppress(NoDraft):
+                looping = compile_graph(
+                    replace(graph, timed=False), self.context(replace(style, growing_rows=True))
+                )
+                short = replace(graph, when=" and ".join(filter(None, (graph.when, *fits))))
+                return [replace(branch, exported=short), looping]
+        return [branch] if branch.kernels or graph.timed else []
+
+
+def _rows_fit(branch: Branch) -> list[str]:
+    """Tests of the arguments: that no row which is held whole, and can grow, is longer than its tile."""
+    nests = [bind(config, kernel) for kernel, config in branch.kernels.items()]
+    # No sample of the gate's would reach the looping kernel for a count of pieces, or a product of sizes.
+    rows = [row.size.sole for nest in nests if not nest.dots for row in nest.reduction if row.whole]
+    growing = [size for size in dict.fromkeys(rows) if isinstance(size, SizeVar) and not size.static]
+    return [f"{tidy(size.source)} <= {size.hint}" for size in growing]
+
+
+def _computes(kernel: FusedKernel) -> bool:
+    return not all(isinstance(value, Reindex | Packed) or same_elements(value) for value in kernel.computed)
+
+
+def _summary(branches: list[Branch], style: Style) -> str:
+    origins = [op for branch in branches for kernel in branch.kernels for op in kernel.origins]
+    fused, most = (
+        ", ".join(dict.fromkeys(origins)) or "a copy",
+        max(len(branch.kernels) for branch in branches),
+    )
+    remarks = {
+        f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}": True,
+        f"for each of {len(branches)} kinds of case": len(branches) > 1,
+        "with the library's products": style.matmuls == "library",
+        "packed operands": style.packed,
+        "looping over each row": not style.whole_rows,
+        "smaller tiles": style.halvings > 0,
+    }
+    return ", ".join(remark for remark, holds in remarks.items() if holds)

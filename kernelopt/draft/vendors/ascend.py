@@ -1,0 +1,83 @@
+"""Ascend: few and large programs, tiles that fill the unified buffer (UB), and rectangles from memory."""
+
+from dataclasses import replace
+
+from kernelopt.draft.emit.dialect import Dialect, Spelling
+from kernelopt.draft.ir.dtypes import BYTES, WIDE
+from kernelopt.draft.ir.kernel import FusedKernel, axes_of, indirect_in
+from kernelopt.draft.ir.ops import Op
+from kernelopt.draft.ir.poly import poly
+from kernelopt.draft.policy import VendorPolicy
+from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
+from kernelopt.draft.schedule.tiles import Tiles, dot_tiles, halved, usual_dot_tile, vector_tiles
+
+DIALECT = Dialect(
+    libdevice="triton.language.extra.ascend",
+    tf32="hf32",
+    core_counts={"vector": "num_vectorcore", "cube": "num_aicore"},
+    spellings={Op.FMOD: Spelling("exact_fmod({}, {})", "exact_fmod"), Op.DIV_EXACT: Spelling("{} / {}")},
+)
+
+# A tile may have any length, but its rows should be multiples of 32 bytes, whatever the dtype.
+_ROW_MULTIPLE = 32
+_BUFFERS_PER_STREAM = 2
+# Tiles of float32 that live beside the streams, and as many again for each window.
+_TEMPORARIES = 3
+# What a loop over rows leaves of UB, since it keeps a tile of partial results.
+_ROOM_WHEN_LOOPING = 0.75
+_DOT_DEPTH = {"half": 128, "float32": 64, "attention": 64}
+
+
+class AscendPolicy(VendorPolicy):
+    short_row, long_row = 4096, 16384
+    reductions_per_core = 1
+    packs_operands = False
+    divides_indices = False
+    mixes_dots = False
+
+    def tile_candidates(
+        self, ranked: list[LoopAxis], reduced: list[LoopAxis], kernel: FusedKernel
+    ) -> list[LoopAxis]:
+        """It moves rectangles: a bound may cut one side only, and an indirect index picks a whole row."""
+        indirect = axes_of(*(poly(index) for term in kernel.terms for index in indirect_in(*term.indices())))
+        # Rows that run backwards would be read one element at a time.
+        backwards = frozenset(
+            axis for term in kernel.accesses for axis in kernel.axes if term.index.coefficient(axis).hint < 0
+        )
+        kept = [loop for loop in ranked if loop in reduced or not loop.touches(indirect | backwards)]
+        kept = kept or ranked[:1]
+        for bound in (bound for term in kernel.terms for bound in term.bounds):
+            crossed = [loop for loop in kept if loop.touches(axes_of(bound.index))]
+            staying = [loop for loop in crossed if loop in reduced] or crossed[:1]
+            kept = [loop for loop in kept if loop not in crossed or loop in staying]
+        return kept
+
+    def configure(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> KernelConfig:
+        tiles = self._cube_tiles(nest, halvings) if nest.dots else self._vector_tiles(kernel, nest, halvings)
+        # No taps are unrolled: each would get buffers of its own in UB.
+        return replace(
+            config_for(kernel, nest, tiles.blocks | {"MULTIBUFFER": Tunable(True, (True, False))}),
+            persistent=True,
+            row_multiple=_ROW_MULTIPLE,
+            rectangular_masks=True,
+            transpose_on_chip=True,
+        )
+
+    def _vector_tiles(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> Tiles:
+        room = halved(self.target.on_chip_kib["UB"] * 1024 // _footprint(kernel, nest), halvings)
+        if nest.loops_over_rows:
+            room = int(room * _ROOM_WHEN_LOOPING)
+        return vector_tiles(kernel, nest, room, self.target.cores, _ROW_MULTIPLE)
+
+    def _cube_tiles(self, nest: LoopNest, halvings: int) -> Tiles:
+        dot = nest.dots[-1].value
+        depth = _DOT_DEPTH["attention" if dot.softmax else "half" if dot.is_half else "float32"]
+        cores = self.target.cube_cores or self.target.cores
+        return dot_tiles(nest, usual_dot_tile(nest, stretch=True), depth, cores, halvings)
+
+
+def _footprint(kernel: FusedKernel, nest: LoopNest) -> int:
+    """Bytes of UB for each element of a tile."""
+    streams = [term for term in kernel.accesses if all(side.touches(term.axes) for side in nest.tile)]
+    streamed = sum(BYTES[term.value.dtype] for term in streams)
+    return _BUFFERS_PER_STREAM * streamed + _TEMPORARIES * BYTES[WIDE] * (1 + len(nest.inner))
