@@ -9,10 +9,10 @@ from typing import cast
 from kernelopt import __version__
 from kernelopt.errors import BadInput
 from kernelopt.gate.gate import Gate
-from kernelopt.gate.readiness import require_toolchain
 from kernelopt.gate.reference import open_reference
 from kernelopt.gate.site import Site
 from kernelopt.languages.registry import find_language
+from kernelopt.languages.triton.install import require_toolchain
 from kernelopt.launch.environment import inherited_environment
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost
@@ -27,6 +27,7 @@ from kernelopt.records.target import Target
 from kernelopt.settings import Settings
 from kernelopt.targets.catalog import chips_meant_by, find_target
 from kernelopt.targets.devices import choose_device, devices_of, probe_machine
+from kernelopt.targets.toolchains import cache_folder
 
 _EVIDENCE = {
     "measured": "times are measured",
@@ -68,16 +69,16 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     if len(family) > 1 and wanted != "none" and (machine or not (settings.host or settings.ray)):
         devices = (machine or devices_of(target.vendor)).devices
         devices = devices if wanted is None else devices[int(wanted) :][:1]
-        target = next((each for device in devices for each in family if device.is_a(each)), target)
-    own = {
+        target = next((chip for device in devices for chip in family if device.is_a(chip)), target)
+    constants = {
         name: value
         for chip, table in settings.time_model.items()
         if find_target(chip) == target
         for name, value in table.items()
     }
-    if unknown := own.keys() - target.time_model.keys():
+    if unknown := constants.keys() - target.time_model.keys():
         raise BadInput(f"the time model of {target.name} has no constant {min(unknown)}")
-    return replace(target, time_model=target.time_model | own)
+    return replace(target, time_model=target.time_model | constants)
 
 
 def connect(settings: Settings, progress: Progress) -> SshLauncher:
@@ -109,9 +110,12 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             launcher = remote
         else:
             toolchain = language.toolchain(target, device, settings, progress)
-            alike = repr((language.name, toolchain, device, limits, inherited_environment(), gettempdir()))
+            compiled = cache_folder() / "compiled"
+            alike = repr(
+                (language.name, toolchain, device, limits, compiled, inherited_environment(), gettempdir())
+            )
             launcher = stack.enter_context(
-                borrow(alike, lambda: Launcher(LocalHost(toolchain, device, *limits)))
+                borrow(alike, lambda: Launcher(LocalHost(toolchain, device, *limits, compiled)))
             )
         progress.doing("starting workers")
         if target.name not in launcher.versions:

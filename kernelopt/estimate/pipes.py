@@ -43,7 +43,8 @@ class Core:
         if work.pieces:
             rate = self._load_rate if work.pipe == "MTE2" else self._store_rate
             busy = max(work.bytes, work.pieces * constants["burst_bytes"]) / rate
-            busy += work.unaligned * work.pieces * constants["unaligned_us"]
+            if work.unaligned:
+                busy += work.pieces * constants["unaligned_us"]
             latency = constants["transfer_us"]
         else:
             cycles = work.cycles / (constants["cube_share"] if work.pipe == "M" else 1)
@@ -77,4 +78,4 @@ class Core:
 
 def overlapped(*times: float) -> float:
     """Of parts that run side by side. They still get in each other's way when they take about as long."""
-    return float(sum(each**_SHARPNESS for each in times) ** (1 / _SHARPNESS))
+    return float(sum(time**_SHARPNESS for time in times) ** (1 / _SHARPNESS))

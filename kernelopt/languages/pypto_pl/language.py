@@ -15,6 +15,7 @@ from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt
 from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
+from kernelopt.languages.protocol import refuse_other_languages
 from kernelopt.languages.pypto_pl import roles
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import START_SECONDS, WorkerLost
@@ -36,6 +37,9 @@ _OTHER_DIALECTS = {
 
 class PyptoPl:
     name = "pypto-pl"
+    has_draft = False
+    has_interpreter = False
+    takes_cpu_tensors = True
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         raise BadInput(f"hw-native-sys/pypto is {self.status()}")
@@ -46,11 +50,13 @@ class PyptoPl:
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:
+        if not settings.pypto_python:
+            raise BadInput("--language pypto-pl needs --pypto-python, a Python with hw-native-sys/pypto")
         given = str(settings.pypto_python)
-        if not (found := shutil.which(Path(given).expanduser())):
+        if not (program := shutil.which(Path(given).expanduser())):
             raise BadInput(f"--pypto-python {given}: no such program. Name a Python, such as VENV/bin/python")
         # A link is not followed, because that would leave its virtual environment.
-        python = Path(found).absolute()
+        python = Path(program).absolute()
         folders = _probe(python, given)
         beside = os.pathsep.join([str(python.parent), *os.get_exec_path()])
         ptoas = shutil.which("ptoas", path=beside)
@@ -66,9 +72,9 @@ class PyptoPl:
         self, launcher: Launcher, target: Target, device: Device | None, timeout: float
     ) -> dict[str, str]:
         platform = platform_of(target, device)
-        found = try_out(launcher, target, device, timeout) | {"platform": platform}
+        versions = try_out(launcher, target, device, timeout) | {"platform": platform}
         with _installation(launcher, platform, timeout) as installation:
-            return found | installation.versions()
+            return versions | installation.versions()
 
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
         return _PlBackend(site, settings)
@@ -79,10 +85,7 @@ class PyptoPl:
                 "the file is in the dialect of CANN's PyPTO (@pypto.frontend.jit), and --pypto-python "
                 "stands for the @pl.jit dialect. Leave --pypto-python out"
             )
-        if other := re.search(r"^\s*(?:import|from) (tilelang|triton)\b", text, re.M):
-            raise CandidateError(
-                f"the file imports {other[1]}, and the language is PyPTO. Pass --language {other[1]}"
-            )
+        refuse_other_languages(text, "pypto", "PyPTO", name_the_flag=True)
         if needs_kernel and not re.search(r"\bjit\b", text):
             raise CandidateError("the file defines no @pl.jit kernel")
 
@@ -100,8 +103,8 @@ def _probe(python: Path, given: str) -> list[str]:
         done = subprocess.run(
             [python, script], stdin=subprocess.DEVNULL, capture_output=True, timeout=START_SECONDS, check=True
         )
-        found = json.loads(done.stdout.splitlines()[-1])
-        dialect, missing, folders = found["dialect"], found["missing"], list(found["folders"])
+        report = json.loads(done.stdout.splitlines()[-1])
+        dialect, missing, folders = report["dialect"], report["missing"], list(report["folders"])
     except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
         raise BadInput(f"--pypto-python {given} is not a working Python of version 3.10 or later") from None
     if dialect != "pl":
@@ -144,7 +147,10 @@ class _PlBackend(Backend):
                 f"PyPTO cannot use the device: {self.shortfall}. --device none goes without the device"
             )
         with self.exclusive(), _installation(self.launcher, self.platform, self.timeout) as installation:
-            (installation.compile if self.shortfall else installation.run)()
+            if self.shortfall:
+                installation.compile()
+            else:
+                installation.run()
         self.notes = self._notes("ptoas" in site.versions)
 
     def attempt(self, assignment: Assignment, reference: Reference) -> Attempt:
@@ -161,12 +167,12 @@ class _PlBackend(Backend):
             return (
                 f"Values come from PyPTO's simulator and kernelopt's interpreter. Neither shows {unseen}.",
             )
-        notes = (
+        not_simulated = (
             f"PyPTO's simulator {self.platform} has not run: {self.shortfall}. Values come from kernelopt's "
-            f"interpreter of PyPTO's IR, which does not show {unseen}.",
-            "Without ptoas, a type, layout or alignment that an instruction refuses may pass.",
+            f"interpreter of PyPTO's IR, which does not show {unseen}."
         )
-        return notes[:1] if assembles else notes
+        not_assembled = "Without ptoas, a type, layout or alignment that an instruction refuses may pass."
+        return (not_simulated,) if assembles else (not_simulated, not_assembled)
 
 
 class _PlAttempt(OfflineAttempt):
@@ -202,8 +208,7 @@ class _PlAttempt(OfflineAttempt):
         if not self.backend.site.device:
             return None
         timed, times_us = self._device_runner.run_timed(self.reference.inputs_with_expected(real))
-        if problem := self.reference.compare(timed.parcel):
-            raise CandidateError(f"called as it was timed, on new values, {problem}")
+        self.require_right_as_timed(timed)
         if not all(times_us):
             raise EnvironmentTrouble(
                 "PyPTO's runtime reports no time on the device. Build it with SIMPLER_DFX"
