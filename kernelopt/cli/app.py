@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, devices, emulate, history, install, options, servers
+from kernelopt.cli import batch, devices, emulate, explain, history, install, options, servers
 from kernelopt.cli.output import plain, print_json, print_table, reporting
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
@@ -101,6 +101,7 @@ app.command()(batch.batch)
 app.command()(devices.verify)
 app.command()(devices.calibrate)
 app.command(context_settings=emulate.PARSING)(emulate.emulate)
+app.command()(explain.explain)
 app.command()(install.install)
 app.command()(servers.serve)
 app.command()(servers.mcp)

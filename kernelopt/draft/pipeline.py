@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
+from kernelopt.draft.config import config_faults
 from kernelopt.draft.emit.module import Branch
 from kernelopt.draft.fusion.planner import Fusion, fuse
 from kernelopt.draft.ir.composite import Attention, Composite, Conv, Matmul
@@ -15,7 +16,6 @@ from kernelopt.draft.passes.library import choose_library, fold_host_views
 from kernelopt.draft.passes.matmul import implement_matmuls
 from kernelopt.draft.passes.split_reductions import split_reductions
 from kernelopt.draft.policy import PassContext
-from kernelopt.draft.schedule.config import config_faults
 from kernelopt.draft.schedule.loops import schedule
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar, Literal
 
+from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest
 from kernelopt.draft.ir.kernel import FusedKernel
-from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest
 from kernelopt.records.operator import Precision
 from kernelopt.records.target import Target
 

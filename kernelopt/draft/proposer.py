@@ -19,7 +19,7 @@ class DraftProposer:
     def __init__(self, operator: Operator, target: Target, rules: Rules) -> None:
         """Raises NoDraft if the operator needs something that the draft lacks."""
         self._drafter = Drafter(operator, target, rules)
-        self._styles = self._drafter.styles()
+        self._styles = list(self._drafter.styles().values())
         self._variants: dict[Style, Variant | NoDraft] = {}
         first = self.variant(self._styles[0])
         if isinstance(first, NoDraft) and all(

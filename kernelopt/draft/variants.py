@@ -3,6 +3,7 @@
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from kernelopt.draft.config import bind
 from kernelopt.draft.emit.constructor import inherit
 from kernelopt.draft.emit.module import Branch, write_module
 from kernelopt.draft.ir.kernel import FusedKernel
@@ -11,7 +12,6 @@ from kernelopt.draft.ir.tensor import Packed, Reindex, same_elements
 from kernelopt.draft.lower import matmul
 from kernelopt.draft.pipeline import compile_graph
 from kernelopt.draft.policy import PassContext, Style
-from kernelopt.draft.schedule.config import bind
 from kernelopt.draft.text import tidy
 from kernelopt.draft.vendors import dialect_of, policy_for
 from kernelopt.errors import NoDraft
@@ -34,14 +34,14 @@ class Drafter:
         self._name, self._inherited, self._rules = operator.name, inherit(operator.source.text), rules
         self._policy, self._dialect = policy_for(target), dialect_of(target)
 
-    def styles(self) -> list[Style]:
-        """Those that may win."""
-        styles = [Style(), Style(whole_rows=False)]
+    def styles(self) -> dict[str, Style]:
+        """Those that may win, by name."""
+        styles = {"default": Style(), "looping": Style(whole_rows=False)}
         if self._policy.packs_operands:
-            styles.append(Style(packed=True))
+            styles["packed"] = Style(packed=True)
         has_matmul = any(node.op in matmul.LOWERINGS for graph in self.graphs for node in graph.nodes)
         if has_matmul and not self._rules.strict:
-            styles.append(Style("library"))
+            styles["library"] = Style("library")
         return styles
 
     def context(self, style: Style) -> PassContext:

@@ -4,10 +4,10 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, TileShape
 from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.ir.kernel import Axes, Axis, IndirectIndex, Term, are_adjacent, axes_of
 from kernelopt.draft.ir.poly import ONE, ZERO, Formula, Poly, Variable, is_static, poly, product, signed_sum
-from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest, TileShape
 
 
 class _Addend(NamedTuple):

@@ -1,11 +1,11 @@
 """Writes the loops that each element runs for itself: windows, dots and attention."""
 
+from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.emit.reductions import ACCUMULATE, NEUTRAL, shape_of
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import DotTerm, IotaTerm, LoadTerm, LoopTerm, Term, needed_by
 from kernelopt.draft.ir.poly import ONE, poly
 from kernelopt.draft.ir.tensor import WindowReduce
-from kernelopt.draft.schedule.config import LoopAxis, TileShape
 from kernelopt.draft.text import tidy
 
 

@@ -1,11 +1,11 @@
 """Writes one fused kernel as Triton."""
 
+from kernelopt.draft.config import TileShape
 from kernelopt.draft.emit.inner_loops import write_attention, write_dot, write_window
 from kernelopt.draft.emit.reductions import write_scan, write_sweep
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import DotTerm, LoopTerm, ReduceTerm, ScanTerm, Term
 from kernelopt.draft.ir.poly import Poly, is_static
-from kernelopt.draft.schedule.config import TileShape
 from kernelopt.draft.text import indent, wrapped
 
 

@@ -1,9 +1,9 @@
 """Writes the lines of `forward` that launch one kernel."""
 
+from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis
 from kernelopt.draft.emit.host import HostWriter
 from kernelopt.draft.emit.kernel import KernelWriter
 from kernelopt.draft.ir.poly import is_static, product
-from kernelopt.draft.schedule.config import SHORTEST_DOT_SIDE, LoopAxis
 from kernelopt.draft.text import tidy, wrapped
 
 _LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")

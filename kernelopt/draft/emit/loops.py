@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest
 from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.scopes import Scopes
-from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest
 from kernelopt.draft.text import tidy
 
 

@@ -1,11 +1,11 @@
 """The masks of loads and stores: the ends of a tile's sides, and bounds."""
 
+from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.emit.addressing import Addressing, orientation
 from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.ir.kernel import Axes, Term, axes_of, indirect_in
 from kernelopt.draft.ir.poly import ZERO, Poly, poly, row_major
 from kernelopt.draft.ir.tensor import Bound
-from kernelopt.draft.schedule.config import LoopAxis, TileShape
 
 # An index that is compared with such a limit may not fit 32 bits.
 _LONG_LIMIT = 2**30

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 
+from kernelopt.draft.config import KernelConfig, Tunable
 from kernelopt.draft.emit.constructor import Inherited
 from kernelopt.draft.emit.dialect import LIBDEVICE, Dialect
 from kernelopt.draft.emit.helpers import CORE_COUNT, EXPECT, HELPERS
@@ -11,7 +12,6 @@ from kernelopt.draft.emit.kernel import KernelWriter
 from kernelopt.draft.emit.launch import write_launch
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import FusedKernel
-from kernelopt.draft.schedule.config import KernelConfig, Tunable
 from kernelopt.draft.text import Names, indent, wrapped
 from kernelopt.records.graph import Graph
 

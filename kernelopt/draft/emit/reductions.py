@@ -2,12 +2,12 @@
 
 from collections.abc import Collection
 
+from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.emit.addressing import orientation
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import LoadTerm, PointwiseTerm, ReduceTerm, ScanTerm, Term
 from kernelopt.draft.ir.ops import Arg, Op, OpCall
 from kernelopt.draft.ir.tensor import Constant
-from kernelopt.draft.schedule.config import LoopAxis, TileShape
 from kernelopt.draft.text import tidy
 
 # For each combiner: what padding must hold, and how a partial result takes in the next tile.

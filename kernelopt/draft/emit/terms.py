@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 
+from kernelopt.draft.config import KernelConfig, LoopAxis, TileShape, bind
 from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.dialect import Dialect, literal
 from kernelopt.draft.emit.loops import Loops
@@ -13,7 +14,6 @@ from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm, LoadTerm, Term, 
 from kernelopt.draft.ir.ops import Arg, parts_of
 from kernelopt.draft.ir.poly import ONE, Poly, is_static, product
 from kernelopt.draft.ir.tensor import Constant, SizePower, Value
-from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, TileShape, bind
 from kernelopt.draft.text import tidy
 from kernelopt.records.graph import Scalar
 

@@ -120,6 +120,11 @@ class FusedKernel:
         return [term for term in self.terms if isinstance(term, LoopTerm)]
 
     @property
+    def all_axes(self) -> list[Axis]:
+        """With those of its inner loops."""
+        return [*self.axes, *(axis for term in self.loops for axis in term.inner)]
+
+    @property
     def outer_dots(self) -> list[DotTerm]:
         """Not the scores inside an attention."""
         dots = [term for term in self.terms if isinstance(term, DotTerm)]

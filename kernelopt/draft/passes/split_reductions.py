@@ -26,8 +26,8 @@ def split_reductions(graph: TensorGraph, context: PassContext) -> list[str]:
     return [
         *rewrite(graph, context, Reduce, _two_stages),
         *rewrite(graph, context, Softmax, _exponentials_over_their_sum),
-        *rewrite(graph, context, SumExp, _sum_exp_in_two_stages, _sum_exp_in_one_stage),
-        *rewrite(graph, context, Moments, _moments_in_two_stages, _moments_in_one_stage),
+        *rewrite(graph, context, SumExp, _rescaled_sums_of_pieces, _peak_then_sum),
+        *rewrite(graph, context, Moments, _joined_moments_of_pieces, _mean_then_squares),
     ]
 
 
@@ -46,13 +46,13 @@ def _exponentials_over_their_sum(softmax: Softmax, context: PassContext) -> Valu
     return pointwise("softmax", lambda exps, total: exps * (1.0 / total), _exps(x, peak), total)
 
 
-def _sum_exp_in_one_stage(sums: SumExp, context: PassContext) -> tuple[Value, Value]:
+def _peak_then_sum(sums: SumExp, context: PassContext) -> tuple[Value, Value]:
     peak = reduce("peak", "max", sums.operand, sums.dims, may_skip_nan=True)
     shift = _finite(peak) if sums.finite else peak
     return shift, reduce("total", "sum", _exps(sums.operand, shift), sums.dims)
 
 
-def _sum_exp_in_two_stages(sums: SumExp, context: PassContext) -> tuple[Value, Value] | None:
+def _rescaled_sums_of_pieces(sums: SumExp, context: PassContext) -> tuple[Value, Value] | None:
     if not (pieces := _pieces(sums.operand, sums.dims, context, -math.inf, two_sweeps=True)):
         return None
     peaks = reduce("partial_peak", "max", pieces.values, pieces.inner, may_skip_nan=True)
@@ -73,13 +73,13 @@ def _finite(peak: Value) -> Value:
     return pointwise("shift", lambda peak: Op.WHERE(Op.EQ(Op.ABS(peak), math.inf), 0.0, peak), peak)
 
 
-def _moments_in_one_stage(moments: Moments, context: PassContext) -> tuple[Value, Value]:
+def _mean_then_squares(moments: Moments, context: PassContext) -> tuple[Value, Value]:
     x, dims = moments.operand, moments.dims
     mean = pointwise("mean", Op.DIV, reduce("total", "sum", x, dims), count_of(x, dims))
     return mean, reduce("squares", "sum", square(pointwise("centred", Op.SUB, x, mean)), dims)
 
 
-def _moments_in_two_stages(moments: Moments, context: PassContext) -> tuple[Value, Value] | None:
+def _joined_moments_of_pieces(moments: Moments, context: PassContext) -> tuple[Value, Value] | None:
     """Squares are always taken about a mean, so that nothing cancels."""
     x, dims = moments.operand, moments.dims
     if not (pieces := _pieces(x, dims, context, 0.0, two_sweeps=True)):

@@ -1,1 +1,1 @@
-"""How one kernel runs: its loops, its tiles and its launch."""
+"""Chooses how one kernel runs: its loops and its tiles."""

@@ -1,9 +1,9 @@
 """Chooses a kernel's loops: which axes are joined, and which run along a tile."""
 
+from kernelopt.draft.config import TILE_SIDES, KernelConfig, LoopAxis, LoopNest
 from kernelopt.draft.ir.kernel import Axes, Axis, DotTerm, FusedKernel, LoopTerm, are_adjacent, needed_by
 from kernelopt.draft.ir.poly import ONE, is_static
 from kernelopt.draft.policy import PassContext
-from kernelopt.draft.schedule.config import TILE_SIDES, KernelConfig, LoopAxis, LoopNest
 
 MOST_CHANNELS = 128
 """The widest reduction that stays in one tile without being contiguous, as over a dot's results."""

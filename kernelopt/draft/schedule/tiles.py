@@ -3,9 +3,9 @@
 import math
 from dataclasses import dataclass
 
+from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis, LoopNest, Tunable
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.poly import ONE
-from kernelopt.draft.schedule.config import SHORTEST_DOT_SIDE, LoopAxis, LoopNest, Tunable
 
 _SMALLEST_ROOM = 64
 # To make more programs, columns are not cut below these lengths.

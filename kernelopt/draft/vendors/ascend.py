@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
+from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect, Spelling
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.kernel import FusedKernel, axes_of, indirect_in
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import poly
 from kernelopt.draft.policy import VendorPolicy
-from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.schedule.tiles import Tiles, dot_tiles, halved, usual_dot_tile, vector_tiles
 
 DIALECT = Dialect(

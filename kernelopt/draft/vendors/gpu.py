@@ -2,12 +2,12 @@
 
 from dataclasses import replace
 
+from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.policy import VendorPolicy
 from kernelopt.draft.schedule import tiles
-from kernelopt.draft.schedule.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.schedule.loops import dot_sides
 
 DIALECT = Dialect(

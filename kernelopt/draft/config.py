@@ -6,7 +6,6 @@ from typing import Literal
 
 from kernelopt.draft.ir.kernel import Axes, Axis, DotTerm, FusedKernel, LoopTerm
 from kernelopt.draft.ir.poly import Poly, product
-from kernelopt.records.rounds import Setting
 
 SHORTEST_DOT_SIDE = 16
 """Triton takes no smaller tile."""
@@ -15,13 +14,13 @@ TILE_SIDES = ("rows", "cols")
 
 @dataclass(frozen=True)
 class Tunable:
-    default: Setting
-    options: tuple[Setting, ...]
+    default: int | bool
+    options: tuple[int | bool, ...]
 
 
 @dataclass(frozen=True)
 class LoopSpec:
-    """A `LoopAxis`, with its axes by their places in `all_axes`."""
+    """A `LoopAxis`, with its axes by their places in the kernel's `all_axes`."""
 
     axes: tuple[int, ...]
     tile: str = ""
@@ -109,13 +108,9 @@ class LoopNest:
         return bool(self.reduction) and not self.reduction[-1].whole
 
 
-def all_axes(kernel: FusedKernel) -> list[Axis]:
-    return [*kernel.axes, *(axis for term in kernel.loops for axis in term.inner)]
-
-
 def config_for(kernel: FusedKernel, nest: LoopNest, tunables: dict[str, Tunable]) -> KernelConfig:
     """With the choices on which all vendors agree."""
-    axes = all_axes(kernel)
+    axes = kernel.all_axes
 
     def specs(loops: list[LoopAxis]) -> tuple[LoopSpec, ...]:
         return tuple(LoopSpec(tuple(map(axes.index, loop.axes)), loop.tile, loop.whole) for loop in loops)
@@ -133,7 +128,7 @@ def config_for(kernel: FusedKernel, nest: LoopNest, tunables: dict[str, Tunable]
 
 
 def bind(config: KernelConfig, kernel: FusedKernel) -> LoopNest:
-    axes = all_axes(kernel)
+    axes = kernel.all_axes
 
     def loops(specs: tuple[LoopSpec, ...]) -> list[LoopAxis]:
         return [LoopAxis([axes[at] for at in spec.axes], spec.tile, spec.whole) for spec in specs]
@@ -144,7 +139,7 @@ def bind(config: KernelConfig, kernel: FusedKernel) -> LoopNest:
 
 def config_faults(config: KernelConfig, kernel: FusedKernel) -> Iterator[str]:
     """What keeps the config from being a schedule of this kernel."""
-    axes = all_axes(kernel)
+    axes = kernel.all_axes
     free = [axis for axis in kernel.axes if axis not in kernel.reduced]
     wanted = [free, list(kernel.reduced), *(term.inner for term in kernel.loops)]
     given = [config.grid, config.reduction, *config.inner]

@@ -1,0 +1,124 @@
+"""What the compiler did with an operator, stage by stage, and why it needs the kernels that it does."""
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import MISSING, dataclass, fields
+
+from kernelopt.draft.config import KernelConfig, LoopSpec
+from kernelopt.draft.fusion.cuts import CutReason
+from kernelopt.draft.fusion.planner import Fusion
+from kernelopt.draft.ir.graph import TensorGraph
+from kernelopt.draft.ir.printer import Printer
+from kernelopt.draft.pipeline import compile_graph
+from kernelopt.draft.policy import PassContext
+from kernelopt.draft.text import WIDTH, indent
+from kernelopt.records.graph import Graph
+
+
+@dataclass(frozen=True)
+class StageReport:
+    name: str
+    changes: list[str]
+    ir: list[str]
+    """Empty after a pass that changed nothing."""
+
+
+@dataclass(frozen=True)
+class CutReport:
+    value: str
+    reason: str
+    """The name of a `CutReason`."""
+    text: str
+
+
+@dataclass(frozen=True)
+class KernelReport:
+    fuses: list[str]
+    stores: list[CutReport]
+    config: KernelConfig
+
+
+@dataclass(frozen=True)
+class GraphReport:
+    when: str
+    """The test of the arguments that picks this graph. Empty for the last."""
+    sizes: list[str]
+    stages: list[StageReport]
+    kernels: list[KernelReport]
+
+
+def report_on(exported: Graph, context: PassContext) -> GraphReport:
+    printer, reasons = Printer(), {}
+    stages: list[StageReport] = []
+
+    def observe(name: str, ir: TensorGraph | Fusion, changes: Sequence[str]) -> None:
+        lines = []
+        if isinstance(ir, Fusion):
+            reasons.update(ir.reasons)
+            for number, kernel in enumerate(ir.kernels, 1):
+                header, *body = printer.kernel(kernel)
+                lines += [f"kernel {number}, {header}", *body]
+        elif changes or not stages:
+            lines = printer.graph(ir)
+        stages.append(StageReport(name, list(changes), lines))
+
+    kernels = []
+    for kernel, config in compile_graph(exported, context, observe).kernels.items():
+        cuts = [(printer.name(store.value), reasons[store.value]) for store in kernel.stores]
+        stores = [CutReport(name, reason.name, reason.value) for name, reason in cuts]
+        kernels.append(KernelReport(list(dict.fromkeys(kernel.origins)), stores, config))
+    return GraphReport(exported.when, printer.sizes(), stages, kernels)
+
+
+def as_text(report: GraphReport) -> Iterator[str]:
+    yield from textwrap.wrap(f"Sizes: {', '.join(report.sizes) or 'none'}", WIDTH, subsequent_indent="    ")
+    before: list[str] = []
+    for stage in report.stages:
+        if stage.ir:
+            yield from ("", f"== {stage.name}", *(f"# {change}" for change in stage.changes))
+            # After a pass, `+` marks the lines that are new.
+            yield from (
+                f"+ {line}" if stage.changes and line not in before else f"  {line}" for line in stage.ir
+            )
+            before = stage.ir
+    if idle := [stage.name for stage in report.stages if not stage.ir]:
+        yield from ("", *textwrap.wrap(f"No change in {', '.join(idle)}.", WIDTH))
+    yield from ("", "== schedule")
+    for number, kernel in enumerate(report.kernels, 1):
+        yield from (f"  {line}" for line in (f"kernel {number}:", *indent(_config_lines(kernel.config))))
+    yield from ("", f"== why {len(report.kernels)} kernels" if len(report.kernels) > 1 else "== one kernel")
+    yield from _why(report.kernels)
+
+
+def _why(kernels: list[KernelReport]) -> Iterator[str]:
+    for number, kernel in enumerate(kernels, 1):
+        work = f"fuses {', '.join(kernel.fuses)}" if kernel.fuses else "prepares what a later kernel finishes"
+        yield f"Kernel {number} {work}."
+        yield from indent(f"It stores `{cut.value}`, because {cut.text}." for cut in kernel.stores)
+    if sum(kernel.stores[-1].reason == CutReason.RESULT.name for kernel in kernels) > 1:
+        yield "Two results share a kernel only if one is on the way to the other, or if the later one is"
+        yield "pointwise and has the shape and the layout of the earlier."
+
+
+def _config_lines(config: KernelConfig) -> list[str]:
+    groups = [
+        ("grid", config.grid),
+        ("reduction", config.reduction),
+        *(("inner", loop) for loop in config.inner),
+    ]
+    lines = [f"{name}: {', '.join(map(_loop_text, loops))}" for name, loops in groups if loops]
+    lines += [
+        f"{name} = {tunable.default}, of {list(tunable.options)}" for name, tunable in config.tunables.items()
+    ]
+    choices = [(field, getattr(config, field.name)) for field in fields(config)]
+    unusual = [
+        f"{field.name}={choice}" for field, choice in choices if field.default not in (MISSING, choice)
+    ]
+    return [*lines, ", ".join(unusual)] if unusual else lines
+
+
+def _loop_text(loop: LoopSpec) -> str:
+    axes = " * ".join(f"a{axis}" for axis in loop.axes)
+    if not loop.tile:
+        return f"{axes} one by one"
+    return f"{axes} as {loop.tile}, whole" if loop.whole else f"{axes} as {loop.tile}"
