@@ -92,7 +92,7 @@ def as_text(report: GraphReport) -> Iterator[str]:
 
 def _why(kernels: list[KernelReport]) -> Iterator[str]:
     for number, kernel in enumerate(kernels, 1):
-        work = f"fuses {', '.join(kernel.fuses)}" if kernel.fuses else "prepares what a later kernel finishes"
+        work = f"fuses {', '.join(kernel.fuses)}" if kernel.fuses else "does a part of one operation"
         yield f"Kernel {number} {work}."
         yield from indent(f"It stores `{cut.value}`, because {cut.text}." for cut in kernel.stores)
     if sum(kernel.stores[-1].reason == CutReason.RESULT.name for kernel in kernels) > 1:

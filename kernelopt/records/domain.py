@@ -131,15 +131,15 @@ class Overload:
     @property
     def inner(self) -> set[str]:
         """The sizes that count features and not tokens: the last of a matrix of floats, and never a first."""
-        matrices = [each for each in self.tensors if len(each.dims) > 1]
-        last = {name for each in matrices if "float" in each.dtype for name in names_in(each.dims[-1])}
+        matrices = [tensor for tensor in self.tensors if len(tensor.dims) > 1]
+        last = {name for matrix in matrices if "float" in matrix.dtype for name in names_in(matrix.dims[-1])}
         return last - set(names_in(matrices[0].dims[0])) if matrices else set()
 
     def shapes(self, sizes: Sizes) -> Shapes:
-        return tuple(tuple(int(evaluate(dim, sizes)) for dim in each.dims) for each in self.tensors)
+        return tuple(tuple(int(evaluate(dim, sizes)) for dim in tensor.dims) for tensor in self.tensors)
 
     def elements(self, sizes: Sizes) -> int:
-        return max((int(evaluate(each, sizes)) for each in self.extents), default=0)
+        return max((int(evaluate(extent, sizes)) for extent in self.extents), default=0)
 
     def broken(self, sizes: Sizes) -> list[str]:
         return [test for test in self.size_tests() if not holds(test, sizes)]
@@ -151,15 +151,15 @@ class Overload:
         """Sizes that are inside, with those in `keep` as wished if their ranges allow."""
         sizes = {size.name: size.snapped(wish[size.name]) for size in self.sizes}
         while broken := len(self.broken(sizes)):
-            better = [each for each in self._moves(sizes, keep) if len(self.broken(each)) < broken]
+            better = [moved for moved in self._moves(sizes, keep) if len(self.broken(moved)) < broken]
             if not better:
                 return None
-            sizes = min(better, key=lambda each: (len(self.broken(each)), math.prod(each.values())))
+            sizes = min(better, key=lambda moved: (len(self.broken(moved)), math.prod(moved.values())))
         return sizes
 
     def _moves(self, sizes: Sizes, keep: Collection[str]) -> Iterator[Sizes]:
         named = {name for test in self.broken(sizes) for name in names_in(test)} - set(keep)
-        for size in (each for each in self.sizes if each.name in named):
+        for size in (size for size in self.sizes if size.name in named):
             now = sizes[size.name]
             near = (now + step * size.multiple for step in range(1, _NEAR))
             for value in {*near, *(now << step for step in range(1, _NEAR)), *sizes.values(), size.example}:
@@ -179,9 +179,9 @@ class Overload:
 
         return replace(
             self,
-            tensors=tuple(replace(each, dims=tuple(map(folded, each.dims))) for each in self.tensors),
+            tensors=tuple(replace(given, dims=tuple(map(folded, given.dims))) for given in self.tensors),
             sizes=tuple(size for size in self.sizes if size.name not in fixed),
-            guards=tuple(filter(names_in, (substituted(each, fixed) for each in self.guards))),
+            guards=tuple(filter(names_in, (substituted(guard, fixed) for guard in self.guards))),
             extents=tuple(filter(names_in, map(folded, self.extents))),
             edges=tuple(edge for edge in self.edges if fixed.keys().isdisjoint(edge)),
         )
@@ -197,8 +197,8 @@ class Overload:
                 f"isinstance({path}, (list, tuple, dict)) and len({path}) == {length}",
                 (f"len({path}) == {length}"),
             )
-        for each in self.plain:
-            yield each.test, str(each)
+        for plain in self.plain:
+            yield plain.test, str(plain)
         for tensor in self.tensors:
             path, rank = tensor.path, len(tensor.dims)
             test = f"torch.is_tensor({path}) and {path}.dtype == torch.{tensor.dtype}"
@@ -211,9 +211,9 @@ class Overload:
             yield test, test
 
     def __str__(self) -> str:
-        written = [each.path for each in self.tensors if each.written]
+        written = [tensor.path for tensor in self.tensors if tensor.written]
         parts = [", ".join(map(str, self.tensors)), *self.size_tests(), *map(str, self.plain)]
-        parts += [each.text for each in self.indices]
+        parts += [index.text for index in self.indices]
         return "; ".join([*parts, *(f"{path} overlaps nothing" for path in written)])
 
 
@@ -238,7 +238,7 @@ class Domain:
 
     def for_cases_alone(self, overloads: Collection[Overload]) -> "Domain":
         """`overloads` has one for each case."""
-        exact = (replace(each.pinned(each.example), plain=fixed(each.plain)) for each in overloads)
+        exact = (replace(case.pinned(case.example), plain=fixed(case.plain)) for case in overloads)
         return replace(
             self,
             overloads=tuple(dict.fromkeys(exact)),
@@ -264,7 +264,7 @@ def mode_name(training: bool) -> str:
 
 
 def fixed(values: tuple[Plain, ...], but: Collection[str] = ()) -> tuple[Plain, ...]:
-    return tuple(each if each.path in but else replace(each, free=False) for each in values)
+    return tuple(plain if plain.path in but else replace(plain, free=False) for plain in values)
 
 
 def literal(value: Any) -> str:
@@ -287,7 +287,7 @@ def names_in(expression: str) -> list[str]:
 
 def substituted(expression: str, values: Mapping[str, str]) -> str:
     """Works on the text, so that the rest of it stays as it is stored."""
-    return _NAME.sub(lambda found: values.get(found[0], found[0]), expression)
+    return _NAME.sub(lambda name: values.get(name[0], name[0]), expression)
 
 
 def evaluate(expression: str, sizes: Sizes) -> Any:

@@ -133,6 +133,7 @@ class Addressing:
         if start:
             code += f" % ({self._divisor(extent)})"
         elif extent.constant is None and not axes_of(extent):
+            # It keeps its place among the parameters for a later index that needs it.
             self._declare(extent, _name_of(extent, "extent"))
         return self._scopes.let(_index_name(loop.axes[start:end]), code, frozenset(loop.axes))
 

@@ -15,6 +15,9 @@ from kernelopt.worker.reference.arguments import with_defaults
 from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.trees import tensors
 
+# Up to this, an int that equals a size is more likely a setting, such as a stride or a dimension.
+_SETTING = 8
+
 
 def attribute_path(qualified: str) -> str:
     """`layers.0.weight` as Python: `self.layers[0].weight`."""
@@ -24,7 +27,7 @@ def attribute_path(qualified: str) -> str:
 def attributes_read(model: torch.nn.Module, inputs: list[Any]) -> dict[tuple[str, str], Any]:
     """By the submodule's name and the attribute's."""
     owners = {id(module): name for name, module in model.named_modules()}
-    found = {}
+    read = {}
 
     def note(module: torch.nn.Module, name: str) -> Any:
         value = object.__getattribute__(module, name)
@@ -33,7 +36,7 @@ def attributes_read(model: torch.nn.Module, inputs: list[Any]) -> dict[tuple[str
                 ("_forward", "_backward", "_compiled", "_modules", "_param", "_buffers")
             )
             if not internal:
-                found[owners[id(module)], name] = value
+                read[owners[id(module)], name] = value
         return value
 
     with (
@@ -42,7 +45,7 @@ def attributes_read(model: torch.nn.Module, inputs: list[Any]) -> dict[tuple[str
         OnesForValues(),
     ):
         model(*inputs)
-    return found
+    return read
 
 
 def scalars_read(model: torch.nn.Module, inputs: list[Any], modes: Collection[str]) -> list[Scalar]:
@@ -50,14 +53,16 @@ def scalars_read(model: torch.nn.Module, inputs: list[Any], modes: Collection[st
 
     Of the modes, only those of the submodules in `modes` count.
     """
-    found = with_defaults(inspect.signature(model.forward), inputs)
+    read = with_defaults(inspect.signature(model.forward), inputs)
     for (owner, name), value in attributes_read(model, inputs).items():
         dropout = "Dropout" in type(model.get_submodule(owner)).__name__
         if not dropout and (name != "training" or owner in modes):
-            found[f"{attribute_path(owner)}.{name}"] = value
-    sizes = {size for tensor in tensors((inputs, model.state_dict())) for size in tensor.shape if size > 8}
+            read[f"{attribute_path(owner)}.{name}"] = value
+    sizes = {
+        size for tensor in tensors((inputs, model.state_dict())) for size in tensor.shape if size > _SETTING
+    }
     scalars = []
-    for path, value in found.items():
+    for path, value in read.items():
         if isinstance(value, tuple | list) and value and all(type(item) is int for item in value):
             if not set(value) <= sizes:
                 scalars.append(Scalar(f"list({path})", list(value)))

@@ -31,7 +31,7 @@ class Symbols:
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
         specs = [spec for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self._inputs = tensors([values.get(spec.arg.name) for spec in specs])
-        self._results = tensors([values.get(str(each)) for each in program.graph.output_node().args[0]])
+        self._results = tensors([values.get(str(node)) for node in program.graph.output_node().args[0]])
         self._nodes = program.graph.nodes
         self._names: dict[str, str] = {}
         self.sizes: list[Size] = []
@@ -44,7 +44,7 @@ class Symbols:
         ]
         for source, node in sorted(free, key=lambda item: not item[1].expr.is_Symbol):
             self._environment = node.shape_env
-            for symbol in (each for each in node.expr.free_symbols if str(each) not in self._names):
+            for symbol in (symbol for symbol in node.expr.free_symbols if str(symbol) not in self._names):
                 self._read(symbol, source, node)
 
     def _read(self, symbol: Any, source: str, node: Any) -> None:
@@ -74,9 +74,9 @@ class Symbols:
 
     def overload(self, operands: list[Operand]) -> Overload:
         pairs = zip(operands, self._inputs, strict=True)
-        typed = tuple(replace(each, dims=tuple(map(self.text, tensor.shape))) for each, tensor in pairs)
+        typed = tuple(replace(given, dims=tuple(map(self.text, tensor.shape))) for given, tensor in pairs)
         counts = (math.prod(tensor.shape) for tensor in (*self._inputs, *self._results))
-        extents = dict.fromkeys(self.text(each) for each in counts if self.is_known(each))
+        extents = dict.fromkeys(self.text(count) for count in counts if self.is_known(count))
         return Overload(
             typed, tuple(self.sizes), tuple(self._guards()), extents=tuple(filter(names_in, extents))
         )
@@ -85,15 +85,14 @@ class Symbols:
         for node in self._nodes:
             if node.kwargs.get("enable_gqa"):
                 # Only torch's slowest attention takes keys and values with different numbers of heads.
-                yield " == ".join(self.text(each.meta["val"].shape[-3]) for each in node.args[1:3])
+                yield " == ".join(self.text(heads.meta["val"].shape[-3]) for heads in node.args[1:3])
         environment = self._environment
         if environment is None:
             return
-        found = [(each.expr, str(each.sloc.framework_loc)) for each in environment.guards]
-        found += [
-            (each.expr, "") for group in environment.deferred_runtime_asserts.values() for each in group
-        ]
-        for expression, place in found:
+        recorded = [(guard.expr, str(guard.sloc.framework_loc)) for guard in environment.guards]
+        for checks in environment.deferred_runtime_asserts.values():
+            recorded += [(check.expr, "") for check in checks]
+        for expression, place in recorded:
             guard = environment.simplify(expression)
             for part in guard.args if type(guard).__name__ == "And" else [guard]:
                 if not (part.free_symbols and self.is_known(part)):
@@ -124,7 +123,7 @@ def with_ties(overload: Overload, guards: list[str]) -> Overload:
         waiting, kept = list(map(tied, kept + waiting)), []
         overload = replace(
             overload,
-            tensors=tuple(replace(each, dims=tuple(map(tied, each.dims))) for each in overload.tensors),
+            tensors=tuple(replace(given, dims=tuple(map(tied, given.dims))) for given in overload.tensors),
             sizes=tuple(size for size in overload.sizes if size.name not in tie),
             extents=tuple(filter(names_in, dict.fromkeys(map(tied, overload.extents)))),
         )
@@ -143,7 +142,7 @@ def _tie(sides: list[str]) -> dict[str, str] | None:
 
 def guessed(operands: list[Operand], probe: Probe, free: list[Place], patient: bool) -> Overload:
     """With no trace, equal sizes are tied only where the reference refuses to have them differ."""
-    dims = [list(each.dims) for each in operands]
+    dims = [list(operand.dims) for operand in operands]
     sizes: list[Size] = []
     for real in dict.fromkeys(probe.shapes[at][axis] for at, axis in free):
         left = [(at, axis) for at, axis in free if probe.shapes[at][axis] == real]
@@ -153,7 +152,7 @@ def guessed(operands: list[Operand], probe: Probe, free: list[Place], patient: b
             return any(map(probe.does_the_same, tried))
 
         while left:
-            subsets = (each for count in range(1, len(left)) for each in itertools.combinations(left, count))
+            subsets = (subset for n in range(1, len(left)) for subset in itertools.combinations(left, n))
             tries = [*itertools.islice(subsets, _MOST_TRIES if patient else 0), tuple(left)]
             if not (group := next(filter(may_change, tries), None)):
                 break
@@ -162,8 +161,8 @@ def guessed(operands: list[Operand], probe: Probe, free: list[Place], patient: b
             for at, axis in group:
                 dims[at][axis] = sizes[-1].name
                 left.remove((at, axis))
-    typed = tuple(replace(each, dims=tuple(own)) for each, own in zip(operands, dims, strict=True))
-    extents = dict.fromkeys(" * ".join(own) for own in dims)
+    typed = tuple(replace(given, dims=tuple(shape)) for given, shape in zip(operands, dims, strict=True))
+    extents = dict.fromkeys(" * ".join(shape) for shape in dims)
     return Overload(typed, tuple(sizes), extents=tuple(filter(names_in, extents)))
 
 
@@ -183,5 +182,5 @@ def at_example(overload: Overload, arguments: dict[str, Any]) -> Overload | None
     except (ArithmeticError, LookupError, TypeError):
         return None
     return replace(
-        overload, sizes=tuple(replace(each, example=eval(each.source, scope)) for each in overload.sizes)
+        overload, sizes=tuple(replace(size, example=eval(size.source, scope)) for size in overload.sizes)
     )
