@@ -95,9 +95,8 @@ class LoopNest:
 
     @property
     def tile(self) -> TileShape:
-        return tuple(
-            loop for side in TILE_SIDES for loop in (*self.grid, *self.reduction) if loop.tile == side
-        )
+        outer = [*self.grid, *self.reduction]
+        return tuple(loop for side in TILE_SIDES for loop in outer if loop.tile == side)
 
     @property
     def dots(self) -> list[DotTerm]:

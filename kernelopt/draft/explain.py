@@ -16,7 +16,7 @@ from kernelopt.records.graph import Graph
 
 
 @dataclass(frozen=True)
-class StageReport:
+class ExplainedStage:
     name: str
     changes: list[str]
     ir: list[str]
@@ -24,7 +24,7 @@ class StageReport:
 
 
 @dataclass(frozen=True)
-class CutReport:
+class ExplainedCut:
     value: str
     reason: str
     """The name of a `CutReason`."""
@@ -32,24 +32,24 @@ class CutReport:
 
 
 @dataclass(frozen=True)
-class KernelReport:
+class ExplainedKernel:
     fuses: list[str]
-    stores: list[CutReport]
+    stores: list[ExplainedCut]
     config: KernelConfig
 
 
 @dataclass(frozen=True)
-class GraphReport:
+class ExplainedGraph:
     when: str
     """The test of the arguments that picks this graph. Empty for the last."""
     sizes: list[str]
-    stages: list[StageReport]
-    kernels: list[KernelReport]
+    stages: list[ExplainedStage]
+    kernels: list[ExplainedKernel]
 
 
-def report_on(exported: Graph, context: PassContext) -> GraphReport:
+def report_on(exported: Graph, context: PassContext) -> ExplainedGraph:
     printer, reasons = Printer(), {}
-    stages: list[StageReport] = []
+    stages: list[ExplainedStage] = []
 
     def observe(name: str, ir: TensorGraph | Fusion, changes: Sequence[str]) -> None:
         lines = []
@@ -60,26 +60,24 @@ def report_on(exported: Graph, context: PassContext) -> GraphReport:
                 lines += [f"kernel {number}, {header}", *body]
         elif changes or not stages:
             lines = printer.graph(ir)
-        stages.append(StageReport(name, list(changes), lines))
+        stages.append(ExplainedStage(name, list(changes), lines))
 
     kernels = []
     for kernel, config in compile_graph(exported, context, observe).kernels.items():
         cuts = [(printer.name(store.value), reasons[store.value]) for store in kernel.stores]
-        stores = [CutReport(name, reason.name, reason.value) for name, reason in cuts]
-        kernels.append(KernelReport(list(dict.fromkeys(kernel.origins)), stores, config))
-    return GraphReport(exported.when, printer.sizes(), stages, kernels)
+        stores = [ExplainedCut(name, reason.name, reason.value) for name, reason in cuts]
+        kernels.append(ExplainedKernel(list(dict.fromkeys(kernel.origins)), stores, config))
+    return ExplainedGraph(exported.when, printer.sizes(), stages, kernels)
 
 
-def as_text(report: GraphReport) -> Iterator[str]:
+def as_text(report: ExplainedGraph) -> Iterator[str]:
     yield from textwrap.wrap(f"Sizes: {', '.join(report.sizes) or 'none'}", WIDTH, subsequent_indent="    ")
     before: list[str] = []
     for stage in report.stages:
         if stage.ir:
             yield from ("", f"== {stage.name}", *(f"# {change}" for change in stage.changes))
-            # After a pass, `+` marks the lines that are new.
-            yield from (
-                f"+ {line}" if stage.changes and line not in before else f"  {line}" for line in stage.ir
-            )
+            for line in stage.ir:
+                yield f"+ {line}" if stage.changes and line not in before else f"  {line}"
             before = stage.ir
     if idle := [stage.name for stage in report.stages if not stage.ir]:
         yield from ("", *textwrap.wrap(f"No change in {', '.join(idle)}.", WIDTH))
@@ -90,7 +88,7 @@ def as_text(report: GraphReport) -> Iterator[str]:
     yield from _why(report.kernels)
 
 
-def _why(kernels: list[KernelReport]) -> Iterator[str]:
+def _why(kernels: list[ExplainedKernel]) -> Iterator[str]:
     for number, kernel in enumerate(kernels, 1):
         work = f"fuses {', '.join(kernel.fuses)}" if kernel.fuses else "does a part of one operation"
         yield f"Kernel {number} {work}."
@@ -101,20 +99,14 @@ def _why(kernels: list[KernelReport]) -> Iterator[str]:
 
 
 def _config_lines(config: KernelConfig) -> list[str]:
-    groups = [
-        ("grid", config.grid),
-        ("reduction", config.reduction),
-        *(("inner", loop) for loop in config.inner),
-    ]
+    groups = [("grid", config.grid), ("reduction", config.reduction)]
+    groups += [("inner", loops) for loops in config.inner]
     lines = [f"{name}: {', '.join(map(_loop_text, loops))}" for name, loops in groups if loops]
-    lines += [
-        f"{name} = {tunable.default}, of {list(tunable.options)}" for name, tunable in config.tunables.items()
-    ]
-    choices = [(field, getattr(config, field.name)) for field in fields(config)]
-    unusual = [
-        f"{field.name}={choice}" for field, choice in choices if field.default not in (MISSING, choice)
-    ]
-    return [*lines, ", ".join(unusual)] if unusual else lines
+    for name, tunable in config.tunables.items():
+        lines.append(f"{name} = {tunable.default}, of {list(tunable.options)}")
+    chosen = vars(config)
+    unusual = [field.name for field in fields(config) if field.default not in (MISSING, chosen[field.name])]
+    return [*lines, ", ".join(f"{name}={chosen[name]}" for name in unusual)] if unusual else lines
 
 
 def _loop_text(loop: LoopSpec) -> str:

@@ -22,9 +22,8 @@ class DraftProposer:
         self._styles = list(self._drafter.styles().values())
         self._variants: dict[Style, Variant | NoDraft] = {}
         first = self.variant(self._styles[0])
-        if isinstance(first, NoDraft) and all(
-            isinstance(self.variant(style), NoDraft) for style in self._styles
-        ):
+        others = map(self.variant, self._styles[1:])
+        if isinstance(first, NoDraft) and all(isinstance(other, NoDraft) for other in others):
             raise first
 
     def propose(self, rounds: Sequence[Round]) -> Proposal | None:

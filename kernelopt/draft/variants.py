@@ -54,9 +54,8 @@ class Drafter:
             timed = [branch for branch in branches if branch.exported.timed]
             if not all(branch.kernels for branch in timed):
                 raise NoDraft("the operator computes nothing; it only returns views of its arguments")
-            if style.matmuls == "library" and not all(
-                any(map(_computes, branch.kernels)) for branch in timed
-            ):
+            computes = all(any(map(_computes, branch.kernels)) for branch in timed)
+            if style.matmuls == "library" and not computes:
                 raise NoDraft("the library would leave it nothing to compute")
             source = write_module(self._name, branches, self._inherited, self._dialect)
         except RecursionError:
@@ -74,9 +73,8 @@ class Drafter:
             return []
         if fits := _rows_fit(branch):
             with suppress(NoDraft):
-                looping = compile_graph(
-                    replace(graph, timed=False), self.context(replace(style, growing_rows=True))
-                )
+                context = self.context(replace(style, growing_rows=True))
+                looping = compile_graph(replace(graph, timed=False), context)
                 short = replace(graph, when=" and ".join(filter(None, (graph.when, *fits))))
                 return [replace(branch, exported=short), looping]
         return [branch] if branch.kernels or graph.timed else []

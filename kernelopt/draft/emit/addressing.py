@@ -29,9 +29,8 @@ class Addressing:
         self._config, self._scopes, self._code, self._loops = config, scopes, code, nest.loops
         self.wide = config.offset_bits == 64
         self.unrolled: set[Axis] = set()
-        self.variables = {
-            loop: scopes.names.fresh(loop.tile or _index_name(loop.axes)) for loop in nest.loops
-        }
+        fresh = scopes.names.fresh
+        self.variables = {loop: fresh(loop.tile or _index_name(loop.axes)) for loop in nest.loops}
         self._names: dict[Poly, str] = {}
         self._used: set[Poly] = set()
 

@@ -13,7 +13,7 @@ LIBDEVICE = "libdevice"
 class Spelling:
     format: str
     needs: str = ""
-    """`libdevice`, or one of the `HELPERS`."""
+    """`libdevice`, or the name of a helper."""
 
 
 _INFIX = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.INT_DIV: "//"}
@@ -56,6 +56,8 @@ class Dialect:
     core_counts: Mapping[str, str]
     """The device properties that count the `vector` and the `cube` cores."""
     spellings: Mapping[Op, Spelling] = field(default_factory=dict)
+    helpers: Mapping[str, str] = field(default_factory=dict)
+    """The source of each function that those spellings need."""
 
     def spell(self, body: Body, operands: list[str], needs: set[str]) -> str:
         """Adds to `needs` what the file must then import or define."""
@@ -66,9 +68,8 @@ class Dialect:
                 spelling = self.spellings.get(op, SPELLINGS[op])
                 if spelling.needs:
                     needs.add(spelling.needs)
-                return spelling.format.format(
-                    *(f"({self.spell(part, operands, needs)})" for part in arguments)
-                )
+                parts = [f"({self.spell(argument, operands, needs)})" for argument in arguments]
+                return spelling.format.format(*parts)
             case str(dtype):
                 return f"tl.{dtype}"
         return literal(body)

@@ -23,19 +23,6 @@ def store_by_rows(pointers, values, mask):
     """Neighbouring threads write neighbouring columns. With strides, Triton might give them rows."""
     tl.store(tl.ravel(pointers), tl.ravel(tl.broadcast_to(values, pointers.shape)), mask=tl.ravel(mask))''',
     **{f"{kind}_with_nan": _WITH_NAN.format(kind=kind) for kind in ("max", "min")},
-    "exact_fmod": '''\
-@triton.jit
-def exact_fmod(a, b):
-    """Ascend has no fmod. Factors are split in halves, so that no product is rounded."""
-    rest, size = tl.abs(a) + tl.zeros_like(b), tl.abs(b)
-    high = size * 4097.0 - (size * 4097.0 - size)
-    for _ in tl.static_range(2):
-        times = tl.floor(rest / size)
-        upper = times * 4097.0 - (times * 4097.0 - times)
-        lower, low, product = times - upper, size - high, times * size
-        rest = rest - product - (upper * high - product + upper * low + lower * high + lower * low)
-    rest = tl.where(tl.abs(a) < size, tl.abs(a), tl.where(rest < 0.0, rest + size, rest))
-    return tl.where(a < 0.0, -rest, rest)''',
 }
 
 CORE_COUNT = """\

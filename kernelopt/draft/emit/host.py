@@ -130,9 +130,8 @@ class HostWriter:
                 else:
                     names.append("_")
             if set(names) - {"_"}:
-                lines.append(
-                    f"{', '.join(names) if len(names) > 1 else as_tuple(names)} = {tensor.path}.shape"
-                )
+                targets = ", ".join(names) if len(names) > 1 else as_tuple(names)
+                lines.append(f"{targets} = {tensor.path}.shape")
             if "_" in names or not names:
                 shapes[f"{tensor.path}.shape"] = self._shape(tensor.shape)
         return lines, shapes

@@ -38,7 +38,7 @@ def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter)
     if not (counts and writer.config.persistent):
         return " * ".join(counts) or "1"
     host.needs.add(unit := "cube" if writer.nest.dots else "vector")
-    # An NPU refuses a launch with no programs, as an empty tensor would give.
+    # A device may refuse a launch with no programs, as an empty tensor would give.
     return f"min({' * '.join(counts)}, {unit}_cores({host.device})) or 1"
 
 

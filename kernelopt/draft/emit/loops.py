@@ -9,7 +9,7 @@ from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.text import tidy
 
 
-class Loops:
+class LoopWriter:
     def __init__(self, nest: LoopNest, config: KernelConfig, at: Addressing, scopes: Scopes) -> None:
         self._nest, self._config, self._at, self._scopes = nest, config, at, scopes
         self.tiled = [loop for loop in nest.loops if loop.tile]
@@ -18,9 +18,9 @@ class Loops:
         self._starts = {loop: scopes.names.fresh(f"{loop.tile}_start") for loop in self.tiled}
         for loop in (*self.tiled, *nest.grid):
             at.declare(loop)
-        scopes.write(
-            *(f"{at.variables[loop]} = tl.arange(0, {loop.block})" for loop in self.tiled if loop.whole)
-        )
+        for loop in self.tiled:
+            if loop.whole:
+                scopes.write(f"{at.variables[loop]} = tl.arange(0, {loop.block})")
 
     @contextmanager
     def grid(self) -> Iterator[None]:
@@ -31,9 +31,8 @@ class Loops:
             if grid and self._config.persistent:
                 total = " * ".join(map(self._count, grid))
                 header = f"for {number} in range(tl.program_id(0), {total}, tl.num_programs(0)):"
-                stack.enter_context(
-                    scopes.inside(header, frozenset(axis for loop in grid for axis in loop.axes))
-                )
+                axes = frozenset(axis for loop in grid for axis in loop.axes)
+                stack.enter_context(scopes.inside(header, axes))
             elif grid:
                 # A single flat axis can itself be longer than 2**31.
                 long = self._at.wide and len(self._nest.loops) == 1

@@ -11,7 +11,7 @@ from kernelopt.draft.ir.tensor import Bound
 _LONG_LIMIT = 2**30
 
 
-class Masks:
+class MaskWriter:
     def __init__(self, at: Addressing, scopes: Scopes, rectangular: bool) -> None:
         self._at, self._scopes, self._rectangular = at, scopes, rectangular
 

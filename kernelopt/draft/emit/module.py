@@ -76,12 +76,11 @@ class _ModuleWriter:
         return [*defaults, *wrapped("SEARCH_SPACE = {", space, "}")]
 
     def functions(self) -> list[str]:
-        on_host = {
-            unit: CORE_COUNT.format(unit=unit, key=key) for unit, key in self._dialect.core_counts.items()
-        }
+        counts = self._dialect.core_counts
+        on_host = {unit: CORE_COUNT.format(unit=unit, key=key) for unit, key in counts.items()}
         on_host["expect"] = EXPECT
         return [
-            *(code for name, code in HELPERS.items() if name in self._needs),
+            *(code for name, code in {**HELPERS, **self._dialect.helpers}.items() if name in self._needs),
             *self._sources,
             *(code for name, code in on_host.items() if name in self._needs),
         ]

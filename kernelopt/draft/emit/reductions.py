@@ -82,9 +82,8 @@ def write_scan(writer: TermWriter, term: ScanTerm, tile: TileShape) -> str:
     start, sign = ("0", "+") if value.kind == "cumsum" else ("1", "*")
     scopes.stack[-2].lines.append(f"{carried} = tl.full({shape_of(tile, flat=[row])}, {start}, {dtype})")
     running = scopes.let(value.name, f"{carried} {sign} {code}", term.axes)
-    last = scopes.let(
-        "last", f"tl.arange(0, {row.block}){orientation(row, tile)} == {row.block} - 1", frozenset()
-    )
+    is_last = f"tl.arange(0, {row.block}){orientation(row, tile)} == {row.block} - 1"
+    last = scopes.let("last", is_last, frozenset())
     scopes.write(f"{carried} = tl.sum(tl.where({last}, {running}, 0), {_along(row, tile)})")
     return running
 

@@ -6,8 +6,8 @@ from collections import Counter
 from kernelopt.draft.config import KernelConfig, LoopAxis, TileShape, bind
 from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.dialect import Dialect, literal
-from kernelopt.draft.emit.loops import Loops
-from kernelopt.draft.emit.masks import Masks
+from kernelopt.draft.emit.loops import LoopWriter
+from kernelopt.draft.emit.masks import MaskWriter
 from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm, LoadTerm, Term, are_adjacent, indirect_in
@@ -33,8 +33,8 @@ class TermWriter(ABC):
         self.needs: set[str] = set()
         """What the file has to import or define for this kernel."""
         self.at = Addressing(self.nest, config, self.scopes, self.code)
-        self.loops = Loops(self.nest, config, self.at, self.scopes)
-        self.masks = Masks(self.at, self.scopes, config.rectangular_masks)
+        self.loops = LoopWriter(self.nest, config, self.at, self.scopes)
+        self.masks = MaskWriter(self.at, self.scopes, config.rectangular_masks)
         self._uses = Counter(operand for term in kernel.terms for operand in _mentions(term))
 
     @abstractmethod
@@ -110,9 +110,8 @@ class TermWriter(ABC):
 
     def _hides_its_order(self, term: IndexedTerm, tile: TileShape) -> bool:
         """Whether memory runs along a tile's columns, but not so that the compiler can see it."""
-        if not (
-            self.config.ravel_strided and len(tile) == 2 and all(side.touches(term.axes) for side in tile)
-        ):
+        fills_tile = len(tile) == 2 and all(side.touches(term.axes) for side in tile)
+        if not (self.config.ravel_strided and fills_tile):
             return False
         if indirect_in(term.index) or any(_is_plainly_contiguous(side, term.index) for side in tile):
             return False

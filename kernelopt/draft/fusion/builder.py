@@ -83,9 +83,8 @@ class KernelBuilder:
 
     def _compute(self, value: Value, use: _Use) -> Term:
         source = tensor.copied_by(value)
-        if use.by_dot and not (
-            isinstance(value, Reindex | Reshape) or (source and source.dtype == value.dtype)
-        ):
+        moves_only = isinstance(value, Reindex | Reshape) or (source and source.dtype == value.dtype)
+        if use.by_dot and not moves_only:
             raise Cut(value, CutReason.DOT_OPERAND)
         self.kernel.computed.add(value)
         term: Term
@@ -134,9 +133,8 @@ class KernelBuilder:
                 in_range.append(Bound(at[-1], size, True))
             else:
                 at.append(index.substituted(slots))
-        inside = self._term(
-            value.operand, replace(use, at=tuple(at), bounds=(*use.bounds, *bounds, *in_range))
-        )
+        inner_use = replace(use, at=tuple(at), bounds=(*use.bounds, *bounds, *in_range))
+        inside = self._term(value.operand, inner_use)
         if isinstance(inside, LoadTerm) and value.label:
             inside.label = value.label
         if not bounds:

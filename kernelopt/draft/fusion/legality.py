@@ -27,19 +27,18 @@ def cut_needed(kernel: FusedKernel, context: PassContext) -> Cut | None:
         if repeated and any(isinstance(term, LoadTerm) for term in needed_by(loop)):
             return Cut(loop.value, CutReason.BROADCAST)
     if dots:
-        if not (sides := dot_sides(kernel)):
+        sides = dot_sides(kernel)
+        if not sides:
             return Cut((nested or dots)[-1].value, CutReason.NO_TILE)
-        if not (reason := _against_epilogue(kernel, sides, context)):
-            return None
-        # The pooling may still fit where the reduction after it does not.
-        pools = [loop for loop in loops if dots[-1] in needed_by(loop)]
-        return Cut(
-            (pools if pools and kernel.reduced and context.policy.mixes_dots else dots)[-1].value, reason
-        )
-    if loops and not all(loop.whole for loop in choose_loops(kernel, context).reduction):
-        return next(
-            (Cut(loop.value, CutReason.SWEEPS) for loop in loops if _sweeps_using(loop, kernel) > 1), None
-        )
+        if reason := _against_epilogue(kernel, sides, context):
+            # The pooling may still fit where the reduction after it does not.
+            pools = [loop for loop in loops if dots[-1] in needed_by(loop)]
+            keeps_pool = pools and kernel.reduced and context.policy.mixes_dots
+            return Cut(pools[-1].value if keeps_pool else dots[-1].value, reason)
+    elif loops and not all(row.whole for row in choose_loops(kernel, context).reduction):
+        for loop in loops:
+            if _sweeps_using(loop, kernel) > 1:
+                return Cut(loop.value, CutReason.SWEEPS)
     return None
 
 
@@ -63,8 +62,6 @@ def _sweeps_using(loop: LoopTerm, kernel: FusedKernel) -> int:
     def in_same_sweep(term: Term) -> list[Term]:
         return [needed for needed in term.needs() if not isinstance(needed, ReduceTerm)]
 
-    ends: list[Term] = [
-        term for term in kernel.terms if isinstance(term, ReduceTerm) or term in kernel.stores
-    ]
+    ends: list[Term] = [*kernel.stores, *(term for term in kernel.terms if isinstance(term, ReduceTerm))]
     users = [term for term in ends if loop in postorder([term], in_same_sweep)]
     return len({kernel.levels[term] if isinstance(term, ReduceTerm) else "stores" for term in users})

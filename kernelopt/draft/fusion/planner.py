@@ -116,9 +116,8 @@ class _Fuser:
         # Kernels that computed it can load it now, and those planned after them may have leant on them.
         users = [self._position[root] for root, kernel in self._planned.items() if value in kernel.computed]
         last = max((at for at in users if at >= position), default=-1)
-        self._planned = {
-            root: kernel for root, kernel in self._planned.items() if self._position[root] > last
-        }
+        for root in [root for root in self._planned if self._position[root] <= last]:
+            del self._planned[root]
 
     def _cut_shared_work(self, kernel: FusedKernel) -> bool:
         """A costly value that a later kernel computes too is stored instead."""

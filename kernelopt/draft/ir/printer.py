@@ -70,9 +70,8 @@ class Printer:
             case Poly():
                 return tidy(item.code(self._variable))
             case Bound(index, limit, low):
-                return (
-                    f"{'0 <= ' if low else ''}{self.text(index)}{f' < {self.text(limit)}' if limit else ''}"
-                )
+                below = f"{self.text(index)} < {self.text(limit)}" if limit else self.text(index)
+                return f"0 <= {below}" if low else below
             case SizePower(size, exponent):
                 return f"({self.text(size)}) ** {exponent}"
             case Scalar(path):
@@ -108,9 +107,8 @@ class Printer:
                 return self.name(operand) + self.text(indices) + self._guarded(bounds, fill)
         arguments = list(map(self.name, tensor.operands_of(value)))
         for key, held in tensor.attributes_of(value).items():
-            if not (
-                held is None or held is False or key == "operands" or isinstance(held, Value | Assumptions)
-            ):
+            unset = held is None or held is False
+            if not (unset or key == "operands" or isinstance(held, Value | Assumptions)):
                 arguments.append(f"{key}={self.text(held)}")
         return f"{type(value).__name__}({', '.join(arguments)})"
 
@@ -142,9 +140,8 @@ class Printer:
             if part.op in _INFIX:
                 return f" {_INFIX[part.op]} ".join(arguments)
             # `and` and `or` are not names.
-            return (
-                f"{part.op.name.lower()}{'_' if part.op in (Op.AND, Op.OR) else ''}({', '.join(arguments)})"
-            )
+            name = f"bit{part.op.name}" if part.op in (Op.AND, Op.OR) else part.op.name
+            return f"{name.lower()}({', '.join(arguments)})"
 
         return f"copy({operands[0]})" if isinstance(body, Arg) else tidy(written(body))
 

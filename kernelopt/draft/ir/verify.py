@@ -44,12 +44,9 @@ def _type_fault(value: Value) -> str | None:
         case tensor.Reindex(indices=indices, bounds=bounds):
             if len(indices) != len(shapes[0]):
                 return f"has {len(indices)} indices for {len(shapes[0])} dimensions"
-            polys = [index for index in indices if isinstance(index, Poly)] + [
-                bound.index for bound in bounds
-            ]
-            if any(
-                isinstance(leaf, Slot) and leaf.position >= len(shape) for p in polys for leaf in p.leaves
-            ):
+            polys = [index for index in (*indices, *(b.index for b in bounds)) if isinstance(index, Poly)]
+            positions = [leaf.position for index in polys for leaf in index.leaves if isinstance(leaf, Slot)]
+            if max(positions, default=-1) >= len(shape):
                 return "uses the index of a dimension that it lacks"
         case tensor.Reduce(dims=dims):
             if shape != tuple(1 if dim in dims else size for dim, size in enumerate(shapes[0])):

@@ -11,14 +11,10 @@ from kernelopt.errors import NoDraft
 
 
 def _arange(call: AtenCall) -> Results:
-    start, end, stride = (
-        call.args.get(name, default) for name, default in (("start", 0), ("end", 0), ("step", 1))
-    )
+    start, end, stride = call.args.get("start", 0), call.args.get("end", 0), call.args.get("step", 1)
     if not (isinstance(start, int | Poly) and isinstance(end, int | Poly) and isinstance(stride, int)):
         steps = promoted(Iota("index", "int64", call.shape, slot(0)), "float32")
-        return [
-            pointwise("steps", lambda start, n, stride: start + n * stride, start, steps, stride, named=False)
-        ]
+        return [pointwise("steps", lambda first, n, by: first + n * by, start, steps, stride, named=False)]
     # A whole dimension is told by its size, so that it follows that dimension.
     end = call.sizes.of(end) if isinstance(end, int) and (start, stride) == (0, 1) else end
     length = cdiv((poly(end) - start) * (1 if stride > 0 else -1), abs(stride))
@@ -59,9 +55,8 @@ def _index_select(call: AtenCall) -> Results:
 
 def _gather(call: AtenCall) -> Results:
     x, index = call.args["self"], call.args["index"]
-    indices = tuple(
-        index if at == call.args["dim"] % len(x.shape) else slot(at) for at in range(len(x.shape))
-    )
+    gathered = call.args["dim"] % len(x.shape)
+    indices = tuple(index if dim == gathered else slot(dim) for dim in range(len(x.shape)))
     return [Reindex(x.name, x.dtype, index.shape, x, indices)]
 
 

@@ -27,7 +27,9 @@ def _affine(call: AtenCall, left: Value, right: Value, bias: Value | None = None
     if bias and alpha == 1 and rows is left and columns is right:
         return [Matmul("linear", dtype, shape, left, right, bias)]
     matmul = Matmul("product", WIDE if bias or alpha != 1 else dtype, shape, rows, columns)
-    result = reshape(matmul, (*batch, *left.shape[-2:-1], *right.shape[1:][-1:]))
+    # The dimension that a vector was given goes again.
+    height, width = shape[-2:-1] if rows is left else (), shape[-1:] if columns is right else ()
+    result = reshape(matmul, (*batch, *height, *width))
     if alpha != 1:
         result = pointwise("scaled", Op.MUL, result, alpha, named=False)
     return [pointwise("linear", Op.ADD, result, bias, dtype=dtype, named=False) if bias else result]
@@ -53,10 +55,8 @@ def _attention(call: AtenCall) -> Results:
     args = call.args
     query, key, value, mask = (args[name] for name in ("query", "key", "value", "attn_mask"))
     shape = (*query.shape[:-1], value.shape[-1])
-    options = args["scale"], args["is_causal"], args.get("enable_gqa", False)
-    return [
-        Attention("attended", query.dtype, shape, query, key, value, mask, *options, call.assume.reserve())
-    ]
+    options = args["scale"], args["is_causal"], args.get("enable_gqa", False), call.assume.reserve()
+    return [Attention("attended", query.dtype, shape, query, key, value, mask, *options)]
 
 
 def _convolution(call: AtenCall) -> Results:

@@ -56,9 +56,8 @@ def _pool(call: AtenCall) -> Results:
         return WindowReduce(name, WIDE, tuple(shape), (taps,), loop, kind, overlapping)
 
     if "max" in call.op:
-        return [
-            over_taps("max", Reindex(x.name, x.dtype, whole, x, tuple(indices), tuple(inside), -math.inf))
-        ]
+        window = Reindex(x.name, x.dtype, whole, x, tuple(indices), tuple(inside), -math.inf)
+        return [over_taps("max", window)]
     total = over_taps("sum", Reindex(x.name, x.dtype, whole, x, tuple(indices), tuple(inside), 0.0))
     divisor: Value | Poly | int = args["divisor_override"] or product(loop.values())
     if not args["divisor_override"] and (counted := within_padding if args["count_include_pad"] else inside):
@@ -87,8 +86,7 @@ def _adaptive(call: AtenCall) -> Results:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(
-        ("max_pool2d_with_indices", "max_pool3d_with_indices", "avg_pool2d", "avg_pool3d"), _pool
-    ),
+    **dict.fromkeys(("max_pool2d_with_indices", "max_pool3d_with_indices"), _pool),
+    **dict.fromkeys(("avg_pool2d", "avg_pool3d"), _pool),
     **dict.fromkeys(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), _adaptive),
 }

@@ -28,9 +28,8 @@ def mean_and_variance(x: Value, dims: Dims, correction: Any = 0) -> tuple[Value,
     mean, squares = both_results(Moments("moments", WIDE, reduced_shape(x, dims), x, dims), "mean", "squares")
     count = count_of(x, dims)
     if correction:
-        return mean, pointwise(
-            "variance", lambda total, n, less: total / (n - less), squares, count, correction
-        )
+        unbiased = pointwise("variance", lambda total, n, k: total / (n - k), squares, count, correction)
+        return mean, unbiased
     return mean, pointwise("variance", Op.DIV, squares, count)
 
 

@@ -127,9 +127,7 @@ class _Space:
     def __init__(self, conv: Conv, channels_innermost: bool, channel_multiple: int = 1) -> None:
         self._conv, rank = conv, len(conv.shape) - 2
         self.in_channels, self.out_channels = _channels_per_group(conv)
-        settings = [
-            setting * (rank // len(setting)) for setting in (conv.stride, conv.padding, conv.dilation)
-        ]
+        settings = [given * (rank // len(given)) for given in (conv.stride, conv.padding, conv.dilation)]
         sizes = zip(spatial_names(rank), conv.input.shape[2:], conv.weight.shape[2:], *settings, strict=True)
         self.dims = [_Dimension(*numbers) for numbers in sizes]
         self.places: list[Poly] = []
@@ -138,14 +136,14 @@ class _Space:
             phases = dim.stride if conv.transposed else 1
             self.places.append(as_size(cdiv(size, phases), f"strided_{dim.name}"))
             self.shape += (self.places[-1], poly(phases))
-        in_loop = list(slots(len(self.shape) + rank + 1)[len(self.shape) :])
+        _, _, _, *spatial = slots(len(self.shape))
+        in_loop = [slot(len(self.shape) + at) for at in range(rank + 1)]
         self.channel = in_loop.pop(-1 if channels_innermost else 0)
         self.taps = []
         for at, (dim, turn) in enumerate(zip(self.dims, in_loop, strict=True)):
-            place, phase = slot(3 + 2 * at), slot(4 + 2 * at)
-            self.taps.append(
-                dim.transposed_tap(place, phase, turn) if conv.transposed else dim.tap(place, turn)
-            )
+            place, phase = spatial[2 * at : 2 * at + 2]
+            tap = dim.transposed_tap(place, phase, turn) if conv.transposed else dim.tap(place, turn)
+            self.taps.append(tap)
         turns = {f"tap_{dim.name[0]}": tap.turns for dim, tap in zip(self.dims, self.taps, strict=True)}
         channels = {"channel": rounded_up(self.in_channels, channel_multiple, "padded_channels")}
         self.loop = turns | channels if channels_innermost else channels | turns
@@ -178,9 +176,8 @@ class _Space:
         conv = self._conv
         lengths = (places * phases for places, phases in zip(self.shape[3::2], self.shape[4::2], strict=True))
         joined = reshape(loop, (*conv.shape[:2], *lengths))
-        loop.epilogue = with_bias(
-            Reindex("conv", conv.dtype, conv.shape, joined, slots(len(conv.shape))), conv
-        )
+        cropped = Reindex("conv", conv.dtype, conv.shape, joined, slots(len(conv.shape)))
+        loop.epilogue = with_bias(cropped, conv)
         return loop.epilogue
 
 
@@ -200,9 +197,8 @@ def _packed_filters(conv: Conv, space: _Space) -> Value:
     """From a copy as [group, result's channel, taps, input's channel]."""
     groups, group = ((), ()) if conv.groups == ONE else ((conv.groups,), (_GROUP,))
     channels, depth = (space.in_channels, space.out_channels), space.loop["channel"]
-    weight = reshape(
-        conv.weight, (*groups, *channels[:: 1 if conv.transposed else -1], *conv.weight.shape[2:])
-    )
+    stored = channels if conv.transposed else channels[::-1]
+    weight = reshape(conv.weight, (*groups, *stored, *conv.weight.shape[2:]))
     summed = len(groups) if conv.transposed else len(groups) + 1
     turned = permuted(weight, [*(dim for dim in range(len(weight.shape)) if dim != summed), summed])
     code: HostCode = (turned,)

@@ -31,9 +31,8 @@ def _library_with_channels_last(conv: Conv, context: PassContext) -> Value | Non
     """That is how cuDNN feeds tensor cores. Given another layout, it makes copies that nothing fuses with."""
     x, rank = conv.input, len(conv.shape)
     tensor_cores = x.dtype != "float32" or context.precision != "ieee"
-    if not (
-        context.policy.packs_operands and tensor_cores and rank > 3 and x.shape[1].hint > conv.groups.hint
-    ):
+    has_channels = x.shape[1].hint > conv.groups.hint
+    if not (context.policy.packs_operands and tensor_cores and has_channels and rank > 3):
         return None
     order = [0, *range(2, rank), 1]
     x = permuted(packed(permuted(x, order)), list(map(order.index, range(rank))))

@@ -59,9 +59,7 @@ def _rescaled_sums_of_pieces(sums: SumExp, context: PassContext) -> tuple[Value,
     totals = reduce("partial_total", "sum", _exps(pieces.values, _finite(peaks)), pieces.inner)
     peak = reduce("peak", "max", peaks, pieces.outer, may_skip_nan=True)
     shift = _finite(peak) if sums.finite else peak
-    scaled = pointwise(
-        "scaled", lambda total, old, new: total * Op.EXP(old - new), totals, peaks, shift, named=False
-    )
+    scaled = pointwise("scaled", lambda s, old, new: s * Op.EXP(old - new), totals, peaks, shift, named=False)
     return reshape(shift, sums.shape), reshape(reduce("total", "sum", scaled, pieces.outer), sums.shape)
 
 
@@ -90,12 +88,9 @@ def _joined_moments_of_pieces(moments: Moments, context: PassContext) -> tuple[V
     within = reduce("partial_squares", "sum", square(centred), pieces.inner)
     mean = pointwise("mean", Op.DIV, reduce("total", "sum", sums, pieces.outer), count_of(x, dims))
     between = square(pointwise("apart", Op.SUB, means, mean))
-    spread = pointwise(
-        "spread", lambda a, b, count: a + b * count, within, between, pieces.count, named=False
-    )
-    return reshape(mean, moments.shape), reshape(
-        reduce("squares", "sum", spread, pieces.outer), moments.shape
-    )
+    spread = pointwise("spread", lambda a, b, n: a + b * n, within, between, pieces.count, named=False)
+    squares = reduce("squares", "sum", spread, pieces.outer)
+    return reshape(mean, moments.shape), reshape(squares, moments.shape)
 
 
 @dataclass(frozen=True)
@@ -110,9 +105,8 @@ class _Pieces:
 
     def zero_padded(self, x: Value) -> Value:
         """0 where the last piece reaches past the end."""
-        return (
-            Reindex(x.name, x.dtype, x.shape, x, slots(len(x.shape)), self.bounds, 0.0) if self.bounds else x
-        )
+        padded = Reindex(x.name, x.dtype, x.shape, x, slots(len(x.shape)), self.bounds, 0.0)
+        return padded if self.bounds else x
 
 
 def _pieces(
@@ -158,7 +152,5 @@ def _chunks(x: Value, dims: Dims, length: int, fill: float) -> _Pieces | None:
     values = Reindex(x.name, x.dtype, shape, flat, (*every[:first], index, *every[first + 2 :]), bounds, fill)
     along_pieces = tuple(extent if dim == first else ONE for dim, extent in enumerate(shape))
     left = Iota("left", "int64", along_pieces, size - slot(first) * length)
-    count = pointwise(
-        "count", lambda left: Op.FMIN(Op.CAST(left, "float32"), float(length)), left, dtype=WIDE
-    )
+    count = pointwise("count", lambda n: Op.FMIN(Op.CAST(n, "float32"), float(length)), left, dtype=WIDE)
     return _Pieces(values, (first + 1,), (*outer, first), count, bounds)

@@ -11,11 +11,26 @@ from kernelopt.draft.ir.poly import poly
 from kernelopt.draft.policy import VendorPolicy
 from kernelopt.draft.schedule.tiles import Tiles, dot_tiles, halved, usual_dot_tile, vector_tiles
 
+_EXACT_FMOD = '''\
+@triton.jit
+def exact_fmod(a, b):
+    """Ascend has no fmod. Factors are split in halves, so that no product is rounded."""
+    rest, size = tl.abs(a) + tl.zeros_like(b), tl.abs(b)
+    high = size * 4097.0 - (size * 4097.0 - size)
+    for _ in tl.static_range(2):
+        times = tl.floor(rest / size)
+        upper = times * 4097.0 - (times * 4097.0 - times)
+        lower, low, product = times - upper, size - high, times * size
+        rest = rest - product - (upper * high - product + upper * low + lower * high + lower * low)
+    rest = tl.where(tl.abs(a) < size, tl.abs(a), tl.where(rest < 0.0, rest + size, rest))
+    return tl.where(a < 0.0, -rest, rest)'''
+
 DIALECT = Dialect(
     libdevice="triton.language.extra.ascend",
     tf32="hf32",
     core_counts={"vector": "num_vectorcore", "cube": "num_aicore"},
     spellings={Op.FMOD: Spelling("exact_fmod({}, {})", "exact_fmod"), Op.DIV_EXACT: Spelling("{} / {}")},
+    helpers={"exact_fmod": _EXACT_FMOD},
 )
 
 # A tile may have any length, but its rows should be multiples of 32 bytes, whatever the dtype.
