@@ -9,6 +9,7 @@ import torch
 
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Overload, names_in, substituted
+from kernelopt.records.expr import is_size_name
 from kernelopt.worker.reference.arguments import items_of
 
 Place = tuple[int, int]
@@ -106,7 +107,7 @@ def within(overload: Overload, declared: dict[Place, Declared]) -> Overload:
         if size := next((size for size in overload.sizes if size.name == dim), None):
             high = min(filter(None, (size.high, declaration.high)), default=None)
             overload = overload.with_range(dim, low=max(size.low, declaration.low), high=high, declared=True)
-            if names_in(name) == [name] and not re.fullmatch(r"s\d+", name):
+            if is_size_name(name) and not re.fullmatch(r"s\d+", name):
                 names[dim] = name
         elif names_in(dim):
             if declaration.low:

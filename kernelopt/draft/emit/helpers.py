@@ -1,0 +1,37 @@
+"""Functions that a draft's file holds if it calls them."""
+
+_WITH_NAN = '''\
+@triton.jit
+def {kind}_of_two(a, b):
+    return tl.{kind}imum(a, b, tl.PropagateNan.ALL)
+
+
+@triton.jit
+def {kind}_with_nan(x, axis: tl.constexpr, keep_dims: tl.constexpr = False):
+    """tl.{kind} skips NaN, and torch passes it on."""
+    return tl.reduce(x, axis, {kind}_of_two, keep_dims=keep_dims)'''
+
+HELPERS = {
+    "load_by_rows": '''\
+@triton.jit
+def load_by_rows(pointers, mask, other):
+    """Neighbouring threads read neighbouring columns. With strides, Triton might give them rows."""
+    return tl.reshape(tl.load(tl.ravel(pointers), mask=tl.ravel(mask), other=other), pointers.shape)''',
+    "store_by_rows": '''\
+@triton.jit
+def store_by_rows(pointers, values, mask):
+    """Neighbouring threads write neighbouring columns. With strides, Triton might give them rows."""
+    tl.store(tl.ravel(pointers), tl.ravel(tl.broadcast_to(values, pointers.shape)), mask=tl.ravel(mask))''',
+    **{f"{kind}_with_nan": _WITH_NAN.format(kind=kind) for kind in ("max", "min")},
+}
+
+CORE_COUNT = """\
+@functools.cache
+def {unit}_cores(device):
+    return triton.runtime.driver.active.utils.get_device_properties(device.index)["{key}"]"""
+
+EXPECT = '''\
+def expect(what, actual, wanted):
+    """The kernels trust these, so a call that breaks one must not reach them."""
+    if actual != wanted:
+        raise ValueError(f"this kernel needs {what} to be {wanted}, not {actual}")'''

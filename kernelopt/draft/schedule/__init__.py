@@ -1,0 +1,1 @@
+"""Chooses how one kernel runs: its loops and its tiles."""
