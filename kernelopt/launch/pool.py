@@ -58,5 +58,6 @@ def close_idle(keep: int = 0) -> None:
 
 
 atexit.register(close_idle)
-# They are the parent's.
-os.register_at_fork(after_in_child=lambda: (_idle.clear(), _in_use.clear()))
+# After a fork they are the parent's.
+os.register_at_fork(after_in_child=_idle.clear)
+os.register_at_fork(after_in_child=_in_use.clear)
