@@ -2,11 +2,12 @@
 
 import math
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any, Literal
 
-from kernelopt.records.expr import free_names, parse, value_of
+from kernelopt.records.expr import evaluator, free_names, parse
 
 Sizes = dict[str, int]
 Shapes = tuple[tuple[int, ...], ...]
@@ -291,7 +292,7 @@ def substituted(expression: str, values: Mapping[str, str]) -> str:
 
 
 def evaluate(expression: str, sizes: Sizes) -> Any:
-    return value_of(parse(expression), sizes)
+    return _compiled(expression)(sizes)
 
 
 def holds(test: str, sizes: Sizes) -> bool:
@@ -299,3 +300,8 @@ def holds(test: str, sizes: Sizes) -> bool:
         return bool(evaluate(test, sizes))
     except (ArithmeticError, ValueError):
         return False
+
+
+@cache
+def _compiled(expression: str) -> Callable[[Sizes], Any]:
+    return evaluator(parse(expression))

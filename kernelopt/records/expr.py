@@ -100,21 +100,22 @@ def free_names(expr: Expr) -> Iterator[str]:
             yield from free_names(argument)
 
 
-def value_of(expr: Expr, sizes: Mapping[str, int]) -> Any:
-    """As in Python, a test keeps what follows it from being evaluated."""
-    match expr:
-        case Name(text):
-            return sizes[text]
-        case Compare(signs, arguments):
-            pairs = zip(signs, arguments, arguments[1:], strict=False)
-            return all(_FUNCTIONS[sign](value_of(a, sizes), value_of(b, sizes)) for sign, a, b in pairs)
-        case Apply("and" | "or" as word, arguments):
-            return (all if word == "and" else any)(value_of(argument, sizes) for argument in arguments)
-        case Apply("if", (test, chosen, otherwise)):
-            return value_of(chosen if value_of(test, sizes) else otherwise, sizes)
-        case Apply(function, arguments):
-            return _FUNCTIONS[function](*[value_of(argument, sizes) for argument in arguments])
-    return expr
+def evaluator(expr: Expr) -> Callable[[Mapping[str, int]], Any]:
+    """A function of the sizes. As in Python, a test keeps what follows it from being evaluated."""
+    if not isinstance(expr, Apply | Compare):
+        return operator.itemgetter(expr.text) if isinstance(expr, Name) else lambda sizes: expr
+    parts = list(map(evaluator, expr.arguments))
+    if isinstance(expr, Compare):
+        links = list(zip(map(_FUNCTIONS.__getitem__, expr.signs), parts, parts[1:], strict=False))
+        return lambda sizes: all(test(left(sizes), right(sizes)) for test, left, right in links)
+    if expr.function in ("and", "or"):
+        combine = all if expr.function == "and" else any
+        return lambda sizes: combine(part(sizes) for part in parts)
+    if expr.function == "if":
+        test, chosen, otherwise = parts
+        return lambda sizes: chosen(sizes) if test(sizes) else otherwise(sizes)
+    function = _FUNCTIONS[expr.function]
+    return lambda sizes: function(*[part(sizes) for part in parts])
 
 
 def to_python(expr: Expr, code: Mapping[str, str]) -> str:

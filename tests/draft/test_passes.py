@@ -16,8 +16,10 @@ from kernelopt.draft.ir.printer import Printer
 from kernelopt.draft.ir.tensor import Placeholder, Reindex, Reshape, Scan, WindowReduce
 from kernelopt.draft.ir.verify import graph_faults, kernel_faults
 from kernelopt.draft.ir.views import inset, permuted, reshape
+from kernelopt.draft.lower.sizes import SizeTable
 from kernelopt.draft.policy import PassContext, Style
 from kernelopt.draft.vendors import policy_for
+from kernelopt.records.graph import Dim, Graph, Input, TensorType
 from kernelopt.targets.catalog import find_target
 
 ROWS, COLS = (poly(SizeVar(name, hint, name, static=False)) for name, hint in (("m", 300), ("n", 200)))
@@ -174,3 +176,12 @@ def test_the_printer_shows_a_graph_and_its_kernel():
         "    store total[a0] = total",
     ]
     assert printer.sizes() == ["m = 300", "n = 200"]
+
+
+@pytest.mark.parametrize(("symbol", "built_in"), [("3", True), ("s9", False)])
+def test_the_extent_of_a_filter_is_built_in_unless_it_may_change(symbol, built_in):
+    weight = Input(
+        "w", "w", TensorType("float32", (Dim.fixed(8), Dim.fixed(4), Dim(3, symbol))), "argument", True
+    )
+    taps = SizeTable(Graph((weight,), (), (), "", {}, ())).shape_of(weight)[-1]
+    assert (taps.hint, taps.constant is not None) == (3, built_in)

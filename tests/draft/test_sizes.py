@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import ZERO, Formula, SizeVar, cdiv, formula, poly
 from kernelopt.records.domain import holds, names_in
-from kernelopt.records.expr import is_size_name, parse, to_python, value_of
+from kernelopt.records.expr import evaluator, is_size_name, parse, to_python
 
 seeded = settings(derandomize=True, deadline=None, database=None)
 SIZES = {name: SizeVar(name, hint, name, static=False) for name, hint in zip("xyz", (6, 35, 8), strict=True)}
@@ -61,7 +61,7 @@ def at(size, point):
 @given(st.recursive(leaves, guards, max_leaves=10), points)
 def test_a_tree_has_the_value_of_its_text_and_prints_to_the_same_tree(text, point):
     tree = parse(text)
-    assert outcome(lambda: value_of(tree, point)) == outcome(lambda: eval(text, {"math": math, **point}))
+    assert outcome(lambda: evaluator(tree)(point)) == outcome(lambda: eval(text, {"math": math, **point}))
     assert parse(to_python(tree, {name: name for name in SIZES})) == tree
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from kernelopt.records.expr import Expr, parse, to_python, value_of
+from kernelopt.records.expr import Expr, evaluator, parse, to_python
 
 _serials = itertools.count()
 _PARAMETERS = "abcd"
@@ -204,7 +204,7 @@ def slots(count: int) -> tuple[Poly, ...]:
 def formula(expr: str | Expr, *arguments: Poly | int, name: str = "") -> Poly:
     """As in `formula("min(a, b)", index, size)`. Of constants, it is a constant."""
     tree, given = parse(expr) if isinstance(expr, str) else expr, tuple(map(poly, arguments))
-    hint = int(value_of(tree, dict(zip(_PARAMETERS, (argument.hint for argument in given), strict=False))))
+    hint = int(evaluator(tree)(dict(zip(_PARAMETERS, (argument.hint for argument in given), strict=False))))
     return poly(Formula(name, hint, tree, given) if any(argument.variables for argument in given) else hint)
 
 

@@ -45,8 +45,6 @@ class SizeTable:
                 self._known.setdefault(dim.expr, _read(tensor, at, images and tensor is self.inputs[0]))
         for tensor, at, dim in dims:
             match dim.expr:
-                case Name() if _is_tap(tensor, at):
-                    self._known.setdefault(dim.expr, poly(dim.size))
                 case Apply("*", (int(factor), Name() as symbol)) if symbol not in self._known:
                     # No tensor gives s0 itself where the size is 2*s0.
                     self._known[dim.expr] = _read(tensor, at, image=False)
@@ -89,15 +87,16 @@ class SizeTable:
 
 
 def _is_tap(tensor: Input, at: int) -> bool:
-    """The extent of a filter, which is written out as a number."""
-    return tensor.is_filter and at >= 2 and tensor.type.dims[at].size < _LEAST_VARIABLE
+    """A fixed extent of a filter, which is written out as a number."""
+    dim = tensor.type.dims[at]
+    return tensor.is_filter and at >= 2 and dim.static and dim.size < _LEAST_VARIABLE
 
 
 def _read(tensor: Input, at: int, image: bool) -> Poly:
     dim, rank, stem = tensor.type.dims[at], len(tensor.type.dims), tensor_name(tensor.path)
     if image and 2 <= rank <= 5:
         name = ("batch", "channels", *spatial_names(rank - 2))[at]
-    elif tensor.is_filter and at < 2:
+    elif tensor.is_filter and tensor.role == "state" and at < 2:
         name = "out_channels"
     elif rank == 2 and stem.endswith("weight"):
         name = f"{stem.removesuffix('weight')}features"
