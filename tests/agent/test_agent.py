@@ -3,6 +3,7 @@ import os
 import re
 from pathlib import Path
 
+import pytest
 from mcp import Client, StdioServerParameters
 
 from support import HONEST, KERNELOPT, OPERATORS, ROOT, sql
@@ -11,6 +12,7 @@ GOOD = (HONEST / "add_relu.py").read_text()
 WORK = {"operator": str(OPERATORS / "small_add_relu.py"), "target": "910b"}
 
 
+@pytest.mark.slow
 def test_an_agent_follows_the_skill(location):
     async def session():
         server = StdioServerParameters(

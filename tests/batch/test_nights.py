@@ -25,17 +25,16 @@ def by_operator(report):
     return {each["operator"]: each for each in report["results"]}
 
 
-def test_bad_operators_stop_nothing_and_each_night_builds_on_the_last(ops):
-    write_operator(ops / "scalar.py", "x + 1", "randint(0, 9, (300, 300))")
+def test_bad_operators_stop_nothing(ops):
     write_operator(ops / "crashes.py", "x + (x.device.type == 'cpu' and __import__('os').abort())", "rand(8)")
     (ops / "broken.py").write_text("def (")
     done = cli(*BATCH, "--name", "monday", "--json")
     monday = by_operator(json.loads(done.stdout))
     assert done.returncode == 1
-    assert [monday[name]["status"] for name in sorted(monday)] == ["error", "error", "passed", "passed"]
+    assert [monday[name]["status"] for name in sorted(monday)] == ["error", "error", "passed"]
     assert "syntax error" in monday["broken"]["message"]
     assert "SIGABRT" in monday["crashes"]["message"]
-    assert "[4/4]" in done.stderr
+    assert "[3/3]" in done.stderr
     assert "\x1b" not in done.stderr
     assert (monday["near"]["evidence"], monday["near"]["new_best"]) == ("estimated", True)
     assert {path.suffix for path in Path("kernelopt-out/monday").glob("report.*")} == {
@@ -45,8 +44,14 @@ def test_bad_operators_stop_nothing_and_each_night_builds_on_the_last(ops):
         ".xml",
     }
 
+
+@pytest.mark.slow
+def test_each_night_builds_on_the_last(ops):
+    write_operator(ops / "scalar.py", "x + 1", "randint(0, 9, (300, 300))")
+    (ops / "broken.py").write_text("def (")
+    monday = by_operator(cli_json(*BATCH, "--name", "monday", code=1))
+
     # The same name: finished work is kept, and a changed file is done again.
-    (ops / "crashes.py").unlink()
     write_operator(ops / "broken.py", "x - 1", "rand(16, 64)")
     Path(monday["near"]["kernel"]).unlink()
     again = by_operator(cli_json(*BATCH, "--name", "monday"))

@@ -14,8 +14,11 @@ from support import HONEST, KERNELOPT, OPERATORS, ROOT, cli, cli_json, cli_proce
 DEMO = ROOT / "experiments/operators/add_rmsnorm.py"
 
 
-def test_the_main_job():
-    done = cli_process("run", DEMO, "--target", "910B", "--trials", 2, "--out", "my kernels", "--json")
+@pytest.mark.parametrize("width", [128, pytest.param(4096, marks=pytest.mark.slow)])
+def test_the_main_job(width):
+    operator = Path(DEMO.name)
+    operator.write_text(DEMO.read_text().replace("4096", str(width)))
+    done = cli_process("run", operator, "--target", "910B", "--trials", 2, "--out", "my kernels", "--json")
     result = json.loads(done.stdout)
     assert done.returncode == 0
     for step in ("Round 1 (draft)", "static", "compile", "correctness", "benchmark", "trial 2/2"):
@@ -25,7 +28,7 @@ def test_the_main_job():
     assert result["speedup"] == pytest.approx(result["baseline_us"]["eager"] / result["time_us"])
     assert Path(result["kernel"]).parents[1].name == "my kernels"
 
-    checked = kernelopt.check(DEMO, result["kernel"], "910b")
+    checked = kernelopt.check(operator, result["kernel"], "910b")
     assert (checked.status, checked.time_us) == ("passed", result["time_us"])
     assert 0 < checked.memory["UB"] <= 192 * 1024
 

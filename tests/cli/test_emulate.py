@@ -15,7 +15,7 @@ SCRIPT = Path(__file__).with_name("scripts") / "device.py"
 CHECKS = [
     node.name
     for node in ast.parse(SCRIPT.read_text()).body
-    if isinstance(node, ast.FunctionDef) and node.name.startswith("check_")
+    if isinstance(node, ast.FunctionDef) and node.name.startswith("check_") and node.name != "check_inductor"
 ]
 TARGETS = ["910b", pytest.param("h100", marks=pytest.mark.slow)]
 SURROUNDINGS = """\
@@ -51,11 +51,15 @@ def target(request, tmp_path_factory):
     return request.param
 
 
-@pytest.fixture(scope="module")
-def outcomes(target):
-    done = cli_process("emulate", "--target", target, SCRIPT, target)
+def outcomes_of(target, checks):
+    done = cli_process("emulate", "--target", target, SCRIPT, target, *checks)
     assert done.returncode == 0, done.stderr
     return json.loads(done.stdout)
+
+
+@pytest.fixture(scope="module")
+def outcomes(target):
+    return outcomes_of(target, CHECKS)
 
 
 def as_under_python(target, *command, **options):
@@ -68,6 +72,11 @@ def as_under_python(target, *command, **options):
 @pytest.mark.parametrize("check", CHECKS)
 def test_a_program_for_a_device(outcomes, check):
     assert outcomes[check] == "ok", outcomes[check]
+
+
+@pytest.mark.slow
+def test_inductor_compiles_for_the_cpu(target):
+    assert outcomes_of(target, ["check_inductor"]) == {"check_inductor": "ok"}
 
 
 @pytest.mark.slow

@@ -17,7 +17,7 @@ GPU = pytest.param("gpu", marks=pytest.mark.gpu)
 def judge(gate_for):
     """One gate serves every kernel of an operator, as it does in a run."""
     with ExitStack() as stack:
-        gates = {}
+        gates, verdicts = {}, {}
 
         def verdict_on(kernel, target="910b", edits=(), operator=None, **flags):
             source = (HONEST / f"{kernel}.py").read_text()
@@ -25,13 +25,17 @@ def judge(gate_for):
                 assert old in source
                 source = source.replace(old, new)
             operator = operator or re.search(r"operator: (\w+)", source)[1]
-            # On a device each would hold on to its memory.
-            if (key := (operator, target, *flags.items())) not in gates:
+            key = (operator, target, *flags.items())
+            if (key, source) in verdicts:
+                return verdicts[key, source]
+            if key not in gates:
+                # On a device each would hold on to its memory.
                 if target in ("gpu", "npu"):
                     stack.close()
                     gates.clear()
                 gates[key] = stack.enter_context(gate_for(OPERATORS / f"{operator}.py", target, **flags))
-            return gates[key].judge(source, Progress())
+            verdicts[key, source] = gates[key].judge(source, Progress())
+            return verdicts[key, source]
 
         yield verdict_on
 

@@ -20,6 +20,7 @@ def replay(command):
     return sql("SELECT task, stage, time_us FROM rounds WHERE kind != 'tuned' ORDER BY number")
 
 
+@pytest.mark.slow
 def test_the_readme_example_repairs_a_kernel_and_speeds_it_up():
     readme = (ROOT / "README.md").read_text().replace("\\\n", "")
     assert " ".join(COMMANDS[0].split()) in " ".join(readme.split())

@@ -21,6 +21,7 @@ def stand_in(tmp_path, monkeypatch):
     monkeypatch.delenv("ASCEND_RT_VISIBLE_DEVICES", raising=False)
 
 
+@pytest.mark.slow
 def test_search_anywhere_confirm_on_a_device_and_calibrate(stand_in, tmp_path):
     Path("op.py").write_text(OPERATOR.read_text().replace("384", "38"))
     start = ["--start-from", KERNEL, "--trials", 2]

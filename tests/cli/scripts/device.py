@@ -1,4 +1,4 @@
-"""A program for a device, to run under `kernelopt emulate`. It prints how each check ended."""
+"""A program for a device, to run under `kernelopt emulate`. It prints how the named checks ended."""
 
 import json
 import sys
@@ -205,6 +205,4 @@ def outcome(check):
     return "ok"
 
 
-print(
-    json.dumps({name: outcome(each) for name, each in dict(globals()).items() if name.startswith("check_")})
-)
+print(json.dumps({name: outcome(globals()[name]) for name in sys.argv[2:]}))
