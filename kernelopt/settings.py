@@ -19,7 +19,6 @@ from pydantic_settings import (
 from kernelopt.errors import BadInput
 from kernelopt.records.exchange import FILES
 from kernelopt.records.operator import LanguageName, Precision, Rules, Tolerance, language_of
-from kernelopt.records.rounds import Budget
 
 StrPath = str | PathLike[str]
 FILE = Path("kernelopt.toml")
@@ -86,6 +85,7 @@ class Settings(BaseSettings):
     run_tokens: int | None = Field(None, ge=0)
     stop_speedup: float | None = Field(None, gt=0)
     stop_floor: float = Field(1.1, ge=0)
+    """No model round begins once the best kernel is within this many times the floor."""
     parallel: int = Field(1, ge=1, le=32)
     prompt_tokens: int = Field(16000, gt=0)
     reply_tokens: int | None = Field(None, gt=0)
@@ -127,11 +127,6 @@ class Settings(BaseSettings):
     requests_per_minute: float | None = Field(None, gt=0)
     lease: float = Field(60, ge=1)
     """Seconds without a heartbeat after which a job is taken from its worker."""
-
-    @property
-    def budget(self) -> Budget:
-        limits = self.run_minutes, self.run_dollars, self.run_tokens, self.stop_speedup, self.stop_floor
-        return Budget(self.rounds, self.trials, *limits)
 
     @property
     def has_model_rounds(self) -> bool:

@@ -80,17 +80,17 @@ def _against_the_previous_best(database: Database, rounds: list[Round]) -> dict[
     best = best_of(rounds)
     if not (rounds and rounds[0].proposal.kind == "carried" and rounds[0].proposal.parent):
         return {"new_best": best is not None}
-    then, now = stored_round(database, rounds[0].proposal.parent), stored_round(database, rounds[0].id)
-    comparable = not now.round.verdict.passed or then.round.time_model == now.round.time_model
-    previous = then.round.verdict.time_us if comparable else None
-    again, regression = now.round.verdict, ""
+    then, now = stored_round(database, rounds[0].proposal.parent), rounds[0]
+    comparable = not now.verdict.passed or then.time_model == now.time_model
+    previous = then.verdict.time_us if comparable else None
+    again, regression = now.verdict, ""
     if not again.passed:
         regression = f"is now rejected at {again.stage}: {again.message}"
     elif previous and again.time_us and again.time_us > previous * _SLOWER:
         regression = f"now takes {again.time_us:,.1f} us, and took {previous:,.1f} us ({again.evidence})"
-    changes = _changes(then.round.versions, now.round.versions)
+    changes = _changes(then.versions, now.versions)
     bar = min(filter(None, (previous, again.time_us)), default=0.0) * _FASTER
-    best_us = best.verdict.time_us if best and best is not rounds[0] else None
+    best_us = best.verdict.time_us if best and best is not now else None
     return {
         "previous_us": previous,
         "new_best": bool(best_us and best_us < bar),

@@ -1,7 +1,5 @@
 """What a run or a deployment takes from earlier runs: best kernels, and configs to tune from."""
 
-from dataclasses import dataclass
-
 from sqlalchemy import func, select
 
 from kernelopt.history.database import Database
@@ -9,17 +7,11 @@ from kernelopt.history.filters import written_in
 from kernelopt.history.rows import round_of, run_of
 from kernelopt.history.tables import bests, rounds, runs, trials
 from kernelopt.records.operator import Operator
-from kernelopt.records.rounds import Round, Seeds
+from kernelopt.records.rounds import Round, Setting
 from kernelopt.records.stored import StoredRun
 
 _MOST_SEEDS = 50
 _BEST_ROUNDS = select(rounds).join(runs).where(rounds.c.id.in_(select(bests.c.round)))
-
-
-@dataclass(frozen=True)
-class StoredRound:
-    run: str
-    round: Round
 
 
 def previous_best(
@@ -29,12 +21,12 @@ def previous_best(
     rules: str,
     evidence: str,
     time_model: int | None = None,
-) -> StoredRound | None:
+) -> Round | None:
     same = {"operator_hash": operator.identity, "target": target, "rules": rules, "evidence": evidence}
     statement = _BEST_ROUNDS.where(*(runs.c[name] == value for name, value in same.items()))
     by_time_model = (rounds.c.time_model == time_model).desc(), rounds.c.time_model.desc()
     rows = database.rows(statement.order_by(*by_time_model).limit(1))
-    return StoredRound(rows[0].run, round_of(rows[0])) if rows else None
+    return round_of(rows[0]) if rows else None
 
 
 def measured_runs(database: Database, target: str) -> list[str]:
@@ -43,9 +35,9 @@ def measured_runs(database: Database, target: str) -> list[str]:
     return [row.id for row in database.rows(statement.order_by(runs.c.started.desc()))]
 
 
-def stored_round(database: Database, round_id: str) -> StoredRound:
+def stored_round(database: Database, round_id: str) -> Round:
     (row,) = database.rows(select(rounds).where(rounds.c.id == round_id))
-    return StoredRound(row.run, round_of(row))
+    return round_of(row)
 
 
 def best_kernels(database: Database, targets: list[str]) -> list[tuple[StoredRun, Round]]:
@@ -56,8 +48,10 @@ def best_kernels(database: Database, targets: list[str]) -> list[tuple[StoredRun
     return [(by_id[row.run], round_of(row)) for row in best]
 
 
-def tuning_seeds(database: Database, run: str, operator: Operator, target: str, language: str) -> Seeds:
-    """What the tuning of similar operators found."""
+def tuning_seeds(
+    database: Database, run: str, operator: Operator, target: str, language: str
+) -> tuple[list[dict[str, Setting]], int]:
+    """The configs that gained on similar operators, the most promising first, and this one's trial count."""
     alike = (
         select(trials.c.config)
         .select_from(trials.join(rounds).join(runs))
@@ -68,4 +62,4 @@ def tuning_seeds(database: Database, run: str, operator: Operator, target: str, 
     time_ratio = trials.c.time_us / rounds.c.time_us
     gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(same.desc(), time_ratio)
     (tried,) = database.rows(alike.where(same).with_only_columns(func.count()))[0]
-    return Seeds([row.config for row in database.rows(gains.limit(_MOST_SEEDS))], tried)
+    return [row.config for row in database.rows(gains.limit(_MOST_SEEDS))], tried

@@ -34,7 +34,7 @@ def round_of(row: Row[Any]) -> Round:
         row.kind, row.summary, row.source, row.parent, problem, exchange, row.reflection or {}
     )
     verdict = _VERDICT.validate_python(row.verdict)
-    return Round(row.number, proposal, verdict, row.seconds, row.id, row.versions)
+    return Round(row.number, proposal, verdict, row.seconds, row.id, row.versions, row.run)
 
 
 def request_of(row: Row[Any]) -> ModelRequest:

@@ -2,31 +2,53 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
+import jinja2
+
+from kernelopt.errors import BadInput
 from kernelopt.gate.gate import Gate
+from kernelopt.history.journal import SqlJournal
 from kernelopt.history.recall import Recall
 from kernelopt.llm.knowledge import Card, Knowledge
-from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.strategy import RoundPlan
 from kernelopt.records.exchange import ModelRequest, Precedent, estimated_tokens
 from kernelopt.records.rounds import Round, best_of, exchanges_of, new_id
+from kernelopt.resources import shipped
+from kernelopt.settings import Settings
+from kernelopt.templating import environment
 
 MOST_SEARCHES = 2
 _RECENT_ROUNDS, _MOST_ROUNDS = 3, 20
 
 
-@dataclass(frozen=True)
+class Prompts:
+    """The templates in `prompts/`. A user's folder overrides them file by file."""
+
+    def __init__(self, overrides: Path | None) -> None:
+        if overrides and not overrides.is_dir():
+            raise BadInput(f"prompts folder not found: {overrides}")
+        loader = jinja2.FileSystemLoader([*filter(None, [overrides]), shipped("prompts")])
+        self._templates = environment(loader, keep_trailing_newline=True)
+        self._templates.filters["us"] = "{:,.1f} us".format
+
+    def render(self, name: str, **context: Any) -> str:
+        try:
+            return self._templates.get_template(f"{name}.md.j2").render(context).strip()
+        except jinja2.TemplateError as error:
+            raise BadInput(f"the prompt {name}.md.j2 does not render: {error}") from None
+
+
 class PromptBuilder:
-    gate: Gate
-    versions: dict[str, str]
-    prompts: Prompts
-    knowledge: Knowledge | None
-    recall: Recall | None
-    tokens: int
-    hint: str = ""
-    """A Triton draft, for a first kernel in another language."""
+    def __init__(self, gate: Gate, settings: Settings, journal: SqlJournal, hint: str = "") -> None:
+        """`hint` is a Triton draft, for a first kernel in another language."""
+        self.gate, self.versions, self.hint = gate, journal.versions, hint
+        self.prompts, self.tokens = Prompts(settings.prompts), settings.prompt_tokens
+        self.knowledge = Knowledge(settings.prompts, gate.rules.language) if settings.knowledge else None
+        recall = Recall(journal.database, journal.run, gate.operator, gate.target, gate.rules.language)
+        self.recall = recall if settings.recall else None
 
     def for_round(self, number: int, plan: RoundPlan, rounds: Sequence[Round], siblings: int) -> ModelRequest:
         """`siblings` are the requests under way for the same parent."""

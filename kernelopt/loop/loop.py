@@ -1,35 +1,58 @@
 """Draft, tune, ask the model, tune again. All state is in the journal, so a run can go on from anywhere."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
+from typing import Protocol
 
 from kernelopt.errors import OutOfBudget
 from kernelopt.gate.gate import Gate
+from kernelopt.history.journal import SqlJournal
 from kernelopt.loop.limits import Limits
-from kernelopt.loop.protocols import Journal, Model, Proposer, Tuner
 from kernelopt.records.progress import Progress
-from kernelopt.records.rounds import Budget, Proposal, Round, Stop, Trial, model_rounds
+from kernelopt.records.rounds import Proposal, Round, Stop, Trial, model_rounds
 from kernelopt.records.verdict import Verdict
+from kernelopt.settings import Settings
+
+
+class Proposer(Protocol):
+    def propose(self, rounds: Sequence[Round]) -> Proposal | None:
+        """The next candidate, given the run so far. None if it has no more."""
+
+
+class Model(Protocol):
+    def propose(self, rounds: Sequence[Round], room: Callable[[], int]) -> Proposal | None:
+        """As a proposer's. `room` says how many rounds may be under way at once."""
+
+    def distil(self, rounds: Sequence[Round]) -> None:
+        """Keep what the run has taught."""
+
+
+class Tuner(Protocol):
+    def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None: ...
+
+    def trials(self, parent: Round, earlier: Sequence[Trial], count: int) -> Generator[Trial, None, None]: ...
+
+    def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]: ...
 
 
 class RoundLoop:
     def __init__(
-        self, gate: Gate, tuner: Tuner, journal: Journal, budget: Budget, progress: Progress
+        self, gate: Gate, tuner: Tuner, journal: SqlJournal, settings: Settings, progress: Progress
     ) -> None:
         self._gate, self._tuner, self._journal, self._progress = gate, tuner, journal, progress
         self.rounds, self._trials = journal.past()
-        self._budget, self.limits = budget, Limits(budget, self.rounds, journal.other_exchanges)
+        self._settings, self.limits = settings, Limits(settings, self.rounds, journal.other_exchanges)
 
     def run(self, starters: Sequence[Proposer], model: Model | None) -> None:
         for starter in starters:
             while proposal := starter.propose(self.rounds):
                 self._judge(proposal, time.monotonic())
         if model and not model_rounds(self.rounds):
-            self._tune(until=self._budget.trials // 2)
+            self._tune(until=self._settings.trials // 2)
         if model:
             self._ask(model)
-        self._tune(until=self._budget.trials)
+        self._tune(until=self._settings.trials)
         if model and self.limits.allow_a_call():
             model.distil(self.rounds)
 

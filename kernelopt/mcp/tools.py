@@ -14,13 +14,14 @@ from kernelopt.history.journal import SqlJournal
 from kernelopt.history.search import search
 from kernelopt.history.words import words_of
 from kernelopt.llm.knowledge import Knowledge
+from kernelopt.llm.prompt_builder import PromptBuilder
 from kernelopt.llm.replies import LONGEST_SUMMARY
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
 from kernelopt.records.rounds import Proposal, Round, best_of, new_id
-from kernelopt.runs.proposers import has_draft, prompt_builder_for
+from kernelopt.runs.proposers import has_draft
 from kernelopt.runs.run import Run
 from kernelopt.runs.start import check_settings
 from kernelopt.settings import load_settings
@@ -44,7 +45,7 @@ class AgentTools:
             self._open_run(operator, flags, knowledge=True, recall=True) as run,
             open_gate(run.site, run.source, run.settings, _QUIET, False) as gate,
         ):
-            return prompt_builder_for(gate, run.settings, run.journal).for_an_agent()
+            return PromptBuilder(gate, run.settings, run.journal).for_an_agent()
 
     def draft(self, operator: str, flags: Flags) -> dict[str, Any]:
         with self._open_run(operator, flags, draft=True) as run:

@@ -44,7 +44,8 @@ class Round:
     seconds: float
     id: str = field(default_factory=new_id)
     versions: dict[str, str] = field(default_factory=dict, compare=False)
-    """Of the software that judged it. Known once it has been read from the history."""
+    """Of the software that judged it. Known, as `run` is, once it has been read from the history."""
+    run: str = field(default="", compare=False)
 
     @property
     def time_model(self) -> int | None:
@@ -62,30 +63,6 @@ class Trial:
     @property
     def config(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.values.items())
-
-
-@dataclass(frozen=True)
-class Seeds:
-    """What the history tells the tuner."""
-
-    configs: list[dict[str, Setting]]
-    """Those that were gains on similar operators, the most promising first."""
-    tried: int
-    """The number of trials that this very operator has had."""
-
-
-@dataclass(frozen=True)
-class Budget:
-    """What one run may spend, and when it has done enough."""
-
-    rounds: int
-    trials: int
-    minutes: float | None = None
-    dollars: float | None = None
-    tokens: int | None = None
-    speedup: float | None = None
-    floor: float = 0
-    """No model round begins once the best kernel is within this many times the floor."""
 
 
 @dataclass(frozen=True)

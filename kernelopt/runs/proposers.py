@@ -10,16 +10,13 @@ from kernelopt.gate.gate import Gate
 from kernelopt.gate.guard import unguarded
 from kernelopt.history.earlier import previous_best
 from kernelopt.history.journal import SqlJournal
-from kernelopt.history.recall import Recall
 from kernelopt.languages.registry import find_language
 from kernelopt.llm.client import Client
 from kernelopt.llm.file_provider import FileProvider
-from kernelopt.llm.knowledge import Knowledge
 from kernelopt.llm.prompt_builder import PromptBuilder
-from kernelopt.llm.prompts import Prompts
 from kernelopt.llm.proposer import ModelProposer
 from kernelopt.llm.request_queue import RequestQueue
-from kernelopt.loop.protocols import Model, Proposer
+from kernelopt.loop.loop import Model, Proposer
 from kernelopt.operators.files import read_source
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Proposal, Round
@@ -45,13 +42,12 @@ def has_draft(settings: Settings) -> bool:
 def carried_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
     """Proposes the best kernel of earlier runs as the first round. None if there is no such kernel."""
     backend, rules = gate.backend, str(gate.rules)
-    previous = previous_best(
+    best = previous_best(
         journal.database, gate.operator, gate.target.name, rules, backend.evidence, backend.time_model
     )
-    if not previous:
+    if not best:
         return None
-    best = previous.round
-    summary = f"the best so far, from round {best.number} of run {previous.run[:8]}"
+    summary = f"the best so far, from round {best.number} of run {best.run[:8]}"
     source = freeze_choices(best.proposal.source, best.verdict.choices)
     return ListProposer([] if journal.rounds() else [Proposal("carried", summary, source, best.id)])
 
@@ -79,20 +75,6 @@ def starters_for(
     return starters
 
 
-def prompt_builder_for(gate: Gate, settings: Settings, journal: SqlJournal, hint: str = "") -> PromptBuilder:
-    language = gate.rules.language
-    recall = Recall(journal.database, journal.run, gate.operator, gate.target, language)
-    return PromptBuilder(
-        gate=gate,
-        versions=journal.versions,
-        prompts=Prompts(settings.prompts),
-        knowledge=Knowledge(settings.prompts, language) if settings.knowledge else None,
-        recall=recall if settings.recall else None,
-        tokens=settings.prompt_tokens,
-        hint=hint,
-    )
-
-
 def model_for(
     gate: Gate, settings: Settings, journal: SqlJournal, progress: Progress, client: Client | None
 ) -> Model | None:
@@ -100,7 +82,7 @@ def model_for(
     if not settings.has_model_rounds:
         return None
     provider = client or FileProvider(str(settings.model), gate.operator, gate.target)
-    builder = prompt_builder_for(gate, settings, journal, _triton_hint(gate, settings))
+    builder = PromptBuilder(gate, settings, journal, _triton_hint(gate, settings))
     return ModelProposer(RequestQueue(provider, journal), builder, settings.parallel, progress)
 
 

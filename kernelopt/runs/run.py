@@ -10,15 +10,13 @@ from kernelopt.export.folder import export
 from kernelopt.export.layouts import layouts_of
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.site import Site
-from kernelopt.history.earlier import tuning_seeds
 from kernelopt.history.journal import SqlJournal
 from kernelopt.llm.client import Client, Meter
-from kernelopt.loop.loop import RoundLoop
-from kernelopt.loop.protocols import Model, Proposer
+from kernelopt.loop.loop import Model, Proposer, RoundLoop
 from kernelopt.records.operator import Operator, Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
-from kernelopt.records.rounds import Budget, Proposal, Round, Stop, best_of, final_verdict
+from kernelopt.records.rounds import Proposal, Round, Stop, best_of, final_verdict
 from kernelopt.records.stored import StoredRun
 from kernelopt.runs.proposers import ListProposer, carried_kernel, model_for, starters_for
 from kernelopt.settings import Settings
@@ -75,7 +73,7 @@ class Run:
         with open_gate(self.site, self.source, settings, progress, with_graph=settings.wants_draft) as gate:
             starters = [*starters_for(gate, settings, journal, progress, carry), ListProposer(given)]
             model = model_for(gate, settings, journal, progress, client)
-            self._run_rounds(gate, starters, model, settings.budget)
+            self._run_loop(gate, starters, model, settings)
         limit, reason = (self.stop.limit, self.stop.message) if self.stop else (None, "")
         verdict = final_verdict(self.rounds)
         journal.set_status("passed" if verdict.passed else "rejected", verdict.message or reason, limit)
@@ -86,19 +84,21 @@ class Run:
         with open_gate(self.site, self.source, self.settings, self.progress, with_graph=False) as gate:
             if not (self.settings.recall and (carried := carried_kernel(gate, self.journal))):
                 return
-            self._run_rounds(gate, [carried], None, Budget(rounds=0, trials=0))
+            self._run_loop(gate, [carried], None, self.settings.model_copy(update={"trials": 0}))
         self.journal.set_status("interrupted")
 
     def _check_source(self) -> None:
         if (stored := self.journal.stored()) and stored.operator_source != self.source.text:
             raise CannotResume(f"{self.source} has changed since run {stored.id} began. Start a new run")
 
-    def _run_rounds(self, gate: Gate, starters: list[Proposer], model: Model | None, budget: Budget) -> None:
-        journal, target = self.journal, gate.target.name
+    def _run_loop(
+        self, gate: Gate, starters: list[Proposer], model: Model | None, settings: Settings
+    ) -> None:
+        journal = self.journal
         for note in gate.notes:
             self.progress.say(note)
-        seeds = tuning_seeds(journal.database, journal.run, gate.operator, target, gate.rules.language)
-        loop = RoundLoop(gate, OptunaTuner(gate, seeds), journal, budget, self.progress)
+        tuner = OptunaTuner(gate, journal.database, journal.run)
+        loop = RoundLoop(gate, tuner, journal, settings, self.progress)
         self.operator, self.rounds = gate.operator, loop.rounds
         self._mark_running(gate)
         try:

@@ -8,7 +8,7 @@ from kernelopt.export.writing import check_writable
 from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
 from kernelopt.llm.knowledge import Knowledge
-from kernelopt.llm.prompts import Prompts
+from kernelopt.llm.prompt_builder import Prompts
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import read_baselines, read_operator
 from kernelopt.records.operator import Source

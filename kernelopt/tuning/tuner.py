@@ -12,7 +12,9 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution
 from optuna.trial import TrialState
 
 from kernelopt.gate.gate import Gate
-from kernelopt.records.rounds import Proposal, Round, Seeds, Setting, Trial, best_of
+from kernelopt.history.database import Database
+from kernelopt.history.earlier import tuning_seeds
+from kernelopt.records.rounds import Proposal, Round, Setting, Trial, best_of
 from kernelopt.records.space import freeze, search_space
 
 _WINNERS = 3
@@ -30,8 +32,9 @@ _Times = dict[tuple[Setting, ...], float | None]
 
 
 class OptunaTuner:
-    def __init__(self, gate: Gate, seeds: Seeds) -> None:
-        self._gate, self._seeds = gate, seeds
+    def __init__(self, gate: Gate, database: Database, run: str) -> None:
+        self._gate, target, language = gate, gate.target.name, gate.rules.language
+        self._seeds, self._tried = tuning_seeds(database, run, gate.operator, target, language)
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
     def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None:
@@ -55,7 +58,7 @@ class OptunaTuner:
         """Each untried config at most once, the promising ones first."""
         space, present = search_space(parent.proposal.source, parent.verdict.choices)
         # An operator that has been tuned before gets other trials this time.
-        sampler = optuna.samplers.TPESampler(seed=self._seeds.tried, n_startup_trials=_RANDOM_TRIALS)
+        sampler = optuna.samplers.TPESampler(seed=self._tried, n_startup_trials=_RANDOM_TRIALS)
         study = optuna.create_study(sampler=sampler)
         known: _Times = {}
         results = [(present, parent.verdict.time_us), *((trial.values, trial.time_us) for trial in earlier)]
@@ -67,7 +70,7 @@ class OptunaTuner:
             study.add_trial(finished)
         fitting = (
             tuple(config[name] for name in space)
-            for config in self._seeds.configs
+            for config in self._seeds
             if config.keys() == space.keys() and all(config[name] in space[name] for name in space)
         )
         for key in [key for key in dict.fromkeys(fitting) if key not in known][:_MOST_SEEDS]:

@@ -76,7 +76,7 @@ def test_a_write_that_is_repeated_counts_once(database):
 def test_the_previous_best_is_never_older_than_the_last_time_that_one_was_carried(database):
     def best_us(evidence="estimated"):
         found = previous_best(database, OPERATOR, "910b3", "", evidence)
-        return found and found.round.verdict.time_us
+        return found and found.verdict.time_us
 
     record(database, times=(50, 20))
     record(database, times=(40,))

@@ -3,8 +3,9 @@ import pytest
 from kernelopt.llm.strategy import next_plan
 from kernelopt.loop.limits import Limits
 from kernelopt.records.exchange import Exchange, ModelRequest
-from kernelopt.records.rounds import Budget, Proposal, Round
+from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.verdict import Timing, Verdict
+from kernelopt.settings import load_settings
 
 
 def verdict(outcome, evidence):
@@ -62,19 +63,19 @@ def test_requests_under_way_spread_over_the_parents():
 @pytest.mark.parametrize(
     ("budget", "room", "limit"),
     [
-        (Budget(9, 0), 7, None),
-        (Budget(2, 0), 0, "rounds"),
-        (Budget(9, 0, tokens=5500), 2, None),
-        (Budget(9, 0, tokens=3999), 0, "tokens"),
-        (Budget(9, 0, dollars=0.45), 1, None),
-        (Budget(9, 0, dollars=0.39), 0, "dollars"),
-        (Budget(9, 0, minutes=1e-12), 0, "time"),
-        (Budget(9, 0, speedup=5.1, floor=1.9), 7, None),
-        (Budget(9, 0, speedup=5), 0, "speedup"),
-        (Budget(9, 0, floor=2), 0, "floor"),
+        ({}, 7, None),
+        ({"rounds": 2}, 0, "rounds"),
+        ({"run_tokens": 5500}, 2, None),
+        ({"run_tokens": 3999}, 0, "tokens"),
+        ({"run_dollars": 0.45}, 1, None),
+        ({"run_dollars": 0.39}, 0, "dollars"),
+        ({"run_minutes": 1e-12}, 0, "time"),
+        ({"stop_speedup": 5.1, "stop_floor": 1.9}, 7, None),
+        ({"stop_speedup": 5}, 0, "speedup"),
+        ({"stop_floor": 2}, 0, "floor"),
     ],
 )
 def test_each_limit_ends_the_rounds_and_is_named(budget, room, limit):
     rounds, _ = play([50], [40, 20])
-    limits = Limits(budget, rounds, lambda: [rounds[1].proposal.exchange])
+    limits = Limits(load_settings(**{"rounds": 9} | budget), rounds, lambda: [rounds[1].proposal.exchange])
     assert (limits.room(), limits.stop and limits.stop.limit) == (room, limit)

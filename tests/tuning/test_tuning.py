@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import kernelopt
-from kernelopt.history.earlier import tuning_seeds
 from kernelopt.history.journal import SqlJournal
 from kernelopt.records.rounds import Proposal, Round, Trial
 from kernelopt.tuning.tuner import OptunaTuner
@@ -50,7 +49,7 @@ def test_what_won_before_is_tried_first_on_a_similar_operator(gate_for, database
             ({"BLOCK": 64}, 0.9),
         ):
             journal.add_trial(Trial(parent.id, config, parent.verdict.time_us * share))
-        tuner = OptunaTuner(gate, tuning_seeds(database, "later", gate.operator, gate.target.name, "triton"))
+        tuner = OptunaTuner(gate, database, "later")
         assert [trial.values["BLOCK"] for trial in tuner.trials(parent, [], 2)] == [2112, 64]
 
 
