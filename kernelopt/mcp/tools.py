@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BaseModel, ConfigDict, Field
 
 from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
@@ -18,6 +20,7 @@ from kernelopt.llm.prompt_builder import PromptBuilder
 from kernelopt.llm.replies import LONGEST_SUMMARY
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import read_operator
+from kernelopt.records.operator import Precision
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
 from kernelopt.records.rounds import Proposal, Round, best_of, new_id
@@ -28,27 +31,50 @@ from kernelopt.settings import load_settings
 from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.catalog import find_target
 
-Flags = dict[str, Any]
 _MOST_CARDS = 4
 _QUIET = Progress()
+Operator = Annotated[
+    str, Field(description="The path of a file with Model and get_inputs(), or FILE:FUNCTION.")
+]
+Target = Annotated[
+    str | None, Field(description="The chip, such as 910b or h100. Default: the target setting.")
+]
+
+
+class Judging(BaseModel):
+    """How candidates are judged. Give the same with every call for one operator."""
+
+    model_config = ConfigDict(extra="forbid")
+    strict: bool | None = Field(None, description="Allow no library matmul, convolution or attention.")
+    precision: Precision | None = None
+    eval: bool | None = Field(None, description="Put every module in inference mode.")
+    input: list[str] | None = Field(
+        None, description="A plain function's arguments, such as bf16[4096,8192]."
+    )
 
 
 class AgentTools:
-    """Not for several threads at once."""
+    """An agent reads each public method's signature and docstring. Not for several threads at once."""
 
     def __init__(self, db: str | None) -> None:
         self._settings = load_settings(db=db)
         self._runs: dict[object, str] = {}
 
-    def describe(self, operator: str, flags: Flags) -> str:
+    def describe_operator(
+        self, operator: Operator, target: Target = None, rules: Judging | None = None
+    ) -> str:
+        """Read this first: the rules, the chip, the operator's cases and floor, and what is known."""
         with (
-            self._open_run(operator, flags, knowledge=True, recall=True) as run,
+            self._open_run(operator, target, rules, knowledge=True, recall=True) as run,
             open_gate(run.site, run.source, run.settings, _QUIET, False) as gate,
         ):
             return PromptBuilder(gate, run.settings, run.journal).for_an_agent()
 
-    def draft(self, operator: str, flags: Flags) -> dict[str, Any]:
-        with self._open_run(operator, flags, draft=True) as run:
+    def get_draft(
+        self, operator: Operator, target: Target = None, rules: Judging | None = None
+    ) -> dict[str, Any]:
+        """A gated kernel to start from: the best of the built-in drafts and of earlier runs."""
+        with self._open_run(operator, target, rules, draft=True) as run:
             if not has_draft(run.settings):
                 raise BadInput(f"{run.settings.language} has no draft. Write the first kernel yourself")
             result = run.finish(carry=run.settings.recall)
@@ -56,10 +82,23 @@ class AgentTools:
         best = best_of(drafts) or drafts[-1]
         return _answer(run, result, best) | {"source": best.proposal.source}
 
-    def check(
-        self, operator: str, flags: Flags, kernel: str, parent: int | None, reflection: dict[str, str]
+    def check_kernel(
+        self,
+        operator: Operator,
+        kernel: Annotated[str, Field(description="The path of a file with ModelNew, or that file's text.")],
+        target: Target = None,
+        change: Annotated[str, Field(description="What you changed, in a few words.")] = "",
+        hypothesis: Annotated[str, Field(description="What you expect the verdict to show.")] = "",
+        lesson: Annotated[str, Field(description="What the verdicts so far teach, for later runs.")] = "",
+        parent: Annotated[
+            int | None, Field(description="The round that you edited. Default: the last.")
+        ] = None,
+        rules: Judging | None = None,
     ) -> dict[str, Any]:
-        with self._open_run(operator, flags) as run:
+        """Compile, check and time a kernel, and record it as a round. A rejection is no error."""
+        fields = {"change": change, "hypothesis": hypothesis, "lesson": lesson}
+        reflection = {name: text for name, text in fields.items() if text.strip()}
+        with self._open_run(operator, target, rules) as run:
             source = kernel if "\n" in kernel.strip() else read_source(Path(kernel.strip()), "kernel file")
             ids = {round_.number: round_.id for round_ in run.journal.rounds()}
             if parent is not None and parent not in ids:
@@ -69,23 +108,41 @@ class AgentTools:
             result = run.finish(given=[Proposal("model", summary, source, parent_id, reflection=reflection)])
         return _answer(run, result, next(round_ for round_ in run.rounds if round_.proposal.source == source))
 
-    def tune(self, operator: str, flags: Flags, count: int) -> dict[str, Any]:
-        with self._open_run(operator, flags) as run:
+    def tune_kernel(
+        self,
+        operator: Operator,
+        target: Target = None,
+        trials: Annotated[int, Field(ge=1, le=200)] = 8,
+        rules: Judging | None = None,
+    ) -> dict[str, Any]:
+        """Search the SEARCH_SPACE of the fastest kernels so far. Gives the best kernel and the trials."""
+        with self._open_run(operator, target, rules) as run:
             rounds, earlier_trials = run.journal.past()
             if not ((best := best_of(rounds)) and best.verdict.timing):
                 raise BadInput("nothing has passed with a time yet. Get a draft or check a kernel first")
-            run.settings = run.settings.model_copy(update={"trials": len(earlier_trials) + count})
+            run.settings = run.settings.model_copy(update={"trials": len(earlier_trials) + trials})
             result = run.finish()
-            trials = list(map(asdict, run.journal.trials()[len(earlier_trials) :]))
+            new_trials = list(map(asdict, run.journal.trials()[len(earlier_trials) :]))
         best = best_of(run.rounds) or best
-        return _answer(run, result, best) | {"source": best.proposal.source, "trials": trials}
+        return _answer(run, result, best) | {"source": best.proposal.source, "trials": new_trials}
 
-    def search_history(self, text: str, filters: Filters, limit: int) -> list[dict[str, Any]]:
+    def search_history(
+        self,
+        text: Annotated[str, Field(description="Every word has to be there.")],
+        operator: Annotated[str, Field(description="A part of an operator's name.")] = "",
+        target: str = "",
+        limit: Annotated[int, Field(ge=1, le=100)] = 10,
+    ) -> list[dict[str, Any]]:
+        """Search the summaries, errors and lessons of all earlier rounds, the newest first."""
         with closing(Database(self._settings.db, create=False)) as database:
-            return search(database, text, filters, limit)
+            return search(database, text, Filters(operator, target), limit)
 
-    def search_cards(self, text: str, target: str | None) -> list[dict[str, str]]:
-        """By the error that a card repairs, and else by the words that it shares with the text."""
+    def search_cards(
+        self,
+        text: Annotated[str, Field(description="An error message, or a few key words.")],
+        target: Target = None,
+    ) -> list[dict[str, str]]:
+        """Knowledge cards: repairs and speed patterns, each with an example that compiles."""
         vendor, asked = find_target(target).vendor if target else None, set(words_of(text))
         ranked = []
         for card in Knowledge(self._settings.prompts, self._settings.rules.language).cards:
@@ -99,10 +156,15 @@ class AgentTools:
         return [{"name": card.name, "text": card.text} for _, card in ranked[:_MOST_CARDS]]
 
     @contextmanager
-    def _open_run(self, operator: str, flags: Flags, **steps: bool) -> Iterator[Run]:
+    def _open_run(
+        self, operator: str, target: str | None, rules: Judging | None, **steps: bool
+    ) -> Iterator[Run]:
         """It neither drafts nor tunes unless asked to. The agent is the model, so no other is called."""
         fixed = {"model": None, "start_from": None, "draft": False, "trials": 0}
-        settings = load_settings(db=self._settings.db, **flags).model_copy(update=fixed | steps)
+        flags = rules.model_dump() if rules else {}
+        settings = load_settings(db=self._settings.db, target=target, **flags).model_copy(
+            update=fixed | steps
+        )
         check_settings(settings, resumed=True)
         source = read_operator(Path(operator), settings)
         with open_site(settings, _QUIET) as site, closing(Database(settings.db)) as database:
