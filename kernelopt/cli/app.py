@@ -1,5 +1,6 @@
 """The `kernelopt` command. Each command imports what it needs, so that the quick ones stay quick."""
 
+import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +8,9 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, devices, emulate, explain, history, install, options, servers
-from kernelopt.cli.output import plain, print_json, print_table, reporting
+from kernelopt.cli import batch, explain, history, options
+from kernelopt.cli.output import err, plain, print_json, print_table, reporting, say
+from kernelopt.cli.progress import ShownProgress, conclude, shown_progress
 from kernelopt.errors import BadInput, EnvironmentTrouble
 
 app = typer.Typer(
@@ -56,7 +58,6 @@ def run(
 ) -> None:
     """Draft, check, improve and tune a kernel, and export the best."""
     with reporting(as_json):
-        from kernelopt.cli.progress import conclude, shown_progress
         from kernelopt.operators.load import read_operator
         from kernelopt.runs.resume import resume as resume_run
         from kernelopt.runs.start import run_operator
@@ -87,7 +88,6 @@ def check(
 ) -> None:
     """Put one kernel through the gate."""
     with reporting(as_json):
-        from kernelopt.cli.progress import conclude, shown_progress
         from kernelopt.runs.start import check_kernel
         from kernelopt.settings import load_settings
 
@@ -98,13 +98,140 @@ def check(
 
 
 app.command()(batch.batch)
-app.command()(devices.verify)
-app.command()(devices.calibrate)
-app.command(context_settings=emulate.PARSING)(emulate.emulate)
+
+
+@app.command()
+@options.with_flags(options.WORKERS)
+def verify(
+    context: typer.Context,
+    run: Annotated[str, typer.Argument(help="A run's id, or the start of it.")],
+    top: Annotated[int, typer.Option(min=1, help="How many of its best candidates.")] = 3,
+    target: Annotated[str | None, typer.Option(help="Another chip of the same vendor.")] = None,
+    *,
+    baseline: options.Baseline = None,
+    out: options.Out = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Gate a run's best candidates again on a device, and export the measured winner."""
+    with reporting(as_json):
+        from kernelopt.runs.verify import verify
+
+        with shown_progress() as progress:
+            result = verify(run, top, options.given(context), progress)
+    conclude(result, as_json, details=False)
+
+
+@app.command()
+def calibrate(
+    context: typer.Context,
+    target: options.Target = None,
+    write: Annotated[bool, typer.Option("--write", help="Put the constants into ./kernelopt.toml.")] = False,
+    limit: Annotated[
+        int, typer.Option(min=5, help="Use at most this many of the newest measurements.")
+    ] = 200,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fit the Ascend time model to the measured rounds in the history."""
+    with reporting(as_json):
+        from kernelopt.calibrate import calibrate, save
+        from kernelopt.settings import FILE, load_settings
+
+        with shown_progress() as progress:
+            fitted = calibrate(load_settings(**options.given(context)), limit, progress)
+        if write:
+            save(fitted)
+    where = f"The constants are in {FILE}." if write else f"--write puts the constants into {FILE}."
+    change = f"from a factor of {fitted.error_before:.2f} to {fitted.error_after:.2f}"
+    err.print(plain(f"On these {fitted.measurements} measurements, the median error goes {change}. {where}"))
+    if as_json:
+        print_json(asdict(fitted))
+    elif not write:
+        print(fitted.toml, end="")
+
+
+# Whatever follows the script is the script's, even if it is one of our flags.
+@app.command(context_settings={"allow_interspersed_args": False})
+def emulate(
+    script: Annotated[str, typer.Argument(metavar="SCRIPT.py")],
+    arguments: Annotated[list[str] | None, typer.Argument(metavar="[ARGS]...")] = None,
+    target: options.Target = None,
+) -> None:
+    """Run a Python script with no device. Its Triton kernels take CPU tensors."""
+    with reporting(as_json=False):
+        from kernelopt.languages.triton.emulate import become_script
+        from kernelopt.languages.triton.install import ensure_toolchain, recipe_for
+        from kernelopt.settings import load_settings
+        from kernelopt.targets.catalog import find_target
+
+        if not (name := load_settings(target=target).target):
+            raise BadInput("no target: pass --target before the script, for example --target 910b")
+        chip = find_target(name)
+        try:
+            Path(script).open("rb").close()
+        except OSError as error:
+            raise BadInput(f"cannot read the script {script}: {error.strerror}") from None
+        toolchain = ensure_toolchain(recipe_for(chip), ShownProgress(None))
+        become_script(toolchain, chip, [script, *(arguments or ())])
+
+
 app.command()(explain.explain)
-app.command()(install.install)
-app.command()(servers.serve)
-app.command()(servers.mcp)
+
+
+@app.command()
+def install(
+    language: Annotated[str, typer.Argument(metavar="|".join(options.LANGUAGES))],
+    accept_licence: Annotated[
+        bool, typer.Option("--accept-licence", "--accept-license", help="Show its licence, and do not ask.")
+    ] = False,
+) -> None:
+    """Install a kernel language's toolchain in the cache folder."""
+    with reporting(as_json=False):
+        from kernelopt.languages.registry import find_language
+
+        def agree(licence: str) -> bool:
+            err.print(plain(licence))
+            if accept_licence:
+                return True
+            if not sys.stdin.isatty():
+                raise BadInput(
+                    "there is no terminal to ask on. To accept this licence, pass --accept-licence"
+                )
+            return typer.confirm("Do you accept this licence?", err=True)
+
+        if language not in options.LANGUAGES:
+            raise BadInput(f"unknown language '{language}'. Languages: {', '.join(options.LANGUAGES)}")
+        chosen = find_language(language)
+        # A spinner would draw over the question.
+        chosen.install(ShownProgress(None), agree)
+    say(f"{language}: {chosen.status()}")
+
+
+@app.command()
+def serve(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any that is free.")] = 8765,
+    bind: Annotated[
+        str,
+        typer.Option("--bind", "--host", metavar="ADDRESS", help="There is no login, so widen it with care."),
+    ] = "127.0.0.1",
+    db: options.Db = None,
+) -> None:
+    """Review the history in a browser. It changes nothing."""
+    with reporting(as_json=False):
+        from kernelopt.settings import load_settings
+        from kernelopt.web.server import serve
+
+        serve(load_settings(db=db).db, bind, port, lambda text: err.print(plain(text)))
+
+
+@app.command()
+def mcp(db: options.Db = None) -> None:
+    """Offer the gate, the draft, the tuner and the history to a coding agent, over stdio."""
+    with reporting(as_json=False):
+        from kernelopt.mcp.server import serve
+
+        serve(db)
 
 
 @app.command()

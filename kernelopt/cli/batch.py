@@ -11,6 +11,7 @@ from typer import Option
 
 from kernelopt.cli import options, output
 from kernelopt.cli.output import plain, print_json, print_table, reporting, say
+from kernelopt.cli.progress import shown_progress
 
 _BATCH: options.FlagGroup = {
     "target": (list[str], Option(help="A chip. Repeat it for several.")),
@@ -37,7 +38,6 @@ def batch(
     with reporting(as_json):
         from kernelopt.batch.report import headlines, summary_table
         from kernelopt.batch.run import run_batch
-        from kernelopt.cli.progress import shown_progress
 
         # Ray prints its warnings on stdout.
         with redirect_stdout(sys.stderr), shown_progress() as progress:

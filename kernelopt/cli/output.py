@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from kernelopt.errors import INTERRUPTED, KerneloptError
+from kernelopt.records.result import Result
 from kernelopt.records.text import printable
 
 # Text from operators and models must not reach the terminal as markup or escapes.
@@ -56,8 +57,6 @@ def reporting(as_json: bool) -> Iterator[None]:
         message = str(error) or "interrupted"
         err.print(Text.assemble(("error: ", "bold red"), plain(message)))
         if as_json:
-            from kernelopt.records.result import Result
-
             run, kernel = getattr(error, "run", None), getattr(error, "kernel", None)
             print_json(asdict(Result(status="error", message=message, run=run, kernel=kernel)))
         raise typer.Exit(getattr(error, "exit_code", INTERRUPTED)) from None
