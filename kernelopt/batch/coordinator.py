@@ -21,7 +21,6 @@ _MOST_DEATHS = 3
 class Coordinator:
     def __init__(self, manifest: Manifest, queue: Queue, progress: Progress) -> None:
         self._settings, self._queue, self._progress = manifest.settings, queue, progress
-        self._fingerprints: dict[str, str] = {}
         self.jobs = self._enqueue(manifest.jobs)
         self._sent: dict[str, str] = {}
         """The job of each attempt that is under way, by its owner."""
@@ -59,7 +58,6 @@ class Coordinator:
         rows = [(job.label, job.target, fingerprint_of(job).fingerprint) for job in jobs]
         # With a deadline some jobs may never get their turn, and their regressions should still be found.
         keys = self._queue.add(rows, recheck=self._settings.deadline is not None)
-        self._fingerprints |= {key: row[2] for key, row in zip(keys, rows, strict=True)}
         return dict(zip(keys, jobs, strict=True))
 
     def _dispatch(self, pool: Pool, entries: dict[str, Entry]) -> bool:
@@ -71,7 +69,7 @@ class Coordinator:
             if not pool.has_room(job.settings):
                 continue
             job_files = fingerprint_of(job)
-            if job_files.fingerprint != self._fingerprints[entry.id]:
+            if job_files.fingerprint != entry.fingerprint:
                 # Its files have changed since the batch began.
                 self.jobs = self._enqueue([job]) | self.jobs
                 del self.jobs[entry.id]

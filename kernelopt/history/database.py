@@ -17,11 +17,13 @@ _BUSY_SECONDS = 60
 _RESTART_SECONDS = 180
 _RETRY_SECONDS = 0.5
 _CACHE_KIB = 16 * 1024
-# One writer at a time, as in SQLite. The timeout frees the lock of a client that froze or vanished.
-_POSTGRES_WRITE_LOCK = (
-    "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
-    "pg_advisory_xact_lock(hashtext('kernelopt'))"
-)
+_WRITE_LOCKS = {
+    # Waits for other writers now, where taking the lock later could fail at once.
+    "sqlite": "BEGIN IMMEDIATE",
+    # One writer at a time, as in SQLite. The timeout frees the lock of a client that froze or vanished.
+    "postgresql": "SELECT set_config('idle_in_transaction_session_timeout', '30s', true), "
+    "pg_advisory_xact_lock(hashtext('kernelopt'))",
+}
 _CONNECT_ARGUMENTS = {
     "sqlite": {"timeout": _BUSY_SECONDS},
     # A prepared statement's one plan would not suit both common and rare words.
@@ -50,7 +52,7 @@ class Database:
             url = url.set(database=str(path))
         self.location = str(path or location)
         try:
-            self._engine = create_engine(url, connect_args=_CONNECT_ARGUMENTS.get(self.kind, {}))
+            self.engine = create_engine(url, connect_args=_CONNECT_ARGUMENTS.get(self.kind, {}))
             if path and create:
                 path.parent.mkdir(parents=True, exist_ok=True)
         except ArgumentError as error:
@@ -59,48 +61,35 @@ class Database:
             hint = ". Install kernelopt's [postgres] extra" if self.kind == "postgresql" else ""
             raise HistoryError(f"cannot open the history {self.name}: {error}{hint}") from None
         if sqlite:
-            event.listen(self._engine, "connect", _configure_sqlite)
+            event.listen(self.engine, "connect", _configure_sqlite)
         if self.exists:
             self._upgrade()
 
     def close(self) -> None:
-        self._engine.dispose()
-
-    def driver_connection(self) -> Any:
-        """For SQL that is not ours. What it raises derives from `driver_error`."""
-        return self._engine.raw_connection()
-
-    @property
-    def driver_error(self) -> type[Exception]:
-        error: type[Exception] = self._engine.dialect.loaded_dbapi.Error
-        return error
+        self.engine.dispose()
 
     def read(self, work: Callable[[Connection], T]) -> T:
-        return self._transact(work, write=False)
+        return self._transact(work, lock=None)
 
     def rows(self, statement: Executable) -> list[Any]:
         """The rows of one query. A history that does not exist yet has none."""
         return self.read(lambda connection: list(connection.execute(statement))) if self.exists else []
 
     def execute(self, statement: Executable) -> None:
-        """A write of one statement."""
         self.write(lambda connection: connection.execute(statement))
 
     def write(self, work: Callable[[Connection], T]) -> T:
         """One transaction, alone among writers. If its commit goes unanswered, `work` runs again."""
-        return self._transact(work, write=True)
+        return self._transact(work, lock=_WRITE_LOCKS.get(self.kind))
 
-    def _transact(self, work: Callable[[Connection], T], write: bool) -> T:
+    def _transact(self, work: Callable[[Connection], T], lock: str | None) -> T:
         deadline = time.monotonic() + _RESTART_SECONDS
         while True:
             try:
-                with self._engine.begin() as connection:
+                with self.engine.begin() as connection:
                     self._known = True
-                    if write and self.kind == "sqlite":
-                        # Waits for other writers now, where taking the lock later could fail at once.
-                        connection.exec_driver_sql("BEGIN IMMEDIATE")
-                    elif write and self.kind == "postgresql":
-                        connection.exec_driver_sql(_POSTGRES_WRITE_LOCK)
+                    if lock:
+                        connection.exec_driver_sql(lock)
                     return work(connection)
             except SQLAlchemyError as error:
                 if not (self._known and self._is_away(error) and time.monotonic() < deadline):

@@ -26,15 +26,12 @@ class Filters:
     since: str = ""
     until: str = ""
 
-    def on_runs(self) -> list[ColumnElement[bool]]:
-        return self._clauses(runs.c.status)
-
     def on_rounds(self) -> list[ColumnElement[bool]]:
         """`passed` and `rejected` then describe a round, and the other statuses still its run."""
         of_a_round = self.status.lower() in ("passed", "rejected")
-        return self._clauses(func.coalesce(rounds.c.status, runs.c.status) if of_a_round else runs.c.status)
+        return self.on_runs(func.coalesce(rounds.c.status, runs.c.status) if of_a_round else runs.c.status)
 
-    def _clauses(self, status: ColumnElement[str]) -> list[ColumnElement[bool]]:
+    def on_runs(self, status: ColumnElement[str] = runs.c.status) -> list[ColumnElement[bool]]:
         clauses: list[ColumnElement[bool]] = []
         if self.operator:
             part = storable_text(self.operator).rpartition("/")[2].removesuffix(".py")

@@ -141,13 +141,8 @@ class SqlJournal:
         self._write(add)
 
     def add_trial(self, trial: Trial) -> None:
-        row = {
-            "round": trial.round,
-            "config": trial.values,
-            "time_us": trial.time_us,
-            "message": trial.message,
-        }
-        self._insert(trials, id=new_id(), ended=now(), **row)
+        outcome = {"time_us": trial.time_us, "message": trial.message, "ended": now()}
+        self._insert(trials, id=new_id(), round=trial.round, config=trial.values, **outcome)
 
     def stored(self) -> StoredRun | None:
         """None until the run has started."""

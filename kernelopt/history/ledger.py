@@ -63,16 +63,8 @@ class Ledger:
                 return turn - clock
             next_turn = clock + 60 / self._per_minute
             connection.execute(update(batches).where(batch).values(next_request=next_turn))
-        claim = self._claim
-        insert_once(
-            connection,
-            charges,
-            id=charge,
-            job=claim.job,
-            owner=claim.owner,
-            cost_usd=highest_cost,
-            answered=False,
-        )
+        row = {"id": charge, "job": self._claim.job, "owner": self._claim.owner}
+        insert_once(connection, charges, **row, cost_usd=highest_cost, answered=False)
         return 0.0
 
 

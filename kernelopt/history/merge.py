@@ -32,7 +32,7 @@ def merge(database: Database, location: str) -> dict[str, int]:
         for child, parent in orphans.items():
             unlinked = update(rounds).where(rounds.c.id == child, rounds.c.parent.is_(None))
             database.execute(unlinked.values(parent=parent))
-        for batch in other.read(partial(_rows, batches, batches.c.id.is_not(None))):
+        for (batch,) in other.rows(select(batches.c.id)):
             added += database.write(partial(_merge_batch, other.read(partial(_read_batch, batch))))
     return {name: added[name] for name in _COUNTED}
 
@@ -77,14 +77,10 @@ def _read_run(run: str, connection: Connection) -> dict[Table, Rows]:
     return tables | {trials: _rows(trials, tried, connection)}
 
 
-def _read_batch(batch: dict[str, Any], connection: Connection) -> dict[Table, Rows]:
-    in_batch = jobs.c.batch == batch["id"]
-    paid = charges.c.job.in_(select(jobs.c.id).where(in_batch))
-    return {
-        batches: [batch],
-        jobs: _rows(jobs, in_batch, connection),
-        charges: _rows(charges, paid, connection),
-    }
+def _read_batch(batch: str, connection: Connection) -> dict[Table, Rows]:
+    paid = charges.c.job.in_(select(jobs.c.id).where(jobs.c.batch == batch))
+    chosen = {batches: batches.c.id == batch, jobs: jobs.c.batch == batch, charges: paid}
+    return {table: _rows(table, where, connection) for table, where in chosen.items()}
 
 
 def _merge_run(theirs: dict[Table, Rows], orphans: dict[str, str], connection: Connection) -> Counter[str]:
@@ -134,8 +130,7 @@ def _work_ids(run: dict[Table, Rows]) -> set[str]:
 
 
 def _merge_batch(theirs: dict[Table, Rows], connection: Connection) -> Counter[str]:
-    ours, added = _read_batch(theirs[batches][0], connection), Counter[str]()
-    ours[batches] = _rows(batches, batches.c.id == theirs[batches][0]["id"], connection)
+    ours, added = _read_batch(theirs[batches][0]["id"], connection), Counter[str]()
     for table, rows in theirs.items():
         known = {row["id"]: row for row in ours[table]}
         for row in rows:

@@ -14,6 +14,8 @@ from kernelopt.history.tables import batches, jobs, rounds, runs
 
 TREND_RUNS, FAILURE_RUNS = 14, 500
 _EXAMPLES = 5
+_JOB_COLUMNS = (*jobs.c["batch", "path", "target", "state", "message"], *runs.c["status", "evidence"])
+_JOBS = select(*_JOB_COLUMNS, runs.c.id.label("run")).outerjoin_from(jobs, runs, jobs.c.run == runs.c.id)
 
 
 def trends(database: Database, bests: Rows) -> list[list[float]]:
@@ -57,7 +59,7 @@ def failures(database: Database, filters: Filters) -> Rows:
 
 def list_batches(database: Database, limit: int, skip: int) -> Rows:
     rows = plain_rows(database, select(batches).order_by(batches.c.started.desc()).limit(limit).offset(skip))
-    their_jobs = _jobs().where(jobs.c.batch.in_([row["id"] for row in rows]))
+    their_jobs = _JOBS.where(jobs.c.batch.in_([row["id"] for row in rows]))
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for job in plain_rows(database, their_jobs):
         counts[job["batch"]][_outcome(job)] += 1
@@ -73,14 +75,9 @@ def show_batch(database: Database, batch: str) -> dict[str, Any]:
         "time_us": BEST_OF_RUN.with_only_columns(rounds.c.time_us),
         "carried_us": select(rounds.c.time_us).where(in_run, rounds.c.kind == "carried").limit(1),
     }
-    statement = _jobs().add_columns(*(query.scalar_subquery().label(name) for name, query in figures.items()))
+    statement = _JOBS.add_columns(*(query.scalar_subquery().label(name) for name, query in figures.items()))
     rows = plain_rows(database, statement.where(jobs.c.batch == batch).order_by(jobs.c.path, jobs.c.target))
     return batch_rows[0] | {"jobs": [row | {"outcome": _outcome(row)} for row in rows]}
-
-
-def _jobs() -> Any:
-    columns = (*jobs.c["batch", "path", "target", "state", "message"], *runs.c["status", "evidence"])
-    return select(*columns, runs.c.id.label("run")).outerjoin_from(jobs, runs, jobs.c.run == runs.c.id)
 
 
 def _outcome(job: dict[str, Any]) -> str:

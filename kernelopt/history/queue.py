@@ -24,6 +24,7 @@ OPEN = ("pending", "running")
 class Entry:
     id: str
     run: str
+    fingerprint: str
     state: State
     message: str
     """What a running job is doing, or why one failed."""

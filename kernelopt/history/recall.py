@@ -4,7 +4,7 @@ import difflib
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, Select, select
+from sqlalchemy import Row, Select, select
 
 from kernelopt.history.database import Database
 from kernelopt.history.filters import written_in
@@ -38,8 +38,8 @@ class Recall:
     def __init__(
         self, database: Database, run: str, operator: Operator, target: Target, language: str = "triton"
     ) -> None:
-        self._language = language
-        self._database, self._run, self._operator, self._target = database, run, operator, target
+        self._database, self._operator, self._target = database, operator, target
+        self._elsewhere = (runs.c.vendor == target.vendor) & (runs.c.id != run) & written_in(language)
 
     def precedents(self, verdict: Verdict | None) -> list[Precedent]:
         """For a kernel with this verdict, or for writing the first. The most useful come first."""
@@ -83,10 +83,6 @@ class Recall:
         matching = _QUOTED.where(rounds.c.id.in_(select(texts.c.round).where(texts.c.id.in_(text_ids))))
         rows = self._database.rows(matching.order_by(rounds.c.ended.desc()))
         return [_precedent("match", row) for row in rows]
-
-    @property
-    def _elsewhere(self) -> ColumnElement[bool]:
-        return (runs.c.vendor == self._target.vendor) & (runs.c.id != self._run) & written_in(self._language)
 
     @cached_property
     def _related(self) -> list[str]:
