@@ -38,10 +38,16 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
         with closing(pool):
             queue = Queue(database, name)
             coordinator = Coordinator(manifest, queue, progress)
-            results = _Results(database, settings.out.absolute() / name, len(coordinator.jobs), progress)
+            folder, total = settings.out.absolute() / name, len(coordinator.jobs)
+            ended: dict[str, JobResult] = {}
+
+            def announce(job: Job, entry: Entry) -> None:
+                result = ended[entry.id] = job_result(database, job, entry, folder)
+                progress.say(f"{time.strftime('%H:%M:%S')} [{len(ended)}/{total}] {_outcome(result)}")
+
             try:
-                progress.say(f"Batch {name}: {len(coordinator.jobs)} jobs, history in {database.name}")
-                in_time = coordinator.run(pool, deadline, results.ended)
+                progress.say(f"Batch {name}: {total} jobs, history in {database.name}")
+                in_time = coordinator.run(pool, deadline, announce)
                 stopped, code = "" if in_time else "the deadline came", 0
             except KeyboardInterrupt:
                 stopped, code = "interrupted", INTERRUPTED
@@ -51,13 +57,14 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
         with suppress(HistoryError):
             coordinator.release_all()
         entries = queue.entries()
-        job_results = [results.of(job, entries[key]) for key, job in coordinator.jobs.items()]
+        results = [
+            ended.get(key) or job_result(database, job, entries[key], folder)
+            for key, job in coordinator.jobs.items()
+        ]
         totals = spending(database, queue.batch)
-    code = code or _exit_code(job_results)
-    summary, failures = groups_of(job_results), causes_of(job_results)
-    report = BatchReport(
-        name, stopped, code, database.name, str(results.folder), *totals, summary, failures, job_results
-    )
+    code = code or _exit_code(results)
+    summary, failures = groups_of(results), causes_of(results)
+    report = BatchReport(name, stopped, code, database.name, str(folder), *totals, summary, failures, results)
     try:
         write_report(report)
     except EnvironmentTrouble as error:
@@ -66,32 +73,21 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
     return report
 
 
-def _exit_code(job_results: list[JobResult]) -> int:
-    if any(job.state == "trouble" for job in job_results):
+def _exit_code(results: list[JobResult]) -> int:
+    if any(job.state == "trouble" for job in results):
         return EnvironmentTrouble.exit_code
-    if any(job.state == "paused" for job in job_results):
+    if any(job.state == "paused" for job in results):
         return Paused.exit_code
-    return 0 if all(job.status == "passed" for job in job_results) else 1
+    return 0 if all(job.status == "passed" for job in results) else 1
 
 
-class _Results:
-    """Exports each kernel as its job ends, and says so."""
-
-    def __init__(self, database: Database, folder: Path, total: int, progress: Progress) -> None:
-        self._database, self.folder, self._total, self._progress = database, folder, total, progress
-        self._known: dict[str, JobResult] = {}
-
-    def of(self, job: Job, entry: Entry) -> JobResult:
-        return self._known.get(entry.id) or job_result(self._database, job, entry, self.folder)
-
-    def ended(self, job: Job, entry: Entry) -> None:
-        result = self._known[entry.id] = self.of(job, entry)
-        detail = result.speed if result.status == "passed" else result.message
-        if result.status == "paused":
-            detail = ", ".join(Path(prompt).name for prompt in result.awaiting)
-        line = f"{result.path} for {result.target} {result.status}: {detail.splitlines()[0]}"
-        if result.new_best:
-            line += ", a new best"
-        if result.regression:
-            line += ", REGRESSION"
-        self._progress.say(f"{time.strftime('%H:%M:%S')} [{len(self._known)}/{self._total}] {line}")
+def _outcome(result: JobResult) -> str:
+    detail = result.speed if result.status == "passed" else result.message
+    if result.status == "paused":
+        detail = ", ".join(Path(prompt).name for prompt in result.awaiting)
+    line = f"{result.path} for {result.target} {result.status}: {detail.splitlines()[0]}"
+    if result.new_best:
+        line += ", a new best"
+    if result.regression:
+        line += ", REGRESSION"
+    return line
