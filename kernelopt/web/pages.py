@@ -27,6 +27,7 @@ router = APIRouter(default_response_class=HTMLResponse)
 _templates = environment(jinja2.PackageLoader("kernelopt.web"), autoescape=True)
 _templates.globals |= {"charts": charts, "statuses": STATUSES, "targets": all_targets}
 _templates.filters |= {"domain_lines": domain_lines, "when": short_time}
+_templates.globals["ui"] = _templates.get_template("parts.html.j2").module
 
 
 def _database(request: Request) -> Database:
