@@ -143,10 +143,9 @@ class Settings(BaseSettings):
     def storable(self) -> dict[str, Any]:
         """Those of one run, with absolute paths, and without anything that may hold a password."""
         stored = self.model_dump(mode="json", exclude={"db", *BATCH_ONLY})
-        stored |= {"out": str(self.out.absolute()), "prompts": self.prompts and str(self.prompts.absolute())}
         for name in ("tensors", "baseline"):
             stored[name] = [str(path.absolute()) for path in getattr(self, name)]
-        for name in ("start_from", "pypto_python"):
+        for name in ("out", "prompts", "start_from", "pypto_python"):
             stored[name] = stored[name] and str(getattr(self, name).absolute())
         return stored | ({"api_base": None} if set(self.api_base or "") & set("@?") else {})
 

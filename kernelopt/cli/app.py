@@ -59,8 +59,7 @@ def run(
     """Draft, check, improve and tune a kernel, and export the best."""
     with reporting(as_json):
         from kernelopt.operators.load import read_operator
-        from kernelopt.runs.resume import resume as resume_run
-        from kernelopt.runs.start import run_operator
+        from kernelopt.runs.start import resume_run, run_operator
         from kernelopt.settings import load_settings
 
         flags = options.given(context)

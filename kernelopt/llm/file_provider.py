@@ -5,11 +5,10 @@ import re
 from pathlib import Path
 
 from kernelopt.errors import BadInput, EnvironmentTrouble, Paused
+from kernelopt.operators.files import read_bounded
 from kernelopt.records.exchange import FILES, Completion, ModelRequest
 from kernelopt.records.operator import Operator
 from kernelopt.records.target import Target
-
-_LARGEST_BYTES = 2 << 20
 
 
 class FileProvider:
@@ -36,16 +35,9 @@ class FileProvider:
 
 
 def _read(path: Path) -> str:
+    data = read_bounded(path, "the reply", "reply") or b""
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_BYTES + 1)
-        if len(data) > _LARGEST_BYTES:
-            raise BadInput(f"{path} is larger than {_LARGEST_BYTES >> 20} MiB, the limit for a reply")
-        wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
         return data.decode("utf-16" if wide else "utf-8-sig")
-    except FileNotFoundError:
-        return ""
-    except OSError as error:
-        raise BadInput(f"cannot read the reply {path}: {error.strerror}") from None
     except UnicodeDecodeError:
         raise BadInput(f"the reply {path} is not UTF-8 text. Save it as that, and go on") from None

@@ -1,13 +1,17 @@
 """Model rounds: keep some prompts under way, and turn the oldest one's reply into a proposal."""
 
 import ast
+import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
 from contextlib import suppress
+from dataclasses import replace
+from typing import Protocol
 
 from kernelopt.errors import CandidateError, EnvironmentTrouble, HistoryError, OutOfBudget, Paused
+from kernelopt.history.journal import SqlJournal
 from kernelopt.llm import replies
 from kernelopt.llm.prompt_builder import MOST_SEARCHES, PromptBuilder
-from kernelopt.llm.request_queue import RequestQueue
 from kernelopt.llm.strategy import next_plan
 from kernelopt.records.exchange import Completion, ModelRequest, estimated_tokens
 from kernelopt.records.progress import Progress
@@ -17,11 +21,65 @@ from kernelopt.records.rounds import Proposal, Round, model_rounds
 _FEWEST_TO_DISTIL = 3
 
 
+class Provider(Protocol):
+    name: str
+
+    def complete(self, request: ModelRequest) -> Completion: ...
+
+
+class _RequestQueue:
+    """Sends prompts side by side, and stores each reply the moment that it comes."""
+
+    def __init__(self, provider: Provider, journal: SqlJournal) -> None:
+        self._provider, self._journal = provider, journal
+        self._sent: dict[str, Future[ModelRequest]] = {}
+
+    def send(self, request: ModelRequest) -> None:
+        """Unless it is under way, or was answered earlier, perhaps before a pause."""
+        if not self.has(request):
+            self._journal.put_request(request := replace(request, model=self._provider.name))
+            self._sent[request.id] = Future()
+            # Not a pool's thread, for which Ctrl-C would have to wait.
+            threading.Thread(target=self._call, args=(request,), daemon=True).start()
+
+    def has(self, request: ModelRequest) -> bool:
+        return bool(request.completion) or request.id in self._sent
+
+    def answered(self, request: ModelRequest) -> ModelRequest:
+        """Waits for it. A pause names every prompt that lacks its reply."""
+        try:
+            return request if request.completion else self._sent[request.id].result()
+        except Paused:
+            self.finish()
+            errors = [future.exception() for future in self._sent.values()]
+            pauses = [error for error in errors if isinstance(error, Paused)]
+            raise Paused(dict(paths for pause in pauses for paths in pause.awaiting.items())) from None
+
+    def finish(self) -> None:
+        """Waits for the calls under way, which are paid for whatever becomes of the run."""
+        wait(self._sent.values())
+
+    def _call(self, request: ModelRequest) -> None:
+        future = self._sent[request.id]
+        try:
+            self._journal.put_request(done := replace(request, completion=self._provider.complete(request)))
+        except Exception as error:  # noqa: BLE001 - raised for whoever waits
+            future.set_exception(error)
+        else:
+            future.set_result(done)
+
+
 class ModelProposer:
     def __init__(
-        self, queue: RequestQueue, builder: PromptBuilder, parallel: int, progress: Progress
+        self,
+        provider: Provider,
+        journal: SqlJournal,
+        builder: PromptBuilder,
+        parallel: int,
+        progress: Progress,
     ) -> None:
-        self._queue, self._builder, self._parallel, self._progress = queue, builder, parallel, progress
+        self._queue, self._journal = _RequestQueue(provider, journal), journal
+        self._builder, self._parallel, self._progress = builder, parallel, progress
 
     def propose(self, rounds: Sequence[Round], room: Callable[[], int]) -> Proposal | None:
         """A reply that has been paid for is proposed even if there is no room left."""
@@ -46,7 +104,7 @@ class ModelProposer:
             if not (text and self._builder.recall and request.searches < MOST_SEARCHES):
                 return _proposal(request, request.completion, rounds)
             self._progress.say(f"The model searches the history for: {text}")
-            self._queue.journal.put_request(self._builder.after_search(request, text))
+            self._journal.put_request(self._builder.after_search(request, text))
 
     def distil(self, rounds: Sequence[Round]) -> None:
         """The run's result stands whether or not this works."""
@@ -54,14 +112,14 @@ class ModelProposer:
         usable = [round_ for round_ in asked if round_.proposal.source]
         if len(usable) < _FEWEST_TO_DISTIL or not self._builder.recall:
             return
-        stored = (request for request in self._queue.journal.requests() if request.task == "distil")
+        stored = (request for request in self._journal.requests() if request.task == "distil")
         request = next((request for request in stored if request.number == len(asked)), None)
         request = request or self._builder.for_lessons(len(asked), rounds)
         self._progress.doing("distilling lessons")
         try:
             self._queue.send(request)
             if completion := self._queue.answered(request).completion:
-                self._queue.journal.add_lessons(replies.lessons_of(completion.text))
+                self._journal.add_lessons(replies.lessons_of(completion.text))
         except Paused as pause:
             prompt = list(pause.awaiting)[-1]
             self._progress.say(f"To keep this run's lessons, answer {prompt} too, and resume the run.")
@@ -72,7 +130,7 @@ class ModelProposer:
 
     def _keep_under_way(self, rounds: Sequence[Round], first: int, count: int) -> ModelRequest | None:
         """Sends what is missing of `count` rounds, and gives the request for the first."""
-        requests = self._queue.journal.requests()
+        requests = self._journal.requests()
         stored = {request.number: request for request in requests if request.task != "distil"}
         for number in range(first, first + count):
             if number not in stored:

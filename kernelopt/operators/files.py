@@ -13,22 +13,31 @@ _LARGEST_BYTES = 2 << 20
 _DATA_BESIDE = (".json", ".jsonl")
 
 
-def read_source(path: Path, what: str) -> str:
-    """The text as Python would read it, whatever its encoding and line ends."""
+def read_bounded(path: Path, what: str, kind: str) -> bytes | None:
+    """None if there is no such file. Errors call the file `what`, and name the limit for its `kind`."""
     try:
         with path.open("rb") as file:
             data = file.read(_LARGEST_BYTES + 1)
     except FileNotFoundError:
-        raise BadInput(f"{what} not found: {path}") from None
+        return None
     except OSError as error:
         raise BadInput(f"cannot read {what} {path}: {error.strerror}") from None
     if len(data) > _LARGEST_BYTES:
-        raise BadInput(f"{path} is larger than {_LARGEST_BYTES >> 20} MiB, the limit for a source file")
+        raise BadInput(f"{path} is larger than {_LARGEST_BYTES >> 20} MiB, the limit for a {kind}")
+    return data
+
+
+def read_source(path: Path, what: str) -> str:
+    """The text as Python would read it, whatever its encoding and line ends."""
+    if (data := read_bounded(path, what, "source file")) is None:
+        raise BadInput(f"{what} not found: {path}")
     try:
-        text = importlib.util.decode_source(data)
+        lines = importlib.util.decode_source(data).split("\n")
     except (SyntaxError, UnicodeDecodeError) as error:
         raise BadInput(f"{path} is not UTF-8 text, and has no coding line that fits it ({error})") from None
-    return _as_utf8(text)
+    # From here on the text is stored as UTF-8, so an old coding line would lie.
+    lines[:2] = [re.sub(r"^(\s*#.*?coding[:=]\s*)[-\w.]+", r"\1utf-8", line) for line in lines[:2]]
+    return "\n".join(lines)
 
 
 def syntax_error(source: str) -> str:
@@ -40,13 +49,6 @@ def syntax_error(source: str) -> str:
     except (ValueError, RecursionError, MemoryError) as error:
         return f"syntax error: {error}"
     return ""
-
-
-def _as_utf8(text: str) -> str:
-    """From here on the text is stored as UTF-8, so an old coding line would lie."""
-    lines = text.split("\n")
-    lines[:2] = [re.sub(r"^(\s*#.*?coding[:=]\s*)[-\w.]+", r"\1utf-8", line) for line in lines[:2]]
-    return "\n".join(lines)
 
 
 def imported_files(source: str, folders: list[Path]) -> dict[str, str]:

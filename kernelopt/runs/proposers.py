@@ -15,7 +15,6 @@ from kernelopt.llm.client import Client
 from kernelopt.llm.file_provider import FileProvider
 from kernelopt.llm.prompt_builder import PromptBuilder
 from kernelopt.llm.proposer import ModelProposer
-from kernelopt.llm.request_queue import RequestQueue
 from kernelopt.loop.loop import Model, Proposer
 from kernelopt.operators.files import read_source
 from kernelopt.records.progress import Progress
@@ -83,7 +82,7 @@ def model_for(
         return None
     provider = client or FileProvider(str(settings.model), gate.operator, gate.target)
     builder = PromptBuilder(gate, settings, journal, _triton_hint(gate, settings))
-    return ModelProposer(RequestQueue(provider, journal), builder, settings.parallel, progress)
+    return ModelProposer(provider, journal, builder, settings.parallel, progress)
 
 
 def _triton_hint(gate: Gate, settings: Settings) -> str:
