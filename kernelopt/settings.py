@@ -19,7 +19,6 @@ from pydantic_settings import (
 from kernelopt.errors import BadInput
 from kernelopt.records.exchange import FILES
 from kernelopt.records.operator import LanguageName, Precision, Rules, Tolerance, language_of
-from kernelopt.records.rounds import Budget
 
 StrPath = str | PathLike[str]
 FILE = Path("kernelopt.toml")
@@ -86,6 +85,7 @@ class Settings(BaseSettings):
     run_tokens: int | None = Field(None, ge=0)
     stop_speedup: float | None = Field(None, gt=0)
     stop_floor: float = Field(1.1, ge=0)
+    """No model round begins once the best kernel is within this many times the floor."""
     parallel: int = Field(1, ge=1, le=32)
     prompt_tokens: int = Field(16000, gt=0)
     reply_tokens: int | None = Field(None, gt=0)
@@ -129,11 +129,6 @@ class Settings(BaseSettings):
     """Seconds without a heartbeat after which a job is taken from its worker."""
 
     @property
-    def budget(self) -> Budget:
-        limits = self.run_minutes, self.run_dollars, self.run_tokens, self.stop_speedup, self.stop_floor
-        return Budget(self.rounds, self.trials, *limits)
-
-    @property
     def has_model_rounds(self) -> bool:
         return bool(self.model and self.rounds)
 
@@ -148,10 +143,9 @@ class Settings(BaseSettings):
     def storable(self) -> dict[str, Any]:
         """Those of one run, with absolute paths, and without anything that may hold a password."""
         stored = self.model_dump(mode="json", exclude={"db", *BATCH_ONLY})
-        stored |= {"out": str(self.out.absolute()), "prompts": self.prompts and str(self.prompts.absolute())}
         for name in ("tensors", "baseline"):
             stored[name] = [str(path.absolute()) for path in getattr(self, name)]
-        for name in ("start_from", "pypto_python"):
+        for name in ("out", "prompts", "start_from", "pypto_python"):
             stored[name] = stored[name] and str(getattr(self, name).absolute())
         return stored | ({"api_base": None} if set(self.api_base or "") & set("@?") else {})
 
