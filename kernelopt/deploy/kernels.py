@@ -115,7 +115,11 @@ class StoredKernel:
     @cached_property
     def _operator(self) -> ModuleType:
         name = f"kernelopt_{self.run.id}"
-        with torch.random.fork_rng(devices=[]), on_device(torch.device("cpu"), default=False):
+        with (
+            torch.random.fork_rng(devices=[]),
+            torch.no_grad(),
+            on_device(torch.device("cpu"), default=False),
+        ):
             return _imported(self.run.operator_source, self.path, name)
 
     def _seeded(self, kind: Any) -> torch.nn.Module:
@@ -125,7 +129,7 @@ class StoredKernel:
             return self._build(kind).requires_grad_(False)
 
     def _build(self, kind: Any) -> torch.nn.Module:
-        with on_device(torch.device("cpu")):
+        with torch.no_grad(), on_device(torch.device("cpu")):
             module: torch.nn.Module = kind(*(getattr(self._operator, "get_init_inputs", list)() or []))
         return module.eval() if self.settings.get("eval") else module
 

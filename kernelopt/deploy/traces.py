@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelopt.worker.modes import DROPOUTS
 from kernelopt.worker.trees import map_tensors, tensors
 
 
@@ -67,8 +68,10 @@ class _OperationRecorder(TorchDispatchMode):
 
 
 class _NoDropout(TorchFunctionMode):
+    """A worker patches torch instead, which here would reach the user's other threads."""
+
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        return args[0] if "dropout" in getattr(func, "__name__", "") else func(*args, **(kwargs or {}))
+        return args[0] if getattr(func, "__name__", "") in DROPOUTS else func(*args, **(kwargs or {}))
 
 
 def trace(module: torch.nn.Module, arguments: Any, without_dropout: bool = False) -> OperationTrace | None:

@@ -44,7 +44,7 @@ class _Redirect(TorchFunctionMode):
 @contextmanager
 def on_device(device: torch.device, default: bool = True) -> Iterator[None]:
     """Send requests for any accelerator to `device`, and with `default` also tensors that name no device."""
-    with torch.no_grad(), _Redirect(device), device if default else nullcontext():
+    with _Redirect(device), device if default else nullcontext():
         yield
 
 

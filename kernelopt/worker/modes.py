@@ -1,8 +1,11 @@
-"""Puts a kernel's module into the training modes that its domain names."""
+"""What depends on training mode: the modes that a domain names, and dropout."""
 
 from collections.abc import Mapping
 
 import torch
+
+DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
+"""The functions that are switched off in an operator."""
 
 
 def set_modes(model: torch.nn.Module, modes: Mapping[str, bool]) -> None:

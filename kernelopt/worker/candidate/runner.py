@@ -118,7 +118,7 @@ class CandidateRunner(workers.Runner):
         with self.blame():
             try:
                 sys.settrace(self._trace)
-                with on_device(self.device, default=False), monitor.functions, monitor:
+                with torch.no_grad(), on_device(self.device, default=False), monitor.functions, monitor:
                     output = model(*inputs)
             finally:
                 sys.settrace(None)
@@ -227,10 +227,10 @@ class CandidateRunner(workers.Runner):
         if self._module is None:
             self.tamper_check.remember()
             # A file's own constants stay real even where the model is built on meta tensors.
-            with on_device(self.device, default=False):
+            with torch.no_grad(), on_device(self.device, default=False):
                 self._module = import_source(self.assignment.source, self.path, "candidate")
         torch.manual_seed(seed)
-        with on_device(self.device):
+        with torch.no_grad(), on_device(self.device):
             model = self._module.ModelNew(*arguments)
             if not isinstance(model, torch.nn.Module):
                 raise CandidateError("ModelNew is not a torch.nn.Module")

@@ -64,7 +64,7 @@ class BaselineTimer(workers.BaselineTimer):
         name, source = self._baseline.name, self._baseline.source
         if source:
             torch.manual_seed(given["seed"])
-            with on_device(self._device):
+            with torch.no_grad(), on_device(self._device):
                 module = import_source(source.text, Path(source.path), "kernelopt_baseline")
                 other = module.ModelNew(*given["arguments"]).to(self._device).train(model.training)
             other.load_state_dict(given["state"])

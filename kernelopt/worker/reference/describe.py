@@ -39,9 +39,9 @@ class _CallRecorder(OnesForValues):
         super().__init__()
         self.calls: list[Call] = []
 
-    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        result = func(*args, **kwargs)
-        if call := cost_of(func, args, kwargs, result):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        if call := cost_of(func, args, kwargs or {}, result):
             self.calls.append(call)
         return result
 

@@ -10,9 +10,8 @@ from torch.fx import Node
 
 from kernelopt.records.domain import IndexRange, literal
 from kernelopt.worker.calls import op_name
-from kernelopt.worker.devices import on_device
 from kernelopt.worker.reference.arguments import aten_arguments
-from kernelopt.worker.reference.probe import OnesForValues
+from kernelopt.worker.reference.probe import on_meta
 from kernelopt.worker.reference.symbols import Symbols
 from kernelopt.worker.trees import memory_of
 
@@ -144,13 +143,11 @@ def direct_ranges(
     whole = {(memory_of(tensor), tensor.numel()): path for path, tensor in named.items()}
     ranges = []
 
-    class IndexRecorder(OnesForValues):
-        def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-            for index, table, axis, signed in _lookups(op_name(func).rstrip("_"), args):
-                if (path := whole.get((memory_of(index), index.numel()))) and id(table) in paths:
-                    ranges.append(_range(path, path, f"{paths[id(table)]}.shape[{axis}]", signed))
-            return func(*args, **kwargs)
+    def note(func: Any, args: Any, kwargs: Any) -> None:
+        for index, table, axis, signed in _lookups(op_name(func).rstrip("_"), args):
+            if (path := whole.get((memory_of(index), index.numel()))) and id(table) in paths:
+                ranges.append(_range(path, path, f"{paths[id(table)]}.shape[{axis}]", signed))
 
-    with on_device(torch.device("meta")), IndexRecorder():
+    with on_meta(note):
         model(*inputs)
     return ranges

@@ -12,12 +12,12 @@ import torch
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.operator import Source, shrunk
 from kernelopt.worker.devices import on_device
+from kernelopt.worker.modes import DROPOUTS
 from kernelopt.worker.reference.case_files import json_cases, saved_case
 from kernelopt.worker.reference.recipes import Recipes
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import map_leaves
 
-_DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 # The first that a file has gives its cases.
 _INPUT_MAKERS = ["get_input_groups", "get_inputs_dyn_list", "get_inputs"]
 _MOST_CASES = 1000
@@ -29,7 +29,7 @@ class OperatorFile:
         self.dropouts = 0
         """How often one would have dropped something."""
         self.recipes = Recipes()
-        for name in _DROPOUTS:
+        for name in DROPOUTS:
             stand_in = self._no_alpha_dropout if "alpha" in name else self._no_dropout
             setattr(torch.nn.functional, name, stand_in)
         # A file may draw its sizes at random, and every worker has to see the same ones.
@@ -47,7 +47,7 @@ class OperatorFile:
     @contextmanager
     def running(self, what: str) -> Iterator[None]:
         try:
-            with on_device(self.device):
+            with torch.no_grad(), on_device(self.device):
                 yield
         except BadInput:
             raise

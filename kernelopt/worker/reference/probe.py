@@ -1,7 +1,8 @@
 """Runs the reference on meta tensors of other shapes, to see whether it still does the same."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
@@ -16,6 +17,7 @@ from kernelopt.worker.trees import map_tensors, tensors
 
 Path = frozenset[object]
 """The user's instructions that ran, and the ranks of what each torch function gave."""
+Note = Callable[[Any, Any, Any], None]
 
 _NOT_THE_USERS = {"torch", "kernelopt", "sympy", "mpmath", *sys.stdlib_module_names}
 # A Python loop over a huge size would never end.
@@ -23,15 +25,25 @@ _MOST_CALLS = 50_000
 
 
 class OnesForValues(TorchDispatchMode):
-    """Stands in for values where control flow asks for them."""
+    """Stands in for values where control flow asks for them. `note` sees every other operation first."""
+
+    def __init__(self, note: Note | None = None) -> None:
+        super().__init__()
+        self._note = note
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if op_name(func) == "_local_scalar_dense" and args[0].is_meta:
             return torch.ones((), dtype=args[0].dtype, device="cpu").item()
-        return self.run(func, args, kwargs or {})
+        if self._note:
+            self._note(func, args, kwargs or {})
+        return func(*args, **(kwargs or {}))
 
-    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        return func(*args, **kwargs)
+
+@contextmanager
+def on_meta(note: Note | None = None) -> Iterator[None]:
+    """For a call of the reference with no values and no gradients."""
+    with torch.no_grad(), on_device(torch.device("meta")), OnesForValues(note):
+        yield
 
 
 class _Tracer(TorchFunctionMode):
@@ -89,7 +101,7 @@ class Probe:
         sys._getframe().f_trace_opcodes = True
         try:
             inputs = self.at(shapes)
-            with on_device(torch.device("meta")), OnesForValues(), tracer:
+            with on_meta(), tracer:
                 sys.settrace(tracer.trace)
                 self.model(*inputs)
         except Exception:  # noqa: BLE001 - however the reference refuses the shapes

@@ -10,13 +10,13 @@ from unittest import mock
 import torch
 
 from kernelopt.records.graph import Scalar
-from kernelopt.worker.devices import on_device
 from kernelopt.worker.reference.arguments import with_defaults
-from kernelopt.worker.reference.probe import OnesForValues
+from kernelopt.worker.reference.probe import on_meta
 from kernelopt.worker.trees import tensors
 
 # Up to this, an int that equals a size is more likely a setting, such as a stride or a dimension.
 _SETTING = 8
+_INTERNAL = ("_forward", "_backward", "_compiled", "_modules", "_param", "_buffers")
 
 
 def attribute_path(qualified: str) -> str:
@@ -31,19 +31,12 @@ def attributes_read(model: torch.nn.Module, inputs: list[Any]) -> dict[tuple[str
 
     def note(module: torch.nn.Module, name: str) -> Any:
         value = object.__getattribute__(module, name)
-        if id(module) in owners and name in object.__getattribute__(module, "__dict__"):
-            internal = name.startswith(
-                ("_forward", "_backward", "_compiled", "_modules", "_param", "_buffers")
-            )
-            if not internal:
-                read[owners[id(module)], name] = value
+        held = id(module) in owners and name in object.__getattribute__(module, "__dict__")
+        if held and not name.startswith(_INTERNAL):
+            read[owners[id(module)], name] = value
         return value
 
-    with (
-        mock.patch.object(torch.nn.Module, "__getattribute__", note),
-        on_device(torch.device("meta")),
-        OnesForValues(),
-    ):
+    with mock.patch.object(torch.nn.Module, "__getattribute__", note), on_meta():
         model(*inputs)
     return read
 

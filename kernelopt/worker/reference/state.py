@@ -11,10 +11,9 @@ import torch
 
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Plain, literal
-from kernelopt.worker.devices import on_device
 from kernelopt.worker.reference.arguments import bound_arguments
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.reference.probe import OnesForValues
+from kernelopt.worker.reference.probe import on_meta
 from kernelopt.worker.reference.scalars import attributes_read
 from kernelopt.worker.trees import map_tensors
 
@@ -22,27 +21,21 @@ from kernelopt.worker.trees import map_tensors
 _MOST_MODES = 32
 
 
-class _Operations(OnesForValues):
-    def __init__(self) -> None:
-        super().__init__()
-        self.seen: list[str] = []
-
-    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        self.seen.append(repr((func, map_tensors(lambda tensor: tensor.shape, (args, kwargs)))))
-        return func(*args, **kwargs)
-
-
 def modes_of(file: OperatorFile, model: torch.nn.Module, inputs: list[Any]) -> tuple[dict[str, bool], bool]:
     """The modes in which the model does what the gate checks, and whether some mode has dropout."""
 
     def run(modes: dict[str, bool]) -> tuple[list[str] | None, int]:
-        file.dropouts = 0
+        file.dropouts, seen = 0, []
+
+        def note(func: Any, args: Any, kwargs: Any) -> None:
+            seen.append(repr((func, map_tensors(lambda tensor: tensor.shape, (args, kwargs)))))
+
         with ExitStack() as stack, suppress(Exception):
             for name, mode in modes.items():
                 stack.enter_context(mock.patch.object(model.get_submodule(name), "training", mode))
-            with on_device(torch.device("meta")), _Operations() as operations:
+            with on_meta(note):
                 model(*inputs)
-            return operations.seen, file.dropouts
+            return seen, file.dropouts
         return None, 0
 
     readers = [name for name, attribute in attributes_read(model, inputs) if attribute == "training"]
@@ -125,7 +118,7 @@ def with_free_floats(
             else:
                 inputs[names.index(path)] = watched
         if free:
-            with on_device(torch.device("meta")), OnesForValues(), _PlainFloats():
+            with on_meta(), _PlainFloats():
                 model(*inputs)
     return tuple(Plain(plain.path, plain.literal, plain.path in free) for plain in values)
 

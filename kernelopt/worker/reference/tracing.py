@@ -56,7 +56,7 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     table = torch.export.default_decompositions().materialize()
     try:
-        with on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
+        with torch.no_grad(), on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
             whole = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes, strict=False)
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
