@@ -114,11 +114,11 @@ class StoredKernel:
 
     @cached_property
     def _operator(self) -> ModuleType:
-        name = f"kernelopt_{self.run.id}"
+        name, cpu = f"kernelopt_{self.run.id}", torch.device("cpu")
         with (
             torch.random.fork_rng(devices=[]),
             torch.no_grad(),
-            on_device(torch.device("cpu"), default=False),
+            on_device(cpu, default=False),
         ):
             return _imported(self.run.operator_source, self.path, name)
 

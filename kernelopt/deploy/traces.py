@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.worker.modes import DROPOUTS
-from kernelopt.worker.trees import map_tensors, tensors
+from kernelopt.worker.trees import map_tensors, meta_like, tensors
 
 
 @dataclass
@@ -62,7 +62,7 @@ class _OperationRecorder(TorchDispatchMode):
         return self._known[id(tensor)][0]
 
     def _register(self, tensor: torch.Tensor, role: str) -> None:
-        blank = tensor if tensor.is_meta else _meta_like(tensor)
+        blank = tensor if tensor.is_meta else meta_like(tensor)
         name = f"{role} {len(self._known)} {tensor.dtype} {list(tensor.shape)}"
         self._known.setdefault(id(tensor), (name, blank, tensor))
 
@@ -77,7 +77,7 @@ class _NoDropout(TorchFunctionMode):
 def trace(module: torch.nn.Module, arguments: Any, without_dropout: bool = False) -> OperationTrace | None:
     """None if it cannot be called so, or needs values. The gate judges an operator `without_dropout`."""
     state = module.state_dict(keep_vars=True)
-    inputs = map_tensors(_meta_like, arguments)
+    inputs = map_tensors(meta_like, arguments)
     recorder = _OperationRecorder(inputs, state)
     try:
         # A copy, so that what forward() stores stays out of the user's module. It shares the weights.
@@ -90,7 +90,3 @@ def trace(module: torch.nn.Module, arguments: Any, without_dropout: bool = False
     except Exception:  # noqa: BLE001 - any module may be tried with any operator's arguments
         return None
     return recorder.trace
-
-
-def _meta_like(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")

@@ -85,8 +85,7 @@ class Baselines:
         text = baseline.source.text
         files = imported_files(text, [Path(baseline.source.path).parent])
         assignment = Assignment(text, self._target, self._rules, files, waived=True)
-        attempt = self._backend.attempt(assignment, self._reference)
-        with attempt:
+        with self._backend.attempt(assignment, self._reference) as attempt:
             cases = list(zip(reals, self._operator.cases, strict=True))
             times = [attempt.time(real, case, attempt.compile(real, case), False) for real, case in cases]
             Checker(attempt, self._reference, Progress()).check(small)

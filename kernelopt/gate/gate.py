@@ -73,16 +73,15 @@ class Gate:
             yield self._with_reconnect(partial(self._judge_anew, source, Progress(), trial=True))
 
     def _side_by_side(self, sources: Sequence[str]) -> Generator[Verdict, None, None]:
-        assignments = list(map(self._assignment, sources))
-        attempts = [self.backend.attempt(assignment, self._reference) for assignment in assignments]
+        attempts = list(map(self._attempt, sources))
         with ExitStack() as stack:
             for attempt in attempts:
                 stack.enter_context(attempt)
                 # It is tried again in its turn.
                 with suppress(WorkerLost):
                     attempt.begin(self._reals)
-            for assignment, attempt in zip(assignments, attempts, strict=True):
-                yield self._judge_as(assignment, attempt, Progress(), trial=True)
+            for attempt in attempts:
+                yield self._judge_as(attempt, Progress(), trial=True)
 
     def trial(self, source: str) -> Verdict:
         (verdict,) = self.trials([source])
@@ -90,10 +89,7 @@ class Gate:
 
     def builds(self, source: str) -> list[Build]:
         """Only compiles, for each case. Raises CandidateError or WorkerLost."""
-        attempt = self.backend.attempt(
-            dataclasses.replace(self._assignment(source), waived=True), self._reference
-        )
-        with attempt:
+        with self._attempt(source, waived=True) as attempt:
             return list(map(attempt.compile, self._reals, self.operator.cases))
 
     @cached_property
@@ -126,20 +122,21 @@ class Gate:
     def samples(self) -> list[Sample]:
         return self._sampling.usual
 
-    def _assignment(self, source: str) -> Assignment:
+    def _attempt(self, source: str, waived: bool = False) -> Attempt:
         files = imported_files(source, self.import_folders)
-        modes = self.operator.description.domain.modes
-        return Assignment(unguarded(source), self.target, self.rules, files, self.degenerate, modes)
+        waived, modes = self.degenerate or waived, self.operator.description.domain.modes
+        assignment = Assignment(unguarded(source), self.target, self.rules, files, waived, modes)
+        return self.backend.attempt(assignment, self._reference)
 
     def _judge_anew(self, source: str, progress: Progress, trial: bool) -> Verdict:
-        assignment = self._assignment(source)
-        return self._judge_as(assignment, self.backend.attempt(assignment, self._reference), progress, trial)
+        return self._judge_as(self._attempt(source), progress, trial)
 
-    def _judge_as(self, assignment: Assignment, attempt: Attempt, progress: Progress, trial: bool) -> Verdict:
+    def _judge_as(self, attempt: Attempt, progress: Progress, trial: bool) -> Verdict:
         blank = Verdict(
             self.backend.evidence, notes=self.notes, rules=str(self.rules), degenerate=self.degenerate
         )
-        builder, source = VerdictBuilder(blank, progress), assignment.source
+        builder, assignment = VerdictBuilder(blank, progress), attempt.assignment
+        source = assignment.source
         try:
             with attempt:
                 with builder.stage("static"):

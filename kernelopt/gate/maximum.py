@@ -70,41 +70,37 @@ class MaximumFinder(CandidateWorkers):
         if not overload.sizes:
             return overload
         maximum = _declared_maximum(overload)
-        points = [*(case.overload.example for case in served.planners), maximum]
-        self._needed = max(self._needed, *(overload.elements(sizes) for sizes in points if sizes))
-        if not self.backend.follower:
-            return self._as_checked(served)
-        try:
-            real = self._follow(planner.real(), _FEW_PROGRAMS)
-        except CandidateError as fault:
-            reason = first_line(fault)
-            self.notes.append(
-                f"Sizes above the real ones are left out, because it cannot be followed: {reason}"
-            )
-            return self._as_checked(served)
+        examples = [case.overload.example for case in served.planners]
+        self._needed = max(
+            self._needed, *(overload.elements(sizes) for sizes in (*examples, maximum) if sizes)
+        )
+        # With no addresses to follow, sizes go up to the cases', or to a declared maximum that compiles.
+        real = self._real_footprint(planner) if self.backend.follower else None
         if maximum:
             sample = planner.solver.at("maximum", maximum)
-            if problem := self._problem([sample], real, compile=True):
-                raise CandidateError(f"{problem}\nAt the declared maximum: {sample}")
-        for index, size in enumerate(overload.sizes):
-            if not (size.declared and size.high):
-                high = self._highest(planner, size, real, compile=served.leading and index == 0)
-                overload = overload.with_range(size.name, high=max(high, _largest_case(served, size)))
-        return overload
-
-    def _as_checked(self, served: Served) -> Overload:
-        """With no addresses to follow: up to the cases' sizes, or to a declared maximum that compiles."""
-        overload = served.overload
-        if maximum := _declared_maximum(overload):
-            sample = served.planners[0].solver.at("maximum", maximum)
             try:
-                self._compile(sample)
+                if not real:
+                    self._compile(sample)
+                elif problem := self._problem([sample], real, compile=True):
+                    raise CandidateError(problem)
             except CandidateError as fault:
                 raise CandidateError(f"{fault}\nAt the declared maximum: {sample}") from None
-        for size in overload.sizes:
+        for index, size in enumerate(overload.sizes):
             if not (size.declared and size.high):
-                overload = overload.with_range(size.name, high=_largest_case(served, size))
+                highs = [example[size.name] for example in examples]
+                if real:
+                    highs.append(self._highest(planner, size, real, compile=served.leading and index == 0))
+                overload = overload.with_range(size.name, high=max(highs))
         return overload
+
+    def _real_footprint(self, planner: Planner) -> Footprint | None:
+        try:
+            return self._follow(planner.real(), _FEW_PROGRAMS)
+        except CandidateError as fault:
+            self.notes.append(
+                f"Sizes above the real ones are left out, because it cannot be followed: {first_line(fault)}"
+            )
+            return None
 
     def _highest(self, planner: Planner, size: Size, real: Footprint, compile: bool) -> int:
         """Bisects the size's ladder."""
@@ -117,12 +113,9 @@ class MaximumFinder(CandidateWorkers):
             rung = rungs[index]
             # Causal attention reaches its last key only if there are as many queries.
             equal = [name for name, example in overload.example.items() if example == size.example]
-            points = [rung]
-            if len(equal) > 1 and (
-                together := overload.nearest(rung | dict.fromkeys(equal, rung[size.name]))
-            ):
-                points.append(together)
-            samples = [planner.solver.at("maximum", sizes) for sizes in points]
+            together = rung | dict.fromkeys(equal, rung[size.name])
+            points = [rung, overload.nearest(together)] if len(equal) > 1 else [rung]
+            samples = [planner.solver.at("maximum", sizes) for sizes in points if sizes]
             if self._problem(samples, real, compile):
                 failed = index
             else:
@@ -166,8 +159,7 @@ class MaximumFinder(CandidateWorkers):
 
     def _compile(self, sample: Sample) -> None:
         if not self.backend.follower:
-            attempt = self.backend.attempt(self.assignment, self.reference)
-            with attempt:
+            with self.backend.attempt(self.assignment, self.reference) as attempt:
                 attempt.compile(sample, None)
         elif self.backend.offline_compiler:
             try:
@@ -187,10 +179,6 @@ class MaximumFinder(CandidateWorkers):
         compiler = self.start(self.backend.offline_compiler)
         compiler.choose(self._choices)
         return compiler
-
-
-def _largest_case(served: Served, size: Size) -> int:
-    return max(planner.overload.example[size.name] for planner in served.planners)
 
 
 def _rounded(limit: int) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from kernelopt.gate.sizing import (
@@ -13,8 +13,7 @@ from kernelopt.gate.sizing import (
     PAST_REAL,
     USUAL,
     USUAL_ROWS,
-    Goal,
-    SizeBudget,
+    ShapeKind,
     SizeSolver,
     halved_to_odd,
 )
@@ -30,16 +29,6 @@ _MOST_LONG_SIZES = 4
 _NATIVE_FLOPS = 2e9
 # With --fixed-shapes and no device: the largest tensor that the interpreter gets, and the largest of all.
 _MOST_FIXED_INTERPRETED, _MOST_FIXED_ELEMENTS = 20 << 20, 1 << 28
-
-
-@dataclass(frozen=True)
-class ShapeKind:
-    name: str
-    """As verdicts show it."""
-    sizes: Callable[[SizeSolver], list[Sizes]]
-    """What to aim at, for each sample of this kind. The solver lists the last dimension's size first."""
-    budget: SizeBudget = USUAL
-    odd: bool = True
 
 
 def _ragged(solver: SizeSolver) -> list[Sizes]:
@@ -110,7 +99,8 @@ class Planner:
 
     def samples(self, few: bool) -> list[Sample]:
         """`few` is for a case that is much like one that gets them all."""
-        shaped = self._solve(_RAGGED, _ALIGNED) if few else self._solve(_RAGGED, _TINY, _ALIGNED, _LONG)
+        kinds = (_RAGGED, _ALIGNED) if few else (_RAGGED, _TINY, _ALIGNED, _LONG)
+        shaped = self.solver.solve(*kinds)
         small = self.case.most_elements <= USUAL.elements and self.overload.origin == "case"
         real = []
         if small and not self.solver.objection(self.real()):
@@ -155,11 +145,11 @@ class Planner:
 
     @cached_property
     def larger_samples(self) -> list[Sample]:
-        return self._solve(_LARGE, _LONGER)
+        return self.solver.solve(_LARGE, _LONGER)
 
     @cached_property
     def regular_samples(self) -> list[Sample]:
-        return [replace(sample, values="signed") for sample in self._solve(_REGULAR)]
+        return [replace(sample, values="signed") for sample in self.solver.solve(_REGULAR)]
 
     @cached_property
     def native_samples(self) -> list[Sample]:
@@ -168,16 +158,8 @@ class Planner:
         if self.case.most_elements <= NATIVE.elements and self.case.matrix_flops <= _NATIVE_FLOPS:
             samples = [] if self.solver.objection(self.real()) else [self.real(), self.real("signed")]
         else:
-            samples = [replace(sample, values="signed") for sample in self._solve(_NEAR_REAL)]
+            samples = [replace(sample, values="signed") for sample in self.solver.solve(_NEAR_REAL)]
         return [replace(sample, native=True) for sample in samples]
-
-    def _solve(self, *kinds: ShapeKind) -> list[Sample]:
-        goals = [
-            Goal(kind.name, sizes, kind.budget, kind.odd)
-            for kind in kinds
-            for sizes in kind.sizes(self.solver)
-        ]
-        return self.solver.solve(goals)
 
     def _with_other_values(self, sample: Sample) -> list[Sample]:
         kinds: list[Values] = ["signed", "large", "small", "special"]

@@ -47,14 +47,15 @@ _LEAST_TAPS, _MOST_TAPS = 8, 343
 
 
 @dataclass(frozen=True)
-class Goal:
-    """What a sample should be like. It gets as near as its budget allows."""
+class ShapeKind:
+    """What samples should be like. Each gets as near as its budget allows."""
 
     name: str
-    sizes: Sizes
-    """Those that come first get the budget first. Any that are left out stay small."""
-    budget: SizeBudget
-    odd: bool
+    """As verdicts show it."""
+    goals: Callable[["SizeSolver"], list[Sizes]]
+    """One for each sample. Sizes that come first get the budget first. Any that are left out stay small."""
+    budget: SizeBudget = USUAL
+    odd: bool = True
     """A size that has to be halved becomes odd, so that no tile divides it."""
 
 
@@ -90,11 +91,12 @@ class SizeSolver:
             return None
         return self._runnable(self.at(name, sizes, shrink))
 
-    def solve(self, goals: list[Goal]) -> list[Sample]:
+    def solve(self, *kinds: ShapeKind) -> list[Sample]:
         """One for each goal, unless the reference refuses all for it or an earlier one has its shapes."""
         samples: list[Sample] = []
-        for goal in goals:
-            for sample in dict.fromkeys(self._proposals(goal)):
+        goals = [(kind, goal) for kind in kinds for goal in kind.goals(self)]
+        for kind, goal in goals:
+            for sample in dict.fromkeys(self._proposals(kind, goal)):
                 if any(sample.shapes == earlier.shapes for earlier in samples):
                     break
                 if not (objection := self.objection(sample)):
@@ -103,34 +105,34 @@ class SizeSolver:
                 self.last_objection = objection
         return samples
 
-    def _proposals(self, goal: Goal) -> Iterator[Sample]:
+    def _proposals(self, kind: ShapeKind, goal: Sizes) -> Iterator[Sample]:
         """Samples inside the domain, with ever more concessions."""
         for shrink, tied, multiple in itertools.product(self._shrinks, (False, True), _MULTIPLES):
-            fitted = self._fit(goal, _Concession(shrink, tied, multiple))
+            fitted = self._fit(kind, goal, _Concession(shrink, tied, multiple))
             sizes = self._overload.nearest(fitted)
             if sizes is None or self._elements(sizes, shrink) > _MOST.elements:
                 continue
-            sample = self.at(goal.name, sizes, shrink)
+            sample = self.at(kind.name, sizes, shrink)
             # A range may begin at many rows, and then the budget says nothing of the time.
             if all(size <= max(fitted[name], USUAL_ROWS) for name, size in sizes.items()):
                 yield sample
             elif runnable := self._runnable(sample):
                 yield runnable
 
-    def _fit(self, goal: Goal, concession: _Concession) -> Sizes:
+    def _fit(self, kind: ShapeKind, goal: Sizes, concession: _Concession) -> Sizes:
         """Makes every size small. Then each of the goal's in turn is halved from there until it fits."""
         sizes: Sizes = {}
-        small = iter(_SMALL_SIZES if goal.odd and not self._taps else ())
+        small = iter(_SMALL_SIZES if kind.odd and not self._taps else ())
         for name in self.real_sizes:
-            sizes |= self._conceded(name, 2 if name in goal.sizes else next(small, 2), concession)
+            sizes |= self._conceded(name, 2 if name in goal else next(small, 2), concession)
         fitted_reals = set()
-        for name, size in goal.sizes.items():
+        for name, size in goal.items():
             if concession.tied and self.real_sizes[name] in fitted_reals:
                 continue
             fitted_reals.add(self.real_sizes[name])
             sizes |= self._conceded(name, size, concession)
-            while size > LEAST_HALVED and not self._fits(sizes, concession.shrink, goal.budget):
-                size = halved_to_odd(size) if goal.odd else size // 2
+            while size > LEAST_HALVED and not self._fits(sizes, concession.shrink, kind.budget):
+                size = halved_to_odd(size) if kind.odd else size // 2
                 sizes |= self._conceded(name, size, concession)
         return sizes
 

@@ -16,6 +16,8 @@ Origin = Literal["case", "rows", "guess", "branch"]
 
 _NAME = re.compile(r"(?<![\w.])[A-Za-z_]\w*")
 _NEAR = 16
+_OVERLOADS_SHOWN = 8
+_MODES = {True: "training", False: "eval"}
 
 
 @dataclass(frozen=True)
@@ -76,11 +78,9 @@ class Plain:
         """2 and 2.0 are equal, but give results of different dtypes."""
         if re.fullmatch(r"-?\d+", self.literal):
             return f"isinstance({self.path}, int) and {self}"
-        return (
-            f"isinstance({self.path}, float) and {self}"
-            if re.match(r"-?\d|float", self.literal)
-            else str(self)
-        )
+        if re.match(r"-?\d|float", self.literal):
+            return f"isinstance({self.path}, float) and {self}"
+        return str(self)
 
     def __str__(self) -> str:
         if self.free:
@@ -194,10 +194,8 @@ class Overload:
     def assumptions(self) -> Iterator[tuple[str, str]]:
         """Each test of a call, and the same in words. A test may rely on those before it."""
         for path, length in self.lengths.items():
-            yield (
-                f"isinstance({path}, (list, tuple, dict)) and len({path}) == {length}",
-                (f"len({path}) == {length}"),
-            )
+            test = f"len({path}) == {length}"
+            yield f"isinstance({path}, (list, tuple, dict)) and {test}", test
         for plain in self.plain:
             yield plain.test, str(plain)
         for tensor in self.tensors:
@@ -247,21 +245,17 @@ class Domain:
             attributes=fixed(self.attributes),
         )
 
-    def lines(self, most: int = 8) -> tuple[str, ...]:
+    def lines(self) -> tuple[str, ...]:
         """For people and prompts."""
-        shown = list(map(str, self.overloads[:most]))
-        if len(self.overloads) > most:
-            shown.append(f"and {len(self.overloads) - most} more kinds of call")
+        shown = list(map(str, self.overloads[:_OVERLOADS_SHOWN]))
+        if len(self.overloads) > _OVERLOADS_SHOWN:
+            shown.append(f"and {len(self.overloads) - _OVERLOADS_SHOWN} more kinds of call")
         layout = "contiguous tensors" if self.contiguous else "any strides"
         if self.most_elements:
             layout += f", and up to {self.most_elements:,} elements in a tensor"
-        modes = [f"{name or 'the model'} in {mode_name(mode)} mode" for name, mode in self.modes.items()]
+        modes = [f"{name or 'the model'} in {_MODES[mode]} mode" for name, mode in self.modes.items()]
         built = [f"built with {', '.join(map(str, self.built_with))}"] if self.built_with else []
         return (*shown, "; ".join([layout, *built, *modes]))
-
-
-def mode_name(training: bool) -> str:
-    return "training" if training else "eval"
 
 
 def fixed(values: tuple[Plain, ...], but: Collection[str] = ()) -> tuple[Plain, ...]:

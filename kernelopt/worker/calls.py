@@ -40,28 +40,26 @@ def touched_bytes(tensor: torch.Tensor) -> int:
 
 
 def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
-    read, written = tensors((args, kwargs)), tensors(result)
+    name, read, written = op_name(func), tensors((args, kwargs)), tensors(result)
     if is_free(func) or not written:
         return None
-    if op_name(func) in ("copy_", "fill_", "zero_") or op_name(func).endswith("_like"):
+    if name in ("copy_", "fill_", "zero_") or name.endswith("_like"):
         read = read[1:]
     counter = flop_registry.get(func.overloadpacket)
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
     moved = sum(map(touched_bytes, {id(tensor): tensor for tensor in read}.values()))
     given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
     stored = sum(map(touched_bytes, written))
-    if op_name(func) in _LOOKUPS:
+    if name in _LOOKUPS:
         moved = min(moved, stored + sum(map(touched_bytes, read[1:])))
     return Call(
-        op=op_name(func),
+        op=name,
         dtype=dtype_name(written[0].dtype),
         bytes=moved + stored,
         matrix_flops=int(flops),
         written=stored,
-        elements=max(tensor.numel() for tensor in (written if op_name(func) in _LOOKUPS else read + written)),
-        kind="stream"
-        if flops and op_name(func) != "convolution"
-        else _kind(op_name(func), given, read, written),
+        elements=max(tensor.numel() for tensor in (written if name in _LOOKUPS else read + written)),
+        kind="stream" if flops and name != "convolution" else _kind(name, given, read, written),
     )
 
 

@@ -1,21 +1,27 @@
 """The fork server: imports torch once and forks a worker on request. It never touches a device."""
 
+import ctypes
 import gc
 import json
 import os
+import resource
 import shutil
+import signal
 import socket
 import sys
 import tempfile
 import warnings
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from kernelopt.records import wire
 from kernelopt.records.compile_job import CHANNEL_VARIABLE
-from kernelopt.worker import limits
 from kernelopt.worker.serve import serve
+
+_LARGEST_FILE_BYTES = 256 << 20
+_SET_CHILD_SUBREAPER = 36
 
 
 def warm_up(device: str, trusted: bool) -> None:
@@ -72,7 +78,7 @@ def start(request: dict[str, Any], descriptors: list[int], control: socket.socke
         os.environ.update(ASCEND_WORK_PATH=folder, ASCEND_CACHE_PATH=folder, ASCEND_PROCESS_LOG_PATH=folder)
         tempfile.tempdir = None
         if request["memory"]:
-            limits.limit(request["memory"])
+            _limit(request["memory"])
         for descriptor in descriptors:
             os.set_inheritable(descriptor, False)
         calls, compiles = descriptors
@@ -82,11 +88,46 @@ def start(request: dict[str, Any], descriptors: list[int], control: socket.socke
         os._exit(0)
 
 
+def _limit(memory_bytes: int) -> None:
+    for kind, most in (
+        (resource.RLIMIT_DATA, memory_bytes),
+        (resource.RLIMIT_FSIZE, _LARGEST_FILE_BYTES),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        hard = resource.getrlimit(kind)[1]
+        allowed = most if hard == resource.RLIM_INFINITY else min(most, hard)
+        resource.setrlimit(kind, (allowed, allowed))
+
+
+def _end(pid: int) -> int:
+    """Kill a child and its group, and give its exit status."""
+    for kill in (os.killpg, os.kill):
+        with suppress(ProcessLookupError):
+            kill(pid, signal.SIGKILL)
+    return os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+
+
+def _end_orphans(workers: set[int]) -> None:
+    while orphans := _children() - workers:
+        for pid in orphans:
+            _end(pid)
+
+
+def _children() -> set[int]:
+    children = set()
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with suppress(OSError, IndexError):
+            if int(stat.read_bytes().rpartition(b")")[2].split()[1]) == os.getpid():
+                children.add(int(stat.parent.name))
+    return children
+
+
 def main() -> None:
     warnings.simplefilter("ignore")
     descriptor, device, side, scratch = sys.argv[1:]
     control = socket.socket(fileno=int(descriptor))
-    limits.adopt_orphans()
+    # A process that a worker detaches then becomes our child, not init's.
+    ctypes.CDLL(None).prctl(_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
     warm_up(device, side == "trusted")
     workers = set()
     with suppress(EOFError, ConnectionError):
@@ -95,14 +136,14 @@ def main() -> None:
             request = json.loads(wire.receive(control))
             if "stop" in request:
                 workers.discard(request["stop"])
-                answer = limits.end(request["stop"])
-                limits.end_orphans(workers)
+                answer = _end(request["stop"])
+                _end_orphans(workers)
             else:
                 answer = start(request, descriptors, control)
                 workers.add(answer)
             wire.send(control, str(answer).encode())
     # The orchestrator has gone, perhaps by SIGKILL, so the tidying falls to us.
-    limits.end_orphans(set())
+    _end_orphans(set())
     if side == "trusted":
         shutil.rmtree(scratch, ignore_errors=True)
     os._exit(0)

@@ -9,13 +9,14 @@ import torch
 
 from kernelopt.errors import CandidateError
 from kernelopt.records.execution import Parcel
-from kernelopt.worker.trees import dtype_name, size_in_bytes, tensors
+from kernelopt.worker.trees import dtype_name, tensors
 
 _ALIGNMENT = 256
 
 
 def room_for(tree: Any) -> int:
-    return sum(-(-size_in_bytes(tensor) // _ALIGNMENT) * _ALIGNMENT for tensor in tensors(tree))
+    sizes = (tensor.numel() * tensor.element_size() for tensor in tensors(tree))
+    return sum(-(-size // _ALIGNMENT) * _ALIGNMENT for size in sizes)
 
 
 class Mailbox:
@@ -102,7 +103,7 @@ class Mailbox:
                 blank = torch.empty(shape, dtype=getattr(torch, name), device="meta")
                 if offset is None or self.memory is None:
                     return blank
-                return self.memory[offset : offset + size_in_bytes(blank)].view(blank.dtype).view(shape)
+                return self.memory[offset : offset + blank.nbytes].view(blank.dtype).view(shape)
             case {"dict": items}:
                 return {self._unpack(key): self._unpack(item) for key, item in items}
             case {"tuple": items}:

@@ -1,14 +1,19 @@
 """Nested tuples, lists and dicts of values."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 
+def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
+    """Of a mapping, a list or a tuple."""
+    return container.items() if isinstance(container, Mapping) else enumerate(container)
+
+
 def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     if isinstance(tree, Mapping | tuple | list):
-        for key, item in tree.items() if isinstance(tree, Mapping) else enumerate(tree):
+        for key, item in items_of(tree):
             yield from leaves(item, f"{path}[{key!r}]")
     else:
         yield path, tree
@@ -34,8 +39,8 @@ def dtype_name(dtype: torch.dtype) -> str:
     return str(dtype).removeprefix("torch.")
 
 
-def size_in_bytes(tensor: torch.Tensor) -> int:
-    return tensor.numel() * tensor.element_size()
+def meta_like(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def by_path(results: dict[str, Any]) -> dict[str, Any]:

@@ -4,7 +4,6 @@ from typing import Any
 
 
 def launch_config(tuner: Any, index: int, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Launch an autotuned kernel with one of its configs."""
     return _launch(tuner, tuner.configs[index], args, kwargs)
 
 

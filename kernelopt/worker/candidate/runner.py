@@ -41,11 +41,8 @@ class CandidateRunner(workers.Runner):
             Path(name).write_text(text, encoding="utf-8")
         if device not in ("cuda", "npu"):
             stand_in_for_device()
-        self.tamper_check, self._red_zones, self._mailbox = (
-            TamperCheck(on_npu=device == "npu"),
-            RedZones(bands),
-            Mailbox(),
-        )
+        self.tamper_check = TamperCheck(on_npu=device == "npu")
+        self._red_zones, self._mailbox = RedZones(bands), Mailbox()
         self._monitor: TorchMonitor | None = None
         self._depth = 0
         self._originals: dict[tuple[Any, str], Any] = {}
@@ -92,9 +89,8 @@ class CandidateRunner(workers.Runner):
             _load_state(self._models[key], given["state"])
             self._vary(self._models[key], given)
         made: list[torch.Tensor] = []
-        for tensor, strides in zip(
-            tensors(given["inputs"]), given.get("strides") or repeat("contiguous"), strict=False
-        ):
+        kinds = given.get("strides") or repeat("contiguous")
+        for tensor, strides in zip(tensors(given["inputs"]), kinds, strict=False):
             same = isinstance(strides, int)
             made.append(made[strides] if same else self._red_zones.copy_of(tensor.to(self.device), strides))
         return self._models[key], map_tensors(lambda _: made.pop(0), given["inputs"])
@@ -187,23 +183,18 @@ class CandidateRunner(workers.Runner):
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
-        routed = {key: getattr(*key) for key in self._originals}
-        try:
+        with ExitStack() as stack:
             for (owner, method), original in self._originals.items():
-                setattr(owner, method, original)
+                stack.enter_context(mock.patch.object(owner, method, original))
             yield
-        finally:
-            for (owner, method), function in routed.items():
-                setattr(owner, method, function)
 
     @contextmanager
     def blame(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the candidate raises rejects it
-            refused = isinstance(error, Refusal) or (
-                not self.tamper_check.violation and self._is_its_own(error)
-            )
+            on_purpose = not self.tamper_check.violation and self._is_its_own(error)
+            refused = on_purpose or isinstance(error, Refusal)
             self.tamper_check.violation = ""
             raise (Refusal if refused else CandidateError)(self.explained(error)) from None
 

@@ -1,13 +1,13 @@
 """A call's arguments by name, and Python literals for those that are not tensors."""
 
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
 
 from kernelopt.records.domain import Plain, literal
-from kernelopt.worker.trees import leaves
+from kernelopt.worker.trees import by_path, items_of
 
 
 def with_defaults(signature: inspect.Signature, given: list[Any]) -> dict[str, Any]:
@@ -48,16 +48,12 @@ def _signature(
     return inspect.Signature(parameters)
 
 
-def named_leaves(arguments: dict[str, Any]) -> dict[str, Any]:
-    return {path: leaf for name, value in arguments.items() for path, leaf in leaves(value, name)}
-
-
 def named_tensors(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
-    return {path: leaf for path, leaf in named_leaves(arguments).items() if isinstance(leaf, torch.Tensor)}
+    return {path: leaf for path, leaf in by_path(arguments).items() if isinstance(leaf, torch.Tensor)}
 
 
 def plain_values(arguments: dict[str, Any]) -> tuple[Plain, ...]:
-    literals = ((path, literal(leaf)) for path, leaf in named_leaves(arguments).items())
+    literals = ((path, literal(leaf)) for path, leaf in by_path(arguments).items())
     return tuple(Plain(path, text) for path, text in literals if text)
 
 
@@ -66,8 +62,3 @@ def lengths_of(value: Any, path: str) -> Iterator[tuple[str, int]]:
         yield path, len(value)
         for key, item in items_of(value):
             yield from lengths_of(item, f"{path}[{key!r}]")
-
-
-def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
-    """Of a mapping, a list or a tuple."""
-    return container.items() if isinstance(container, Mapping) else enumerate(container)

@@ -10,7 +10,7 @@ import torch
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Overload, names_in, substituted
 from kernelopt.records.expr import is_size_name
-from kernelopt.worker.reference.arguments import items_of
+from kernelopt.worker.trees import items_of
 
 Place = tuple[int, int]
 """A tensor's position among the tensor arguments, and one of its axes."""

@@ -24,7 +24,7 @@ from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domai
 from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.reference.roots import with_roots
 from kernelopt.worker.reference.tracing import trace
-from kernelopt.worker.trees import dtype_name, leaves, map_tensors, outline, tensors
+from kernelopt.worker.trees import dtype_name, leaves, map_tensors, meta_like, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 # Halving both a width and its number of heads would leave the head size as it was.
@@ -70,7 +70,8 @@ class Reader(workers.Reader):
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
-        blanks = [map_tensors(_blank, inputs) for inputs in file.read_cases()]
+        # A tensor of its own for each argument, as the reference worker will give.
+        blanks = [map_tensors(meta_like, inputs) for inputs in file.read_cases()]
         examples = [self._example(inputs, index) for index, inputs in enumerate(blanks)]
         # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
         for example in sorted(examples, key=lambda example: -example.elements):
@@ -129,11 +130,6 @@ class Reader(workers.Reader):
         modes = [name for name, mode in domain.modes.items() if model.get_submodule(name).training == mode]
         graph = graph_of(self._finder.trace(example), file.path)
         return with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
-
-
-def _blank(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor of its own for each argument, as the reference worker will give."""
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def _check_arguments(file: OperatorFile, arguments: list[Any], inputs: list[Any]) -> None:

@@ -9,9 +9,9 @@ import torch
 
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph
-from kernelopt.worker.reference.arguments import items_of, named_tensors
+from kernelopt.worker.reference.arguments import named_tensors
 from kernelopt.worker.reference.overloads import MetaCase
-from kernelopt.worker.trees import leaves, tensors
+from kernelopt.worker.trees import items_of, leaves, tensors
 
 _MOST_FORMS = 16
 

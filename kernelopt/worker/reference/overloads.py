@@ -178,19 +178,16 @@ def _without_a_trace(
     example: MetaCase, operands: list[Operand], declared: dict[Place, Declared] | None
 ) -> Overload:
     probe, patient = example.probe, len(example.calls) <= MOST_NODES
-    sizes = {
-        (position, axis): size
-        for position, shape in enumerate(probe.shapes)
-        for axis, size in enumerate(shape)
-    }
     if declared is None:
-        batches = [(position, axis) for (position, axis), size in sizes.items() if axis == 0 and size > 1]
-        free = [place for place, size in sizes.items() if size >= _LEAST_GUESSED or place in batches]
+        batches = [
+            (position, axis) for (position, axis), size in probe.sizes.items() if axis == 0 and size > 1
+        ]
+        free = [place for place, size in probe.sizes.items() if size >= _LEAST_GUESSED or place in batches]
     else:
-        free = [place for place, size in sizes.items() if size > 1 and place in declared]
+        free = [place for place, size in probe.sizes.items() if size > 1 and place in declared]
     overload = guessed(operands, probe, free, patient)
     if patient:
-        guards = probed_guards(overload, probe)
+        guards = tuple(guard for size in overload.sizes for guard in probed_guards(size, overload, probe))
     else:
         # Each try of a large network takes seconds.
         guards = tuple(f"{size.name} <= {size.example}" for size in overload.sizes)

@@ -78,6 +78,11 @@ class Probe:
     def __init__(self, model: torch.nn.Module, inputs: list[Any]) -> None:
         self.model, self.inputs = model, inputs
         self.shapes: Shapes = tuple(tuple(tensor.shape) for tensor in tensors(inputs))
+        self.sizes = {
+            (position, axis): size
+            for position, shape in enumerate(self.shapes)
+            for axis, size in enumerate(shape)
+        }
         self._paths: dict[Shapes, Path | None] = {}
 
     def at(self, shapes: Shapes) -> list[Any]:

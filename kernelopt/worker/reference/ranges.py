@@ -88,12 +88,9 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
     return replace(overload, edges=tuple(distinct.values())), list(dict.fromkeys(branches))
 
 
-def probed_guards(overload: Overload, probe: Probe) -> tuple[str, ...]:
-    """Where there is no trace, the reference shows how far each size can go."""
-    return tuple(guard for size in overload.sizes for guard in _probed(size, overload, probe))
+def probed_guards(size: Size, overload: Overload, probe: Probe) -> Iterator[str]:
+    """Where there is no trace, the reference shows how far the size can go."""
 
-
-def _probed(size: Size, overload: Overload, probe: Probe) -> Iterator[str]:
     def is_alike(value: int) -> bool:
         return probe.does_the_same(overload.shapes(overload.example | {size.name: value}))
 
@@ -119,13 +116,13 @@ def boundary(test: Callable[[int], bool], inside: int, outside: int) -> tuple[in
     return inside, outside
 
 
-def _values(real: int, guards: list[str]) -> Iterator[int]:
+def _values(real: int, guards: list[str]) -> list[int]:
     """Those at which guards are likely to change, the nearest first."""
     numbers = [int(digits) for guard in guards for digits in re.findall(r"(?<![\w.])\d+", guard)]
     near = (number + step for number in (real, _HUGE >> 1, *numbers) for step in range(-_NEAR, _NEAR + 1))
     doubled = (real << step for step in range(1, _HUGE.bit_length() - 2 - real.bit_length()))
     values = {*range(1, _ALL_TRIED_BELOW), *near, *doubled}
-    return iter(sorted((value for value in values if value > 0), key=lambda value: abs(value - real)))
+    return sorted((value for value in values if value > 0), key=lambda value: abs(value - real))
 
 
 def _crossing(guard: str, example: Sizes) -> tuple[Sizes, Sizes] | None:
@@ -165,7 +162,7 @@ def _folded(overload: Overload, size: Size) -> Overload:
     def test(value: int) -> bool:
         return all(holds(guard, {size.name: value}) for guard in alone)
 
-    values = list(_values(size.example, alone))
+    values = _values(size.example, alone)
     accepted = list(filter(test, values))
     step = math.gcd(*accepted)
     low, top = min(accepted) // step, max(accepted) // step

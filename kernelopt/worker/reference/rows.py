@@ -21,7 +21,7 @@ def with_more_rows(probe: Probe) -> list[Shapes]:
 
 
 def as_declared(probe: Probe, declared: dict[Place, Declared]) -> list[Shapes]:
-    ones = {place: size for place, size in declared.items() if probe.shapes[place[0]][place[1]] == 1}
+    ones = {place: size for place, size in declared.items() if probe.sizes[place] == 1}
     primes = dict(zip(dict.fromkeys(size.name for size in ones.values()), itertools.cycle(_PRIMES)))
     sizes = {place: min(primes[size.name], size.high or primes[size.name]) for place, size in ones.items()}
     shapes = resized(probe.shapes, sizes)
@@ -31,12 +31,7 @@ def as_declared(probe: Probe, declared: dict[Place, Declared]) -> list[Shapes]:
 def _widened(probe: Probe, most: bool) -> Shapes:
     """With as many other tensors following each size as can, or as few."""
     shapes, given = probe.shapes, tensors(probe.inputs)
-    ones = [
-        (position, axis)
-        for position, shape in enumerate(shapes)
-        for axis, size in enumerate(shape)
-        if size == 1
-    ]
+    ones = [place for place, size in probe.sizes.items() if size == 1]
     primes = [prime for prime in _PRIMES if all(prime not in shape for shape in shapes)]
     while ones and primes:
         position, axis = ones.pop(0)

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.utils._sympy.printers import PythonPrinter
 
-from kernelopt.records.domain import Operand, Overload, Size, names_in, substituted
+from kernelopt.records.domain import Operand, Overload, Shapes, Size, names_in, substituted
 from kernelopt.worker.reference.declared import Place
 from kernelopt.worker.reference.probe import Probe
 from kernelopt.worker.trees import tensors
@@ -144,8 +144,8 @@ def guessed(operands: list[Operand], probe: Probe, free: list[Place], patient: b
     """With no trace, equal sizes are tied only where the reference refuses to have them differ."""
     dims = [list(operand.dims) for operand in operands]
     sizes: list[Size] = []
-    for real in dict.fromkeys(probe.shapes[at][axis] for at, axis in free):
-        left = [(at, axis) for at, axis in free if probe.shapes[at][axis] == real]
+    for real in dict.fromkeys(probe.sizes[place] for place in free):
+        left = [place for place in free if probe.sizes[place] == real]
 
         def may_change(places: tuple[Place, ...], real: int = real) -> bool:
             tried = (resized(probe.shapes, dict.fromkeys(places, size)) for size in (real * 2, real // 2))
@@ -166,7 +166,7 @@ def guessed(operands: list[Operand], probe: Probe, free: list[Place], patient: b
     return Overload(typed, tuple(sizes), extents=tuple(filter(names_in, extents)))
 
 
-def resized(shapes: tuple[tuple[int, ...], ...], sizes: dict[Place, int]) -> tuple[tuple[int, ...], ...]:
+def resized(shapes: Shapes, sizes: dict[Place, int]) -> Shapes:
     return tuple(
         tuple(sizes.get((at, axis), size) for axis, size in enumerate(shape))
         for at, shape in enumerate(shapes)

@@ -16,11 +16,10 @@ from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import NoDraft
 from kernelopt.worker.devices import on_device
-from kernelopt.worker.reference.arguments import named_leaves
 from kernelopt.worker.reference.declared import Place
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.symbols import Symbols
-from kernelopt.worker.trees import tensors
+from kernelopt.worker.trees import by_path, tensors
 
 # The draft writes these better from the whole operation than from torch's decomposition.
 _KEPT_WHOLE = {"aten::silu", "aten::softplus", "aten::logsumexp", "aten::instance_norm"}
@@ -62,7 +61,7 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise NoDraft(f"torch.export cannot trace it: {reason[:300]}") from None
-    given = named_leaves(dict(inspect.signature(model.forward).bind(*inputs).arguments))
+    given = by_path(dict(inspect.signature(model.forward).bind(*inputs).arguments))
     user_paths = iter(given)
     paths = {}
     for spec in program.graph_signature.input_specs:

@@ -203,12 +203,8 @@ class Reference(workers.Reference):
         if problem := difference(self._expected, by_path(got), self._rules.tolerance):
             return problem
         for path, wanted in self._expected.items():
-            if (
-                isinstance(wanted, Expected)
-                and not wanted.aliased
-                and isinstance(shared, dict)
-                and path in shared
-            ):
+            has_its_own = isinstance(wanted, Expected) and not wanted.aliased
+            if has_its_own and isinstance(shared, dict) and path in shared:
                 return f"{path} shares memory with {shared[path]}, and the reference's has memory of its own"
         return ""
 
