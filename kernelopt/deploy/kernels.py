@@ -115,11 +115,7 @@ class StoredKernel:
     @cached_property
     def _operator(self) -> ModuleType:
         name, cpu = f"kernelopt_{self.run.id}", torch.device("cpu")
-        with (
-            torch.random.fork_rng(devices=[]),
-            torch.no_grad(),
-            on_device(cpu, default=False),
-        ):
+        with torch.random.fork_rng(devices=[]), torch.no_grad(), on_device(cpu, default=False):
             return _imported(self.run.operator_source, self.path, name)
 
     def _seeded(self, kind: Any) -> torch.nn.Module:

@@ -9,12 +9,11 @@ from pathlib import Path
 from kernelopt.errors import CandidateError, Refusal
 from kernelopt.gate.backend import Attempt, Backend
 from kernelopt.gate.baselines import Baselines
-from kernelopt.gate.corners import Corners
 from kernelopt.gate.correctness import Checker, Coverage
 from kernelopt.gate.guard import unguarded
 from kernelopt.gate.maximum import MaximumFinder
 from kernelopt.gate.narrowing import Narrowing
-from kernelopt.gate.sampling import Sampling
+from kernelopt.gate.sampling import Corners, Sampling
 from kernelopt.gate.static import check_source, loop_lines
 from kernelopt.gate.timing import combine, floor_us
 from kernelopt.gate.verdict_builder import VerdictBuilder

@@ -71,9 +71,8 @@ class MaximumFinder(CandidateWorkers):
             return overload
         maximum = _declared_maximum(overload)
         examples = [case.overload.example for case in served.planners]
-        self._needed = max(
-            self._needed, *(overload.elements(sizes) for sizes in (*examples, maximum) if sizes)
-        )
+        needed = (overload.elements(sizes) for sizes in (*examples, maximum) if sizes)
+        self._needed = max(self._needed, *needed)
         # With no addresses to follow, sizes go up to the cases', or to a declared maximum that compiles.
         real = self._real_footprint(planner) if self.backend.follower else None
         if maximum:

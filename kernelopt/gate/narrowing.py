@@ -8,10 +8,9 @@ import dataclasses
 from dataclasses import dataclass, field
 
 from kernelopt.errors import CandidateError, Refusal
-from kernelopt.gate.corners import Corners
 from kernelopt.gate.correctness import Checker, first_line
 from kernelopt.gate.plan import Planner
-from kernelopt.gate.sampling import Sampling
+from kernelopt.gate.sampling import Corners, Sampling
 from kernelopt.records.domain import Domain, Overload, Plain, fixed
 from kernelopt.records.operator import Operator, Rules, Sample
 

@@ -62,7 +62,9 @@ def redirect_for_good(device: torch.device) -> None:
 
 
 def open_device(kind: str, precision: Precision) -> torch.device:
-    _set_precision(precision)
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+    torch.backends.cudnn.allow_tf32 = precision != "ieee"
+    torch.backends.cudnn.benchmark = True
     if kind != "npu":
         stand_in_for_npu()
         return torch.device(kind)
@@ -118,9 +120,3 @@ def _on_device(tensor: torch.Tensor) -> bool:
 
 def _not_here(name: str) -> None:
     raise AttributeError(f"torch_npu.{name} needs an NPU. Write it with torch's own operations")
-
-
-def _set_precision(precision: Precision) -> None:
-    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
-    torch.backends.cudnn.allow_tf32 = precision != "ieee"
-    torch.backends.cudnn.benchmark = True

@@ -5,11 +5,11 @@ import importlib.util
 import linecache
 import sys
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 _LONGEST = 1500
+_MOST_CAUSES = 20
 
 
 def import_source(text: str, path: Path, name: str) -> ModuleType:
@@ -30,7 +30,9 @@ def explain(error: BaseException, path: Path, source: str) -> str:
     """The root cause of an error, and the last line of `path` on the way to it."""
     lines = source.split("\n")
     number = None
-    chain = list(_causes(error))
+    chain = [error]
+    while chain[-1].__cause__ is not None and len(chain) < _MOST_CAUSES:
+        chain.append(chain[-1].__cause__)
     for link in chain:
         for frame in traceback.extract_tb(link.__traceback__):
             if frame.filename == str(path):
@@ -42,17 +44,9 @@ def explain(error: BaseException, path: Path, source: str) -> str:
         text = f"{type(root).__name__}: {text}".removesuffix(": ")
     if len(text) > _LONGEST:
         text = f"{text[:_LONGEST]} ..."
-    return (
-        f"{text}\n  line {number}: {lines[number - 1].strip()}" if number and number <= len(lines) else text
-    )
-
-
-def _causes(error: BaseException | None) -> Iterator[BaseException]:
-    for _ in range(20):
-        if error is None:
-            return
-        yield error
-        error = error.__cause__
+    if number and number <= len(lines):
+        text += f"\n  line {number}: {lines[number - 1].strip()}"
+    return text
 
 
 def _kernel_line(error: BaseException, lines: list[str]) -> int | None:

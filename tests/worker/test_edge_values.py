@@ -10,7 +10,7 @@ from kernelopt.records.progress import Progress
 from kernelopt.worker.reference.assertions import CheckedOnHost
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import expect, is_comparable
-from kernelopt.worker.reference.special import sprinkle
+from kernelopt.worker.reference.samples import sprinkle
 from kernelopt.worker.trees import by_path
 from support import write_operator
 

@@ -86,14 +86,18 @@ class CandidateRunner(workers.Runner):
             if key not in self._models:
                 arguments = map_tensors(lambda tensor: tensor.to(self.device, copy=True), given["arguments"])
                 self._models[key] = self._construct(arguments, given["seed"])
-            _load_state(self._models[key], given["state"])
-            self._vary(self._models[key], given)
+            model = self._models[key]
+            ours, theirs = sorted(model.state_dict()), sorted(given["state"])
+            if ours != theirs:
+                raise CandidateError(f"ModelNew's state_dict has the keys {ours}, and Model's has {theirs}")
+            model.load_state_dict(given["state"])
+            self._vary(model, given)
         made: list[torch.Tensor] = []
         kinds = given.get("strides") or repeat("contiguous")
         for tensor, strides in zip(tensors(given["inputs"]), kinds, strict=False):
             same = isinstance(strides, int)
             made.append(made[strides] if same else self._red_zones.copy_of(tensor.to(self.device), strides))
-        return self._models[key], map_tensors(lambda _: made.pop(0), given["inputs"])
+        return model, map_tensors(lambda _: made.pop(0), given["inputs"])
 
     def _vary(self, model: torch.nn.Module, given: dict[str, Any]) -> None:
         """A sample's own attributes and autotune config, until the next sample."""
@@ -230,15 +234,6 @@ class CandidateRunner(workers.Runner):
             model.eval()
         set_modes(model, self.assignment.modes)
         return model
-
-
-def _load_state(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> None:
-    loaded = model.state_dict()
-    if set(loaded) != set(state):
-        raise CandidateError(
-            f"ModelNew's state_dict has the keys {sorted(loaded)}, and Model's has {sorted(state)}"
-        )
-    model.load_state_dict(state)
 
 
 def _plain(tree: Any) -> list[torch.Tensor]:

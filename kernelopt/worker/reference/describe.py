@@ -17,12 +17,11 @@ from kernelopt.records.operator import Call, Case, Description, Rules, Source, s
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
-from kernelopt.worker.reference.export import graph_of, with_scalars
+from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
 from kernelopt.worker.reference.probe import OnesForValues
-from kernelopt.worker.reference.roots import with_roots
 from kernelopt.worker.reference.tracing import trace
 from kernelopt.worker.trees import dtype_name, leaves, map_tensors, meta_like, outline, tensors
 

@@ -1,9 +1,11 @@
 """A trace, turned into our own graph records."""
 
 import dataclasses
+import math
 import operator
 import re
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,14 +13,15 @@ import torch
 from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils._pytree import tree_unflatten
 
-from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Argument, Dim, Graph, Input, Node, Ref, Scalar, TensorType
+from kernelopt.errors import BadInput, NoDraft
+from kernelopt.records.graph import Argument, Dim, Graph, Input, Node, Ref, Root, Scalar, TensorType
 from kernelopt.worker.reference.scalars import attribute_path, changed, scalars_read
 from kernelopt.worker.reference.symbols import Symbols
 from kernelopt.worker.reference.tracing import ExportTrace
 from kernelopt.worker.trees import dtype_name, map_leaves
 
 _MOST_PROBES = 6
+_FACTORS = {"mul": "other", "div": "other", "scaled_dot_product_attention": "scale"}
 
 
 def with_scalars(
@@ -36,11 +39,8 @@ def with_scalars(
         if isinstance(scalar.value, float) and probes < _MOST_PROBES:
             probes += 1
             other = scalar.value * 1.0625 + 2**-30
-            try:
-                with changed(model, inputs, scalar.path, other) as others:
-                    bound = _bind(graph, retrace(others), scalar, other)
-            except NoDraft:
-                bound = None
+            with suppress(NoDraft), changed(model, inputs, scalar.path, other) as others:
+                bound = _bind(graph, retrace(others), scalar, other)
         if bound is None:
             pinned.append(scalar)
         graph = bound or graph
@@ -64,6 +64,49 @@ def _bind(graph: Graph, probe: Graph, scalar: Scalar, other: float) -> Graph | N
                 args[key] = scalar
         nodes.append(dataclasses.replace(node, args=args))
     return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
+def with_roots(graph: Graph, smaller: Callable[[], Graph]) -> Graph:
+    """Finds the floats that Python worked out from a size, as in `1 / math.sqrt(head_size)`.
+
+    0.125 may be a literal. It is a root only if it follows the same size in the `smaller` trace.
+    """
+    suspects = {at: roots for at in range(len(graph.nodes)) if (roots := _roots_at(graph, at))}
+    if not suspects:
+        return graph
+    try:
+        probe = smaller()
+    except (BadInput, NoDraft):
+        return graph
+    if [node.op for node in graph.nodes] != [node.op for node in probe.nodes]:
+        return graph
+    nodes = list(graph.nodes)
+    for at, roots in suspects.items():
+        node, key = nodes[at], _FACTORS[nodes[at].op]
+        still = _roots_at(probe, at)
+        root = next((root for root in roots if root in still), None)
+        if root and probe.nodes[at].args[key] != node.args[key]:
+            nodes[at] = dataclasses.replace(node, args=node.args | {key: root})
+    return dataclasses.replace(graph, nodes=tuple(nodes))
+
+
+def _roots_at(graph: Graph, at: int) -> list[Root]:
+    """Those that equal the factor of a node. The nearest tensor, and its last axis, come first."""
+    node = graph.nodes[at]
+    factor = node.args.get(_FACTORS.get(node.op, ""))
+    if not isinstance(factor, float):
+        return []
+    earlier = [(tensor.name, tensor.type) for tensor in graph.inputs]
+    earlier += [(before.name, kind) for before in graph.nodes[:at] if (kind := before.results[0])]
+    return [
+        Root(Ref(name, 0), axis, exponent)
+        for name, kind in reversed(earlier)
+        for axis, dim in reversed(list(enumerate(kind.dims)))
+        # A free size can only match by chance: export fixes any that Python turns into a float.
+        if dim.static and dim.size > 1
+        for exponent in (0.5, -0.5)
+        if math.isclose(dim.size**exponent, factor, rel_tol=1e-12)
+    ]
 
 
 def graph_of(trace: ExportTrace, path: Path) -> Graph:

@@ -179,9 +179,7 @@ def _without_a_trace(
 ) -> Overload:
     probe, patient = example.probe, len(example.calls) <= MOST_NODES
     if declared is None:
-        batches = [
-            (position, axis) for (position, axis), size in probe.sizes.items() if axis == 0 and size > 1
-        ]
+        batches = [(at, axis) for (at, axis), size in probe.sizes.items() if axis == 0 and size > 1]
         free = [place for place, size in probe.sizes.items() if size >= _LEAST_GUESSED or place in batches]
     else:
         free = [place for place, size in probe.sizes.items() if size > 1 and place in declared]
