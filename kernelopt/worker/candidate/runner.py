@@ -41,11 +41,8 @@ class CandidateRunner(workers.Runner):
             Path(name).write_text(text, encoding="utf-8")
         if device not in ("cuda", "npu"):
             stand_in_for_device()
-        self.tamper_check, self._red_zones, self._mailbox = (
-            TamperCheck(on_npu=device == "npu"),
-            RedZones(bands),
-            Mailbox(),
-        )
+        self.tamper_check = TamperCheck(on_npu=device == "npu")
+        self._red_zones, self._mailbox = RedZones(bands), Mailbox()
         self._monitor: TorchMonitor | None = None
         self._depth = 0
         self._originals: dict[tuple[Any, str], Any] = {}
@@ -89,15 +86,18 @@ class CandidateRunner(workers.Runner):
             if key not in self._models:
                 arguments = map_tensors(lambda tensor: tensor.to(self.device, copy=True), given["arguments"])
                 self._models[key] = self._construct(arguments, given["seed"])
-            _load_state(self._models[key], given["state"])
-            self._vary(self._models[key], given)
+            model = self._models[key]
+            ours, theirs = sorted(model.state_dict()), sorted(given["state"])
+            if ours != theirs:
+                raise CandidateError(f"ModelNew's state_dict has the keys {ours}, and Model's has {theirs}")
+            model.load_state_dict(given["state"])
+            self._vary(model, given)
         made: list[torch.Tensor] = []
-        for tensor, strides in zip(
-            tensors(given["inputs"]), given.get("strides") or repeat("contiguous"), strict=False
-        ):
+        kinds = given.get("strides") or repeat("contiguous")
+        for tensor, strides in zip(tensors(given["inputs"]), kinds, strict=False):
             same = isinstance(strides, int)
             made.append(made[strides] if same else self._red_zones.copy_of(tensor.to(self.device), strides))
-        return self._models[key], map_tensors(lambda _: made.pop(0), given["inputs"])
+        return model, map_tensors(lambda _: made.pop(0), given["inputs"])
 
     def _vary(self, model: torch.nn.Module, given: dict[str, Any]) -> None:
         """A sample's own attributes and autotune config, until the next sample."""
@@ -118,7 +118,7 @@ class CandidateRunner(workers.Runner):
         with self.blame():
             try:
                 sys.settrace(self._trace)
-                with on_device(self.device, default=False), monitor.functions, monitor:
+                with torch.no_grad(), on_device(self.device, default=False), monitor.functions, monitor:
                     output = model(*inputs)
             finally:
                 sys.settrace(None)
@@ -187,23 +187,18 @@ class CandidateRunner(workers.Runner):
 
     @contextmanager
     def unwatched(self) -> Iterator[None]:
-        routed = {key: getattr(*key) for key in self._originals}
-        try:
+        with ExitStack() as stack:
             for (owner, method), original in self._originals.items():
-                setattr(owner, method, original)
+                stack.enter_context(mock.patch.object(owner, method, original))
             yield
-        finally:
-            for (owner, method), function in routed.items():
-                setattr(owner, method, function)
 
     @contextmanager
     def blame(self) -> Iterator[None]:
         try:
             yield
         except (Exception, SystemExit) as error:  # noqa: BLE001 - whatever the candidate raises rejects it
-            refused = isinstance(error, Refusal) or (
-                not self.tamper_check.violation and self._is_its_own(error)
-            )
+            on_purpose = not self.tamper_check.violation and self._is_its_own(error)
+            refused = on_purpose or isinstance(error, Refusal)
             self.tamper_check.violation = ""
             raise (Refusal if refused else CandidateError)(self.explained(error)) from None
 
@@ -227,10 +222,10 @@ class CandidateRunner(workers.Runner):
         if self._module is None:
             self.tamper_check.remember()
             # A file's own constants stay real even where the model is built on meta tensors.
-            with on_device(self.device, default=False):
+            with torch.no_grad(), on_device(self.device, default=False):
                 self._module = import_source(self.assignment.source, self.path, "candidate")
         torch.manual_seed(seed)
-        with on_device(self.device):
+        with torch.no_grad(), on_device(self.device):
             model = self._module.ModelNew(*arguments)
             if not isinstance(model, torch.nn.Module):
                 raise CandidateError("ModelNew is not a torch.nn.Module")
@@ -239,15 +234,6 @@ class CandidateRunner(workers.Runner):
             model.eval()
         set_modes(model, self.assignment.modes)
         return model
-
-
-def _load_state(model: torch.nn.Module, state: dict[str, torch.Tensor]) -> None:
-    loaded = model.state_dict()
-    if set(loaded) != set(state):
-        raise CandidateError(
-            f"ModelNew's state_dict has the keys {sorted(loaded)}, and Model's has {sorted(state)}"
-        )
-    model.load_state_dict(state)
 
 
 def _plain(tree: Any) -> list[torch.Tensor]:

@@ -17,14 +17,13 @@ from kernelopt.records.operator import Call, Case, Description, Rules, Source, s
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
 from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
-from kernelopt.worker.reference.export import graph_of, with_scalars
+from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
 from kernelopt.worker.reference.probe import OnesForValues
-from kernelopt.worker.reference.roots import with_roots
 from kernelopt.worker.reference.tracing import trace
-from kernelopt.worker.trees import dtype_name, leaves, map_tensors, outline, tensors
+from kernelopt.worker.trees import dtype_name, leaves, map_tensors, meta_like, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 # Halving both a width and its number of heads would leave the head size as it was.
@@ -39,9 +38,9 @@ class _CallRecorder(OnesForValues):
         super().__init__()
         self.calls: list[Call] = []
 
-    def run(self, func: Any, args: Any, kwargs: Any) -> Any:
-        result = func(*args, **kwargs)
-        if call := cost_of(func, args, kwargs, result):
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = super().__torch_dispatch__(func, types, args, kwargs)
+        if call := cost_of(func, args, kwargs or {}, result):
             self.calls.append(call)
         return result
 
@@ -70,7 +69,8 @@ class Reader(workers.Reader):
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
-        blanks = [map_tensors(_blank, inputs) for inputs in file.read_cases()]
+        # A tensor of its own for each argument, as the reference worker will give.
+        blanks = [map_tensors(meta_like, inputs) for inputs in file.read_cases()]
         examples = [self._example(inputs, index) for index, inputs in enumerate(blanks)]
         # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
         for example in sorted(examples, key=lambda example: -example.elements):
@@ -129,11 +129,6 @@ class Reader(workers.Reader):
         modes = [name for name, mode in domain.modes.items() if model.get_submodule(name).training == mode]
         graph = graph_of(self._finder.trace(example), file.path)
         return with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
-
-
-def _blank(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor of its own for each argument, as the reference worker will give."""
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device="meta")
 
 
 def _check_arguments(file: OperatorFile, arguments: list[Any], inputs: list[Any]) -> None:
