@@ -17,7 +17,7 @@ from kernelopt.launch.environment import inherited_environment
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost
 from kernelopt.launch.pool import borrow
-from kernelopt.launch.ssh import SshLauncher, SshTarget
+from kernelopt.launch.ssh import SshLauncher
 from kernelopt.operators.files import files_of
 from kernelopt.operators.load import load_operator, read_baselines
 from kernelopt.records.machine import Machine
@@ -83,7 +83,7 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
 
 def connect(settings: Settings, progress: Progress) -> SshLauncher:
     progress.doing(f"connecting to {settings.host}")
-    return SshLauncher(SshTarget(str(settings.host), settings.host_python, settings.ssh), progress, files_of)
+    return SshLauncher(settings, progress, files_of)
 
 
 @contextmanager
@@ -110,20 +110,17 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             launcher = remote
         else:
             toolchain = language.toolchain(target, device, settings, progress)
-            compiled = cache_folder() / "compiled"
-            alike = repr(
-                (language.name, toolchain, device, limits, compiled, inherited_environment(), gettempdir())
-            )
-            launcher = stack.enter_context(
-                borrow(alike, lambda: Launcher(LocalHost(toolchain, device, *limits, compiled)))
-            )
+            host = toolchain, device, *limits, cache_folder() / "compiled"
+            alike = repr((settings.rules.language, host, inherited_environment(), gettempdir()))
+            launcher = stack.enter_context(borrow(alike, lambda: Launcher(LocalHost(*host))))
         progress.doing("starting workers")
+        site = Site(target, device, launcher, {}, machine.native_tools)
         if target.name not in launcher.versions:
             launcher.versions[target.name] = launcher.with_reconnect(
-                lambda: language.versions(launcher, target, device, settings.timeout)
+                lambda: language.versions(site, settings.timeout)
             )
         versions = {"kernelopt": __version__, **launcher.versions[target.name]}
         if device:
             versions["card"] = device.name
             versions |= {"cann": machine.versions["cann"]} if "cann" in machine.versions else {}
-        yield Site(target, device, launcher, versions, machine.native_tools)
+        yield replace(site, versions=versions)

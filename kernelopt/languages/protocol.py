@@ -6,8 +6,8 @@ from typing import Protocol
 
 from kernelopt.errors import CandidateError
 from kernelopt.gate.backend import Backend
+from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
-from kernelopt.launch.launcher import Launcher
 from kernelopt.records.machine import Device, Toolchain
 from kernelopt.records.operator import Operator
 from kernelopt.records.progress import Progress
@@ -16,12 +16,11 @@ from kernelopt.settings import Settings
 
 
 class Language(Protocol):
-    name: str
-    has_draft: bool
+    has_draft: bool = False
     """Whether kernelopt can write a first kernel in it, without a model."""
-    has_interpreter: bool
+    has_interpreter: bool = False
     """Whether an exported kernel runs on CPU tensors under `TRITON_INTERPRET=1`."""
-    takes_cpu_tensors: bool
+    takes_cpu_tensors: bool = False
     """Whether its own runtime moves a kernel's tensors to the device."""
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
@@ -35,10 +34,9 @@ class Language(Protocol):
     ) -> Toolchain:
         """Raises EnvironmentTrouble, with the command that installs it, if it is missing."""
 
-    def versions(
-        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
-    ) -> dict[str, str]:
-        """Of the workers' software. Raises EnvironmentTrouble if the toolchain does not work."""
+    def versions(self, site: Site, timeout: float) -> dict[str, str]:
+        """Of the workers' software, for `site.versions`. Raises EnvironmentTrouble if it does not work."""
+        return try_out(site.launcher, site.target, site.device, timeout)
 
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
         """Raises BadInput for an operator or a target that it cannot judge."""

@@ -17,13 +17,15 @@ from kernelopt.errors import EnvironmentTrouble
 from kernelopt.launch.local import LocalHost
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records import wire
-from kernelopt.records.machine import Device, Machine, Toolchain
+from kernelopt.records.machine import Device, Toolchain
 from kernelopt.targets.devices import probe_machine
 
 GREETING = b"\nkernelopt is ready\n"
 
 
 class Agent:
+    probe_machine = staticmethod(probe_machine)
+
     def __init__(self, home: Path) -> None:
         self.home = home
         self.host: LocalHost | None = None
@@ -37,9 +39,6 @@ class Agent:
             if token.encode() in Path(f"/proc/{pid}/cmdline").read_bytes() and pid != os.getpid():
                 os.kill(pid, signal.SIGKILL)
         shutil.rmtree(home, ignore_errors=True)
-
-    def probe_machine(self, vendor: str, devices: bool) -> Machine:
-        return probe_machine(vendor, devices)
 
     def open(self, device: Device | None, memory_gib: float, sandbox: bool) -> bool:
         self.host = LocalHost(Toolchain(sys.executable), device, memory_gib, sandbox)
@@ -58,9 +57,9 @@ class Agent:
             return b"L" + str(lost).encode(errors="replace")
         except (EnvironmentTrouble, OSError) as trouble:
             return b"T" + str(trouble).encode(errors="replace")
-        return b"R" + (
-            result if isinstance(result, bytes) else json.dumps(result, default=dataclasses.asdict).encode()
-        )
+        if isinstance(result, bytes):
+            return b"R" + result
+        return b"R" + json.dumps(result, default=dataclasses.asdict).encode()
 
 
 def main(home: str) -> None:

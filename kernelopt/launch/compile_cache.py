@@ -66,15 +66,9 @@ class CompileCache:
             folder, path = Path(name), f"{Path(job.command[0]).parent}:{self.environment.get('PATH', '')}"
             (folder / INPUT_FILE).write_text(job.ir, encoding="utf-8")
             wrapper = self.sandbox.command([folder], "--die-with-parent") if self.sandbox else []
+            limited = ["/bin/sh", "-c", _LIMITED, str(self.memory_bytes >> 10 or "unlimited")]
             with subprocess.Popen(
-                [
-                    *wrapper,
-                    "/bin/sh",
-                    "-c",
-                    _LIMITED,
-                    str(self.memory_bytes >> 10 or "unlimited"),
-                    *job.command,
-                ],
+                [*wrapper, *limited, *job.command],
                 cwd=folder,
                 env=self.environment | {"PATH": path, "TMPDIR": name},
                 stdin=subprocess.DEVNULL,

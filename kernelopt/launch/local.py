@@ -56,21 +56,15 @@ class LocalHost:
         self._lock: IO[bytes] | None = None
         environment = worker_environment(toolchain, device, scratch)
         command = [toolchain.python, "-m", "kernelopt.worker.fork_server"]
-        for name in ("mail", "trusted", "candidates"):
-            (scratch / name).mkdir()
-        self._trusted = _ForkServer(
-            command, [kind, "trusted", str(scratch)], scratch / "trusted", environment
-        )
-        writable = [scratch / "mail", scratch / "candidates"]
+        mail, trusted, candidates = scratch / "mail", scratch / "trusted", scratch / "candidates"
+        for folder in (mail, trusted, candidates):
+            folder.mkdir()
+        self._trusted = _ForkServer(command, [kind, "trusted", str(scratch)], trusted, environment)
         bubblewrap = find_sandbox(toolchain, environment, bool(device)) if sandbox else None
-        wrapper = bubblewrap.command(writable, with_device=bool(device)) if bubblewrap else []
+        wrapper = bubblewrap.command([mail, candidates], with_device=bool(device)) if bubblewrap else []
         self.sandboxed = bool(bubblewrap)
-        self._compile_cache = CompileCache(
-            cache_folder, scratch / "trusted", environment, self._memory, bubblewrap
-        )
-        self._candidates = _ForkServer(
-            wrapper + command, [kind, "candidates", ""], scratch / "candidates", environment
-        )
+        self._compile_cache = CompileCache(cache_folder, trusted, environment, self._memory, bubblewrap)
+        self._candidates = _ForkServer(wrapper + command, [kind, "candidates", ""], candidates, environment)
 
     def close(self) -> None:
         self._candidates.close()
@@ -107,7 +101,8 @@ class LocalHost:
             process.kill()
             raise WorkerLost(f"it did not finish within {timeout:g} s (--timeout)") from None
         except (EOFError, OSError):
-            raise WorkerLost(_obituary(process.kill(), process.folder / "output.log")) from None
+            ending, said = how_it_ended(process.kill()), _tail(process.folder / "output.log")
+            raise WorkerLost(f"its process {ending}. {said}".strip()) from None
 
     def stop(self, worker: int) -> None:
         process = self._processes.pop(worker)
@@ -179,10 +174,6 @@ class _ForkServer:
 
 def how_it_ended(status: int) -> str:
     return f"was killed by {signal.Signals(-status).name}" if status < 0 else f"exited with status {status}"
-
-
-def _obituary(status: int, log: Path) -> str:
-    return f"its process {how_it_ended(status)}. {_tail(log)}".strip()
 
 
 def _tail(log: Path) -> str:

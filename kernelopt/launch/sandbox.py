@@ -1,6 +1,5 @@
 """Wraps candidates, and the compilers that they ask for, in bubblewrap, where that works."""
 
-import re
 import shutil
 import subprocess
 from dataclasses import dataclass
@@ -10,18 +9,9 @@ from kernelopt.records.machine import Toolchain
 from kernelopt.resources import PACKAGE
 from kernelopt.targets.native import native_tools
 
-_SYSTEM = (
-    "/usr",
-    "/bin",
-    "/sbin",
-    "/lib",
-    "/lib32",
-    "/lib64",
-    "/etc",
-    "/sys",
-    "/nix/store",
-    "/run/opengl-driver",
-)
+_SYSTEM = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc", "/sys")
+_NIXOS = ("/nix/store", "/run/opengl-driver")
+_CANN_FOLDERS = ("ASCEND_HOME_PATH", "ASCEND_OPP_PATH", "ASCEND_AICPU_PATH")
 _WHAT_PYTHON_NEEDS = "import sys; print(sys.prefix, sys.base_prefix, *sys.path[1:], sep='\\n')"
 _FINDS_TORCH = "import importlib.util as u; assert u.find_spec('torch') and u.find_spec('kernelopt')"
 
@@ -56,15 +46,12 @@ def find_sandbox(toolchain: Toolchain, environment: dict[str, str], with_device:
     )
     needed = [
         *_SYSTEM,
+        *_NIXOS,
         str(PACKAGE),
         *asked.stdout.splitlines(),
         *(path for value in toolchain.variables.values() for path in value.split(":")),
         *environment.get("LD_LIBRARY_PATH", "").split(":"),
-        *(
-            value
-            for name, value in environment.items()
-            if re.fullmatch(r"ASCEND_(HOME|OPP|AICPU)_PATH", name)
-        ),
+        *(environment.get(name, "") for name in _CANN_FOLDERS),
     ]
     needed += [str(Path(tool).parents[1]) for tool in (native_tools() or {}).values()]
     # Never the whole home folder, even if it is on Python's path.

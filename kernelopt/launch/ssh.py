@@ -13,7 +13,7 @@ import time
 import zipfile
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partialmethod
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +28,7 @@ from kernelopt.records.machine import Device, Machine
 from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.resources import PACKAGE
+from kernelopt.settings import Settings
 
 T = TypeVar("T")
 _OPTIONS = ("BatchMode=yes", "ConnectTimeout=20", "ServerAliveInterval=15", "ServerAliveCountMax=4")
@@ -42,43 +43,26 @@ _PAUSES = (0, 1, 2, 5, 10, 20, 30, 60)
 _PIECE_BYTES = 16 << 20
 
 
-@dataclass(frozen=True)
-class SshTarget:
-    address: str
-    python: str
-    """A shell command that starts its Python."""
-    ssh: str
-
-
 class _Connection:
     """A worker host behind one ssh process. Once that has ended, every call raises ConnectionLost."""
 
     sandboxed = False
 
-    def __init__(self, host: SshTarget, token: str) -> None:
-        self._target, self._lost = host, False
+    def __init__(self, settings: Settings, token: str) -> None:
+        self._address, self._lost = str(settings.host), False
         code = _packed_code()
-        start = f"{host.python} -c {shlex.quote(_BOOTSTRAP)} {len(code)} {token}"
-        options = [part for option in _OPTIONS for part in ("-o", option)]
+        start = f"{settings.host_python} -c {shlex.quote(_BOOTSTRAP)} {len(code)} {token}"
         # A login shell, because that is where CANN's set_env.sh is usually read.
-        command = [
-            *shlex.split(host.ssh),
-            *options,
-            "-T",
-            "--",
-            host.address,
-            f"bash -lc {shlex.quote(start)}",
-        ]
+        login = f"bash -lc {shlex.quote(start)}"
+        options = [part for option in _OPTIONS for part in ("-o", option)]
+        command = [*shlex.split(settings.ssh), *options, "-T", "--", self._address, login]
         self._channel, theirs = socket.socketpair()
         self._log = tempfile.TemporaryFile()  # noqa: SIM115 - closed with the connection
         try:
             with theirs:
+                end = theirs.fileno()
                 self._ssh = subprocess.Popen(
-                    command,
-                    stdin=theirs.fileno(),
-                    stdout=theirs.fileno(),
-                    stderr=self._log,
-                    start_new_session=True,
+                    command, stdin=end, stdout=end, stderr=self._log, start_new_session=True
                 )
         except OSError as error:
             raise EnvironmentTrouble(f"--host needs {command[0]}: {error.strerror}") from None
@@ -87,44 +71,35 @@ class _Connection:
 
     def ask(self, method: str, *arguments: Any) -> Any:
         if self._lost:
-            raise ConnectionLost(f"the connection to {self._target.address} was lost")
+            raise ConnectionLost(f"the connection to {self._address} was lost")
         # If the wait is interrupted, the next answer would be this one.
         self._lost = True
         try:
             wire.send(self._channel, pickle.dumps((method, arguments), protocol=4))
             answer = wire.receive(self._channel)
         except (EOFError, OSError):
-            raise self._gone("the connection to {} was lost") from None
+            raise self._gone(f"the connection to {self._address} was lost") from None
         self._lost = False
         kind, content = answer[:1], answer[1:]
         if kind == b"L":
             raise WorkerLost(content.decode(errors="replace"))
         if kind == b"T":
-            raise EnvironmentTrouble(f"on {self._target.address}: {content.decode(errors='replace')}")
+            raise EnvironmentTrouble(f"on {self._address}: {content.decode(errors='replace')}")
         return content if method == "receive" else json.loads(content)
 
-    def start(self, role: str, trusted: bool) -> int:
-        return int(self.ask("start", role, trusted))
-
-    def send(self, worker: int, message: bytes) -> None:
-        self.ask("send", worker, message)
-
-    def receive(self, worker: int, timeout: float) -> bytes:
-        return bytes(self.ask("receive", worker, timeout))
+    start = partialmethod(ask, "start")
+    send = partialmethod(ask, "send")
+    receive = partialmethod(ask, "receive")
+    lock = partialmethod(ask, "lock")
+    require_room = partialmethod(ask, "require_room")
 
     def stop(self, worker: int) -> None:
         with suppress(ConnectionLost):
             self.ask("stop", worker)
 
-    def lock(self) -> None:
-        self.ask("lock")
-
     def unlock(self) -> None:
         with suppress(ConnectionLost):
             self.ask("unlock")
-
-    def require_room(self) -> None:
-        self.ask("require_room")
 
     def close(self) -> None:
         self._lost = True
@@ -146,18 +121,17 @@ class _Connection:
                 heard = heard[-len(GREETING) :] + piece
             self._channel.settimeout(None)
         if not heard.endswith(GREETING):
-            raise self._gone("cannot start Python on {}")
+            raise self._gone(f"cannot start Python on {self._address}")
 
     def is_alive(self) -> bool:
         return self._ssh.poll() is None
 
-    def _gone(self, what: str) -> ConnectionLost:
+    def _gone(self, message: str) -> ConnectionLost:
         with suppress(subprocess.TimeoutExpired):
             self._ssh.wait(5)
         self._log.seek(0)
         said = " ".join(self._log.read().decode(errors="replace").strip().splitlines()[-3:])[-600:]
         self.close()
-        message = what.format(self._target.address)
         return ConnectionLost(f"{message}: {said}" if said else message)
 
 
@@ -165,20 +139,19 @@ class SshLauncher(Launcher):
     host: _Connection
 
     def __init__(
-        self, host: SshTarget, progress: Progress, files_of: Callable[[Source], dict[str, Path]]
+        self, settings: Settings, progress: Progress, files_of: Callable[[Source], dict[str, Path]]
     ) -> None:
         """`files_of` gives what a source needs, by its place in a copy."""
-        self._target, self._progress, self._files_of = host, progress, files_of
+        self._settings, self._progress, self._files_of = settings, progress, files_of
         self._token = secrets.token_hex(8)
         self._opening: tuple[Device | None, float, bool] | None = None
         self._placed: dict[Source, Source] = {}
         self._waiting = False
-        super().__init__(_Connection(host, self._token))
+        super().__init__(_Connection(settings, self._token))
 
     def probe_machine(self, vendor: str, devices: bool) -> Machine:
-        return TypeAdapter(Machine).validate_python(
-            self.with_reconnect(lambda: self.host.ask("probe_machine", vendor, devices))
-        )
+        found = self.with_reconnect(lambda: self.host.ask("probe_machine", vendor, devices))
+        return TypeAdapter(Machine).validate_python(found)
 
     def open(self, device: Device | None, memory_gib: float, sandbox: bool) -> None:
         """For each run, since the files of the last one may have changed."""
@@ -229,7 +202,7 @@ class SshLauncher(Launcher):
     def _reconnect(self) -> None:
         old = self.host
         old.close()
-        self.host, self._placed = _Connection(self._target, self._token), {}
+        self.host, self._placed = _Connection(self._settings, self._token), {}
         self.host.ask("succeed", old.pid, old.home, self._token)
         if self._opening:
             self.host.sandboxed = self.host.ask("open", *self._opening)

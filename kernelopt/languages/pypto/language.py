@@ -1,18 +1,15 @@
 """CANN's PyPTO, whose kernels are `@pypto.frontend.jit` functions."""
 
 import re
-from collections.abc import Callable
 from functools import cached_property
 
 from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt, left_to_torch
 from kernelopt.gate.on_device import OnNpu
-from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
-from kernelopt.languages.protocol import refuse_other_languages
+from kernelopt.languages.protocol import Language, refuse_other_languages
 from kernelopt.languages.pypto import roles
 from kernelopt.languages.pypto.install import COMMAND, VERSION, find_pypto, home, install_pypto, shortfall
-from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.execution import Assignment, Build, Execution, Parcel
 from kernelopt.records.machine import Device, Toolchain
@@ -26,14 +23,8 @@ from kernelopt.settings import Settings
 _OTHER_DIALECT = re.compile(r"\bpypto\.language\b|^\s*from pypto import .*\blanguage\b|^\s*@pl\.", re.M)
 
 
-class Pypto:
-    name = "pypto"
-    has_draft = False
-    has_interpreter = False
-    takes_cpu_tensors = False
-
-    def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
-        install_pypto(progress, agree)
+class Pypto(Language):
+    install = staticmethod(install_pypto)
 
     def status(self) -> str:
         if missing := shortfall():
@@ -47,13 +38,11 @@ class Pypto:
             raise BadInput(f"with no device, PyPTO {VERSION} compiles for the 910B and 910C only")
         return find_pypto()
 
-    def versions(
-        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
-    ) -> dict[str, str]:
-        versions = try_out(launcher, target, device, timeout)
+    def versions(self, site: Site, timeout: float) -> dict[str, str]:
+        versions = super().versions(site, timeout)
         try:
-            with launcher.worker(roles.INSTALLATION, timeout) as installation:
-                return versions | {"pypto": installation.version(on_device=bool(device))}
+            with site.launcher.worker(roles.INSTALLATION, timeout) as installation:
+                return versions | {"pypto": installation.version(on_device=bool(site.device))}
         except (CandidateError, WorkerLost) as failure:
             raise EnvironmentTrouble(
                 f"PyPTO does not start: {str(failure).strip()}\nRemove {home()}, and run: {COMMAND}"

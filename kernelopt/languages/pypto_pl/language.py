@@ -13,11 +13,9 @@ from pathlib import Path
 
 from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt
-from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
-from kernelopt.languages.protocol import refuse_other_languages
+from kernelopt.languages.protocol import Language, refuse_other_languages
 from kernelopt.languages.pypto_pl import roles
-from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import START_SECONDS, WorkerLost
 from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
 from kernelopt.records.machine import Device, Toolchain
@@ -35,10 +33,7 @@ _OTHER_DIALECTS = {
 }
 
 
-class PyptoPl:
-    name = "pypto-pl"
-    has_draft = False
-    has_interpreter = False
+class PyptoPl(Language):
     takes_cpu_tensors = True
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
@@ -68,12 +63,9 @@ class PyptoPl:
             variables["PTOAS_ROOT"] = str(Path(root).absolute())
         return Toolchain(str(python), variables=variables)
 
-    def versions(
-        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
-    ) -> dict[str, str]:
-        platform = platform_of(target, device)
-        versions = try_out(launcher, target, device, timeout) | {"platform": platform}
-        with _installation(launcher, platform, timeout) as installation:
+    def versions(self, site: Site, timeout: float) -> dict[str, str]:
+        versions = super().versions(site, timeout) | {"platform": platform_of(site.target, site.device)}
+        with _installation(site, timeout) as installation:
             return versions | installation.versions()
 
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
@@ -118,18 +110,18 @@ def _probe(python: Path, given: str) -> list[str]:
 
 
 @contextmanager
-def _installation(launcher: Launcher, platform: str, timeout: float) -> Iterator[roles.Installation]:
+def _installation(site: Site, timeout: float) -> Iterator[roles.Installation]:
     """Where a candidate would run, so that the sandbox is tried too."""
+    launcher, platform = site.launcher, platform_of(site.target, site.device)
     try:
         with launcher.worker(roles.INSTALLATION, timeout, platform=platform) as installation:
             yield installation
     except (CandidateError, WorkerLost) as failure:
-        sandbox = (
-            "\nIf it works outside kernelopt, try KERNELOPT_SANDBOX=false" if launcher.host.sandboxed else ""
-        )
+        cause = str(failure).strip()[-800:]
+        if launcher.host.sandboxed:
+            cause += "\nIf it works outside kernelopt, try KERNELOPT_SANDBOX=false"
         raise EnvironmentTrouble(
-            f"the PyPTO of --pypto-python fails on a first kernel for {platform}: "
-            f"{str(failure).strip()[-800:]}{sandbox}"
+            f"the PyPTO of --pypto-python fails on a first kernel for {platform}: {cause}"
         ) from None
 
 
@@ -140,17 +132,14 @@ class _PlBackend(Backend):
         if site.device:
             self.evidence, self.baselines = "measured", (Baseline("eager"), Baseline("compile"))
         self.always = str(settings.target).strip().lower() == self.platform
-        with _installation(self.launcher, self.platform, self.timeout) as installation:
+        with _installation(site, self.timeout) as installation:
             self.shortfall = installation.shortfall()
         if self.shortfall and site.device:
             raise EnvironmentTrouble(
                 f"PyPTO cannot use the device: {self.shortfall}. --device none goes without the device"
             )
-        with self.exclusive(), _installation(self.launcher, self.platform, self.timeout) as installation:
-            if self.shortfall:
-                installation.compile()
-            else:
-                installation.run()
+        with self.exclusive(), _installation(site, self.timeout) as installation:
+            installation.try_first_kernel(runs=not self.shortfall)
         self.notes = self._notes("ptoas" in site.versions)
 
     def attempt(self, assignment: Assignment, reference: Reference) -> Attempt:

@@ -8,13 +8,11 @@ from functools import cached_property
 from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Attempt, Backend, OfflineAttempt
 from kernelopt.gate.on_device import OnNpu
-from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
-from kernelopt.languages.protocol import refuse_other_languages
+from kernelopt.languages.protocol import Language, refuse_other_languages
 from kernelopt.languages.tilelang import install as tilelang
 from kernelopt.languages.tilelang import roles
 from kernelopt.languages.triton.install import ASCEND, ensure_toolchain
-from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.records.execution import Assignment, Build, Execution, Parcel
 from kernelopt.records.machine import Device, Toolchain
@@ -31,12 +29,7 @@ _UNSEEN = (
 _LARGE = "A tensor has 2**31 elements or more, and nothing here shows whether its offsets overflow."
 
 
-class TileLang:
-    name = "tilelang"
-    has_draft = False
-    has_interpreter = False
-    takes_cpu_tensors = False
-
+class TileLang(Language):
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         tilelang.install(progress)
 
@@ -59,11 +52,16 @@ class TileLang:
         tilelang.require_cpp_compiler()
         return Toolchain(sys.executable, variables={"KERNELOPT_TILELANG": str(tilelang.home())})
 
-    def versions(
-        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
-    ) -> dict[str, str]:
-        version = _version_beside_device(launcher, timeout) if device else tilelang.VERSION
-        return try_out(launcher, target, device, timeout) | {"tilelang-ascend": version}
+    def versions(self, site: Site, timeout: float) -> dict[str, str]:
+        version = tilelang.VERSION
+        if site.device:
+            try:
+                # Trusted, because its first import builds its launcher, where the sandbox cannot write.
+                with site.launcher.worker(roles.INSTALLATION, timeout, trusted=True) as installation:
+                    version = installation.version()
+            except WorkerLost as lost:
+                raise EnvironmentTrouble(f"TileLang cannot be imported: {lost}") from None
+        return super().versions(site, timeout) | {"tilelang-ascend": version}
 
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
         if site.device:
@@ -108,15 +106,6 @@ class _SimulatedAttempt(OfflineAttempt):
 
     def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
         return self.compiler.run(parcel, muted)
-
-
-def _version_beside_device(launcher: Launcher, timeout: float) -> str:
-    try:
-        # Trusted, because its first import builds its launcher, in a folder that the sandbox cannot write.
-        with launcher.worker(roles.INSTALLATION, timeout, trusted=True) as installation:
-            return installation.version()
-    except WorkerLost as lost:
-        raise EnvironmentTrouble(f"TileLang cannot be imported: {lost}") from None
 
 
 def _platform(target: Target) -> str:

@@ -6,14 +6,12 @@ from collections.abc import Callable
 from kernelopt.errors import CandidateError
 from kernelopt.gate.backend import Backend
 from kernelopt.gate.on_device import OnNpu
-from kernelopt.gate.readiness import try_out
 from kernelopt.gate.site import Site
-from kernelopt.languages.protocol import refuse_other_languages
+from kernelopt.languages.protocol import Language, refuse_other_languages
 from kernelopt.languages.triton import roles
 from kernelopt.languages.triton.install import ASCEND, UPSTREAM, ensure_toolchain, find_toolchain, recipe_for
 from kernelopt.languages.triton.on_gpu import OnGpu
 from kernelopt.languages.triton.without_device import WithoutDevice
-from kernelopt.launch.launcher import Launcher
 from kernelopt.records.machine import Device, Toolchain
 from kernelopt.records.operator import Operator
 from kernelopt.records.progress import Progress
@@ -21,11 +19,9 @@ from kernelopt.records.target import Target
 from kernelopt.settings import Settings
 
 
-class Triton:
-    name = "triton"
+class Triton(Language):
     has_draft = True
     has_interpreter = True
-    takes_cpu_tensors = False
 
     def install(self, progress: Progress, agree: Callable[[str], bool]) -> None:
         for recipe in (ASCEND, UPSTREAM):
@@ -39,11 +35,6 @@ class Triton:
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:
         return ensure_toolchain(recipe_for(target), progress, bool(device and device.is_npu))
-
-    def versions(
-        self, launcher: Launcher, target: Target, device: Device | None, timeout: float
-    ) -> dict[str, str]:
-        return try_out(launcher, target, device, timeout)
 
     def backend(self, site: Site, operator: Operator, settings: Settings) -> Backend:
         if not site.device:

@@ -32,10 +32,10 @@ _REWORDED = {
 }
 
 
-class JitInterceptor(CandidateRunner):
-    """Subclasses decide what happens to a kernel once it is compiled."""
+class Compiler(CandidateRunner, roles.Compiler):
+    """By itself it compiles at the real shapes, on meta tensors. Subclasses run what it compiles."""
 
-    def __init__(self, assignment: Assignment, device: str, platform: str) -> None:
+    def __init__(self, assignment: Assignment, platform: str, device: str = "meta") -> None:
         self._start_thread = threading.Thread.start
         strict = dataclasses.replace(assignment.rules, strict=True)
         super().__init__(dataclasses.replace(assignment, rules=strict), device, bands=False)
@@ -44,9 +44,6 @@ class JitInterceptor(CandidateRunner):
         self._notes: list[str] = []
         self.intercept(JITFunction, "__call__", self._launch)
         self.intercept(CompiledProgram, "__call__", self._refuse_compiled)
-
-    def execute(self, name: str, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
-        raise NotImplementedError
 
     def build(self, parcel: Parcel) -> Build:
         self.repeated_lines = set()
@@ -57,7 +54,7 @@ class JitInterceptor(CandidateRunner):
         """The lines of those that repeated in the last build."""
         return sorted(self.repeated_lines)
 
-    def dry_run(self, name: str, program: LoweredProgram, arguments: list[Any]) -> None:
+    def execute(self, name: str, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
         """Checks the bounds at the ends of every loop."""
         dry_run = DryRun(program.sequential, self.assignment.target)
         with suppress(Unsupported):
@@ -118,13 +115,3 @@ class JitInterceptor(CandidateRunner):
             torch._C.DisableTorchFunction(),
         ):
             yield
-
-
-class Compiler(JitInterceptor, roles.Compiler):
-    """Compiles at the real shapes, on meta tensors."""
-
-    def __init__(self, assignment: Assignment, platform: str) -> None:
-        super().__init__(assignment, "meta", platform)
-
-    def execute(self, name: str, program: LoweredProgram, arguments: list[Any], config: Any) -> None:
-        self.dry_run(name, program, arguments)

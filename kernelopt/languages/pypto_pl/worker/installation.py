@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from typing import Any
 
 import pypto
 import pypto.language as pl
@@ -24,8 +23,7 @@ def first_kernel(x: pl.Tensor, out: pl.Out[pl.Tensor]):  # type: ignore[no-untyp
 
 class Installation(roles.Installation):
     def __init__(self, platform: str) -> None:
-        self._platform, self._lowering = platform, Lowering(platform)
-        self._arguments: list[Any] = [torch.randn(8, 64), torch.zeros(8, 64)]
+        self._platform = platform
 
     def versions(self) -> dict[str, str]:
         versions = {"pypto": str(pypto.__version__)}
@@ -37,11 +35,10 @@ class Installation(roles.Installation):
     def shortfall(self) -> str:
         return runtime.shortfall(self._platform)
 
-    def compile(self) -> None:
-        self._lowering.lower(first_kernel, self._arguments)
-
-    def run(self) -> None:
-        program = self._lowering.lower(first_kernel, self._arguments)
-        runtime.run(program.compiled, self._arguments, self._lowering.config())
-        if not torch.equal(self._arguments[1], -self._arguments[0]):
-            raise CandidateError("its results are wrong")
+    def try_first_kernel(self, runs: bool) -> None:
+        lowering, x, out = Lowering(self._platform), torch.randn(8, 64), torch.zeros(8, 64)
+        program = lowering.lower(first_kernel, [x, out])
+        if runs:
+            runtime.run(program.compiled, [x, out], lowering.config())
+            if not torch.equal(out, -x):
+                raise CandidateError("its results are wrong")

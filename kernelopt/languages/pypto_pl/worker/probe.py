@@ -2,7 +2,6 @@
 
 import importlib.util
 import json
-import sys
 from pathlib import Path
 
 
@@ -24,7 +23,6 @@ if __name__ == "__main__":
     folders = [folder.parent for name in ("pypto", "simpler", "simpler_setup") for folder in folders_of(name)]
     report = {
         "dialect": dialect(),
-        "python": sys.version_info[:2],
         "missing": [name for name in ("torch", "numpy") if not folders_of(name)],
         "folders": list(map(str, folders)),
     }

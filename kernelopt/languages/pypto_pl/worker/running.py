@@ -11,7 +11,7 @@ from pypto.runtime import benchmark
 from kernelopt.errors import CandidateError
 from kernelopt.languages.pypto_pl import roles
 from kernelopt.languages.pypto_pl.worker import runtime
-from kernelopt.languages.pypto_pl.worker.compiler import JitInterceptor
+from kernelopt.languages.pypto_pl.worker.compiler import Compiler
 from kernelopt.languages.pypto_pl.worker.interpreter import IrInterpreter
 from kernelopt.languages.pypto_pl.worker.lowering import LoweredProgram
 from kernelopt.languages.pypto_pl.worker.tiles import Unsupported, poison
@@ -26,12 +26,12 @@ _ROUNDS, _HOST_ROUNDS = 30, 3
 _INTERPRETER = "interpreter"
 
 
-class Runner(JitInterceptor, roles.Runner):
+class Runner(Compiler, roles.Runner):
     """The interpreter runs a sample first, because the runtime checks no bounds and poisons nothing."""
 
     def __init__(self, assignment: Assignment, platform: str, shortfall: str, always: bool) -> None:
         """With no `shortfall` the runtime repeats the first shape of each dtype, or `always` all."""
-        super().__init__(assignment, "cpu", platform)
+        super().__init__(assignment, platform, "cpu")
         self._shortfall, self._always = shortfall, always
         self._on_runtime = False
         self._engines: set[str] = set()
@@ -77,7 +77,7 @@ class Runner(JitInterceptor, roles.Runner):
                         f"it cannot be judged here, and may be right. The interpreter does not know "
                         f"{missing}, and PyPTO's simulator cannot stand in: {obstacle}"
                     ) from None
-        self.dry_run(name, program, arguments)
+        super().execute(name, program, arguments, config)
         self.dispatch(program, arguments, config)
         self._engines.add(self.platform)
 
