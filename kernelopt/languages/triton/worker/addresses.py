@@ -63,12 +63,11 @@ class Addresses(Interpreter, workers.Follower):
             return scalar
 
         grid, name = executor.grid, executor.fn.__name__
-        on_ascend = self.assignment.target.vendor == "ascend"
-        if (
-            math.prod(grid) > MOST_ASCEND_PROGRAMS
-            if on_ascend
-            else any(map(int.__gt__, grid, _MOST_GPU_PROGRAMS))
-        ):
+        if self.assignment.target.vendor == "ascend":
+            too_large = math.prod(grid) > MOST_ASCEND_PROGRAMS
+        else:
+            too_large = any(map(int.__gt__, grid, _MOST_GPU_PROGRAMS))
+        if too_large:
             raise CandidateError(
                 f"{name} is launched with a grid of {grid}, which is more than the chip allows"
             )

@@ -40,6 +40,7 @@ _ALWAYS = (
     "--mlir-print-debuginfo",
     "--mlir-print-local-scope",
 )
+_ERROR, _NOISE = re.compile("error|ERROR|Assertion|Unknown"), re.compile("hivmc|Failed to run|Executing")
 _DUMP = re.compile(r"^// -----// IR Dump After [^\n]*\n(func\.func @(\w+).*?^\}[^\n]*)", re.M | re.S)
 
 
@@ -114,13 +115,10 @@ def _peak_memory(reports: list[str]) -> dict[str, int]:
 def _errors(output: CompileOutput, memory: dict[str, int], assignment: Assignment) -> str:
     errors = []
     for line in _DUMP.sub("", output.log).splitlines():
-        if re.search(r"error|ERROR|Assertion|Unknown", line) and not re.search(
-            "hivmc|Failed to run|Executing", line
-        ):
+        if _ERROR.search(line) and not _NOISE.search(line):
             place = re.search(rf'{CANDIDATE_FILE}":(\d+)', line)
             text = line.split("error: ", 1)[-1].strip()[:500]
             errors.append(f"{text} (line {place[1]})" if place else text)
-    message = (
-        "\n".join(list(dict.fromkeys(errors))[:5]) or f"it ended with status {output.status} and no message"
-    )
+    distinct = list(dict.fromkeys(errors))[:5]
+    message = "\n".join(distinct) or f"it ended with status {output.status} and no message"
     return f"{message}\nOn-chip memory: {assignment.target.memory_use(memory)}" if memory else message

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any
 
 from kernelopt.errors import CandidateError
+from kernelopt.languages.triton import roles
 from kernelopt.languages.triton.worker import bishengir
 from kernelopt.languages.triton.worker.offline import OfflineDriver
 from kernelopt.records import workers
@@ -120,6 +121,31 @@ class Compiler(CandidateRunner, workers.Compiler):
             arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
             tensor_bytes=tuple(sum(map(touched_bytes, tensors(argument))) for argument in passed),
         )
+
+
+class Precompiler(Compiler, roles.Precompiler):
+    def cache(self) -> str:
+        return os.environ["TRITON_CACHE_DIR"]
+
+    def precompile(self, parcels: list[Parcel]) -> None:
+        for parcel in parcels:
+            with suppress(CandidateError):
+                self.call(*self.receive(parcel))
+
+    def autotune(self, _: Any, tuner: Any, *args: Any, **kwargs: Any) -> Any:
+        for index in range(len(tuner.configs)):
+            # The device will skip it too.
+            with suppress(Exception):
+                launch_config(tuner, index, args, kwargs)
+
+    def finish(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
+        from triton.backends.nvidia.driver import CudaLauncher, CudaUtils
+
+        # Both are built with a C compiler, and neither opens the device.
+        with suppress(Exception):
+            CudaUtils()
+            CudaLauncher(compiled.src, compiled.metadata)
+        return launch
 
 
 def passed_arguments(compiled: Any, arguments: dict[str, Any]) -> list[Any]:

@@ -3,15 +3,45 @@
 import ctypes
 import itertools
 import os
+import platform
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from kernelopt.errors import CandidateError
-from kernelopt.languages.triton.worker import llvm
 from kernelopt.languages.triton.worker.compiler import Compiler, passed_arguments
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 
 _SCALARS: dict[str, Any] = {"i1": ctypes.c_bool, "f32": ctypes.c_float, "f64": ctypes.c_double}
 _SCALARS |= {f"i{bits}": getattr(ctypes, f"c_int{bits}") for bits in (8, 16, 32, 64)}
+_PASSES = (
+    "--convert-elementwise-to-linalg",
+    "--empty-tensor-to-alloc-tensor",
+    "--one-shot-bufferize=allow-return-allocs-from-loops",
+    "--buffer-deallocation-pipeline",
+    "--convert-bufferization-to-memref",
+    "--convert-linalg-to-loops",
+    "--expand-strided-metadata",
+    "--lower-affine",
+    "--convert-scf-to-cf",
+    "--convert-math-to-llvm",
+    "--convert-math-to-libm",
+    "--arith-expand",
+    "--convert-arith-to-llvm",
+    "--finalize-memref-to-llvm",
+    "--convert-func-to-llvm",
+    "--convert-cf-to-llvm",
+    "--convert-index-to-llvm",
+    "--reconcile-unrealized-casts",
+)
+_RUNTIME = Path(__file__).with_name("runtime.c")
+
+
+class _Unbuildable(Exception):
+    """The IR holds something that only the vendor compiler knows."""
 
 
 class Native(Compiler):
@@ -22,7 +52,7 @@ class Native(Compiler):
         # Our mlir-opt does not need them, and may not read them.
         os.environ["TRITON_DISABLE_LINE_INFO"] = "1"
         self.choices, self._tools = choices, tools
-        self._built: dict[str, llvm.Function] = {}
+        self._built: dict[str, tuple[Callable[..., Any], list[str]]] = {}
         self._unbuildable = ""
 
     def run(self, parcel: Parcel, muted: bool = False) -> Execution:
@@ -37,16 +67,15 @@ class Native(Compiler):
     def finish(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
         if compiled.hash not in self._built:
             try:
-                self._built[compiled.hash] = llvm.build(compiled.asm["npubin"].decode(), self._tools)
-            except llvm.Unbuildable as reason:
+                self._built[compiled.hash] = _build(compiled.asm["npubin"].decode(), self._tools)
+            except _Unbuildable as reason:
                 self._unbuildable = f"{launch.kernel} {reason}"
                 raise
-        function = self._built[compiled.hash]
+        function, kinds = self._built[compiled.hash]
         flat: list[Any] = []
         # A lock and a workspace come first, and the grid and the program's place in it last.
-        for kind, value in zip(
-            function.parameters, [None, None, *passed_arguments(compiled, arguments)], strict=False
-        ):
+        values = [None, None, *passed_arguments(compiled, arguments)]
+        for kind, value in zip(kinds, values, strict=False):
             if kind == "memref":
                 address = ctypes.c_void_p(0 if value is None else value.data_ptr())
                 flat += [address, address, *map(ctypes.c_int64, (0, 1 << 40, 1))]
@@ -55,5 +84,30 @@ class Native(Compiler):
         # Backwards, where the interpreter goes forwards: programs must not depend on their order.
         for place in itertools.product(*(range(size)[::-1] for size in launch.grid)):
             if not self.muted:
-                function.call(*flat, *launch.grid, *place)
+                function(*flat, *launch.grid, *place)
         return launch
+
+
+def _build(linalg: str, tools: dict[str, str]) -> tuple[Callable[..., Any], list[str]]:
+    """Through MLIR, LLVM and a C compiler. Gives the function, and the type of each parameter."""
+    header = re.search(r"func\.func @(\w+)\((.*)\) attributes", linalg)
+    if not header:
+        raise _Unbuildable("has no entry point")
+    folder = Path(tempfile.mkdtemp(dir=".")).absolute()
+    # Annotations are hints for the vendor compiler.
+    (folder / "kernel.mlir").write_text(re.sub(r'^\s*"?annotation\.mark.*\n', "", linalg, flags=re.M))
+    machine = (f"-mtriple={platform.machine()}-linux-gnu", "-mcpu=native", "-O2")
+    any_dialect = "--allow-unregistered-dialect"
+    for tool, *arguments in (
+        ("mlir-opt", any_dialect, "kernel.mlir", *_PASSES, "-o", "llvm.mlir"),
+        ("mlir-translate", any_dialect, "--mlir-to-llvmir", "llvm.mlir", "-o", "kernel.ll"),
+        ("opt", *machine, "kernel.ll", "-o", "kernel.bc"),
+        ("llc", *machine, "-relocation-model=pic", "-filetype=obj", "kernel.bc", "-o", "kernel.o"),
+        ("cc", "-shared", "-fPIC", "-O2", "-Wl,-z,defs", "kernel.o", str(_RUNTIME), "-lm", "-o", "kernel.so"),
+    ):
+        done = subprocess.run([tools[tool], *arguments], cwd=folder, capture_output=True, text=True)
+        if done.returncode:
+            cause = re.search(r"(?:error: |undefined reference to )(.{1,120})", done.stderr)
+            raise _Unbuildable(f"does not build ({tool}: {cause[1] if cause else 'no message'})")
+    library = ctypes.CDLL(str(folder / "kernel.so"))
+    return getattr(library, header[1]), re.findall(r"%\w+: (\w+)", header[2])

@@ -96,11 +96,8 @@ def install() -> None:
     interpreter._validate_np_data_size = lambda data, dtype: (
         is_bfloat16(dtype) or data.itemsize * 8 <= max(getattr(dtype, "primitive_bitwidth", 64), 8)
     )
-    builder.cast_impl, builder.create_fp_to_fp, builder.create_bitcast = (
-        cast_value,
-        convert_value,
-        bitcast_value,
-    )
+    builder.cast_impl, builder.create_fp_to_fp = cast_value, convert_value
+    builder.create_bitcast = bitcast_value
     builder.create_masked_load, builder.create_masked_store = load_values, store_values
     builder.create_atomic_rmw = atomic_values
     builder.create_fabs = lambda self, value: self.unary_op(value, np.abs)

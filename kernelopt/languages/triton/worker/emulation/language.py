@@ -8,13 +8,14 @@ import re
 import sys
 import textwrap
 from collections.abc import Callable, Iterable, Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
-from kernelopt.languages.triton.worker.emulation import arithmetic, library, transfers
+from kernelopt.languages.triton.worker.emulation import library, short_cuts
 from kernelopt.records.execution import CANDIDATE_FILE
 
 Handle = interpreter.TensorHandle
@@ -38,8 +39,7 @@ def install(ascend: bool) -> Loops:
     builder.options = dataclasses.replace(builder.options, **options)
     library.install(ascend)
     _patch_language_once()
-    arithmetic.install()
-    transfers.install()
+    short_cuts.install()
     _speed_up_reductions()
     _pass_floats_as_scalars()
     _check_block_starts()
@@ -49,16 +49,12 @@ def install(ascend: bool) -> Loops:
 def _patch_language_once() -> None:
     """The interpreter patches the language again on every call of a helper, which is most of its time."""
 
-    class Permanent:
-        def restore(self) -> None:
-            pass
-
     def anchor() -> None:
         """Stands for a kernel: the interpreter patches the modules that its globals name."""
 
     anchor.__globals__["core"] = tl.core
     interpreter._patch_lang(anchor)
-    interpreter._patch_lang = lambda function: Permanent()
+    interpreter._patch_lang = lambda function: SimpleNamespace(restore=lambda: None)
     tl.tensor.T = property(tl.trans)
 
 
@@ -144,7 +140,6 @@ def _check_block_starts() -> None:
 
 def _count_trips() -> Loops:
     loops = Loops()
-
     bounds: list[Any] = []
 
     def as_index(scalar: Any) -> int:
@@ -162,13 +157,13 @@ def _count_trips() -> Loops:
         for trip, index in enumerate(indices):
             if trip == 1:
                 loops.repeated.add(line)
+            # Compiled, a loop variable is a scalar with methods such as .to().
             if static or not isinstance(index, int):
                 yield index
+            elif wide or abs(index) >= 2**31:
+                yield _scalar(index, np.int64, tl.int64)
             else:
-                # Compiled, a loop variable is a scalar with methods such as .to().
-                yield _scalar(
-                    index, *((np.int64, tl.int64) if wide or abs(index) >= 2**31 else (np.int32, tl.int32))
-                )
+                yield _scalar(index, np.int32, tl.int32)
 
     def visit_for(self: ast.NodeTransformer, node: ast.For) -> ast.For:
         self.generic_visit(node)

@@ -36,6 +36,7 @@ class Memory:
         self._race = ""
         self._synchronised = False
         builder = interpreter.InterpreterBuilder
+        self._load = builder.create_masked_load
         # The positions of the pointers and the mask among each method's arguments.
         for method, verb, pointers, mask in (
             ("create_masked_load", "load", 0, 1),
@@ -44,19 +45,13 @@ class Memory:
             ("create_atomic_cas", "atomic", 0, None),
         ):
             setattr(builder, method, self._checked(getattr(builder, method), verb, pointers, mask))
-        self._load = builder.create_masked_load.__wrapped__
 
     def begin(self, arguments: dict[str, torch.Tensor], start_of: Callable[[torch.Tensor], int]) -> None:
         """A kernel may touch the storage of each of its tensors."""
-        spans = [
-            _Span(
-                name,
-                start_of(tensor),
-                start_of(tensor) + tensor.untyped_storage().nbytes(),
-                tensor.element_size(),
-            )
-            for name, tensor in arguments.items()
-        ]
+        spans = []
+        for name, tensor in arguments.items():
+            start, size = start_of(tensor), tensor.untyped_storage().nbytes()
+            spans.append(_Span(name, start, start + size, tensor.element_size()))
         self._spans = list({span.start: span for span in reversed(spans)}.values())
         self._race, self._synchronised = "", False
 
@@ -70,9 +65,8 @@ class Memory:
     ) -> Callable[..., Any]:
         def checked(builder: Any, *args: Any, **kwargs: Any) -> Any:
             target = args[pointers]
-            on = np.broadcast_to(
-                np.asarray(True if mask is None else args[mask].data, dtype=bool), target.data.shape
-            )
+            lanes = np.asarray(True if mask is None else args[mask].data, dtype=bool)
+            on = np.broadcast_to(lanes, target.data.shape)
             addresses = target.data[on].view(np.int64)
             span = self._span_of(addresses, max(target.get_element_ty().primitive_bitwidth // 8, 1), verb)
             self._synchronised |= verb == "atomic"
@@ -83,7 +77,6 @@ class Memory:
                 self._track(builder, span, verb, addresses, on, args)
             return access(builder, *args, **kwargs)
 
-        checked.__wrapped__ = access  # type: ignore[attr-defined]
         return checked
 
     def _span_of(self, addresses: Array, width: int, verb: str) -> _Span | None:

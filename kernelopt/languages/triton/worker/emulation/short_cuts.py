@@ -1,17 +1,26 @@
-"""A short cut for the plainest arithmetic. The interpreter spends most of its time on its type rules."""
+"""Short cuts for the plainest arithmetic, and for loads and stores.
 
+The interpreter spends most of its time on its type rules, and about 70 ns on each lane that it moves.
+"""
+
+import ctypes
 from collections.abc import Callable
+from functools import cache
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 import triton.language as tl
 from triton.runtime import interpreter
 
+Array = np.ndarray[Any, Any]
 _INTEGERS: dict[str, Any] = {"int32": np.int32, "int64": np.int64}
 _NUMBERS = _INTEGERS | {"fp32": np.float32}
 _ARITHMETIC = {"add": np.add, "sub": np.subtract, "mul": np.multiply}
 _COMPARISONS = {"lt": np.less, "le": np.less_equal, "gt": np.greater, "ge": np.greater_equal}
 _BLANKS: dict[tuple[str, tuple[int, ...]], dict[str, Any]] = {}
+# NumPy takes no buffer at address 0.
+_FIRST, _BYTES = 4096, 1 << 56
 
 
 def install() -> None:
@@ -35,6 +44,8 @@ def install() -> None:
         return known[dtype.name]
 
     interpreter._get_np_dtype = remembered
+    transfers = {"load": _load, "store": _store}
+    interpreter._interpreter = SimpleNamespace(**vars(interpreter._interpreter) | transfers)
 
 
 def _short_cut(method: str, function: Callable[..., Any], dtypes: dict[str, Any], gives: Any = None) -> None:
@@ -95,3 +106,26 @@ def _tensor(values: Any, dtype: Any, block: bool) -> Any:
     result = object.__new__(tl.tensor)
     vars(result).update(_BLANKS[key], handle=interpreter.TensorHandle(values, dtype))
     return result
+
+
+def _load(pointers: Array, mask: Array, other: Array, dtype: Any) -> Array:
+    on, values = _lanes(mask, pointers), np.empty(pointers.shape, dtype)
+    values[...] = other
+    values[on] = _by_address(values.dtype)[pointers[on].view(np.int64) - _FIRST]
+    return values
+
+
+def _store(pointers: Array, values: Array, mask: Array) -> None:
+    on = _lanes(mask, pointers)
+    _by_address(values.dtype)[pointers[on].view(np.int64) - _FIRST] = values.reshape(on.shape)[on]
+
+
+def _lanes(mask: Array, pointers: Array) -> Array:
+    return np.asarray(mask, dtype=bool).reshape(pointers.shape)
+
+
+@cache
+def _by_address(dtype: np.dtype[Any]) -> Array:
+    """All memory, with an element starting at every byte. `Memory` has checked the addresses."""
+    everything: Any = (ctypes.c_char * _BYTES).from_address(_FIRST)
+    return np.ndarray((_BYTES // 16,), dtype, buffer=everything, strides=(1,))
