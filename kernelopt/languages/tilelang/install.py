@@ -24,6 +24,7 @@ _ARM_PACKAGES = {
     "trixie": "libc6 libstdc++6 libgcc-s1",
 }
 _MIRROR = "KERNELOPT_DEBIAN_MIRROR"
+_KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 
 
 def home() -> Path:
@@ -104,64 +105,59 @@ def _arm_python(folder: Path, progress: Progress) -> list[str]:
             "from Debian, which needs apt-get and dpkg-deb. Install them, or use a Debian container"
         )
     progress.say("It needs an aarch64 Python 3.11 with glibc 2.38, which comes from Debian's packages")
-    apt, root = _Apt(folder / "apt", progress), folder / "arm"
+    scratch, root = folder / "apt", folder / "arm"
+    native = output_of(["dpkg", "--print-architecture"])
+    apt = _own_apt(scratch, native)
+    run_step([*apt, "update"], progress)
+
+    def unpack(packages: list[str], into: Path) -> None:
+        run_step(["env", "-C", str(scratch / "debs"), *apt, "download", *packages], progress)
+        for package in sorted(scratch.glob("debs/*.deb")):
+            tree = scratch / package.stem
+            run_step(["dpkg-deb", "-x", str(package), str(tree)], progress)
+            # dpkg-deb would put a folder in place of the link `lib`.
+            shutil.copytree(tree, into, symlinks=True, dirs_exist_ok=True)
+            package.unlink()
+
     (root / "usr/lib").mkdir(parents=True)
     (root / "lib").symlink_to("usr/lib")
     for release, names in _ARM_PACKAGES.items():
-        apt.unpack([f"{name}:arm64/{release}" for name in names.split()], root)
+        unpack([f"{name}:arm64/{release}" for name in names.split()], root)
     python = str(root / "usr/bin/python3.11")
     if is_emulated():
-        apt.unpack([f"qemu-user-static:{apt.native}/bookworm"], apt.folder / "qemu")
-        (apt.folder / "qemu/usr/bin/qemu-aarch64-static").rename(folder / "qemu")
+        unpack([f"qemu-user-static:{native}/bookworm"], scratch / "qemu")
+        (scratch / "qemu/usr/bin/qemu-aarch64-static").rename(folder / "qemu")
         # qemu's default processor has pointer authentication, which is slow to emulate.
         command = [str(folder / "qemu"), "-cpu", "cortex-a72", "-L", str(root), python]
     else:
         libraries = root / "usr/lib/aarch64-linux-gnu"
         command = [str(libraries / "ld-linux-aarch64.so.1"), "--library-path", str(libraries), python]
-    shutil.rmtree(apt.folder)
+    shutil.rmtree(scratch)
     return command
 
 
-class _Apt:
-    """apt with lists of its own. It checks Debian's signatures, and leaves the system alone."""
-
-    def __init__(self, folder: Path, progress: Progress) -> None:
-        self.folder, self._progress = folder, progress
-        self.native = output_of(["dpkg", "--print-architecture"])
-        for name in ("lists/partial", "cache/archives/partial", "debs", "none"):
-            (folder / name).mkdir(parents=True)
-        (folder / "status").touch()
-        kinds = ",".join(sorted({"arm64", self.native}))
-        mirror, keyring = _mirror(), _keyring()
-        (folder / "sources.list").write_text(
-            "".join(
-                f"deb [arch={kinds} signed-by={keyring}] {mirror} {release} main\n"
-                for release in _ARM_PACKAGES
-            )
-        )
-        options = {
-            "Dir::Etc::sourcelist": folder / "sources.list",
-            "Dir::Etc::sourceparts": folder / "none",
-            "Dir::State::lists": folder / "lists",
-            "Dir::State::status": folder / "status",
-            "Dir::Cache": folder / "cache",
-            "Dir::Cache::pkgcache": "pkgcache.bin",
-            "APT::Architectures": kinds,
-            "APT::Sandbox::User": "root",
-            "Acquire::Languages": "none",
-        }
-        self._command = ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
-        run_step([*self._command, "update"], progress)
-
-    def unpack(self, packages: list[str], root: Path) -> None:
-        downloads = self.folder / "debs"
-        run_step(["env", "-C", str(downloads), *self._command, "download", *packages], self._progress)
-        for package in sorted(downloads.glob("*.deb")):
-            tree = self.folder / package.stem
-            run_step(["dpkg-deb", "-x", str(package), str(tree)], self._progress)
-            # dpkg-deb would put a folder in place of the link `lib`.
-            shutil.copytree(tree, root, symlinks=True, dirs_exist_ok=True)
-            package.unlink()
+def _own_apt(folder: Path, native: str) -> list[str]:
+    """The command for an apt with lists of its own. It checks signatures, and leaves the system alone."""
+    for name in ("lists/partial", "cache/archives/partial", "debs", "none"):
+        (folder / name).mkdir(parents=True)
+    (folder / "status").touch()
+    kinds, mirror = ",".join(sorted({"arm64", native})), _mirror()
+    if not _KEYRING.exists():
+        raise EnvironmentTrouble("Debian's packages cannot be verified. Install debian-archive-keyring")
+    source = f"deb [arch={kinds} signed-by={_KEYRING}] {mirror}"
+    (folder / "sources.list").write_text("".join(f"{source} {release} main\n" for release in _ARM_PACKAGES))
+    options = {
+        "Dir::Etc::sourcelist": folder / "sources.list",
+        "Dir::Etc::sourceparts": folder / "none",
+        "Dir::State::lists": folder / "lists",
+        "Dir::State::status": folder / "status",
+        "Dir::Cache": folder / "cache",
+        "Dir::Cache::pkgcache": "pkgcache.bin",
+        "APT::Architectures": kinds,
+        "APT::Sandbox::User": "root",
+        "Acquire::Languages": "none",
+    }
+    return ["apt-get", "-qq", *(f"-o{name}={value}" for name, value in options.items())]
 
 
 def _mirror() -> str:
@@ -173,10 +169,3 @@ def _mirror() -> str:
             f"apt knows no Debian mirror. On Debian, run `apt-get update`; elsewhere, name one in {_MIRROR}"
         )
     return listed[0]
-
-
-def _keyring() -> Path:
-    keyring = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
-    if not keyring.exists():
-        raise EnvironmentTrouble("Debian's packages cannot be verified. Install debian-archive-keyring")
-    return keyring

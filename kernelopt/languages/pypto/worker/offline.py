@@ -1,6 +1,7 @@
 """PyPTO with no device: its compiler and time model at the real shapes, and its verify mode for values."""
 
 import dataclasses
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,10 +11,10 @@ import torch
 
 from kernelopt.errors import CandidateError
 from kernelopt.languages.pypto import roles
-from kernelopt.languages.pypto.worker.apart import Failed, apart
+from kernelopt.languages.pypto.worker.apart import apart
 from kernelopt.languages.pypto.worker.calls import KernelCall, bind
 from kernelopt.languages.pypto.worker.coverage import Reach, follow
-from kernelopt.languages.pypto.worker.failures import in_words, out_of_memory
+from kernelopt.languages.pypto.worker.failures import Failure, in_words, out_of_memory
 from kernelopt.languages.pypto.worker.library import kernel_class, load, load_calculator
 from kernelopt.languages.pypto.worker.reports import read_memory, read_schedule
 from kernelopt.languages.pypto.worker.traps import set_traps
@@ -38,16 +39,16 @@ class _Offline(CandidateRunner):
 
     @contextmanager
     def child(
-        self, call: KernelCall, work: Callable[[], Any], who: str, if_too_large: str
-    ) -> Iterator[tuple[Any, Path]]:
-        try:
-            with apart(work, self.path) as outcome:
-                yield outcome
-        except Failed as failed:
-            if out_of_memory(failed.failure, failed.log):
-                raise CandidateError(f"{who} runs out of memory on {call.name}. {if_too_large}") from None
-            message = in_words(call.name, failed.failure, failed.log, self.assignment.source)
-            raise CandidateError(message) from None
+        self, call: KernelCall, work: Callable[[], Reach], who: str, if_too_large: str
+    ) -> Iterator[tuple[Reach, Path]]:
+        """Gives the result of `work`, and the folder that it ran in."""
+        with tempfile.TemporaryDirectory() as folder:
+            outcome, log = apart(work, Path(folder), self.path)
+            if isinstance(outcome, Failure):
+                if out_of_memory(outcome, log):
+                    raise CandidateError(f"{who} runs out of memory on {call.name}. {if_too_large}")
+                raise CandidateError(in_words(call.name, outcome, log, self.assignment.source))
+            yield outcome, Path(folder)
 
     def compile(self, call: KernelCall, then: Callable[[], object] = lambda: None) -> Reach:
         """What PyPTO does for a call in its SIM mode, short of running it. For a child process."""
@@ -81,7 +82,7 @@ class Compiler(_Offline, roles.Compiler):
         if call.key not in self._compiled:
             advice = "Cover large tensors with pypto.loop, so that the graph holds few tiles"
             with self.child(call, lambda: self.compile(call), "PyPTO", advice) as (reach, folder):
-                self._compiled[call.key], self.memory[call.key] = Reach(**reach), read_memory(folder)
+                self._compiled[call.key], self.memory[call.key] = reach, read_memory(folder)
         self._calls.append(call)
         self.repeated.update(self._compiled[call.key].unknown)
         return self._compiled[call.key]
@@ -134,7 +135,7 @@ class Verifier(_Offline):
         # Arguments may share memory, so one that was only read must not be written back.
         for old, new in [pair for pair in zip(before, after, strict=True) if not torch.equal(*pair)]:
             old.copy_(new)
-        return Reach(**reach)
+        return reach
 
     def _interpret(self, call: KernelCall) -> Reach:
         """PyPTO saves a tensor only where it has a golden one to compare it with, so each is its own."""

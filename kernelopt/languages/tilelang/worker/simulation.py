@@ -13,7 +13,6 @@ from kernelopt.errors import CandidateError
 from kernelopt.languages.tilelang import roles
 from kernelopt.languages.tilelang.worker import library
 from kernelopt.languages.tilelang.worker.compiler import CompilerProcess
-from kernelopt.languages.tilelang.worker.limits import refuse_unjudged
 from kernelopt.languages.tilelang.worker.messages import LoweredKernel, LoweringRequest
 from kernelopt.languages.tilelang.worker.simulator import Simulator
 from kernelopt.records.execution import Assignment, Build, Execution, Launch, Parcel
@@ -21,6 +20,14 @@ from kernelopt.worker.candidate.runner import CandidateRunner
 
 # Few enough that a loop over the cores' share of a small input repeats.
 _CUBE_CORES = 2
+# What the simulator cannot judge. It is refused, since its values could be wrong either way.
+_UNJUDGED = {
+    r"\bbfloat16_t\b": "bfloat16, which the simulator takes for float16",
+    r"\bfloat8_|\bint4b_t\b": "float8 or int4",
+    r"\bsync_all": "T.sync_all, since blocks run one after another. Use two kernels",
+    r"\b(Merge)?Sort(Dynamic)?<|\bT(SORT32|MRGSORT)\b": "a sort",
+    r"\bTGATHERB?\b": "a gather",
+}
 
 
 class Simulation(CandidateRunner, roles.Simulation):
@@ -70,7 +77,7 @@ class Simulation(CandidateRunner, roles.Simulation):
     ) -> LoweredKernel:
         if (key := repr(request)) not in self._lowered:
             lowered = self._compiler.lower(request)
-            refuse_unjudged(request.function, lowered)
+            _refuse_unjudged(request.function, lowered)
             self._lowered[key] = lowered
         return self._lowered[key]
 
@@ -80,15 +87,29 @@ class Simulation(CandidateRunner, roles.Simulation):
         lowered = kernel.lowered
         program = self._simulator.build(kernel.name, lowered.source)
         named = list(zip((parameter.name for parameter in lowered.parameters), arguments, strict=True))
+        runs = self.device.type == "cpu" and not self.muted
         try:
-            report = program.launch(named, sizes, runs=self.device.type == "cpu" and not self.muted)
+            blocks, repeated = program.launch(named, sizes, runs)
         except CandidateError as fault:
             raise CandidateError(f"in {kernel.name}, {fault}") from None
         # One function may choose between several kernels.
         name = kernel.name if lowered.name == "main" else f"{kernel.name}.{lowered.name}"
         self._lines.update(lowered.lines)
-        self.launches.append(Launch(name, (report.blocks, 1, 1), lowered.memory))
-        self._repeated |= _loop_lines(self.assignment.source, kernel.name, report.repeated)
+        self.launches.append(Launch(name, (blocks, 1, 1), lowered.memory))
+        self._repeated |= _loop_lines(self.assignment.source, kernel.name, repeated)
+
+
+def _refuse_unjudged(name: str, lowered: LoweredKernel) -> None:
+    for pattern, what in _UNJUDGED.items():
+        if re.search(pattern, lowered.source):
+            raise CandidateError(f"{name} cannot be judged with no device: it uses {what}")
+    # The simulator would get this right, and a device never would.
+    loads = re.search(r"\bcopy_gm_to_", lowered.source)
+    if loads and not lowered.auto_sync and not re.search(r"\bwait_flag|\bPIPE_ALL\b", lowered.source):
+        raise CandidateError(
+            f"{name} has no synchronisation, so on a device it would use a buffer before its load ends. "
+            "Turn on TL_ASCEND_AUTO_SYNC, or use T.barrier_all() or flags"
+        )
 
 
 def _loop_lines(source: str, function: str, variables: set[str]) -> set[int]:

@@ -4,7 +4,6 @@ import ctypes
 import os
 import re
 import subprocess
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,19 +37,13 @@ class _Launch(ctypes.Structure):
     )
 
 
-@dataclass(frozen=True)
-class LaunchReport:
-    blocks: int
-    repeated: set[str]
-    """The variables of the loops that repeat. If it was not run, of those that may."""
-
-
 class CpuBuild:
     def __init__(self, library: Path, source: str) -> None:
         self._library = ctypes.CDLL(str(library))
         self._loops = _LOOP.findall(source)[:_MOST_LOOPS]
 
-    def launch(self, arguments: list[tuple[str, Any]], sizes: list[int], runs: bool) -> LaunchReport:
+    def launch(self, arguments: list[tuple[str, Any]], sizes: list[int], runs: bool) -> tuple[int, set[str]]:
+        """Gives its blocks, and the variables of the loops that repeat or, if it is not run, that may."""
         tensors = [
             _Tensor(value.data_ptr(), value.nbytes, name.encode())
             for name, value in arguments
@@ -66,7 +59,7 @@ class CpuBuild:
             for (name, _, end), seen in zip(self._loops, launch.repeated, strict=False)
             if seen or (not runs and end != "1")
         }
-        return LaunchReport(launch.blocks, repeated)
+        return launch.blocks, repeated
 
 
 class Simulator:
