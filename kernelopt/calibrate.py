@@ -18,8 +18,6 @@ from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.operators.load import stored_operator
-from kernelopt.records.execution import Launch
-from kernelopt.records.operator import Call
 from kernelopt.records.progress import Progress
 from kernelopt.records.space import freeze, freeze_choices
 from kernelopt.settings import FILE, Settings, judged_as, load_settings
@@ -80,14 +78,12 @@ def save(calibration: Calibration) -> None:
 
 def measured(gate: Gate, source: str | None, time_us: float) -> Measured:
     """A data point for the fit. With no `source`, it is eager's."""
-    cases, precision = gate.operator.cases, gate.rules.precision
-    work: list[tuple[tuple[Launch, ...], tuple[Call, ...]]] = [((), case.calls) for case in cases]
-    if source is not None:
-        work = [(build.launches, build.calls) for build in gate.builds(source)]
-    workloads = (
-        Workload(launches, calls, case, gate.target, precision)
-        for (launches, calls), case in zip(work, cases, strict=True)
-    )
+    cases, target, precision = gate.operator.cases, gate.target, gate.rules.precision
+    if source is None:
+        workloads = [Workload((), case.calls, case, target, precision) for case in cases]
+    else:
+        builds = zip(gate.builds(source), cases, strict=True)
+        workloads = [Workload(build.launches, build.calls, case, target, precision) for build, case in builds]
     return Measured(tuple(workloads), time_us)
 
 

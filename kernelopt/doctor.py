@@ -22,10 +22,9 @@ from kernelopt.settings import Settings
 from kernelopt.sites import connect
 from kernelopt.targets.devices import installed_version, probe_machine
 from kernelopt.targets.native import HOW_TO_INSTALL, native_tools
-from kernelopt.targets.stack import review
+from kernelopt.targets.stack import ASCEND_STACK, review
 
 State = Literal["ok", "note", "problem"]
-_ASCEND_STACK = ("cann", "torch", "torch-npu", "triton-ascend")
 
 
 @dataclass(frozen=True)
@@ -112,11 +111,11 @@ def _stack(machine: Machine) -> tuple[State, str]:
     if not (machine.devices or machine.trouble or versions.keys() & {"cann", "torch-npu"}):
         return "note", "no CANN and no torch-npu, which only a device needs"
     problems, doubts = review(versions)
-    installed = [f"{name} {versions[name]}" for name in _ASCEND_STACK if name in versions]
+    installed = [f"{name} {versions[name]}" for name in ASCEND_STACK if name in versions]
     detail = "; ".join([*problems, *doubts, f"found {', '.join(installed)}"])
     if problems:
         return "problem", detail
-    return "note" if doubts else "ok", (detail)
+    return "note" if doubts else "ok", detail
 
 
 def _machines(settings: Settings) -> tuple[Machine, Machine]:

@@ -39,6 +39,7 @@ class TracedLaunch:
         self.launch, self.programs = launch, math.prod(launch.grid)
         functions, tracer = hivm.parse(launch.ir), Tracer(target, unknown_trips)
         self._cubes = [_uses_cube(function) for function in functions]
+        self.is_mixed = len(functions) > 1
         self.cores = target.cube_cores if any(self._cubes) else target.cores
         hands_both_ways = "<CUBE>, <PIPE_MTE3>" in launch.ir and "<VECTOR>, <PIPE_FIX>" in launch.ir
         self._in_turns = hands_both_ways and "multibuffer_unroll_factor" not in launch.ir
@@ -65,10 +66,6 @@ class TracedLaunch:
             again += max(whole - size, 0) * max(1 - target.l2_mib * 2**20 / max(size, 1), 0)
         self.traffic = Traffic(read, written, again)
         self.moved = total.total() * self.programs / max(len(indices), 1)
-
-    @property
-    def is_mixed(self) -> bool:
-        return len(self._cubes) > 1
 
     def diagnosis(self, target: Target, memory_us: float) -> Diagnosis:
         """`memory_us` is what its traffic takes at the memory's rate."""
@@ -100,10 +97,14 @@ class TracedLaunch:
         )
 
 
-def guessed_trips(once: TracedLaunch, target: Target) -> int:
-    """For loops that data ends: as many trips as it takes to move every tensor once."""
-    step = TracedLaunch(once.launch, target, 2).moved - once.moved
-    return 1 + max(round((sum(once.launch.tensor_bytes) - once.moved) / step), 0) if step > 0 else 1
+def least_and_likely(launch: Launch, target: Target) -> tuple[TracedLaunch, TracedLaunch]:
+    """They differ where data ends a loop. That likely takes enough trips to move every tensor once."""
+    once = TracedLaunch(launch, target)
+    if not once.findings.unknown_lines:
+        return once, once
+    step = TracedLaunch(launch, target, 2).moved - once.moved
+    more = max(round((sum(launch.tensor_bytes) - once.moved) / step), 0) if step > 0 else 0
+    return once, TracedLaunch(launch, target, 1 + more)
 
 
 def _uses_cube(op: hivm.HivmOp) -> bool:

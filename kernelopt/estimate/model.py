@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelopt.estimate.eager import call_us
-from kernelopt.estimate.launches import TracedLaunch, Traffic, guessed_trips
+from kernelopt.estimate.launches import Traffic, least_and_likely
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Launch
 from kernelopt.records.operator import Call, Case, Precision
@@ -39,7 +39,7 @@ class Workload:
         precision: Precision,
     ) -> None:
         self._launches, self._calls, self._bytes, self._precision = launches, calls, case.bytes, precision
-        self._traced = {launch: _least_and_likely(launch, target) for launch in set(launches)}
+        self._traced = {launch: least_and_likely(launch, target) for launch in set(launches)}
 
     @property
     def repeated_lines(self) -> set[int]:
@@ -95,11 +95,3 @@ def version_of(target: Target) -> int | None:
     if target.time_model == find_target(target.name).time_model:
         return VERSION
     return VERSION * 10**6 + zlib.crc32(repr(sorted(target.time_model.items())).encode()) % 10**6
-
-
-def _least_and_likely(launch: Launch, target: Target) -> tuple[TracedLaunch, TracedLaunch]:
-    """They differ where data decides how often a loop repeats."""
-    once = TracedLaunch(launch, target)
-    if not once.findings.unknown_lines:
-        return once, once
-    return once, TracedLaunch(launch, target, guessed_trips(once, target))

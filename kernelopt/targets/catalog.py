@@ -22,12 +22,9 @@ def all_targets() -> tuple[Target, ...]:
 
 def chips_meant_by(name: str) -> list[Target]:
     """Some names stand for whichever chip of a family is found."""
-    family = _FAMILIES.get(name.strip().lower())
-    return (
-        [target for target in all_targets() if target.name.startswith(family)]
-        if family
-        else [find_target(name)]
-    )
+    if family := _FAMILIES.get(name.strip().lower()):
+        return [target for target in all_targets() if target.name.startswith(family)]
+    return [find_target(name)]
 
 
 def find_target(name: str) -> Target:

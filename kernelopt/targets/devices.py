@@ -29,9 +29,8 @@ _NPU_NAMES = (
 def probe_machine(vendor: str, devices: bool = True) -> Machine:
     installed = {"cann": cann_version(), **{name: installed_version(name) for name in _PACKAGES}}
     versions = {name: version for name, version in installed.items() if version}
-    return replace(
-        devices_of(vendor) if devices else Machine(), versions=versions, native_tools=native_tools()
-    )
+    machine = devices_of(vendor) if devices else Machine()
+    return replace(machine, versions=versions, native_tools=native_tools())
 
 
 def devices_of(vendor: str) -> Machine:

@@ -2,6 +2,7 @@
 
 import re
 
+ASCEND_STACK = ("cann", "torch", "torch-npu", "triton-ascend")
 # From the table in torch-npu's README.
 _TORCH_NPU = {
     "8.5": ("2.6.0.post5", "2.7.1.post2", "2.8.0.post2", "2.9.0"),
@@ -19,8 +20,7 @@ _TRITON_ASCEND = {
 
 def review(versions: dict[str, str]) -> tuple[list[str], list[str]]:
     """What will not work, and what is not known to."""
-    names = ("cann", "torch", "torch-npu", "triton-ascend")
-    cann, torch, torch_npu, triton = (versions.get(name, "").partition("+")[0] for name in names)
+    cann, torch, torch_npu, triton = (versions.get(name, "").partition("+")[0] for name in ASCEND_STACK)
     problems = [f"{name} is not installed" for name in ("torch", "torch-npu") if name not in versions]
     if not cann:
         problems.append("CANN is not set up: read its set_env.sh, which sets ASCEND_HOME_PATH")
