@@ -178,10 +178,12 @@ def _answer(run: Run, result: Result, round_: Round) -> dict[str, Any]:
     fields = asdict(result_of(round_.verdict, target=result.target, run=result.run, kernel=result.kernel))
     del fields["checked"], fields["diagnosis"]
     best = best_of(run.rounds)
-    cards = Knowledge(run.settings.prompts).choose(run.operator, run.site.target, round_, Counter())
+    knowledge = Knowledge(run.settings.prompts, run.settings.rules.language)
+    cards = knowledge.choose(run.operator, run.site.target, round_, Counter())
     return {
         **{name: value for name, value in fields.items() if value not in (None, "", (), {})},
         "round": round_.number,
         "best_round": best.number if best else None,
-        "cards": [card.text for card in cards],
+        # describe_operator has given the reference cards.
+        "cards": [card.text for card in cards if not card.header.reference],
     }

@@ -9,6 +9,7 @@ import pytest
 
 from kernelopt.languages.tilelang import install as tilelang
 from kernelopt.llm.knowledge import Knowledge
+from kernelopt.mcp.tools import AgentTools
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
@@ -68,6 +69,18 @@ def test_a_fault_is_rejected_with_its_cause(judge, name):
     verdict = judge(OPERATORS / f"{fault['kernel']}.py", source.replace(fault["old"], fault["new"]))
     assert verdict.stage == fault["stage"], verdict.message
     assert re.search(fault["says"], verdict.message), verdict.message
+
+
+@pytest.mark.smoke
+def test_an_agent_gets_the_cards_of_its_own_language(monkeypatch, tmp_path):
+    (tmp_path / "cards").mkdir()
+    for language in ("triton", "tilelang"):
+        card = f"+++\nlanguages = ['{language}']\nerror = '.'\n+++\n\nFor {language}"
+        (tmp_path / f"cards/{language}.md").write_text(card)
+    for name, value in {"LANGUAGE": "tilelang", "DEVICE": "none", "PROMPTS": str(tmp_path)}.items():
+        monkeypatch.setenv(f"KERNELOPT_{name}", value)
+    answer = AgentTools(None).check_kernel(str(OPERATORS / "add.py"), "import torch\ndef (", "910b")
+    assert (answer["stage"], answer["cards"]) == ("static", ["For tilelang"])
 
 
 def test_a_branch_that_only_the_real_shape_takes_is_named(judge):

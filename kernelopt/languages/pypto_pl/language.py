@@ -98,7 +98,7 @@ def _probe(python: Path, given: str) -> list[str]:
         report = json.loads(done.stdout.splitlines()[-1])
         dialect, missing, folders = report["dialect"], report["missing"], list(report["folders"])
     except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError):
-        raise BadInput(f"--pypto-python {given} is not a working Python of version 3.10 or later") from None
+        raise BadInput(f"--pypto-python {given} is not a working Python") from None
     if dialect != "pl":
         raise EnvironmentTrouble(
             f"--pypto-python {given} {_OTHER_DIALECTS[dialect]}. "
