@@ -1,8 +1,6 @@
 """Builds one kernel backwards from its result, fusing all that fits."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 
 from kernelopt.draft.fusion.cuts import Cut, CutReason
 from kernelopt.draft.fusion.indices import IndexSpace, Indices
@@ -11,14 +9,6 @@ from kernelopt.draft.ir import tensor
 from kernelopt.draft.ir.kernel import Axis, FusedKernel, IndirectIndex, LoadTerm, Term, axes_of, indirect_in
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, poly, row_major
 from kernelopt.draft.ir.tensor import Bound, Constant, InnerLoop, Reduce, Reindex, Reshape, Scan, Shape, Value
-
-
-class Handling(Enum):
-    """What a kernel does with a value that it needs."""
-
-    COMPUTE = auto()
-    COMPUTE_AND_STORE = auto()
-    LOAD = auto()
 
 
 @dataclass(frozen=True)
@@ -32,9 +22,12 @@ class _Use:
 
 
 class KernelBuilder:
-    def __init__(self, roots: list[Value], handling: Callable[[Value], Handling], space: IndexSpace) -> None:
-        """`roots` have one shape. Raises Cut, or the AxisSplit of `space`, if it has to be tried again."""
-        self._handling, self._space = handling, space
+    def __init__(self, roots: list[Value], loaded: set[Value], stored: set[Value], space: IndexSpace) -> None:
+        """`roots` have one shape. It computes all but the `loaded` values, and stores the `stored` ones too.
+
+        Raises Cut, or the AxisSplit of `space`, if it has to be tried again.
+        """
+        self._loaded, self._stored, self._space = loaded, stored, space
         self._terms: dict[object, Term] = {}
         at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(roots[0].shape))
         self.kernel = FusedKernel(space.axes_in(at))
@@ -54,11 +47,9 @@ class KernelBuilder:
 
     def _new_term(self, value: Value, use: _Use) -> Term:
         held = tensor.storage_of(value)
-        in_memory = isinstance(held, tensor.Placeholder | tensor.Extern)
-        handling = Handling.LOAD if in_memory else self._handling(held)
-        if handling is Handling.LOAD:
+        if isinstance(held, tensor.Placeholder | tensor.Extern) or held in self._loaded:
             return self._load(held, row_major(value.shape, use.at), use.bounds)
-        if handling is Handling.COMPUTE or held is not value or value in self.kernel.stored:
+        if held not in self._stored or held is not value or value in self.kernel.stored:
             return self._compute(value, use)
         # Another result: stored from here if each of its elements comes by exactly once.
         if use.loops or use.bounds or not self._space.covers(use.at, value.shape):

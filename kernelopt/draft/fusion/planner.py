@@ -1,25 +1,15 @@
 """Groups values into kernels, and decides which of them go through memory."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-from kernelopt.draft.fusion.builder import Handling, KernelBuilder
-from kernelopt.draft.fusion.cuts import Cut, CutReason
+from kernelopt.draft.fusion.builder import KernelBuilder
+from kernelopt.draft.fusion.cuts import Cut, CutReason, check_legal
 from kernelopt.draft.fusion.indices import AxisSplit, IndexSpace
-from kernelopt.draft.fusion.legality import cut_needed
+from kernelopt.draft.ir import tensor
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import AxisKey, FusedKernel
 from kernelopt.draft.ir.poly import product
-from kernelopt.draft.ir.tensor import (
-    Extern,
-    InnerLoop,
-    Placeholder,
-    Reduce,
-    Scan,
-    Value,
-    operands_of,
-    storage_of,
-)
+from kernelopt.draft.ir.tensor import Extern, InnerLoop, Placeholder, Value, operands_of, storage_of
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import choose_loops
 from kernelopt.errors import NoDraft
@@ -27,6 +17,7 @@ from kernelopt.errors import NoDraft
 _MOST_KERNELS = 48
 # Up to this many elements, saving a launch is worth joining kernels that have nothing in common.
 _SMALL = 1 << 16
+_COSTLY = (tensor.Reduce, tensor.Scan, InnerLoop)
 
 
 @dataclass(frozen=True)
@@ -56,9 +47,11 @@ class _Fuser:
                 self._cut(storage_of(operand), value, CutReason.LIBRARY_OPERAND)
 
     def fuse(self) -> Fusion:
-        while root := self._next_root():
+        while waiting := self._waiting():
+            root = max(waiting, key=self._position.__getitem__)
+            loaded = {value for value in waiting if self._position[root] >= self._loaded_from[value]}
             try:
-                kernel = self._build([root], self._handling_in(root))
+                kernel = self._build([root], loaded, waiting - loaded)
             except Cut as cut:
                 self._cut(self._in_place_of(cut.value, root), root, cut.reason)
                 continue
@@ -72,33 +65,21 @@ class _Fuser:
     def _stored(self) -> set[Value]:
         return {value for kernel in self._planned.values() for value in kernel.stored}
 
-    def _next_root(self) -> Value | None:
+    def _waiting(self) -> set[Value]:
+        """Those that go to memory, and that no kernel stores yet."""
         waiting = self._loaded_from.keys() - self._stored()
-        computed = (value for value in waiting if not isinstance(value, Placeholder | Extern))
-        return max(computed, key=self._position.__getitem__, default=None)
+        return {value for value in waiting if not isinstance(value, Placeholder | Extern)}
 
-    def _handling_in(self, root: Value) -> Callable[[Value], Handling]:
-        stored = self._stored()
-
-        def handling(value: Value) -> Handling:
-            if value not in self._loaded_from or value in stored:
-                return Handling.COMPUTE
-            late = self._position[root] >= self._loaded_from[value]
-            return Handling.LOAD if late else Handling.COMPUTE_AND_STORE
-
-        return handling
-
-    def _build(self, roots: list[Value], handling: Callable[[Value], Handling]) -> FusedKernel:
+    def _build(self, roots: list[Value], loaded: set[Value], stored: set[Value]) -> FusedKernel:
         splits: dict[AxisKey, AxisSplit] = {}
         while True:
             try:
-                kernel = KernelBuilder(roots, handling, IndexSpace(splits)).kernel
+                kernel = KernelBuilder(roots, loaded, stored, IndexSpace(splits)).kernel
             except AxisSplit as split:
                 splits[split.key] = split
-                continue
-            if cut := cut_needed(kernel, self._context):
-                raise cut
-            return kernel
+            else:
+                check_legal(kernel, self._context)
+                return kernel
 
     def _in_place_of(self, value: Value, root: Value) -> Value:
         """A loop is stored after its epilogue, unless that is the root itself."""
@@ -123,7 +104,7 @@ class _Fuser:
         """A costly value that a later kernel computes too is stored instead."""
         for later, other in self._planned.items():
             shared = kernel.computed & other.computed
-            if costly := [value for value in shared if isinstance(value, Reduce | Scan | InnerLoop)]:
+            if costly := [value for value in shared if isinstance(value, _COSTLY)]:
                 value = max(costly, key=self._position.__getitem__)
                 finished = self._in_place_of(value, later)
                 self._cut(finished if finished in shared else value, later, CutReason.SHARED)
@@ -156,9 +137,8 @@ class _Fuser:
         unrelated = second.loaded.isdisjoint(first.loaded | first.stored)
         if late or (unrelated and product(roots[0].shape).hint > _SMALL):
             return None
-        handlings = dict.fromkeys(loaded, Handling.LOAD) | dict.fromkeys(stored, Handling.COMPUTE_AND_STORE)
         try:
-            kernel = self._build(roots, lambda value: handlings.get(value, Handling.COMPUTE))
+            kernel = self._build(roots, loaded - stored, stored)
         except Cut:
             return None
         each_once = kernel.stored == stored and len(kernel.stores) == len(stored)
