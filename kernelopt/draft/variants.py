@@ -95,10 +95,8 @@ def _computes(kernel: FusedKernel) -> bool:
 
 def _summary(branches: list[Branch], style: Style) -> str:
     origins = [op for branch in branches for kernel in branch.kernels for op in kernel.origins]
-    fused, most = (
-        ", ".join(dict.fromkeys(origins)) or "a copy",
-        max(len(branch.kernels) for branch in branches),
-    )
+    fused = ", ".join(dict.fromkeys(origins)) or "a copy"
+    most = max(len(branch.kernels) for branch in branches)
     remarks = {
         f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}": True,
         f"for each of {len(branches)} kinds of case": len(branches) > 1,

@@ -8,16 +8,7 @@ from kernelopt.draft.emit.dialect import literal
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
-from kernelopt.draft.ir.tensor import (
-    Constant,
-    Extern,
-    Placeholder,
-    Reshape,
-    Shape,
-    SizePower,
-    Value,
-    storage_of,
-)
+from kernelopt.draft.ir.tensor import Constant, Extern, Placeholder, Reshape, SizePower, Value, storage_of
 from kernelopt.draft.text import Names, as_tuple, tidy
 from kernelopt.records.graph import Scalar
 
@@ -55,7 +46,7 @@ class HostWriter:
     def tensor(self, value: Value) -> str:
         """The variable that holds `value`, made on first use."""
         if isinstance(value, Reshape):
-            return f"{self.tensor(value.operand)}.view({self._shape(value.shape)})"
+            return f"{self.tensor(value.operand)}.view({self._shape(value)})"
         if value not in self._tensors:
             self._tensors[value], code = self._make(value)
             self.lines.append(f"{self._tensors[value]} = {code}")
@@ -93,8 +84,8 @@ class HostWriter:
                 self._derived.append(f"{self._variables[variable]} = {code}")
         return self._variables[variable]
 
-    def _shape(self, shape: Shape) -> str:
-        return as_tuple(list(map(self.size, shape)))
+    def _shape(self, value: Value) -> str:
+        return as_tuple(list(map(self.size, value.shape)))
 
     def _make(self, value: Value) -> tuple[str, str]:
         """Its name, and the code that gives it."""
@@ -109,7 +100,7 @@ class HostWriter:
         name = self._names.fresh("out" if unnamed else f"{value.name}_out")
         like = next((tensor for tensor in graph.inputs if tensor.dtype == value.dtype), None)
         dtype = "" if like else f", dtype=torch.{'float32' if value.dtype == WIDE else value.dtype}"
-        return name, f"{(like or graph.inputs[0]).path}.new_empty({self._shape(value.shape)}{dtype})"
+        return name, f"{(like or graph.inputs[0]).path}.new_empty({self._shape(value)}{dtype})"
 
     def _piece(self, piece: str | Value | Constant) -> str:
         if isinstance(piece, str):
@@ -133,5 +124,5 @@ class HostWriter:
                 targets = ", ".join(names) if len(names) > 1 else as_tuple(names)
                 lines.append(f"{targets} = {tensor.path}.shape")
             if "_" in names or not names:
-                shapes[f"{tensor.path}.shape"] = self._shape(tensor.shape)
+                shapes[f"{tensor.path}.shape"] = self._shape(tensor)
         return lines, shapes

@@ -5,19 +5,7 @@ from collections.abc import Callable
 from kernelopt.draft.ir.dtypes import WIDE, is_float
 from kernelopt.draft.ir.ops import IDENTITY, Arg, Body, Op
 from kernelopt.draft.ir.poly import ONE, Poly, product
-from kernelopt.draft.ir.tensor import (
-    Combiner,
-    Constant,
-    Dims,
-    Packed,
-    Placeholder,
-    Pointwise,
-    Reduce,
-    Shape,
-    Value,
-    same_elements,
-    storage_of,
-)
+from kernelopt.draft.ir.tensor import Combiner, Constant, Dims, Pointwise, Reduce, Shape, Value, storage_of
 from kernelopt.draft.ir.views import reshape
 
 
@@ -39,10 +27,6 @@ def pointwise(
 
 def square(x: Value) -> Value:
     return pointwise("square", lambda x: x * x, x, named=False)
-
-
-def packed(value: Value) -> Packed:
-    return Packed(f"{value.name}_packed", value.dtype, value.shape, IDENTITY, (value,))
 
 
 def cast(operand: Value, dtype: str, rounded: bool = False) -> Pointwise:
@@ -83,14 +67,3 @@ def reduce(name: str, kind: Combiner, x: Value, dims: Dims, may_skip_nan: bool =
     dims = tuple(dim for dim in dims if x.shape[dim] != ONE)
     dtype = WIDE if x.is_float else x.dtype
     return Reduce(name, dtype, reduced_shape(x, dims), kind, x, dims, may_skip_nan) if dims else x
-
-
-def set_label(value: Value, label: str) -> None:
-    """A copy or a reshape has no line in a kernel, so the label goes to what it passes on."""
-    while inner := same_elements(value):
-        value.stem = label
-        if isinstance(inner, Placeholder) or inner.label:
-            return
-        value = inner
-    if not isinstance(value, Placeholder):
-        value.label, value.named = label, True

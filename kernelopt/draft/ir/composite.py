@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from kernelopt.draft.ir.build import broadcast, reduced_shape
+from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import Assumptions
 from kernelopt.draft.ir.poly import ONE, Poly, product
 from kernelopt.draft.ir.tensor import Constant, Dims, Value
@@ -59,25 +61,23 @@ class Conv(Composite):
 
 
 @dataclass(eq=False)
-class Softmax(Composite):
+class AlongDims(Composite):
     operand: Value
     dims: Dims
 
 
-@dataclass(eq=False)
-class Moments(Composite):
+class Softmax(AlongDims):
+    pass
+
+
+class Moments(AlongDims):
     """Two results: the mean, and the sum of the squares about it."""
 
-    operand: Value
-    dims: Dims
-
 
 @dataclass(eq=False)
-class SumExp(Composite):
+class SumExp(AlongDims):
     """Two results: a shift that keeps exp() in range, and the sum of exp(x - shift)."""
 
-    operand: Value
-    dims: Dims
     finite: bool
     """An infinite shift becomes 0."""
 
@@ -91,3 +91,12 @@ class ResultOf(Composite):
 def both_results(source: Value, first: str, second: str) -> tuple[Value, Value]:
     dtype, shape = source.dtype, source.shape
     return ResultOf(first, dtype, shape, source, 0), ResultOf(second, dtype, shape, source, 1)
+
+
+def sum_exp(x: Value, dims: Dims, finite: bool) -> tuple[Value, Value]:
+    return both_results(SumExp("sum_exp", WIDE, reduced_shape(x, dims), x, dims, finite), "shift", "total")
+
+
+def matmul_of(name: str, dtype: str, left: Value, right: Value, bias: Value | None = None) -> Matmul:
+    shape = (*broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
+    return Matmul(name, dtype, shape, left, right, bias)

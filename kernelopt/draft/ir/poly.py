@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import attrgetter
 
 from kernelopt.records.expr import Expr, evaluator, parse, to_python
 
 _serials = itertools.count()
+_serial = attrgetter("serial")
 _PARAMETERS = "abcd"
 
 
@@ -156,10 +158,6 @@ def signed_sum(terms: Iterable[tuple[int, list[str]]]) -> str:
         else:
             text = f"-{written}" if n < 0 else written
     return text or "0"
-
-
-def _serial(variable: Variable) -> int:
-    return variable.serial
 
 
 def _times(left: Monomial, right: Monomial, sign: int = 1) -> Monomial:

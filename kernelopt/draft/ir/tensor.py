@@ -50,6 +50,17 @@ class Value:
     def is_half(self) -> bool:
         return self.dtype in HALVES
 
+    def set_label(self, label: str) -> None:
+        """A copy or a reshape has no line in a kernel, so the label goes to what it passes on."""
+        value = self
+        while inner := same_elements(value):
+            value.stem = label
+            if isinstance(inner, Placeholder) or inner.label:
+                return
+            value = inner
+        if not isinstance(value, Placeholder):
+            value.label, value.named = label, True
+
 
 HostCode = tuple["str | Value | Constant", ...]
 """Python for `forward`, in pieces."""

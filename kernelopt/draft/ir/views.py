@@ -3,8 +3,9 @@
 import math
 from collections.abc import Sequence
 
+from kernelopt.draft.ir.ops import IDENTITY
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, slot
-from kernelopt.draft.ir.tensor import Bound, HostCode, Reindex, Reshape, Shape, Value, storage_of
+from kernelopt.draft.ir.tensor import Bound, HostCode, Packed, Reindex, Reshape, Shape, Value, storage_of
 
 _SPATIAL = ("depth", "height", "width")
 
@@ -60,6 +61,10 @@ def inset(x: Value, dim: int, start: Poly, size: Poly, fill: Value | float) -> R
         moved.bounds = (Bound(slot(dim) - start, x.shape[dim] if short else None, start.hint > 0),)
         moved.fill = fill
     return moved
+
+
+def packed(value: Value) -> Packed:
+    return Packed(f"{value.name}_packed", value.dtype, value.shape, IDENTITY, (value,))
 
 
 def listed(sizes: Shape) -> HostCode:

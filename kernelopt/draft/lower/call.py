@@ -7,27 +7,26 @@ from typing import Any
 from kernelopt.draft.ir.graph import Assumptions
 from kernelopt.draft.ir.tensor import Shape, Value
 from kernelopt.draft.lower.sizes import SizeTable
-from kernelopt.records.graph import Node, TensorType
+from kernelopt.records.graph import TensorType
 
 
 @dataclass(frozen=True)
 class AtenCall:
-    node: Node
+    op: str
     args: dict[str, Any]
     """By the names in the schema, with values in place of references and polynomials in place of sizes."""
+    result: TensorType
+    """The first."""
     sizes: SizeTable
-
-    @property
-    def op(self) -> str:
-        return self.node.op
 
     @property
     def assume(self) -> Assumptions:
         return self.sizes.assumptions
 
     @property
-    def result(self) -> TensorType:
-        return next(result for result in self.node.results if result)
+    def dim(self) -> int:
+        """The argument of that name, counted from the front of `self`."""
+        return int(self.args["dim"]) % max(len(self.args["self"].shape), 1)
 
     @property
     def shape(self) -> Shape:

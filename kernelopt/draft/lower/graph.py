@@ -1,30 +1,35 @@
 """From the exported graph to the tensor graph."""
 
+from collections.abc import Iterator
 from typing import Any
 
-from kernelopt.draft.ir.build import cast, implicit_cast, pointwise, set_label
-from kernelopt.draft.ir.dtypes import BYTES, HALVES
+from kernelopt.draft.ir.build import cast, implicit_cast, pointwise
+from kernelopt.draft.ir.dtypes import BYTES, HALVES, is_float
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg
 from kernelopt.draft.ir.tensor import Extern, Placeholder, Pointwise, SizePower, Value, storage_of
 from kernelopt.draft.ir.views import expanded, hints
-from kernelopt.draft.lower import division, indexing, matmul, norms, pooling, reductions, views
+from kernelopt.draft.lower import indexing, matmul, pooling, reductions, views
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
-from kernelopt.draft.lower.pointwise import POINTWISE, lower_pointwise
+from kernelopt.draft.lower.pointwise import DIVISIONS, POINTWISE, lower_pointwise
 from kernelopt.draft.lower.promotion import constant
-from kernelopt.draft.lower.roundings import to_round
 from kernelopt.draft.lower.sizes import SizeTable, tensor_name
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import MOST_NODES, Dim, Graph, Node, Ref, Root, TensorType
 
 LOWERINGS: dict[str, Lowering] = matmul.LOWERINGS | views.LOWERINGS | indexing.LOWERINGS
-LOWERINGS |= reductions.LOWERINGS | norms.LOWERINGS | pooling.LOWERINGS | division.LOWERINGS
+LOWERINGS |= reductions.LOWERINGS | pooling.LOWERINGS
 # Each with the argument that it copies, or fills with.
 _COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
 _FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
 _NOT_WORTH_NAMING = {*_COPIES, *_FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
 # These may hold sizes that the draft has no way to compute, and never needs.
 _UNUSED_ARGUMENTS = ("size", "N", "C", "HxW")
+_DECIDING = {"round", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
+_DECIDING |= {"gt", "ge", "lt", "le", "eq", "ne", "isinf", "argmax", "argmin"}
+# Their results are among their operands.
+_EXACT = {"abs", "neg", "relu", "amax", "amin", "max", "min", "clone", "alias", "detach"}
+_EXACT |= {"embedding", "index", "index_select", "gather", "max_pool2d_with_indices", *views.LOWERINGS}
 
 
 def lower(graph: Graph) -> TensorGraph:
@@ -44,12 +49,13 @@ class _Lowerer:
 
     def lowered(self) -> TensorGraph:
         graph, sizes = self._graph, self._sizes
-        rounded = to_round(graph, set(views.LOWERINGS), set(matmul.LOWERINGS))
+        rounded = _to_round(graph)
         for node in graph.nodes:
             args = {key: self._resolve(arg) for key, arg in node.args.items() if key not in _UNUSED_ARGUMENTS}
+            call = AtenCall(node.op, args, next(filter(None, node.results)), sizes)
             self._results[node.name] = results = [
                 _typed(value, wanted, node, node.name in rounded) if value and wanted else None
-                for value, wanted in zip(self._lower(AtenCall(node, args, sizes)), node.results, strict=False)
+                for value, wanted in zip(self._lower(call), node.results, strict=False)
             ]
             operands = {storage_of(arg) for arg in args.values() if isinstance(arg, Value)}
             if results[0] and storage_of(results[0]) not in operands:
@@ -75,9 +81,7 @@ class _Lowerer:
         op, args, dtype = call.op, call.args, call.result.dtype
         if op in LOWERINGS:
             return LOWERINGS[op](call)
-        if args.get("rounding_mode"):
-            return division.divide(call)
-        if op in POINTWISE:
+        if op in POINTWISE or op in DIVISIONS:
             return lower_pointwise(call)
         if op in _FILLS:
             fill = constant(args[_FILLS[op]], dtype)
@@ -102,7 +106,7 @@ class _Lowerer:
                     # `x = f(x)` says nothing, so our own name stays.
                     value.named = True
                 else:
-                    set_label(value, label)
+                    value.set_label(label)
 
     def _update(self, value: Value, outputs: list[Value]) -> Value:
         """A module's count of its calls, as in batch norm, is not worth a kernel."""
@@ -115,7 +119,7 @@ class _Lowerer:
 
 
 def _check_coverage(graph: Graph) -> None:
-    known = {*POINTWISE, *LOWERINGS, *_COPIES, *_FILLS}
+    known = {*POINTWISE, *DIVISIONS, *LOWERINGS, *_COPIES, *_FILLS}
     if missing := list(dict.fromkeys(node.op for node in graph.nodes if node.op not in known)):
         raise NoDraft(f"the draft does not cover {', '.join(missing)}")
     if len(graph.nodes) > MOST_NODES:
@@ -139,3 +143,36 @@ def _typed(value: Value, wanted: TensorType, node: Node, rounded: bool) -> Value
     held = storage_of(value)
     done = isinstance(held, Pointwise) and held.body == cast(held, held.dtype, rounded=True).body
     return value if done else implicit_cast(value, value.dtype, rounded=True)
+
+
+def _to_round(graph: Graph) -> set[str]:
+    """The nodes whose half-precision results have to be rounded as torch rounds them.
+
+    The draft computes in float32, which is only more accurate until a value is rounded, compared or picked.
+    Behind a half-precision matmul, no two libraries round alike.
+    """
+    used = {*_refs([list(node.args.values()) for node in graph.nodes]), *graph.outputs}
+    needed: set[str] = set()
+    rounded = set()
+    for node in reversed(graph.nodes):
+        half = any(result and result.dtype in HALVES for result in node.results[:1])
+        if node.name in needed and half and node.op not in _EXACT:
+            rounded.add(node.name)
+        picks = node.op in ("max", "min") and Ref(node.name, 1) in used
+        if picks or _decides(node) or (node.name in needed and not (half and node.op in matmul.LOWERINGS)):
+            needed |= {ref.node for ref in _refs(list(node.args.values()))}
+    return rounded
+
+
+def _decides(node: Node) -> bool:
+    if node.op in ("_to_copy", "copy"):
+        return any(result and not is_float(result.dtype) for result in node.results)
+    return node.op in _DECIDING or bool(node.args.get("rounding_mode"))
+
+
+def _refs(argument: Any) -> Iterator[Ref]:
+    if isinstance(argument, Ref):
+        yield argument
+    elif isinstance(argument, list):
+        for item in argument:
+            yield from _refs(item)

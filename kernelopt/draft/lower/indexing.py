@@ -50,24 +50,22 @@ def _index(call: AtenCall) -> Results:
 
 def _index_select(call: AtenCall) -> Results:
     x, index = call.args["self"], call.args["index"]
-    return [_look_up(x, {call.args["dim"] % len(x.shape): reshape(index, index.shape or (ONE,))})]
+    return [_look_up(x, {call.dim: reshape(index, index.shape or (ONE,))})]
 
 
 def _gather(call: AtenCall) -> Results:
     x, index = call.args["self"], call.args["index"]
-    gathered = call.args["dim"] % len(x.shape)
-    indices = tuple(index if dim == gathered else slot(dim) for dim in range(len(x.shape)))
+    indices = tuple(index if dim == call.dim else slot(dim) for dim in range(len(x.shape)))
     return [Reindex(x.name, x.dtype, index.shape, x, indices)]
 
 
 def _scan(call: AtenCall) -> Results:
     x = promoted(call.args["self"], call.result.dtype)
-    dim = call.args["dim"] % max(len(x.shape), 1)
-    if not x.shape or x.shape[dim] == ONE:
+    if not x.shape or x.shape[call.dim] == ONE:
         return [x]
     if not x.is_float:
         x = cast(x, "int64")
-    return [Scan("running", x.dtype, x.shape, "cumsum" if call.op == "cumsum" else "cumprod", x, dim)]
+    return [Scan("running", x.dtype, x.shape, "cumsum" if call.op == "cumsum" else "cumprod", x, call.dim)]
 
 
 LOWERINGS: dict[str, Lowering] = {

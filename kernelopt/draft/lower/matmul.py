@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from kernelopt.draft.ir.build import broadcast, pointwise
-from kernelopt.draft.ir.composite import Attention, Conv, Matmul
+from kernelopt.draft.ir.build import pointwise
+from kernelopt.draft.ir.composite import Attention, Conv, matmul_of
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE
@@ -22,14 +22,13 @@ def _affine(call: AtenCall, left: Value, right: Value, bias: Value | None = None
     rows = reshape(left, (ONE, *left.shape)) if len(left.shape) == 1 else left
     columns = reshape(right, (*right.shape, ONE)) if len(right.shape) == 1 else right
     call.assume.equal(columns.shape[-2], rows.shape[-1])
-    batch = broadcast(rows.shape[:-2], columns.shape[:-2])
-    shape = (*batch, rows.shape[-2], columns.shape[-1])
     if bias and alpha == 1 and rows is left and columns is right:
-        return [Matmul("linear", dtype, shape, left, right, bias)]
-    matmul = Matmul("product", WIDE if bias or alpha != 1 else dtype, shape, rows, columns)
+        return [matmul_of("linear", dtype, left, right, bias)]
+    matmul = matmul_of("product", WIDE if bias or alpha != 1 else dtype, rows, columns)
     # The dimension that a vector was given goes again.
+    shape = matmul.shape
     height, width = shape[-2:-1] if rows is left else (), shape[-1:] if columns is right else ()
-    result = reshape(matmul, (*batch, *height, *width))
+    result = reshape(matmul, (*shape[:-2], *height, *width))
     if alpha != 1:
         result = pointwise("scaled", Op.MUL, result, alpha, named=False)
     return [pointwise("linear", Op.ADD, result, bias, dtype=dtype, named=False) if bias else result]

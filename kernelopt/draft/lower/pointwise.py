@@ -1,4 +1,4 @@
-"""Pointwise operations. Each is one row: its ATen name, and an expression over the names in its schema."""
+"""Pointwise operations. Most are one row: the ATen name, and an expression over the names in its schema."""
 
 import math
 from collections.abc import Callable
@@ -7,9 +7,9 @@ from typing import Any
 from kernelopt.draft.ir.build import cast, pointwise
 from kernelopt.draft.ir.dtypes import is_float
 from kernelopt.draft.ir.ops import Arg, Body, Op, ops_in
-from kernelopt.draft.ir.tensor import Value
+from kernelopt.draft.ir.tensor import Placeholder, Value
 from kernelopt.draft.lower.call import AtenCall, Results
-from kernelopt.draft.lower.promotion import common_dtype, compared, promoted
+from kernelopt.draft.lower.promotion import common_dtype, compared, constant, promoted
 from kernelopt.errors import NoDraft
 
 # Positions are held in 32 bits, so a number of this size could make a sum with one overflow.
@@ -120,6 +120,7 @@ POINTWISE: dict[str, Row] = {
     "logical_not": lambda a: Op.EQ(a.self, 0),
     "bitwise_not": lambda a: Op.EQ(a.self, 0) if a["self"].dtype == "bool" else Op.INVERT(a.self),
 }
+DIVISIONS = ("remainder", "fmod", "floor_divide")
 # In Triton, arithmetic on one bit wraps around.
 _ON_BOOLEANS: dict[str, Row] = {
     **dict.fromkeys(("add", "maximum", "fmax"), _binary(Op.OR)),
@@ -131,6 +132,8 @@ _ON_INTEGERS: dict[str, Row] = dict.fromkeys(("floor", "ceil", "round", "trunc")
 
 def lower_pointwise(call: AtenCall) -> Results:
     op, args, dtype = call.op, call.args, call.result.dtype
+    if op in DIVISIONS or args.get("rounding_mode"):
+        return _divide(call)
     special = {} if is_float(dtype) else _ON_BOOLEANS if dtype == "bool" else _ON_INTEGERS
     body = special.get(op, POINTWISE[op])(schema := Schema(args))
     if not is_float(dtype) and ops_in(body) & {Op.POW, Op.DIV}:
@@ -151,3 +154,54 @@ def lower_pointwise(call: AtenCall) -> Results:
             for operand in operands
         ]
     return [pointwise(op, lambda *_: body, *operands, dtype=dtype, named=False)]
+
+
+def _opposed(rest: Arg, other: Arg) -> Body:
+    return Op.NE(rest, 0) & Op.NE(rest < 0, other < 0)
+
+
+def _for_division(operand: Any, dtype: str) -> Value:
+    operand = promoted(operand, dtype)
+    value = operand if isinstance(operand, Value) else constant(operand, dtype)
+    # Narrow integers are divided in 32 bits. Positions are held in 32, whatever their dtype.
+    loaded = isinstance(value, Placeholder) and dtype in ("int32", "int64")
+    return value if value.is_float or loaded else cast(value, "int64" if dtype == "int64" else "int32")
+
+
+def _divide_integers(a: Value, b: Value, floor: bool) -> tuple[Value, Value]:
+    # Elements past the end of a tile hold 0.
+    b = pointwise("divisor", lambda b: Op.WHERE(Op.EQ(b, 0), 1, b), b)
+    near = pointwise("near", Op.INT_DIV, a, b)
+    rest = pointwise("rest", lambda a, near, b: a - near * b, a, near, b)
+    # Whichever way INT_DIV rounds, the sign of what is left tells.
+    off = pointwise("off", _opposed, rest, b if floor else a, dtype="bool")
+    down, up = (Op.SUB, Op.ADD) if floor else (Op.ADD, Op.SUB)
+    return (
+        pointwise("quotient", lambda near, off: Op.WHERE(off, down(near, 1), near), near, off),
+        pointwise("remainder", lambda rest, off, b: Op.WHERE(off, up(rest, b), rest), rest, off, b),
+    )
+
+
+def _divide_floats(a: Value, b: Value, floor: bool) -> tuple[Value, Value]:
+    rest = pointwise("rest", Op.FMOD, a, b)
+    if not floor:
+        # DIV may be approximate, and put a whole quotient just below itself.
+        return pointwise("quotient", Op.TRUNC, pointwise("ratio", Op.DIV_EXACT, a, b)), rest
+    off = pointwise("off", _opposed, rest, b, dtype="bool")
+    near = pointwise(
+        "near", lambda a, rest, b, off: (a - rest) / b - Op.CAST(off, "float32"), a, rest, b, off
+    )
+    below = pointwise("whole", Op.FLOOR, near)
+    whole = pointwise("whole", lambda near, low: Op.WHERE(near - low > 0.5, low + 1.0, low), near, below)
+    return (
+        pointwise("quotient", lambda a, b, whole: Op.WHERE(Op.EQ(b, 0.0), a / b, whole), a, b, whole),
+        pointwise("remainder", lambda rest, off, b: Op.WHERE(off, rest + b, rest), rest, off, b),
+    )
+
+
+def _divide(call: AtenCall) -> Results:
+    """A remainder or a rounded quotient, with torch's sign. Triton's `%` and `//` differ by vendor."""
+    a, b = (_for_division(call.args[name], call.result.dtype) for name in ("self", "other"))
+    floor = call.op != "fmod" and call.args.get("rounding_mode") != "trunc"
+    quotient, remainder = _divide_floats(a, b, floor) if a.is_float else _divide_integers(a, b, floor)
+    return [remainder if call.op in ("remainder", "fmod") else quotient]

@@ -26,12 +26,8 @@ def _pool(call: AtenCall) -> Results:
     if not x.is_float:
         raise NoDraft(f"the draft does not cover {call.op} on integers")
     lead, rank = len(x.shape) - count, len(x.shape)
-    settings = (
-        args["kernel_size"],
-        args["stride"] or args["kernel_size"],
-        args["padding"],
-        args.get("dilation", 1),
-    )
+    strides = args["stride"] or args["kernel_size"]
+    settings = args["kernel_size"], strides, args["padding"], args.get("dilation", 1)
     shape, indices = list(x.shape[:lead]), list(slots(lead))
     loop, inside, within_padding, overlapping = {}, [], [], False
     for at, (name, taps, stride, pad, dilation) in enumerate(

@@ -1,15 +1,15 @@
-"""Reductions and softmax."""
+"""Reductions and softmax, and layer, group, instance and batch norm."""
 
 import math
 from collections.abc import Callable
 from typing import Any
 
 from kernelopt.draft.ir.build import cast, count_of, pointwise, reduce, reduced_shape, square
-from kernelopt.draft.ir.composite import Moments, Softmax, SumExp, both_results
+from kernelopt.draft.ir.composite import Moments, Softmax, both_results, sum_exp
 from kernelopt.draft.ir.dtypes import WIDE
-from kernelopt.draft.ir.ops import Op
+from kernelopt.draft.ir.ops import Arg, Body, Op
 from kernelopt.draft.ir.poly import ONE
-from kernelopt.draft.ir.tensor import Combiner, Dims, Reduce, Value
+from kernelopt.draft.ir.tensor import Combiner, Dims, Reduce, Shape, Value
 from kernelopt.draft.ir.views import expanded, reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.promotion import promoted
@@ -24,17 +24,13 @@ def _dims(x: Value, given: Any) -> Dims:
     return tuple(sorted(dim % rank for dim in given)) if given and rank else tuple(range(rank))
 
 
-def mean_and_variance(x: Value, dims: Dims, correction: Any = 0) -> tuple[Value, Value]:
+def _mean_and_variance(x: Value, dims: Dims, correction: Any = 0) -> tuple[Value, Value]:
     mean, squares = both_results(Moments("moments", WIDE, reduced_shape(x, dims), x, dims), "mean", "squares")
     count = count_of(x, dims)
     if correction:
         unbiased = pointwise("variance", lambda total, n, k: total / (n - k), squares, count, correction)
         return mean, unbiased
     return mean, pointwise("variance", Op.DIV, squares, count)
-
-
-def _sum_exp(x: Value, dims: Dims, finite: bool) -> tuple[Value, Value]:
-    return both_results(SumExp("sum_exp", WIDE, reduced_shape(x, dims), x, dims, finite), "shift", "total")
 
 
 def _softmax(call: AtenCall) -> Results:
@@ -44,7 +40,7 @@ def _softmax(call: AtenCall) -> Results:
 
 def _log_softmax(call: AtenCall) -> Results:
     x = call.args["self"]
-    peak, total = _sum_exp(x, _dims(x, call.args["dim"]), finite=False)
+    peak, total = sum_exp(x, _dims(x, call.args["dim"]), finite=False)
     return [pointwise("log_softmax", lambda x, peak, total: x - peak - Op.LOG(total), x, peak, total)]
 
 
@@ -60,7 +56,7 @@ def _index_of(kind: Combiner, x: Value, dims: Dims) -> Value:
 
 def _variance(call: AtenCall, x: Value, dims: Dims) -> list[Value]:
     correction = call.args.get("correction", call.args.get("unbiased"))
-    mean, variance = mean_and_variance(x, dims, 1 if correction is None else correction)
+    mean, variance = _mean_and_variance(x, dims, 1 if correction is None else correction)
     return [variance, mean]
 
 
@@ -81,7 +77,7 @@ def _is_nonzero(x: Value) -> Value:
 
 
 def _logsumexp(call: AtenCall, x: Value, dims: Dims) -> list[Value]:
-    shift, total = _sum_exp(x, dims, finite=True)
+    shift, total = sum_exp(x, dims, finite=True)
     return [pointwise("logsumexp", lambda total, shift: Op.LOG(total) + shift, total, shift)]
 
 
@@ -119,8 +115,63 @@ def _reduction(call: AtenCall) -> Results:
     return [reshape(value, shape) for value in _REDUCTIONS[op](call, x, dims)]
 
 
+def _normalised(call: AtenCall, x: Value, mean: Value, variance: Value, shape: Shape) -> Value:
+    """`shape` is the one in which the weight and the bias broadcast."""
+    rstd = pointwise("rstd", lambda variance, eps: Op.RSQRT(variance + eps), variance, call.args["eps"])
+    result = pointwise("normed", Op.MUL, pointwise("centred", Op.SUB, x, mean), rstd)
+    for name, op in (("weight", Op.MUL), ("bias", Op.ADD)):
+        if call.args[name] is not None:
+            result = pointwise("affine", op, result, reshape(call.args[name], shape), named=False)
+    return result
+
+
+def _layer_norm(call: AtenCall) -> Results:
+    x, count = call.args["input"], len(call.args["normalized_shape"])
+    mean, variance = _mean_and_variance(x, tuple(range(len(x.shape)))[-count:])
+    return [_normalised(call, x, mean, variance, x.shape[-count:])]
+
+
+def _group_norm(call: AtenCall) -> Results:
+    x, groups = call.args["input"], call.sizes.count(call.args["group"])
+    members = call.assume.dimension(x.shape[1] // groups, "group_size")
+    grouped = reshape(x, (x.shape[0], groups, members, *x.shape[2:]))
+    mean, variance = _mean_and_variance(grouped, tuple(range(2, len(grouped.shape))))
+    shape = (groups, members, *(ONE,) * (len(x.shape) - 2))
+    return [reshape(_normalised(call, grouped, mean, variance, shape), x.shape)]
+
+
+def _moved(old: Arg, new: Arg, momentum: Arg) -> Body:
+    return old + momentum * (new - old)
+
+
+def _channel_norm(call: AtenCall) -> Results:
+    """Batch and instance norm. In training, batch norm also gives its new running statistics."""
+    args, instance = call.args, call.op == "instance_norm"
+    x = args["input"]
+    shape = (x.shape[1], *(ONE,) * (len(x.shape) - 2))
+    running = [reshape(args[name], shape) for name in ("running_mean", "running_var") if args.get(name)]
+    if running and not args.get("training", args.get("use_input_stats")):
+        return [_normalised(call, x, running[0], running[1], shape)]
+    if instance and running:
+        raise NoDraft("the draft does not cover instance norm that tracks running statistics")
+    dims = tuple(range(2, len(x.shape))) if instance else (0, *range(2, len(x.shape)))
+    mean, variance = _mean_and_variance(x, dims)
+    results: Results = [_normalised(call, x, mean, variance, shape), None, None]
+    unbiased = pointwise("unbiased", lambda variance, n: variance * n / (n - 1), variance, count_of(x, dims))
+    for name, old, new in zip(("new_mean", "new_var"), running, (mean, unbiased), strict=False):
+        moved = pointwise(name, _moved, old, new, args["momentum"], dtype=old.dtype)
+        results.append(reshape(moved, (x.shape[1],)))
+    return results
+
+
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_REDUCTIONS, _reduction),
     "_softmax": _softmax,
     "_log_softmax": _log_softmax,
+    "native_layer_norm": _layer_norm,
+    "native_group_norm": _group_norm,
+    "instance_norm": _channel_norm,
+    "_native_batch_norm_legit": _channel_norm,
+    "_native_batch_norm_legit_functional": _channel_norm,
+    "_native_batch_norm_legit_no_training": _channel_norm,
 }

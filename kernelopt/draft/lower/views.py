@@ -75,8 +75,7 @@ def _part(x: Value, dim: int, start: Poly, size: Poly, stride: int = 1) -> Value
 
 
 def _slice(call: AtenCall) -> Results:
-    x = call.args["self"]
-    dim = call.args["dim"] % len(x.shape)
+    x, dim = call.args["self"], call.dim
     return [_part(x, dim, *_span(call, x.shape[dim]), call.args["step"])]
 
 
@@ -85,16 +84,14 @@ def _from_the_front(index: Poly | int, size: Poly) -> Poly:
 
 
 def _select(call: AtenCall) -> Results:
-    x = call.args["self"]
-    dim = call.args["dim"] % len(x.shape)
+    x, dim = call.args["self"], call.dim
     index = _from_the_front(call.args["index"], x.shape[dim])
     call.assume.equal(formula("0 <= a < b", index, x.shape[dim]), ONE)
     return [reshape(_part(x, dim, index, ONE), x.shape[:dim] + x.shape[dim + 1 :])]
 
 
 def _split(call: AtenCall) -> Results:
-    x = call.args["self"]
-    dim = call.args["dim"] % len(x.shape)
+    x, dim = call.args["self"], call.dim
     lengths = [call.assume.dimension(poly(length)) for length in call.args["split_sizes"]]
     if len(set(lengths)) == 1 and lengths[0].constant:
         lengths = [call.assume.dimension(x.shape[dim] // len(lengths))] * len(lengths)
@@ -148,8 +145,7 @@ def _cat(call: AtenCall) -> Results:
 
 def _scatter(call: AtenCall) -> Results:
     """What an assignment to a slice becomes."""
-    x, source = call.args["self"], promoted(call.args["src"], call.result.dtype)
-    dim = call.args["dim"] % len(x.shape)
+    x, source, dim = call.args["self"], promoted(call.args["src"], call.result.dtype), call.dim
     if call.op == "select_scatter":
         start, length = _from_the_front(call.args["index"], x.shape[dim]), ONE
     elif call.args["step"] == 1:

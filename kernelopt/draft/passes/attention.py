@@ -2,8 +2,8 @@
 
 import math
 
-from kernelopt.draft.ir.build import broadcast, pointwise, reduced_shape
-from kernelopt.draft.ir.composite import Attention, Matmul, Softmax, SumExp, both_results
+from kernelopt.draft.ir.build import pointwise
+from kernelopt.draft.ir.composite import Attention, Matmul, Softmax, matmul_of, sum_exp
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg, Body, Op
@@ -37,10 +37,9 @@ def _online_softmax(attention: Attention, context: PassContext) -> Value | None:
 
 def _softmax_then_matmul(attention: Attention, context: PassContext) -> Value:
     scores, values = _scores_and_values(attention)
-    keys = (len(scores.shape) - 1,)
-    sums = SumExp("sum_exp", WIDE, reduced_shape(scores, keys), scores, keys, finite=True)
-    weights = pointwise("weights", _weight, scores, *both_results(sums, "shift", "total"), dtype=values.dtype)
-    return reshape(_matmul("attended", values.dtype, weights, values), attention.shape)
+    shift, total = sum_exp(scores, (len(scores.shape) - 1,), finite=True)
+    weights = pointwise("weights", _weight, scores, shift, total, dtype=values.dtype)
+    return reshape(matmul_of("attended", values.dtype, weights, values), attention.shape)
 
 
 def _weight(score: Arg, shift: Arg, total: Arg) -> Body:
@@ -53,16 +52,13 @@ def _scores_and_values(attention: Attention) -> tuple[Value, Value]:
         groups = key.shape[-3]
         attention.assumptions.equal(value.shape[-3], groups)
         members = attention.assumptions.dimension(query.shape[-3] // groups, "heads_in_group")
-        query, key, value = (
-            _by_group(query, groups, members),
-            _by_group(key, groups),
-            _by_group(value, groups),
-        )
+        query = _by_group(query, groups, members)
+        key, value = _by_group(key, groups), _by_group(value, groups)
         if mask and len(mask.shape) > 2:
             mask = _by_group(mask, ONE) if mask.shape[-3] == ONE else _by_group(mask, groups, members)
     scale = attention.scale
     default = pointwise("scale", lambda n: 1.0 / Op.SQRT(n + Op.ZERO("float32")), query.shape[-1], dtype=WIDE)
-    matches = _matmul("matches", WIDE, query, transposed(key))
+    matches = matmul_of("matches", WIDE, query, transposed(key))
     scores = pointwise("scores", Op.MUL, matches, default if scale is None else scale)
     if attention.is_causal:
         rank = len(scores.shape)
@@ -81,11 +77,6 @@ def _unless_ahead(ahead: Arg, score: Arg) -> Body:
 
 def _by_group(x: Value, groups: Poly, members: Poly = ONE) -> Value:
     return reshape(x, (*x.shape[:-3], groups, members, *x.shape[-2:]))
-
-
-def _matmul(name: str, dtype: str, left: Value, right: Value) -> Matmul:
-    shape = (*broadcast(left.shape[:-2], right.shape[:-2]), left.shape[-2], right.shape[-1])
-    return Matmul(name, dtype, shape, left, right)
 
 
 def _attention_by_hand(matmul: Matmul, context: PassContext) -> Value | None:

@@ -8,13 +8,13 @@ import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from kernelopt.draft.ir.build import packed, pointwise
+from kernelopt.draft.ir.build import pointwise
 from kernelopt.draft.ir.composite import Conv
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, as_size, cdiv, formula, poly, rounded_up, slot, slots
 from kernelopt.draft.ir.tensor import Bound, Dot, Extern, HostCode, InnerLoop, Reindex, Value, WindowReduce
-from kernelopt.draft.ir.views import inset, permuted, reshape, spatial_names
+from kernelopt.draft.ir.views import inset, packed, permuted, reshape, spatial_names
 from kernelopt.draft.passes.matmul import with_bias
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext

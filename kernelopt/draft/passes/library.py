@@ -1,11 +1,10 @@
 """Leaves matmul, convolution and attention to the vendor's library, by way of torch."""
 
-from kernelopt.draft.ir.build import packed
 from kernelopt.draft.ir.composite import Attention, Conv, Matmul
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.poly import ONE, product
 from kernelopt.draft.ir.tensor import Constant, Extern, HostCode, Reindex, Reshape, Value, copied_by
-from kernelopt.draft.ir.views import listed, permuted, reshape
+from kernelopt.draft.ir.views import listed, packed, permuted, reshape
 from kernelopt.draft.passes.matmul import product_name, with_bias
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext

@@ -1,12 +1,12 @@
 """The draft's own ways to multiply matrices."""
 
-from kernelopt.draft.ir.build import broadcast, packed, pointwise, reduce
+from kernelopt.draft.ir.build import broadcast, pointwise, reduce
 from kernelopt.draft.ir.composite import Conv, Matmul
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ZERO, rounded_up, slot
 from kernelopt.draft.ir.tensor import Dot, Reindex, Value, copied_by
-from kernelopt.draft.ir.views import inset, placed, reshape, transposed
+from kernelopt.draft.ir.views import inset, packed, placed, reshape, transposed
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
 
@@ -34,10 +34,8 @@ def _dot_of_packed_operands(matmul: Matmul, context: PassContext) -> Value | Non
     large = min(extent.hint for extent in matmul.extents) >= _WORTH_A_COPY
     if not (context.style.packed or (context.policy.packs_operands and large)):
         return None
-    left, right = (
-        _along_rows(matmul.left, context),
-        transposed(_along_rows(transposed(matmul.right), context)),
-    )
+    left = _along_rows(matmul.left, context)
+    right = transposed(_along_rows(transposed(matmul.right), context))
     return with_bias(dot(product_name(matmul), left, right, context), matmul)
 
 

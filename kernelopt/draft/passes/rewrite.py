@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from kernelopt.draft.ir.build import implicit_cast, set_label
+from kernelopt.draft.ir.build import implicit_cast
 from kernelopt.draft.ir.composite import ResultOf
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
@@ -56,7 +56,7 @@ def _in_place_of(old: Value, new: Value) -> Value:
     if old.origin:
         storage_of(new).origin = old.origin
     if old.label:
-        set_label(new, old.label)
+        new.set_label(old.label)
     new.named |= old.named
     return new
 

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 from kernelopt.draft.ir.build import count_of, pointwise, reduce, reduced_shape, square
-from kernelopt.draft.ir.composite import Moments, Softmax, SumExp, both_results
+from kernelopt.draft.ir.composite import Moments, Softmax, SumExp, sum_exp
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op
@@ -40,9 +40,8 @@ def _two_stages(whole: Reduce, context: PassContext) -> Value | None:
 
 
 def _exponentials_over_their_sum(softmax: Softmax, context: PassContext) -> Value:
-    x, dims = softmax.operand, softmax.dims
-    sums = SumExp("sum_exp", WIDE, reduced_shape(x, dims), x, dims, finite=False)
-    peak, total = both_results(sums, "shift", "total")
+    x = softmax.operand
+    peak, total = sum_exp(x, softmax.dims, finite=False)
     return pointwise("softmax", lambda exps, total: exps * (1.0 / total), _exps(x, peak), total)
 
 
