@@ -114,7 +114,7 @@ def _diagonal(call: AtenCall) -> Results:
 
 def _flip(call: AtenCall) -> Results:
     x = call.args["self"]
-    for dim in [given % len(x.shape) for given in call.args["dims"]]:
+    for dim in [given % len(x.shape) for given in call.args["dims"] if x.shape]:
         x = along(x, dim, x.shape[dim], x.shape[dim] - 1 - slot(dim))
     return [x]
 
