@@ -7,6 +7,7 @@ from tempfile import gettempdir
 from typing import cast
 
 from kernelopt import __version__
+from kernelopt.draft.lower.coverage import left_to_torch
 from kernelopt.errors import BadInput
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.reference import open_reference
@@ -51,8 +52,11 @@ def open_gate(
     chip = site.device.name if site.device else site.target.title
     where = f"{chip} on {settings.host}" if settings.host else chip
     progress.say(f"{what} for the {where}; {_EVIDENCE[backend.evidence]}")
+    unlowered = left_to_torch(operator.description.traces)
     with open_reference(launcher, operator, backend.tensor_device, rules) as reference:
-        yield Gate(operator, site.target, rules, backend, language.check_source, reference, baselines)
+        yield Gate(
+            operator, site.target, rules, backend, language.check_source, reference, baselines, unlowered
+        )
 
 
 def target_of(settings: Settings, machine: Machine | None = None) -> Target:

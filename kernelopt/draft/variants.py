@@ -8,7 +8,7 @@ from kernelopt.draft.emit.constructor import inherit
 from kernelopt.draft.emit.module import Branch, write_module
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.poly import SizeVar
-from kernelopt.draft.ir.tensor import Packed, Reindex, same_elements
+from kernelopt.draft.ir.tensor import Packed, Reindex, TorchCall, same_elements
 from kernelopt.draft.lower import matmul
 from kernelopt.draft.pipeline import compile_graph
 from kernelopt.draft.policy import PassContext, Style
@@ -52,7 +52,9 @@ class Drafter:
         try:
             branches = [branch for graph in self.graphs for branch in self._branches(graph, style)]
             timed = [branch for branch in branches if branch.exported.timed]
-            if not all(branch.kernels for branch in timed):
+            for idle in (branch for branch in timed if not branch.kernels):
+                if lacks := _lacks(idle):
+                    raise NoDraft(f"the draft does not cover {lacks}, and there is nothing else to fuse")
                 raise NoDraft("the operator computes nothing; it only returns views of its arguments")
             computes = all(any(map(_computes, branch.kernels)) for branch in timed)
             if style.matmuls == "library" and not computes:
@@ -67,6 +69,8 @@ class Drafter:
         """A row that is held whole has to fit a tile, so longer ones get kernels that loop."""
         try:
             branch = compile_graph(graph, self.context(style))
+            if self._rules.strict and (lacks := _lacks(branch)):
+                raise NoDraft(f"the draft does not cover {lacks}, and --strict leaves nothing to torch")
         except NoDraft:
             if graph.timed:
                 raise
@@ -89,6 +93,12 @@ def _rows_fit(branch: Branch) -> list[str]:
     return [f"{tidy(size.source)} <= {size.hint}" for size in growing]
 
 
+def _lacks(branch: Branch) -> str:
+    return ", ".join(
+        dict.fromkeys(call.lacks for call in branch.graph.values() if isinstance(call, TorchCall))
+    )
+
+
 def _computes(kernel: FusedKernel) -> bool:
     return not all(isinstance(value, Reindex | Packed) or same_elements(value) for value in kernel.computed)
 
@@ -97,10 +107,12 @@ def _summary(branches: list[Branch], style: Style) -> str:
     origins = [op for branch in branches for kernel in branch.kernels for op in kernel.origins]
     fused = ", ".join(dict.fromkeys(origins)) or "a copy"
     most = max(len(branch.kernels) for branch in branches)
+    lacks = ", ".join(dict.fromkeys(filter(None, map(_lacks, branches))))
     remarks = {
         f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}": True,
         f"for each of {len(branches)} kinds of case": len(branches) > 1,
         "with the library's products": style.matmuls == "library",
+        f"with {lacks} left to torch": bool(lacks),
         "packed operands": style.packed,
         "looping over each row": not style.whole_rows,
         "smaller tiles": style.halvings > 0,

@@ -39,7 +39,10 @@ class Gate:
         check_language: Callable[[str, bool], None],
         reference: Reference,
         baselines: Sequence[Baseline],
+        unlowered: tuple[tuple[str, str], ...],
     ) -> None:
+        """`unlowered` are the reference's operations that the draft leaves to torch, so any candidate may."""
+        self.left_to_torch = () if rules.strict else unlowered
         self.operator, self.target, self.rules, self.backend = operator, target, rules, backend
         self.import_folders = [Path(operator.source.path).parent]
         self._check_language, self._given_baselines = check_language, baselines
@@ -124,7 +127,9 @@ class Gate:
     def _attempt(self, source: str, waived: bool = False) -> Attempt:
         files = imported_files(source, self.import_folders)
         waived, modes = self.degenerate or waived, self.operator.description.domain.modes
-        assignment = Assignment(unguarded(source), self.target, self.rules, files, waived, modes)
+        assignment = Assignment(
+            unguarded(source), self.target, self.rules, files, waived, modes, self.left_to_torch
+        )
         return self.backend.attempt(assignment, self._reference)
 
     def _judge_anew(self, source: str, progress: Progress, trial: bool) -> Verdict:
@@ -159,6 +164,7 @@ class Gate:
                         if time := attempt.time(real, case, build, not trial):
                             times.append(self._baselines.added_to(time, real.case))
                     builder.timed(combine(times, builds, self.floors_us, self.backend.time_model))
+                    builder.left_to_torch(builds, self.left_to_torch)
             if not trial:
                 # This comes last so that it holds no device, but it is a matter of correctness.
                 builder.current = "correctness"

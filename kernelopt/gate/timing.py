@@ -19,7 +19,7 @@ _LEAST_FLOOR_US = 1e-6
 
 def floor_us(case: Case, target: Target, precision: Precision) -> float:
     matrix = sum(matrix_us(call, target, precision) for call in case.calls)
-    return max(case.bytes / (target.bandwidth_gb_s * 1e3), matrix, _LEAST_FLOOR_US)
+    return max(case.touched / (target.bandwidth_gb_s * 1e3), matrix, _LEAST_FLOOR_US)
 
 
 def combine(

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from kernelopt.records.domain import Domain
-from kernelopt.records.execution import Build
+from kernelopt.records.execution import Build, is_among
 from kernelopt.records.operator import Sample
 from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
@@ -71,6 +71,15 @@ class VerdictBuilder:
         self._detail = (
             f"{timing.time_us:.1f} us, {self.verdict.evidence}" if timing else "no device, so no time"
         )
+
+    def left_to_torch(self, builds: list[Build], allowed: tuple[tuple[str, str], ...]) -> None:
+        calls = (call for build in builds for call in build.calls if is_among(call.op, call.dtype, allowed))
+        if not (ops := ", ".join(dict.fromkeys(call.op for call in calls))):
+            return
+        note, timing = f"Left to torch: {ops}.", self.verdict.timing
+        if timing and timing.kernel_share is not None:
+            note += f" Its calls take {1 - timing.kernel_share:.0%} of the {self.verdict.evidence} time."
+        self._update([note])
 
     def _update(self, notes: list[str], **fields: Any) -> None:
         merged = tuple(dict.fromkeys((*self.verdict.notes, *notes)))

@@ -126,6 +126,7 @@ class PromptBuilder:
             "versions": self.versions,
             "evidence": gate.backend.evidence,
             "rules": gate.rules,
+            "left_to_torch": list(dict.fromkeys(op for op, _ in gate.left_to_torch)),
             "floors_us": gate.floors_us,
             "best": best_of(rounds),
             "numbers": {round_.id: round_.number for round_ in rounds},

@@ -30,6 +30,13 @@ class Assignment:
     """The operator ignores its input, so no kernel has real work to do."""
     modes: dict[str, bool] = field(default_factory=dict)
     """As in `Domain.modes`."""
+    left_to_torch: tuple[tuple[str, str], ...] = ()
+    """The reference's operations that torch may do for it, each with the dtype of its first result."""
+
+
+def is_among(op: str, dtype: str, operations: tuple[tuple[str, str], ...]) -> bool:
+    """A graph has no operation that works in place, so `scatter_` counts as `scatter`."""
+    return (op, dtype) in operations or (op.removesuffix("_"), dtype) in operations
 
 
 @dataclass(frozen=True)

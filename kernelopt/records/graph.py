@@ -85,6 +85,9 @@ class Node:
     results: tuple[TensorType | None, ...]
     label: str
     """What the operator's author assigned the results to, if anything: `y`, or `gate, up`."""
+    overload: str = "default"
+    gives_several: bool = False
+    """It returns a tuple or a list, even if of one tensor."""
 
 
 @dataclass(frozen=True)

@@ -111,6 +111,8 @@ class Case:
     """Their outline, as JSON: the dtype and shape of each tensor, and the other values."""
     overload: Overload = field(default=Overload(()))
     """The calls on which the operator does the same as on this one."""
+    touched: int = 0
+    """The bytes that have to move. Of a cache or a table, that is only the rows that are used."""
 
     @property
     def tensors(self) -> tuple[TensorType, ...]:
@@ -160,6 +162,8 @@ class Description:
     """What a kernel should serve. The gate narrows it to what one does."""
     wider: tuple[Case, ...] = ()
     """Made from the cases, with more rows or past a guard. They are checked and not timed."""
+    traces: tuple[Graph, ...] = ()
+    """One for each overload, with Python values built in. They are there without `graphs` too."""
 
 
 @dataclass(frozen=True)

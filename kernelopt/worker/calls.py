@@ -6,7 +6,7 @@ import torch
 from torch.utils.flop_counter import flop_registry
 
 from kernelopt.records.operator import Call, CallKind
-from kernelopt.worker.trees import dtype_name, tensors
+from kernelopt.worker.trees import dtype_name, meta_like, tensors
 
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _FREE = ALLOCATIONS | {
@@ -20,7 +20,11 @@ _FREE = ALLOCATIONS | {
 # torch runs these as their parts, and torch-npu as one kernel (op_plugin_functions.yaml in its op-plugin).
 FUSED_BY_THE_VENDOR = {"scaled_dot_product_attention", "kl_div", "l1_loss", "isclose", "isfinite", "cdist"}
 _LOOKUPS = {"embedding", "index_select", "index", "gather"}
+_WRITES_IN_PLACE = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_", "scatter_reduce_"}
 _SCATTERED = {"flip", "gather", "scatter", "scatter_add", "sort", "topk"}
+
+Access = tuple[torch.Tensor, int]
+"""A tensor, and how many of its bytes an operation touches."""
 
 
 def op_name(func: Any) -> str:
@@ -39,26 +43,57 @@ def touched_bytes(tensor: torch.Tensor) -> int:
     return count
 
 
-def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
+def accesses_of(func: Any, args: Any, kwargs: Any, result: Any) -> tuple[list[Access], list[Access]]:
+    """What it reads, and what it writes."""
     name, read, written = op_name(func), tensors((args, kwargs)), tensors(result)
     if is_free(func) or not written:
-        return None
+        return [], []
     if name in ("copy_", "fill_", "zero_") or name.endswith("_like"):
         read = read[1:]
+    reads = [(tensor, touched_bytes(tensor)) for tensor in {id(tensor): tensor for tensor in read}.values()]
+    writes = [(tensor, touched_bytes(tensor)) for tensor in written]
+    if name in _LOOKUPS:
+        reads[0] = read[0], min(reads[0][1], writes[0][1])
+    elif name in _WRITES_IN_PLACE:
+        given = _by_name(func, args, kwargs)
+        count = _places(name, given) * written[0].element_size()
+        combines = "add" in name or given.get("accumulate") or "reduce" in given
+        reads[0], writes = (read[0], count if combines else 0), [(written[0], count)]
+    return reads, writes
+
+
+def _places(name: str, given: dict[str, Any]) -> int:
+    """How many elements an indexed write goes to."""
+    if name != "index_put_":
+        return int(given.get("source", given["index"]).numel())
+    indices = [index if index is None else index.to("meta") for index in given["indices"]]
+    if any(index.dtype in (torch.bool, torch.uint8) for index in tensors(indices)):
+        return int(given["self"].numel())
+    return int(torch.ops.aten.index(meta_like(given["self"]), indices).numel())
+
+
+def _by_name(func: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    names = (argument.name for argument in func._schema.arguments)
+    return {**dict(zip(names, args, strict=False)), **kwargs}
+
+
+def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
+    name, (reads, writes) = op_name(func), accesses_of(func, args, kwargs, result)
+    if not writes:
+        return None
+    read, written = [tensor for tensor, _ in reads], [tensor for tensor, _ in writes]
+    moved, stored = sum(count for _, count in reads), sum(count for _, count in writes)
     counter = flop_registry.get(func.overloadpacket)
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
-    moved = sum(map(touched_bytes, {id(tensor): tensor for tensor in read}.values()))
-    given = dict(zip((argument.name for argument in func._schema.arguments), args, strict=False)) | kwargs
-    stored = sum(map(touched_bytes, written))
-    if name in _LOOKUPS:
-        moved = min(moved, stored + sum(map(touched_bytes, read[1:])))
+    given, sparse = _by_name(func, args, kwargs), name in _LOOKUPS or name in _WRITES_IN_PLACE
+    elements = stored // written[0].element_size() if sparse else max(map(torch.numel, read + written))
     return Call(
         op=name,
         dtype=dtype_name(written[0].dtype),
         bytes=moved + stored,
         matrix_flops=int(flops),
         written=stored,
-        elements=max(tensor.numel() for tensor in (written if name in _LOOKUPS else read + written)),
+        elements=elements,
         kind="stream" if flops and name != "convolution" else _kind(name, given, read, written),
     )
 
@@ -91,7 +126,7 @@ def _kind(
         return "stream"
     dims = given.get("dims", given.get("dim", -1))
     along_last = not {-1, read[0].dim() - 1}.isdisjoint(dims if isinstance(dims, list | tuple) else [dims])
-    if name in _SCATTERED and (along_last or name != "flip"):
+    if name.removesuffix("_") in _SCATTERED and (along_last or name != "flip"):
         return "scattered"
     if name.startswith(("cum", "logcum")) and along_last:
         return "scan"

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from kernelopt.records.progress import Progress
-from kernelopt.worker.reference.assertions import CheckedOnHost
+from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import expect, is_comparable
 from kernelopt.worker.reference.samples import sprinkle

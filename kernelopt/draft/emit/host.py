@@ -8,8 +8,17 @@ from kernelopt.draft.emit.dialect import literal
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
-from kernelopt.draft.ir.tensor import Constant, Extern, Placeholder, Reshape, SizePower, Value, storage_of
-from kernelopt.draft.text import Names, as_tuple, tidy
+from kernelopt.draft.ir.tensor import (
+    Constant,
+    Extern,
+    Placeholder,
+    Reshape,
+    Scatter,
+    SizePower,
+    Value,
+    storage_of,
+)
+from kernelopt.draft.text import Names, as_tuple, indent, tidy
 from kernelopt.records.graph import Scalar
 
 
@@ -60,7 +69,7 @@ class HostWriter:
         """`returns` is the structure of the results, with `$0`, `$1` and so on."""
         graph = self._graph
         updated = {value: path for path, value in graph.updates.items()}
-        updates = [f"{path}.copy_({self.tensor(value)})" for path, value in graph.updates.items()]
+        updates = [line for path, value in graph.updates.items() for line in self._update(path, value)]
         outputs = [
             updated.get(value) or (value.path if isinstance(value, Placeholder) else self.tensor(value))
             for value in graph.outputs
@@ -73,6 +82,15 @@ class HostWriter:
         wanted = shapes | equal | {scalar.path: literal(scalar.value) for scalar in graph.pinned}
         checks = [self.expect(actual, actual, value) for actual, value in wanted.items()]
         return [*reads, *self._derived, *checks, *self.lines, *updates, f"return {result}"]
+
+    def _update(self, path: str, value: Value) -> list[str]:
+        held, copy = storage_of(value), f"{path}.copy_({self.tensor(value)})"
+        while isinstance(held, Scatter) and held.in_place:
+            held = storage_of(held.base)
+        if isinstance(held, Placeholder) and held.path == path:
+            # The kernels have written to the tensor itself, unless it had to be copied.
+            return [f"if not {path}.is_contiguous():", *indent([copy])]
+        return [copy]
 
     def _variable(self, variable: Variable) -> str:
         if variable not in self._variables:
@@ -96,6 +114,9 @@ class HostWriter:
         if isinstance(value, Extern):
             code = "".join(map(self._piece, value.code))
             return self._names.fresh(value.name), code
+        if isinstance(value, Scatter):
+            base = self.tensor(value.base)
+            return self._names.fresh(f"{value.name}_out"), base if value.in_place else f"{base}.clone()"
         unnamed = value in map(storage_of, graph.outputs) and not value.label
         name = self._names.fresh("out" if unnamed else f"{value.name}_out")
         like = next((tensor for tensor in graph.inputs if tensor.dtype == value.dtype), None)

@@ -12,7 +12,7 @@ from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm, LoadTerm, Term, are_adjacent, indirect_in
 from kernelopt.draft.ir.ops import Arg, parts_of
-from kernelopt.draft.ir.poly import ONE, Poly, is_static, product
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, is_static, product
 from kernelopt.draft.ir.tensor import Constant, SizePower, Value
 from kernelopt.draft.text import tidy
 from kernelopt.records.graph import Scalar
@@ -74,7 +74,10 @@ class TermWriter(ABC):
     def store(self, term: terms.StoreTerm, tile: TileShape) -> None:
         code, address = self.code(term.operands[0], tile), self._address(term, tile)
         mask = self.masks.of(term.axes, tile, term.bounds)
-        function = self.helper("store_by_rows") if self._hides_its_order(term, tile) else "tl.store"
+        if term.adds:
+            function = "tl.atomic_add"
+        else:
+            function = self.helper("store_by_rows") if self._hides_its_order(term, tile) else "tl.store"
         self.scopes.write(tidy(f"{function}({address}, {code}{f', mask={mask}' if mask else ''})"))
 
     def helper(self, name: str) -> str:
@@ -104,9 +107,18 @@ class TermWriter(ABC):
             self.pointers[term.value],
             self.at.offsets(term.index, tile, self._tensors[term.value]),
         )
+        if self._starts_before_its_tensor(term):
+            # Triton-Ascend refuses a negative offset that it knows when it compiles.
+            offsets += " + tl.minimum(tl.program_id(0), 0)"
         if offsets and isinstance(term, LoadTerm) and self.masks.may_be_ignored(term, tile):
             offsets = f"tl.where({self.masks.of(term.axes, tile, term.bounds)}, {offsets}, 0)"
         return f"{pointer} + ({offsets})" if offsets else pointer
+
+    def _starts_before_its_tensor(self, term: IndexedTerm) -> bool:
+        whole = {axis for loop in self.nest.loops if loop.whole for axis in loop.axes}
+        if not (self.config.rectangular_masks and term.axes <= whole):
+            return False
+        return (term.index.substituted(dict.fromkeys(whole, ZERO)).constant or 0) < 0
 
     def _hides_its_order(self, term: IndexedTerm, tile: TileShape) -> bool:
         """Whether memory runs along a tile's columns, but not so that the compiler can see it."""

@@ -8,7 +8,18 @@ from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir import tensor
 from kernelopt.draft.ir.kernel import Axis, FusedKernel, IndirectIndex, LoadTerm, Term, axes_of, indirect_in
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, poly, row_major
-from kernelopt.draft.ir.tensor import Bound, Constant, InnerLoop, Reduce, Reindex, Reshape, Scan, Shape, Value
+from kernelopt.draft.ir.tensor import (
+    Bound,
+    Constant,
+    InnerLoop,
+    Reduce,
+    Reindex,
+    Reshape,
+    Scan,
+    Scatter,
+    Shape,
+    Value,
+)
 
 
 @dataclass(frozen=True)
@@ -29,17 +40,29 @@ class KernelBuilder:
         """
         self._loaded, self._stored, self._space = loaded, stored, space
         self._terms: dict[object, Term] = {}
-        at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(roots[0].shape))
+        shape = roots[0].source.shape if isinstance(roots[0], Scatter) else roots[0].shape
+        at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(shape))
         self.kernel = FusedKernel(space.axes_in(at))
         use = _Use(at, tuple(space.bounds))
         for root in roots:
-            self._terms[root, use] = term = self._compute(root, use)
-            self._store(root, use, term)
+            if isinstance(root, Scatter):
+                self._scatter(root, use)
+            else:
+                self._terms[root, use] = term = self._compute(root, use)
+                self._store(root, use, term)
 
     def _term(self, value: Value, use: _Use) -> Term:
         at = tuple(ZERO if size == ONE else index for size, index in zip(value.shape, use.at, strict=True))
         axes = axes_of(*at)
         bounds = tuple(bound for bound in dict.fromkeys(use.bounds) if axes_of(bound.index) <= axes)
+        # A bound that also follows other axes cannot mask this value, so its own sizes have to.
+        lost = [bound for bound in use.bounds if bound not in bounds and axes_of(bound.index) & axes]
+        loose, low = axes_of(*(bound.index for bound in lost)), any(bound.low for bound in lost)
+        for index, size in zip(at, value.shape, strict=True):
+            # The passes keep the indices of their inner loops in range.
+            outer = all(axis.key for axis in axes_of(index))
+            if outer and axes_of(index) & loose and not self._space.is_below(index, size):
+                bounds = tuple(dict.fromkeys((*bounds, Bound(index, size, low))))
         use = replace(use, at=at, bounds=bounds)
         if (value, use) not in self._terms:
             self._terms[value, use] = self._new_term(value, use)
@@ -47,7 +70,7 @@ class KernelBuilder:
 
     def _new_term(self, value: Value, use: _Use) -> Term:
         held = tensor.storage_of(value)
-        if isinstance(held, tensor.Placeholder | tensor.Extern) or held in self._loaded:
+        if isinstance(held, tensor.Placeholder | tensor.Extern | Scatter) or held in self._loaded:
             return self._load(held, row_major(value.shape, use.at), use.bounds)
         if held not in self._stored or held is not value or value in self.kernel.stored:
             return self._compute(value, use)
@@ -71,6 +94,14 @@ class KernelBuilder:
     def _store(self, value: Value, use: _Use, term: Term) -> None:
         offset = row_major(value.shape, use.at)
         self.kernel.stores.append(terms.StoreTerm(value, axes_of(offset), [term], use.bounds, index=offset))
+
+    def _scatter(self, value: Scatter, use: _Use) -> None:
+        self.kernel.computed.add(value)
+        term = self._term(value.source, use)
+        at, in_range = self._places(value.indices, value.shape, value.source.shape, use)
+        self._store(value, _Use(at, (*use.bounds, *in_range)), term)
+        if value.origin:
+            self.kernel.origins.append(value.origin)
 
     def _compute(self, value: Value, use: _Use) -> Term:
         source = tensor.copied_by(value)
@@ -112,19 +143,26 @@ class KernelBuilder:
         self.kernel.ties |= {size: wanted for size, wanted in pairs if size not in (ONE, wanted)}
         return self._term(value, replace(use, at=use.at[skipped:]))
 
-    def _reindex(self, value: Reindex, use: _Use) -> Term:
-        slots = _slots(use.at)
-        bounds = tuple(replace(bound, index=bound.index.substituted(slots)) for bound in value.bounds)
+    def _places(
+        self, indices: tuple[Poly | Value, ...], within: Shape, shape: Shape, use: _Use
+    ) -> tuple[Indices, list[Bound]]:
+        """Where an element of a value of `shape` lies `within` another, and bounds for indirect indices."""
         at, in_range = [], []
-        for index, size in zip(value.indices, value.operand.shape, strict=True):
+        for index, size in zip(indices, within, strict=True):
             if isinstance(index, Value):
-                loaded = self._broadcast(index, value.shape, replace(use, by_dot=False))
+                loaded = self._broadcast(index, shape, replace(use, by_dot=False))
                 at.append(poly(IndirectIndex("", 0, loaded)))
                 # torch would raise an error. Here a bad index must at least not reach memory.
                 in_range.append(Bound(at[-1], size, True))
             else:
-                at.append(index.substituted(slots))
-        inner_use = replace(use, at=tuple(at), bounds=(*use.bounds, *bounds, *in_range))
+                at.append(index.substituted(_slots(use.at)))
+        return tuple(at), in_range
+
+    def _reindex(self, value: Reindex, use: _Use) -> Term:
+        slots = _slots(use.at)
+        bounds = tuple(replace(bound, index=bound.index.substituted(slots)) for bound in value.bounds)
+        at, in_range = self._places(value.indices, value.operand.shape, value.shape, use)
+        inner_use = replace(use, at=at, bounds=(*use.bounds, *bounds, *in_range))
         inside = self._term(value.operand, inner_use)
         if isinstance(inside, LoadTerm) and value.label:
             inside.label = value.label

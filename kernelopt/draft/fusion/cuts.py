@@ -7,7 +7,7 @@ from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, LoopTerm, ReduceTerm, ScanTerm, Term, needed_by
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import product
-from kernelopt.draft.ir.tensor import Value
+from kernelopt.draft.ir.tensor import Scatter, Value, storage_of
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import MOST_CHANNELS, Sides, choose_loops, dot_sides
 
@@ -32,6 +32,9 @@ class CutReason(Enum):
     ONE_DOT = "on this target a dot shares its kernel with pointwise operations only"
     NO_ROOM = "what follows it does not fit the dot's tile: a wide reduction, a scan or a third dot"
     SWEEPS = "each sweep over a long row would run its loop again"
+    SCATTER = "it is a write to some places, and the kernel runs over those alone"
+    SCATTER_BASE = "a write to some of its places starts from it"
+    SCATTER_SOURCE = "it goes into a write to some places, and reads the same tensor or needs a loop"
     SHARED = "it is costly, and two kernels need it"
 
 
@@ -45,6 +48,8 @@ class Cut(Exception):
 
 def check_legal(kernel: FusedKernel, context: PassContext) -> None:
     """Raises Cut if a kernel that has been built would compute something twice, or could not be tiled."""
+    if isinstance(scatter := kernel.stores[-1].value, Scatter):
+        _check_scatter(scatter, kernel)
     loops, dots = kernel.loops, kernel.outer_dots
     nested = [term for dot in dots for term in needed_by(dot) if isinstance(term, LoopTerm)]
     for loop in loops:
@@ -64,6 +69,16 @@ def check_legal(kernel: FusedKernel, context: PassContext) -> None:
         for loop in loops:
             if _sweeps_using(loop, kernel) > 1:
                 raise Cut(loop.value, CutReason.SWEEPS)
+
+
+def _check_scatter(scatter: Scatter, kernel: FusedKernel) -> None:
+    """No program may read what another writes, and the tile of a dot or a window cannot follow an index."""
+    reads_base = storage_of(scatter.base) in kernel.loaded
+    if not (reads_base or kernel.loops):
+        return
+    for value in (scatter.source, *(index for index in scatter.indices if isinstance(index, Value))):
+        if storage_of(value) in kernel.computed:
+            raise Cut(value, CutReason.SCATTER_SOURCE)
 
 
 def _against_epilogue(kernel: FusedKernel, sides: Sides, context: PassContext) -> CutReason | None:

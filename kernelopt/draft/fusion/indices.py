@@ -78,7 +78,7 @@ class IndexSpace:
             for count in range(len(sources) - 1, 0, -1):
                 outer, inner = product(old[dim] for dim in sources[:count]), old[sources[count]]
                 quotient, rest = index.divided(inner)
-                if not self._is_below(rest, inner):
+                if not self.is_below(rest, inner):
                     self._split(index, total, outer, inner)
                     return None
                 index, total, indices[sources[count]] = quotient, outer, rest
@@ -101,7 +101,7 @@ class IndexSpace:
             extent, waiting = extent * step.size, waiting - poly(step) * extent
         return extent if waiting == ZERO else None
 
-    def _is_below(self, index: Poly, size: Poly) -> bool:
+    def is_below(self, index: Poly, size: Poly) -> bool:
         if index == ZERO or self._extent(index) == size:
             return True
         last = index.substituted({axis: axis.size - 1 for axis in axes_of(index)})

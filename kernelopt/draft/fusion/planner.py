@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 from kernelopt.draft.fusion.builder import KernelBuilder
 from kernelopt.draft.fusion.cuts import Cut, CutReason, check_legal
+from kernelopt.draft.fusion.in_place import mark_in_place
 from kernelopt.draft.fusion.indices import AxisSplit, IndexSpace
 from kernelopt.draft.ir import tensor
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import AxisKey, FusedKernel
 from kernelopt.draft.ir.poly import product
-from kernelopt.draft.ir.tensor import Extern, InnerLoop, Placeholder, Value, operands_of, storage_of
+from kernelopt.draft.ir.tensor import Extern, InnerLoop, Placeholder, Scatter, Value, operands_of, storage_of
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import choose_loops
 from kernelopt.errors import NoDraft
@@ -36,7 +37,7 @@ class _Fuser:
     """Plans the last result first, so that a kernel can store the earlier ones that it passes through."""
 
     def __init__(self, graph: TensorGraph, context: PassContext) -> None:
-        self._context = context
+        self._graph, self._context = graph, context
         self._position = {value: position for position, value in enumerate(graph.values())}
         self._loaded_from = {storage_of(value): len(self._position) for value in graph.results}
         """The values that go to memory. Kernels whose result is at this position or later load them."""
@@ -45,6 +46,9 @@ class _Fuser:
         for value in self._position:
             for operand in operands_of(value) if isinstance(value, Extern) else ():
                 self._cut(storage_of(operand), value, CutReason.LIBRARY_OPERAND)
+            if isinstance(value, Scatter):
+                self._cut(storage_of(value.base), value, CutReason.SCATTER_BASE)
+                self._cut(value, value, CutReason.SCATTER)
 
     def fuse(self) -> Fusion:
         while waiting := self._waiting():
@@ -60,6 +64,7 @@ class _Fuser:
             if len(self._planned) > _MOST_KERNELS:
                 raise NoDraft(f"the draft would need more than {_MOST_KERNELS} kernels")
         kernels = self._with_siblings_joined(sorted(self._planned, key=self._position.__getitem__))
+        mark_in_place(self._graph, kernels)
         return Fusion(kernels, {value: self._reasons[value] for value in self._stored()})
 
     def _stored(self) -> set[Value]:
@@ -129,7 +134,11 @@ class _Fuser:
     def _joined(
         self, roots: list[Value], first: FusedKernel, second: FusedKernel, ready: set[Value]
     ) -> FusedKernel | None:
-        if roots[0].shape != roots[-1].shape or first.loops:
+        if (
+            roots[0].shape != roots[-1].shape
+            or first.loops
+            or any(isinstance(root, Scatter) for root in roots)
+        ):
             return None
         stored, loaded = first.stored | second.stored, first.loaded | second.loaded
         late = any(not isinstance(value, Placeholder) for value in loaded - stored - ready - first.loaded)

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import Formula, Poly, Variable
-from kernelopt.draft.ir.tensor import Bound, Constant, Dot, InnerLoop, Pointwise, Reduce, Scan, Value
+from kernelopt.draft.ir.tensor import Bound, Constant, Dot, InnerLoop, Pointwise, Reduce, Scan, Scatter, Value
 
 AxisKey = tuple[object, ...]
 
@@ -82,7 +82,9 @@ class LoadTerm(IndexedTerm):
 
 
 class StoreTerm(IndexedTerm):
-    pass
+    @property
+    def adds(self) -> bool:
+        return isinstance(self.value, Scatter) and self.value.adds
 
 
 @dataclass(eq=False)

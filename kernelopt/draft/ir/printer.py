@@ -55,7 +55,8 @@ class Printer:
         lines = []
         for term in kernel.terms:
             if isinstance(term, terms.StoreTerm):
-                lines.append(f"store {self._access(term)} = {self.text(term.operands[0])}")
+                sign = "+=" if term.adds else "="
+                lines.append(f"store {self._access(term)} {sign} {self.text(term.operands[0])}")
             else:
                 self._terms[term] = local.fresh(self.name(term.value))
                 lines.append(f"{self._terms[term]} = {self._computation(term)}")
@@ -105,6 +106,10 @@ class Printer:
                 return self._body(value.body, list(map(self.text, value.operands)))
             case tensor.Reindex(operand=operand, indices=indices, bounds=bounds, fill=fill):
                 return self.name(operand) + self.text(indices) + self._guarded(bounds, fill)
+            case tensor.Scatter(base=base, indices=indices, source=source, adds=adds):
+                return (
+                    f"{self.name(base)} with {self.text(indices)} {'+=' if adds else '='} {self.name(source)}"
+                )
         arguments = list(map(self.name, tensor.operands_of(value)))
         for key, held in tensor.attributes_of(value).items():
             unset = held is None or held is False

@@ -81,6 +81,14 @@ class Extern(Value):
 
 
 @dataclass(eq=False)
+class TorchCall(Extern):
+    """Of an operation that the draft does not lower. Only an `Extern` that picks one result may use it."""
+
+    lacks: str
+    """What the draft would have to cover."""
+
+
+@dataclass(eq=False)
 class Pointwise(Value):
     body: Body
     operands: tuple[Value | Constant, ...]
@@ -120,6 +128,19 @@ class Reindex(Value):
     """The element wherever a bound fails."""
     method: HostCode | None = None
     """The same as a torch view, where there is one."""
+
+
+@dataclass(eq=False)
+class Scatter(Value):
+    """The base, with each element of the source written to its place. Its kernel runs over the source."""
+
+    base: Value
+    indices: tuple[Poly | Value, ...]
+    """For each dimension of the base: a function of the source's slots, or a tensor of indices."""
+    source: Value
+    adds: bool
+    in_place: bool = False
+    """It takes over the base's memory."""
 
 
 @dataclass(eq=False)

@@ -23,7 +23,7 @@ def graph_faults(graph: TensorGraph, banned: tuple[type[Value], ...] = ()) -> It
             yield f"{value.name} is still a {type(value).__name__}"
         elif isinstance(value, Placeholder) and value not in graph.inputs:
             yield f"{value.name} is no input"
-        elif value.dtype not in BYTES:
+        elif value.dtype not in BYTES and not isinstance(value, Placeholder | Extern):
             yield f"{value.name} has the unknown dtype {value.dtype}"
         elif fault := _type_fault(value):
             yield f"{value.name} {fault}"
@@ -48,6 +48,9 @@ def _type_fault(value: Value) -> str | None:
             positions = [leaf.position for index in polys for leaf in index.leaves if isinstance(leaf, Slot)]
             if max(positions, default=-1) >= len(shape):
                 return "uses the index of a dimension that it lacks"
+        case tensor.Scatter(base=base, indices=indices):
+            if (hints(base.shape), base.dtype) != (shape, value.dtype) or len(indices) != len(shape):
+                return "does not have the type of its base, or an index for each dimension"
         case tensor.Reduce(dims=dims):
             if shape != tuple(1 if dim in dims else size for dim, size in enumerate(shapes[0])):
                 return f"is {list(shape)}, which is not its operand reduced over {list(dims)}"
@@ -71,7 +74,8 @@ def kernel_faults(graph: TensorGraph, kernels: list[FusedKernel]) -> Iterator[st
         return value in ready or (isinstance(value, Extern) and all(map(is_ready, operands_of(value))))
 
     for number, kernel in enumerate(kernels, 1):
-        for value in kernel.loaded:
+        bases = [value.base for value in kernel.stored if isinstance(value, tensor.Scatter)]
+        for value in (*kernel.loaded, *bases):
             if not is_ready(value):
                 yield f"kernel {number} loads {value.name} before it is stored"
         ready |= kernel.stored

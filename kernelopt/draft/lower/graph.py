@@ -1,28 +1,26 @@
 """From the exported graph to the tensor graph."""
 
-from collections.abc import Iterator
+from collections.abc import Container
 from typing import Any
 
 from kernelopt.draft.ir.build import cast, implicit_cast, pointwise
-from kernelopt.draft.ir.dtypes import BYTES, HALVES, is_float
+from kernelopt.draft.ir.dtypes import HALVES, is_float
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg
-from kernelopt.draft.ir.tensor import Extern, Placeholder, Pointwise, SizePower, Value, storage_of
+from kernelopt.draft.ir.tensor import Extern, Placeholder, Pointwise, Scatter, SizePower, Value, storage_of
 from kernelopt.draft.ir.views import expanded, hints
-from kernelopt.draft.lower import indexing, matmul, pooling, reductions, views
-from kernelopt.draft.lower.call import AtenCall, Lowering, Results
+from kernelopt.draft.lower import matmul, views
+from kernelopt.draft.lower.call import AtenCall, Results
+from kernelopt.draft.lower.coverage import COPIES, FILLS, LOWERINGS, refs_in, unlowered, used_refs
+from kernelopt.draft.lower.fallback import call_torch
 from kernelopt.draft.lower.pointwise import DIVISIONS, POINTWISE, lower_pointwise
 from kernelopt.draft.lower.promotion import constant
+from kernelopt.draft.lower.scatter import assign_in_place
 from kernelopt.draft.lower.sizes import SizeTable, tensor_name
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import MOST_NODES, Dim, Graph, Node, Ref, Root, TensorType
 
-LOWERINGS: dict[str, Lowering] = matmul.LOWERINGS | views.LOWERINGS | indexing.LOWERINGS
-LOWERINGS |= reductions.LOWERINGS | pooling.LOWERINGS
-# Each with the argument that it copies, or fills with.
-_COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
-_FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
-_NOT_WORTH_NAMING = {*_COPIES, *_FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
+_NOT_WORTH_NAMING = {*COPIES, *FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
 # These may hold sizes that the draft has no way to compute, and never needs.
 _UNUSED_ARGUMENTS = ("size", "N", "C", "HxW")
 _DECIDING = {"round", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
@@ -33,7 +31,7 @@ _EXACT |= {"embedding", "index", "index_select", "gather", "max_pool2d_with_indi
 
 
 def lower(graph: Graph) -> TensorGraph:
-    _check_coverage(graph)
+    _check_size(graph)
     return _Lowerer(graph).lowered()
 
 
@@ -49,8 +47,14 @@ class _Lowerer:
 
     def lowered(self) -> TensorGraph:
         graph, sizes = self._graph, self._sizes
-        rounded = _to_round(graph)
+        lacks = unlowered(graph)
+        rounded = _to_round(graph, lacks)
         for node in graph.nodes:
+            if node.name in lacks:
+                args = {key: self._resolve(arg) for key, arg in node.args.items()}
+                self._results[node.name] = call_torch(node, args, lacks[node.name], sizes, self._inputs)
+                self._label(node, list(filter(None, self._results[node.name])))
+                continue
             args = {key: self._resolve(arg) for key, arg in node.args.items() if key not in _UNUSED_ARGUMENTS}
             call = AtenCall(node.op, args, next(filter(None, node.results)), sizes)
             self._results[node.name] = results = [
@@ -79,14 +83,16 @@ class _Lowerer:
 
     def _lower(self, call: AtenCall) -> Results:
         op, args, dtype = call.op, call.args, call.result.dtype
+        if op in views.ASSIGNMENTS and (args.get("step", 1) != 1 or self._is_overwritten(args["self"])):
+            return assign_in_place(call)
         if op in LOWERINGS:
             return LOWERINGS[op](call)
         if op in POINTWISE or op in DIVISIONS:
             return lower_pointwise(call)
-        if op in _FILLS:
-            fill = constant(args[_FILLS[op]], dtype)
-            return [expanded(fill, args["self"].shape if op == "full_like" else call.shape)]
-        source = args[_COPIES[op]]
+        if op in FILLS:
+            fill = constant(args.get(FILLS[op], 0), dtype)
+            return [expanded(fill, args["self"].shape if "self" in args else call.shape)]
+        source = args[COPIES[op]]
         if source.dtype != dtype:
             # Going back to an input's own dtype only loses accuracy. Going to another is meant.
             meant = dtype in HALVES and all(tensor.dtype != dtype for tensor in self._inputs)
@@ -95,10 +101,20 @@ class _Lowerer:
             source = pointwise(source.name, lambda x: x, source, dtype=dtype, named=False)
         return [expanded(source, args["self"].shape)]
 
+    def _is_overwritten(self, value: Value) -> bool:
+        """Whether it lies in the memory of an input that the operator changes."""
+        held = storage_of(value)
+        if isinstance(held, Scatter):
+            return self._is_overwritten(held.base)
+        return isinstance(held, Placeholder) and held.path in self._graph.updates
+
     def _name(self, node: Node, results: list[Value]) -> None:
         if node.op not in _NOT_WORTH_NAMING:
             plain = node.op.lstrip("_").removeprefix("native_").split("_legit")[0].split("_with_")[0]
             storage_of(results[0]).origin = plain
+        self._label(node, results)
+
+    def _label(self, node: Node, results: list[Value]) -> None:
         labels = node.label.split(", ") if node.label else []
         if len(labels) == len(node.results) or (len(labels) == 1 and node.op != "split_with_sizes"):
             for value, label in zip(results, labels, strict=False):
@@ -118,17 +134,9 @@ class _Lowerer:
         return value
 
 
-def _check_coverage(graph: Graph) -> None:
-    known = {*POINTWISE, *DIVISIONS, *LOWERINGS, *_COPIES, *_FILLS}
-    if missing := list(dict.fromkeys(node.op for node in graph.nodes if node.op not in known)):
-        raise NoDraft(f"the draft does not cover {', '.join(missing)}")
+def _check_size(graph: Graph) -> None:
     if len(graph.nodes) > MOST_NODES:
         raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {len(graph.nodes)}")
-    types = [tensor.type for tensor in graph.inputs]
-    types += [result for node in graph.nodes for result in node.results if result]
-    for tensor in types:
-        if tensor.dtype not in BYTES:
-            raise NoDraft(f"the draft does not cover {tensor.dtype}")
     if any(not result.elements for node in graph.nodes for result in node.results[:1] if result):
         raise NoDraft("the draft does not cover empty tensors")
 
@@ -145,22 +153,23 @@ def _typed(value: Value, wanted: TensorType, node: Node, rounded: bool) -> Value
     return value if done else implicit_cast(value, value.dtype, rounded=True)
 
 
-def _to_round(graph: Graph) -> set[str]:
+def _to_round(graph: Graph, left_to_torch: Container[str]) -> set[str]:
     """The nodes whose half-precision results have to be rounded as torch rounds them.
 
     The draft computes in float32, which is only more accurate until a value is rounded, compared or picked.
     Behind a half-precision matmul, no two libraries round alike.
     """
-    used = {*_refs([list(node.args.values()) for node in graph.nodes]), *graph.outputs}
+    used = used_refs(graph)
     needed: set[str] = set()
     rounded = set()
     for node in reversed(graph.nodes):
         half = any(result and result.dtype in HALVES for result in node.results[:1])
         if node.name in needed and half and node.op not in _EXACT:
             rounded.add(node.name)
-        picks = node.op in ("max", "min") and Ref(node.name, 1) in used
+        # Of a call to torch, such as a sort, the draft does not know what it decides.
+        picks = node.name in left_to_torch or (node.op in ("max", "min") and Ref(node.name, 1) in used)
         if picks or _decides(node) or (node.name in needed and not (half and node.op in matmul.LOWERINGS)):
-            needed |= {ref.node for ref in _refs(list(node.args.values()))}
+            needed |= {ref.node for ref in refs_in(list(node.args.values()))}
     return rounded
 
 
@@ -168,11 +177,3 @@ def _decides(node: Node) -> bool:
     if node.op in ("_to_copy", "copy"):
         return any(result and not is_float(result.dtype) for result in node.results)
     return node.op in _DECIDING or bool(node.args.get("rounding_mode"))
-
-
-def _refs(argument: Any) -> Iterator[Ref]:
-    if isinstance(argument, Ref):
-        yield argument
-    elif isinstance(argument, list):
-        for item in argument:
-            yield from _refs(item)

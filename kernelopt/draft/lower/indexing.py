@@ -1,5 +1,7 @@
 """Operations that make or follow indices, and scans."""
 
+from collections.abc import Mapping
+
 from kernelopt.draft.ir.build import broadcast, cast, pointwise
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE, Poly, cdiv, poly, slot
@@ -7,7 +9,6 @@ from kernelopt.draft.ir.tensor import Iota, Reindex, Scan, Value
 from kernelopt.draft.ir.views import reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.promotion import promoted
-from kernelopt.errors import NoDraft
 
 
 def _arange(call: AtenCall) -> Results:
@@ -21,7 +22,7 @@ def _arange(call: AtenCall) -> Results:
     return [Iota("index", "int64", (call.assume.dimension(length),), slot(0) * stride + start)]
 
 
-def _look_up(x: Value, lookups: dict[int, Value]) -> Value:
+def _look_up(x: Value, lookups: Mapping[int, Value]) -> Reindex:
     """As in NumPy, the shape of the indices takes their place if they are neighbours, or else comes first."""
     picked = broadcast(*(index.shape for index in lookups.values()))
     kept = [at for at in range(len(x.shape)) if at not in lookups]
@@ -37,15 +38,14 @@ def _look_up(x: Value, lookups: dict[int, Value]) -> Value:
     return Reindex(x.name, x.dtype, shape, x, tuple(indices))
 
 
-def _index(call: AtenCall) -> Results:
+def indexed(call: AtenCall) -> Reindex:
     x = call.args["self"]
-    lookups: dict[int, Value] = {}
-    for at, index in enumerate(call.args["indices"]):
-        if index is not None and index.dtype in ("bool", "uint8"):
-            raise NoDraft("the draft does not cover indexing by a mask")
-        if index is not None:
-            lookups[at] = pointwise("place", lambda i, n: Op.WHERE(i < 0, i + n, i), index, x.shape[at])
-    return [_look_up(x, lookups)]
+    lookups = {
+        at: pointwise("place", lambda i, n: Op.WHERE(i < 0, i + n, i), index, x.shape[at])
+        for at, index in enumerate(call.args["indices"])
+        if index is not None
+    }
+    return _look_up(x, lookups)
 
 
 def _index_select(call: AtenCall) -> Results:
@@ -53,10 +53,10 @@ def _index_select(call: AtenCall) -> Results:
     return [_look_up(x, {call.dim: reshape(index, index.shape or (ONE,))})]
 
 
-def _gather(call: AtenCall) -> Results:
+def gathered(call: AtenCall) -> Reindex:
     x, index = call.args["self"], call.args["index"]
     indices = tuple(index if dim == call.dim else slot(dim) for dim in range(len(x.shape)))
-    return [Reindex(x.name, x.dtype, index.shape, x, indices)]
+    return Reindex(x.name, x.dtype, index.shape, x, indices)
 
 
 def _scan(call: AtenCall) -> Results:
@@ -71,9 +71,9 @@ def _scan(call: AtenCall) -> Results:
 LOWERINGS: dict[str, Lowering] = {
     "arange": _arange,
     "embedding": lambda call: [_look_up(call.args["weight"], {0: call.args["indices"]})],
-    "index": _index,
+    "index": lambda call: [indexed(call)],
     "index_select": _index_select,
-    "gather": _gather,
+    "gather": lambda call: [gathered(call)],
     "cumsum": _scan,
     "cumprod": _scan,
 }

@@ -16,8 +16,6 @@ from kernelopt.errors import NoDraft
 
 def _affine(call: AtenCall, left: Value, right: Value, bias: Value | None = None) -> Results:
     """`alpha * (left @ right) + bias`, where either side may be a vector."""
-    if not left.is_float:
-        raise NoDraft("the draft does not cover matmul on integers")
     dtype, alpha = call.result.dtype, call.args.get("alpha", 1)
     rows = reshape(left, (ONE, *left.shape)) if len(left.shape) == 1 else left
     columns = reshape(right, (*right.shape, ONE)) if len(right.shape) == 1 else right
@@ -61,8 +59,8 @@ def _attention(call: AtenCall) -> Results:
 def _convolution(call: AtenCall) -> Results:
     args = call.args
     x, weight, rank = args["input"], args["weight"], len(args["weight"].shape) - 2
-    if len(x.shape) != rank + 2 or not x.is_float:
-        raise NoDraft("the draft covers convolution on batches of floats only")
+    if len(x.shape) != rank + 2:
+        raise NoDraft("the draft covers convolution on batches only")
     names = "stride", "padding", "dilation", "output_padding"
     settings: dict[str, Any] = {name: tuple(args[name]) for name in names}
     each_dim = [per_dimension(setting, rank) for setting in settings.values()]

@@ -10,7 +10,6 @@ from kernelopt.draft.ir.ops import Arg, Body, Op, ops_in
 from kernelopt.draft.ir.tensor import Placeholder, Value
 from kernelopt.draft.lower.call import AtenCall, Results
 from kernelopt.draft.lower.promotion import common_dtype, compared, constant, promoted
-from kernelopt.errors import NoDraft
 
 # Positions are held in 32 bits, so a number of this size could make a sum with one overflow.
 _LARGE = 2**30
@@ -55,6 +54,10 @@ _POWERS: dict[float, Callable[[Arg], Body]] = {
     -1: lambda x: 1.0 / x,
     -2: lambda x: 1.0 / (x * x),
 }
+
+
+def has_integer_form(exponent: object) -> bool:
+    return exponent in (1, 2, 3, 4)
 
 
 def _power(a: Schema) -> Body:
@@ -136,10 +139,6 @@ def lower_pointwise(call: AtenCall) -> Results:
         return _divide(call)
     special = {} if is_float(dtype) else _ON_BOOLEANS if dtype == "bool" else _ON_INTEGERS
     body = special.get(op, POINTWISE[op])(schema := Schema(args))
-    if not is_float(dtype) and ops_in(body) & {Op.POW, Op.DIV}:
-        raise NoDraft("the draft does not cover this power of integers")
-    if op == "round" and "decimals" in args:
-        raise NoDraft("the draft does not cover round to decimals")
     if op in _COMPARISONS:
         common = common_dtype(args["self"], args["other"])
         operands = [compared(args[name], common) for name in schema.used]

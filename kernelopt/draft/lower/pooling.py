@@ -23,8 +23,6 @@ def per_dimension(values: Sequence[int] | int, count: int) -> list[int]:
 def _pool(call: AtenCall) -> Results:
     args, count = call.args, 3 if "3d" in call.op else 2
     x: Value = args["self"]
-    if not x.is_float:
-        raise NoDraft(f"the draft does not cover {call.op} on integers")
     lead, rank = len(x.shape) - count, len(x.shape)
     strides = args["stride"] or args["kernel_size"]
     settings = args["kernel_size"], strides, args["padding"], args.get("dilation", 1)

@@ -105,8 +105,6 @@ _REDUCTIONS: dict[str, Callable[[AtenCall, Value, Dims], list[Value]]] = {
 def _reduction(call: AtenCall) -> Results:
     op, x = call.op, call.args["self"]
     x = x if op in ("argmax", "argmin") else promoted(x, call.result.dtype)
-    if not x.is_float and op not in ("sum", "any"):
-        raise NoDraft(f"the draft does not cover {op} on integers")
     if not x.is_float and op == "sum" and (x is call.args["self"] or x.dtype != "int64"):
         x = cast(x, "int64")
     dims = _dims(x, call.args.get("dim"))

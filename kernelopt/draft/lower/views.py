@@ -9,6 +9,7 @@ from kernelopt.errors import NoDraft
 from kernelopt.records.expr import parse
 
 _TO_THE_END = 2**62
+ASSIGNMENTS = ("slice_scatter", "select_scatter")
 
 
 def _reshape(call: AtenCall) -> Results:
@@ -143,15 +144,15 @@ def _cat(call: AtenCall) -> Results:
     return [joined]
 
 
-def _scatter(call: AtenCall) -> Results:
-    """What an assignment to a slice becomes."""
+def assigned_span(call: AtenCall) -> tuple[Poly, Poly]:
+    size = call.args["self"].shape[call.dim]
+    return (_from_the_front(call.args["index"], size), ONE) if "index" in call.args else _span(call, size)
+
+
+def _assign(call: AtenCall) -> Results:
+    """An assignment to a slice, as a view that later operations can fuse."""
     x, source, dim = call.args["self"], promoted(call.args["src"], call.result.dtype), call.dim
-    if call.op == "select_scatter":
-        start, length = _from_the_front(call.args["index"], x.shape[dim]), ONE
-    elif call.args["step"] == 1:
-        start, length = _span(call, x.shape[dim])
-    else:
-        raise NoDraft("the draft does not cover assignment to a slice with a step")
+    start, length = assigned_span(call)
     shape: Shape = (*x.shape[:dim], length, *x.shape[dim + 1 :])
     fitted = reshape(source, shape) if call.op == "select_scatter" else expanded(source, shape)
     return [inset(fitted, dim, start, x.shape[dim], x)]
@@ -159,7 +160,7 @@ def _scatter(call: AtenCall) -> Results:
 
 LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("view", "_unsafe_view", "squeeze", "unsqueeze"), _reshape),
-    **dict.fromkeys(("slice_scatter", "select_scatter"), _scatter),
+    **dict.fromkeys(ASSIGNMENTS, _assign),
     "permute": _permute,
     "expand": _expand,
     "repeat": _repeat,

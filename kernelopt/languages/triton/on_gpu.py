@@ -73,7 +73,7 @@ class _GpuAttempt(DeviceAttempt):
         }
         profile = [
             f"{time_us:.1f} us ({min(turns):.1f} to {max(turns):.1f} over {len(turns)} turns), "
-            f"{case.bytes / time_us / 1e3:.0f} GB/s of the bytes that must move"
+            f"{case.touched / time_us / 1e3:.0f} GB/s of the bytes that must move"
         ]
         if baselines and "compile" not in medians:
             profile.append("torch.compile fails on this operator, so eager is the only baseline")

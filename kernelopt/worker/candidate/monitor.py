@@ -8,11 +8,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from kernelopt.records.execution import Assignment
+from kernelopt.records.execution import Assignment, is_among
 from kernelopt.records.operator import Call
 from kernelopt.worker.calls import ALLOCATIONS, as_one, cost_of, is_free, op_name
 from kernelopt.worker.candidate.red_zones import RedZones
-from kernelopt.worker.trees import memory_of, tensors
+from kernelopt.worker.trees import dtype_name, memory_of, tensors
 
 _MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
@@ -93,12 +93,11 @@ class TorchMonitor(TorchDispatchMode):
                 return torch.ones((), dtype=args[0].dtype, device="cpu").item()
         if name in _LIBRARY and live:
             self._use_library(name)
+            result = func(*args, **kwargs)
         elif live and not (is_free(func) or name in _MOVES or self._is_excused((args, kwargs))):
-            self._refuse(
-                f"torch computes `{name}` for it. Apart from matmul, convolution and attention, "
-                "all arithmetic belongs in the candidate's kernels"
-            )
-        result = func(*args, **kwargs)
+            result = self._if_left_to_torch(name, lambda: func(*args, **kwargs))
+        else:
+            result = func(*args, **kwargs)
         if name in ALLOCATIONS:
             result = self._red_zones.poisoned(result)
         elif live:
@@ -111,6 +110,18 @@ class TorchMonitor(TorchDispatchMode):
         """Finishing a single number, such as dividing a total, is no work to speak of."""
         single = all(tensor.numel() == 1 for tensor in tensors(operands))
         return single or self._in_library or self._assignment.waived
+
+    def _if_left_to_torch(self, name: str, call: Callable[[], Any]) -> Any:
+        allowed = self._assignment.left_to_torch
+        if any(is_among(name, dtype, allowed) for _, dtype in allowed):
+            result = call()
+            if is_among(name, dtype_name(tensors(result)[0].dtype), allowed):
+                return result
+        others = "".join(f"{op} to {dtype}, " for op, dtype in allowed)
+        return self._refuse(
+            f"torch computes `{name}` for it. Apart from {others}matmul, convolution and attention, "
+            "all arithmetic belongs in the candidate's kernels"
+        )
 
     def _use_library(self, name: str) -> None:
         if self._assignment.rules.strict:

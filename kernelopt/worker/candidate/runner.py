@@ -16,6 +16,7 @@ import torch
 from kernelopt.errors import CandidateError, Refusal
 from kernelopt.records import workers
 from kernelopt.records.execution import CANDIDATE_FILE, Assignment, Build, Choice, Execution, Launch, Parcel
+from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.candidate.monitor import TorchMonitor
 from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.candidate.tamper import TamperCheck
@@ -71,7 +72,9 @@ class CandidateRunner(workers.Runner):
         model, inputs = self.receive(parcel)
         self.muted = muted
         try:
-            output, _ = self.call(model, inputs)
+            # With no launches, torch may be handed poison for indices.
+            with CheckedOnHost() if muted and self.assignment.left_to_torch else nullcontext():
+                output, _ = self.call(model, inputs)
         finally:
             self.muted = False
         return self.answer(model, inputs, output)

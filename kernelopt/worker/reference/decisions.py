@@ -36,8 +36,10 @@ def decides(name: str, args: Any, kwargs: dict[str, Any], result: Any) -> bool:
 class Deciding(TorchDispatchMode):
     """Runs the reference in its own dtypes. A value is nudged before it is rounded to half precision."""
 
-    def __init__(self, nudge: Nudger) -> None:
+    def __init__(self, nudge: Nudger, nudge_halves: bool) -> None:
+        """Without `nudge_halves`, an operation on half precision rounds as it does in eager."""
         super().__init__()
+        self._nudge_halves = nudge_halves and nudge.sign
         self.decisions: Decisions = []
         self._nudge, self._rounded = nudge, Taint()
 
@@ -46,7 +48,7 @@ class Deciding(TorchDispatchMode):
         if is_free(func):
             return func(*args, **kwargs)
         rounded = self._rounded.reaches(args)
-        halves = self._nudge.sign and any(tensor.dtype in HALVES for tensor in tensors(args))
+        halves = self._nudge_halves and any(tensor.dtype in HALVES for tensor in tensors(args))
         if halves and _PRODUCTS.search(name):
             # Libraries and kernels round the parts of a product at different points.
             result = func(*(args if func._schema.is_mutable else map_leaves(self._blurred, args)), **kwargs)

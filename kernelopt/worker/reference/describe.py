@@ -1,6 +1,7 @@
 """Reads an operator on meta tensors, so that its size costs no memory."""
 
 import json
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,6 +24,7 @@ from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
 from kernelopt.worker.reference.probe import OnesForValues
 from kernelopt.worker.reference.tracing import trace
+from kernelopt.worker.reference.traffic import Touched
 from kernelopt.worker.trees import dtype_name, leaves, map_tensors, meta_like, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
@@ -37,11 +39,13 @@ class _CallRecorder(OnesForValues):
     def __init__(self) -> None:
         super().__init__()
         self.calls: list[Call] = []
+        self.touched = Touched()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
         if call := cost_of(func, args, kwargs or {}, result):
             self.calls.append(call)
+            self.touched.note(func, args, kwargs or {}, result)
         return result
 
 
@@ -80,6 +84,10 @@ class Reader(workers.Reader):
         if rules.fixed_shapes:
             overloads = [example.overload for example in examples]
             domain = replace(domain.for_cases_alone(overloads), contiguous=True)
+        traces = []
+        for traced in self._finder.traces:
+            with suppress(NoDraft):
+                traces.append(graph_of(traced, file.path))
         graphs: tuple[Graph, ...] = ()
         untraced = ""
         try:
@@ -88,7 +96,7 @@ class Reader(workers.Reader):
             untraced = str(reason)
         cases, wider_cases = tuple(map(self._case, examples)), tuple(map(self._case, wider))
         notes = (_DROPOUT,) if domain.dropout else ()
-        return Description(cases, graphs, untraced, notes, domain, wider_cases)
+        return Description(cases, graphs, untraced, notes, domain, wider_cases, tuple(traces))
 
     def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
@@ -98,7 +106,8 @@ class Reader(workers.Reader):
             outputs = model(*inputs)
         _check_results(file, outputs, recorder.calls)
         written = [tensor._version != old for tensor, old in zip(tensors(inputs), versions, strict=True)]
-        return MetaCase(model, inputs, outputs, recorder.calls, written, Overload((), case=case))
+        touched = recorder.touched.total((inputs, model.state_dict()), outputs)
+        return MetaCase(model, inputs, outputs, recorder.calls, touched, written, Overload((), case=case))
 
     def _case(self, example: MetaCase) -> Case:
         inputs, outputs, weights = example.inputs, example.outputs, tensors(example.model.state_dict())
@@ -113,6 +122,7 @@ class Reader(workers.Reader):
             constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), self._arguments))),
             arguments=json.dumps(outline(inputs)),
             overload=example.overload,
+            touched=example.touched,
         )
 
     def _graph(self, domain: Domain, example: MetaCase) -> Graph:

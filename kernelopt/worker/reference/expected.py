@@ -14,8 +14,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.operator import Precision, Values
+from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.calls import is_free, op_name
-from kernelopt.worker.reference.assertions import CheckedOnHost
 from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, decides, follow
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
 from kernelopt.worker.reference.nudges import Nudger
@@ -32,6 +32,8 @@ _COUNTS = re.compile(r"sum|count|hist|_add_?$")
 _NUDGED_RUNS = ((1, 1), (1, -1), (2, 1), (3, 1))
 _CUTTING_RUN, _ROUNDING_RUN = _NUDGED_RUNS[-1], (6, 1)
 _THRESHOLD_RUNS = ((4, 4), (4, -4), (5, 4), (5, -4))
+# A sum of halves is often a tie. Where nudges flip those, a pair no longer mirrors itself in float32.
+_FLOAT32_RUNS = ((7, 4), (7, -4), (8, 4), (8, -4))
 
 
 @dataclass(frozen=True)
@@ -166,7 +168,7 @@ class _Runs:
         return [results[path] for path in self._paths]
 
     def _decisions(self, nudge: Nudger) -> Decisions:
-        self._as_written(mode := Deciding(nudge), nudge)
+        self._as_written(mode := Deciding(nudge, (nudge.seed, nudge.sign) not in _FLOAT32_RUNS), nudge)
         return mode.decisions
 
 
@@ -256,6 +258,8 @@ def _spreads(
     shares = {at: 0.5 for at, result in enumerate(exact) if runs.decided and result.is_floating_point()}
     shares |= {at: 1.0 for at in counted if thresholds[at]}
     for seed, sign in _THRESHOLD_RUNS if shares else ():
+        take_in(runs.nudged(seed, sign), shares)
+    for seed, sign in _FLOAT32_RUNS if runs.decided else ():
         take_in(runs.nudged(seed, sign), shares)
     return spreads, choices
 

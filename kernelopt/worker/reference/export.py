@@ -157,10 +157,11 @@ def _nodes(trace: ExportTrace, path: Path) -> tuple[Node, ...]:
     nodes, last_on_line = [], {}
     for node in trace.program.graph.nodes:
         value = node.meta.get("val")
+        several = isinstance(value, tuple | list)
         results = tuple(map(_type_of, value if isinstance(value, tuple | list) else [value]))
         if node.op != "call_function" or node.target is operator.getitem or not any(results):
             continue
-        if not isinstance(node.target, torch._ops.OpOverload):
+        if not (isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"):
             raise NoDraft(f"the draft does not cover {node.target}")
         args = {}
         for index, parameter in enumerate(node.target._schema.arguments):
@@ -169,7 +170,8 @@ def _nodes(trace: ExportTrace, path: Path) -> tuple[Node, ...]:
         pattern = rf'File "{re.escape(str(path))}", line (\d+).*\n\s*(\w+(?:, \w+)*) [-+*/]?= '
         if assignments := re.findall(pattern, node.meta.get("stack_trace") or ""):
             last_on_line[assignments[-1]] = node.name
-        nodes.append(Node(node.name, node.target.overloadpacket.__name__, args, results, ""))
+        op, overload = node.target.__name__.split(".")
+        nodes.append(Node(node.name, op, args, results, "", overload, several))
     labels = {name: variable for (_, variable), name in last_on_line.items()}
     return tuple(dataclasses.replace(node, label=labels.get(node.name, "")) for node in nodes)
 

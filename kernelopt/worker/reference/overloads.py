@@ -46,6 +46,7 @@ class MetaCase:
     inputs: list[Any]
     outputs: Any
     calls: list[Call]
+    touched: int
     written: list[bool]
     """Whether each tensor argument is changed in place."""
     overload: Overload
@@ -89,6 +90,11 @@ class OverloadFinder:
             return declared_sizes(self._shapes, example.arguments, len(example.inputs))
         except BadInput as error:
             raise BadInput(f"{self._file.path}: {error}") from None
+
+    @property
+    def traces(self) -> list[ExportTrace]:
+        """Those made so far."""
+        return [outcome for outcome in self._traces.values() if isinstance(outcome, ExportTrace)]
 
     def trace(self, example: MetaCase) -> ExportTrace:
         if example not in self._traces:

@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,17 +10,13 @@ import torch
 from kernelopt.records.operator import Case, Sample, Values, shrunk
 from kernelopt.worker.devices import seed_torch
 from kernelopt.worker.reference.recipes import Recipes, RecordedCall
+from kernelopt.worker.reference.resizing import Resizer
 from kernelopt.worker.trees import map_leaves, map_tensors, tensors
-
-Shape = tuple[int, ...]
 
 # Large enough to overflow exp(), and small enough for an epsilon to matter.
 _SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0}
 _SIGNED_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 _RANDOM = {"rand", "randn", "rand_like", "randn_like", "normal", "uniform_", "normal_"}
-_SIZES_FIRST = {"rand", "randn", "zeros", "ones", "empty"}
-_SIZES_AFTER_SELF = {"view", "reshape", "expand", "repeat"}
-_COUNTS = {"arange", "eye", "randperm"}
 # With few rows the later kinds of special value share one. NaN is last, so that nothing overwrites it.
 _SPECIAL_KINDS = ("ties", "zeros", "masked", "infinite", "nan")
 # Each kind gets one row in this many, up to a number of rows.
@@ -34,48 +31,15 @@ _SHARES_AND_VALUES = {
 _MOST_IN_A_ROW = 4096
 
 
-class _Resized:
-    def __init__(self, pairs: list[tuple[Shape, Shape]], values: Values, seed: int) -> None:
-        """`pairs` of real and wanted shapes; the earlier wins where two disagree."""
-        self._values, self._seed = values, seed
-        self._shapes = dict(reversed(pairs))
-        each_size = [pair for real, wanted in pairs for pair in zip(real, wanted, strict=True)]
-        self._sizes = dict(reversed(each_size))
-        # A bound may belong to any dimension of its size, so only the smallest is sure to be valid.
-        self._bounds = {real: min(real, wanted) for real, wanted in sorted(each_size, reverse=True)}
-        self._most = 8 * max(math.prod(wanted) for _, wanted in pairs) + (1 << 24)
-
-    def __call__(self, index: int, step: RecordedCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        name = step.name
-        if "size" in kwargs:
-            kwargs["size"] = self._shape(kwargs["size"])
-        if name in _SIZES_FIRST and args:
-            args = (self._shape(args),)
-        elif name in _SIZES_AFTER_SELF and len(args) > 1 and not isinstance(args[1], torch.dtype):
-            args = (args[0], self._shape(args[1:]))
-        elif name in _COUNTS:
-            args = tuple(self._sizes.get(arg, arg) if type(arg) is int else arg for arg in args)
-        elif name in ("full", "normal", "randint"):
-            args = tuple(self._shape(arg) if isinstance(arg, tuple | list) else arg for arg in args)
-        if name in ("randint", "randint_like", "random_"):
-            args = tuple(map(self._bound, args))
-            kwargs = {key: self._bound(value) for key, value in kwargs.items()}
-        # A step that two inputs share gives both the same values.
-        seed_torch(self._seed + index)
-        result = step.func(*args, **kwargs)
-        if name in _RANDOM and self._values != "given" and result.is_floating_point():
-            _fill(result, self._values)
-        return result
-
-    def _bound(self, value: Any) -> Any:
-        return self._bounds.get(value, value) if type(value) is int else value
-
-    def _shape(self, sizes: Any) -> Shape:
-        real = tuple(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes)
-        shape = self._shapes.get(real) or tuple(self._sizes.get(size, size) for size in real)
-        if math.prod(shape) > self._most:
-            raise ValueError(f"a tensor of shape {shape} does not follow the reduced sizes")
-        return shape
+def _perform(
+    resizer: Resizer, values: Values, seed: int, index: int, step: RecordedCall, args: Any, kwargs: Any
+) -> Any:
+    # A step that two inputs share gives both the same values.
+    seed_torch(seed + index)
+    result = resizer.perform(step, args, kwargs)
+    if step.name in _RANDOM and values != "given" and result.is_floating_point():
+        _fill(result, values)
+    return result
 
 
 def _fill(tensor: torch.Tensor, values: Values) -> None:
@@ -121,9 +85,15 @@ def _put(kind: str, row: torch.Tensor, chance: random.Random) -> None:
 
 
 def make_inputs(
-    recipes: Recipes, blanks: list[Any], case: Case, sample: Sample, device: torch.device, seed: int
+    recipes: Recipes,
+    blanks: list[Any],
+    case: Case,
+    sample: Sample,
+    device: torch.device,
+    seed: int,
+    distinct: bool,
 ) -> list[Any]:
-    """`blanks` are the case's arguments as they were recorded."""
+    """`blanks` are the case's arguments as they were recorded. `distinct` is for random integers."""
     pairs = [(kind.shape, wanted) for kind, wanted in zip(case.inputs, sample.shapes, strict=True)]
     # Sizes of weights matter too: token ids must stay inside a table that has shrunk.
     weights = [(kind.shape, tuple(shrunk(n, sample.shrink) for n in kind.shape)) for kind in case.weights]
@@ -133,7 +103,9 @@ def make_inputs(
         pair = next(own_pairs)
         # Indices and masks are made as the file makes them.
         values = sample.values if blank.is_floating_point() and sample.values in _SCALES else "given"
-        (tensor,) = recipes.replay([blank], device, _Resized([pair, *pairs, *weights], values, seed))
+        # With few values, lengths are short whatever their bound, and indices repeat.
+        resizer = Resizer([pair, *pairs, *weights], sample.values == "small", distinct)
+        (tensor,) = recipes.replay([blank], device, partial(_perform, resizer, values, seed))
         if tensor.dim() == len(pair[1]):
             tensor = tensor[tuple(slice(size) for size in pair[1])]
         if tensor.shape != pair[1]:

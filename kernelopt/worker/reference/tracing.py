@@ -23,7 +23,7 @@ from kernelopt.worker.trees import by_path, tensors
 
 # The draft writes these better from the whole operation than from torch's decomposition.
 _KEPT_WHOLE = {"aten::silu", "aten::softplus", "aten::logsumexp", "aten::instance_norm"}
-_KEPT_WHOLE |= {"aten::matmul", "aten::linear", "aten::scaled_dot_product_attention"}
+_KEPT_WHOLE |= {"aten::matmul", "aten::linear", "aten::scaled_dot_product_attention", "aten::select_scatter"}
 
 
 @dataclass(frozen=True)

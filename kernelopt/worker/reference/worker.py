@@ -4,7 +4,7 @@ import dataclasses
 import math
 import secrets
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import torch
@@ -13,10 +13,12 @@ from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records import workers
 from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Case, Rules, Sample, Source
+from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.devices import open_device, seed_torch
 from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.npu.vendor import matching
 from kernelopt.worker.reference.baselines import baselines_of, precompile
+from kernelopt.worker.reference.collisions import collides, writes_by_index
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
 from kernelopt.worker.reference.operator_file import OperatorFile
@@ -79,7 +81,7 @@ class Reference(workers.Reference):
             if sample.shrink not in self._for_shapes:
                 self._for_shapes = {sample.shrink: self._draw(sample)[1]}
             seed = secrets.randbits(31)
-            model, inputs = self._for_shapes[sample.shrink], self._inputs(sample, seed)
+            inputs = self._inputs(model := self._for_shapes[sample.shrink], sample, seed)
             with self._file.running("Model.forward()"):
                 require_valid_indices(model, inputs, sample)
                 model(*inputs)
@@ -103,7 +105,7 @@ class Reference(workers.Reference):
         varied = False
         for values in ("given", "given", "signed", "large"):
             try:
-                inputs = self._inputs(dataclasses.replace(sample, values=values))
+                inputs = self._inputs(model, dataclasses.replace(sample, values=values))
                 varied |= not all(map(identical, tensors(first), tensors(inputs)))
                 with self._file.running("Model.forward()"):
                     require_valid_indices(model, inputs, sample)
@@ -226,14 +228,27 @@ class Reference(workers.Reference):
         model = self._file.build(arguments)
         seed_torch(secrets.randbits(31))
         randomise_state(model)
-        return arguments, model, self._inputs(sample, seed)
+        return arguments, model, self._inputs(model, sample, seed)
 
-    def _inputs(self, sample: Sample, seed: int | None = None) -> list[Any]:
-        blanks, case = self._blanks[sample.case], self._cases[sample.case]
+    def _inputs(self, model: torch.nn.Module, sample: Sample, seed: int | None = None) -> list[Any]:
+        """If two different values would go to one place, they are made again with distinct indices."""
+        blanks, case, device = self._blanks[sample.case], self._cases[sample.case], self._file.device
         seed = secrets.randbits(31) if seed is None else seed
-        with self._file.running("making its inputs"):
-            inputs = make_inputs(self._meta.recipes, blanks, case, sample, self._file.device, seed)
-        return as_laid_out(with_marks(inputs, case, sample), strides_of(case, sample))
+        for distinct in (False, True):
+            with self._file.running("making its inputs"):
+                inputs = make_inputs(self._meta.recipes, blanks, case, sample, device, seed, distinct)
+            inputs = as_laid_out(with_marks(inputs, case, sample), strides_of(case, sample))
+            if not writes_by_index(case):
+                return inputs
+            with self._file.running("Model.forward()"):
+                require_valid_indices(model, inputs, sample)
+                with nullcontext() if sample.values == "given" else CheckedOnHost():
+                    if not collides(model, inputs):
+                        return inputs
+        raise BadInput(
+            f"{self._file.path}: Model.forward() writes different values to one place, and torch leaves open "
+            "which of them wins. Give it distinct indices, as from torch.randperm"
+        )
 
     def _widest(self, sample: Sample) -> torch.dtype:
         """float64, unless memory cannot hold the sample several times over in it."""

@@ -1,0 +1,46 @@
+"""Writes to some places of a tensor. Each is the mirror of the read that would pick the same places."""
+
+from kernelopt.draft.ir.poly import ONE, slot
+from kernelopt.draft.ir.tensor import Reindex, Scatter, Value
+from kernelopt.draft.ir.views import along, expanded, reshape
+from kernelopt.draft.lower.call import AtenCall, Lowering, Results
+from kernelopt.draft.lower.indexing import gathered, indexed
+from kernelopt.draft.lower.promotion import constant, promoted
+from kernelopt.draft.lower.views import assigned_span
+
+
+def _writing(places: Reindex, source: Value, adds: bool = False) -> Results:
+    base = places.operand
+    # torch drops leading dimensions of size 1 from what is assigned.
+    source = reshape(source, source.shape[max(len(source.shape) - len(places.shape), 0) :])
+    source = expanded(promoted(source, base.dtype), places.shape)
+    return [Scatter(base.name, base.dtype, base.shape, base, places.indices, source, adds)]
+
+
+def _index_put(call: AtenCall) -> Results:
+    return _writing(indexed(call), call.args["values"], call.args["accumulate"])
+
+
+def _scatter(call: AtenCall) -> Results:
+    places = gathered(call)
+    if "value" in call.args:
+        return _writing(places, constant(call.args["value"], call.result.dtype))
+    source = call.args["src"]
+    # A source may be larger than its index.
+    for dim, size in enumerate(places.shape):
+        if source.shape[dim] != size:
+            source = along(source, dim, size, slot(dim))
+    return _writing(places, source, call.op == "scatter_add")
+
+
+def assign_in_place(call: AtenCall) -> Results:
+    """An assignment to a slice that touches nothing else."""
+    x, dim, source = call.args["self"], call.dim, call.args["src"]
+    start, length = assigned_span(call)
+    if length == x.shape[dim] and call.op == "slice_scatter":
+        return [expanded(promoted(source, x.dtype), x.shape)]
+    places = along(x, dim, length, start if length == ONE else start + slot(dim) * call.args.get("step", 1))
+    return _writing(places, reshape(source, places.shape) if call.op == "select_scatter" else source)
+
+
+LOWERINGS: dict[str, Lowering] = {"index_put": _index_put, "scatter": _scatter, "scatter_add": _scatter}

@@ -1,0 +1,72 @@
+"""What the draft does not lower stays with torch, and the gate allows just that."""
+
+import pytest
+
+import kernelopt
+from kernelopt.draft.proposer import DraftProposer
+from kernelopt.errors import NoDraft
+from kernelopt.records.progress import Progress
+from support import write_operator
+
+ROUTING = "top, experts = x.softmax(-1).topk(4)\ntop / top.sum(-1, keepdim=True), experts", "randn(40, 64)"
+ROTATION = "torch.view_as_real(torch.view_as_complex(x.exp()) * torch.view_as_complex(y * 2)).flatten(1) * 3"
+FORMS = {
+    "topk": ROUTING,
+    "searchsorted": ("torch.searchsorted(torch.arange(9.0), x.abs(), side='right') * 2", "randn(40, 30)"),
+    "upsample_bilinear2d": ("F.interpolate(x, scale_factor=2, mode='bilinear').relu()", "randn(2, 3, 9, 9)"),
+    "max_pool2d_with_indices": ("F.max_pool2d(x * 2, 2, return_indices=True)", "randn(2, 3, 8, 8)"),
+    "amax": ("(x + 1).amax(1) * 2", "randint(0, 99, (40, 30))"),
+    "mul": (ROTATION, "randn(40, 30, 2), randn(40, 30, 2)", "x, y"),
+}
+
+
+def draft_of(gate):
+    return DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
+
+
+@pytest.mark.parametrize("op", [pytest.param(op, marks=pytest.mark.slow) for op in list(FORMS)[1:]])
+def test_the_rest_is_fused_around_it(gate_for, tmp_path, op):
+    with gate_for(write_operator(tmp_path / "op.py", *FORMS[op]), "h100", True) as gate:
+        verdict = gate.judge(draft_of(gate), Progress())
+    assert verdict.passed, verdict.message
+    assert f"Left to torch: {op}." in verdict.notes
+
+
+def test_the_verdict_gives_its_share_and_strict_allows_none(tmp_path):
+    path = write_operator(tmp_path / "op.py", *ROUTING)
+    result = kernelopt.optimize(path, "910b", trials=0, device="none")
+    assert result.status == "passed", result.message
+    share = f"{1 - result.kernel_share:.0%}"
+    assert f"Left to torch: topk. Its calls take {share} of the estimated time." in result.notes
+    assert 0.1 < result.kernel_share < 0.9
+    refused = kernelopt.check(path, result.kernel, "910b", device="none", strict=True)
+    assert "torch computes `topk` for it" in refused.message
+    with pytest.raises(kernelopt.BadInput, match="does not cover topk, and --strict leaves nothing to torch"):
+        kernelopt.optimize(path, "910b", trials=0, device="none", strict=True)
+
+
+def test_no_other_operation_or_dtype_may_stay(gate_for, tmp_path):
+    with gate_for(write_operator(tmp_path / "op.py", *FORMS["mul"]), "h100", True) as gate:
+        source = draft_of(gate)
+        assert source.count("        return out") == 1
+        for op, code in {"mul": "out * 1.0", "add": "out + 0.0"}.items():
+            verdict = gate.judge(
+                source.replace("        return out", f"        out = {code}\n        return out"), Progress()
+            )
+            assert f"torch computes `{op}` for it. Apart from " in verdict.message
+            assert "mul to complex64, " in verdict.message
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs", "reason"),
+    [
+        ("x.sort().values", "rand(8, 8)", "does not cover sort, and there is nothing else to fuse"),
+        ("x + 1", "rand(8, 8).double()", "does not cover float64, and there is nothing else"),
+        ("x.as_strided((4, 4), (2, 1)) * 2", "rand(8, 8)", "does not cover as_strided"),
+        ("x * 2 if x.sum() > 0 else x", "rand(8, 8)", "torch.export cannot trace it"),
+    ],
+)
+def test_what_has_no_draft_is_named(gate_for, tmp_path, forward, inputs, reason):
+    path = write_operator(tmp_path / "op.py", forward, inputs)
+    with gate_for(path, with_graph=True) as gate, pytest.raises(NoDraft, match=reason):
+        draft_of(gate)
