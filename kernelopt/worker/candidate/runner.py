@@ -23,6 +23,7 @@ from kernelopt.worker.candidate.tamper import TamperCheck
 from kernelopt.worker.devices import on_device, open_device, stand_in_for_device
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.modes import set_modes
+from kernelopt.worker.recipes import values_on_demand
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import by_path, dtype_name, map_tensors, memory_of, tensors
 
@@ -228,7 +229,7 @@ class CandidateRunner(workers.Runner):
             with torch.no_grad(), on_device(self.device, default=False):
                 self._module = import_source(self.assignment.source, self.path, "candidate")
         torch.manual_seed(seed)
-        with torch.no_grad(), on_device(self.device):
+        with torch.no_grad(), on_device(self.device), values_on_demand(self.device):
             model = self._module.ModelNew(*arguments)
             if not isinstance(model, torch.nn.Module):
                 raise CandidateError("ModelNew is not a torch.nn.Module")

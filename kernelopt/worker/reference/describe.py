@@ -22,9 +22,10 @@ from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
-from kernelopt.worker.reference.probe import OnesForValues
+from kernelopt.worker.reference.probe import Filler
 from kernelopt.worker.reference.tracing import trace
 from kernelopt.worker.reference.traffic import Touched
+from kernelopt.worker.reference.values import OnesForValues, on_meta, with_integers
 from kernelopt.worker.trees import dtype_name, leaves, map_tensors, meta_like, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
@@ -74,7 +75,8 @@ class Reader(workers.Reader):
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
         # A tensor of its own for each argument, as the reference worker will give.
-        blanks = [map_tensors(meta_like, inputs) for inputs in file.read_cases()]
+        self._recorded = file.read_cases()
+        blanks = [map_tensors(meta_like, inputs) for inputs in self._recorded]
         examples = [self._example(inputs, index) for index, inputs in enumerate(blanks)]
         # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
         for example in sorted(examples, key=lambda example: -example.elements):
@@ -101,13 +103,31 @@ class Reader(workers.Reader):
     def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
         _check_arguments(file, self._arguments, inputs)
-        versions = [tensor._version for tensor in tensors(inputs)]
-        with file.running("Model.forward()"), _CallRecorder() as recorder, _Fuser(recorder.calls):
-            outputs = model(*inputs)
-        _check_results(file, outputs, recorder.calls)
-        written = [tensor._version != old for tensor, old in zip(tensors(inputs), versions, strict=True)]
-        touched = recorder.touched.total((inputs, model.state_dict()), outputs)
-        return MetaCase(model, inputs, outputs, recorder.calls, touched, written, Overload((), case=case))
+        recorder = _CallRecorder()
+        try:
+            example = self._run(model, inputs, case, list, recorder)
+        except BadInput:
+            if not recorder.asked:
+                raise
+        else:
+            if not recorder.asked:
+                return example
+        fill = partial(with_integers, file.recipes, self._recorded[case])
+        return self._run(model, inputs, case, fill, _CallRecorder())
+
+    def _run(
+        self, model: torch.nn.Module, inputs: list[Any], case: int, fill: Filler, recorder: _CallRecorder
+    ) -> MetaCase:
+        with self._file.running("making its inputs"):
+            given = fill(inputs)
+        versions = [tensor._version for tensor in tensors(given)]
+        with self._file.running("Model.forward()"), on_meta(recorder), _Fuser(recorder.calls):
+            outputs = model(*given)
+        _check_results(self._file, outputs, recorder.calls)
+        written = [tensor._version != old for tensor, old in zip(tensors(given), versions, strict=True)]
+        touched = recorder.touched.total((given, model.state_dict()), outputs)
+        overload = Overload((), case=case)
+        return MetaCase(model, inputs, outputs, recorder.calls, touched, written, overload, fill)
 
     def _case(self, example: MetaCase) -> Case:
         inputs, outputs, weights = example.inputs, example.outputs, tensors(example.model.state_dict())

@@ -12,8 +12,8 @@ from torch.fx import Node, map_arg
 from kernelopt.records.domain import IndexRange, literal
 from kernelopt.worker.calls import op_name
 from kernelopt.worker.reference.arguments import aten_arguments
-from kernelopt.worker.reference.probe import on_meta
 from kernelopt.worker.reference.symbols import Symbols
+from kernelopt.worker.reference.values import OnesForValues, on_meta
 from kernelopt.worker.trees import memory_of, tensors
 
 _ALONG_A_DIM = {"index_select", "gather", "scatter", "scatter_add", "scatter_reduce"}
@@ -172,6 +172,6 @@ def direct_ranges(
             if (path := whole.get((memory_of(index), index.numel()))) and id(table) in paths:
                 ranges.append(_range(path, path, f"{paths[id(table)]}.shape[{axis}]", signed))
 
-    with on_meta(note):
+    with on_meta(OnesForValues(note)):
         model(*inputs)
     return ranges

@@ -13,8 +13,8 @@ from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.operator import Source, shrunk
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.modes import DROPOUTS
+from kernelopt.worker.recipes import Recipes, values_on_demand
 from kernelopt.worker.reference.case_files import json_cases, saved_case
-from kernelopt.worker.reference.recipes import Recipes
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.trees import map_leaves
 
@@ -67,7 +67,7 @@ class OperatorFile:
         return list(map_leaves(lambda leaf: shrunk(leaf, shrink) if type(leaf) is int else leaf, arguments))
 
     def build(self, arguments: list[Any]) -> torch.nn.Module:
-        with self.running("Model(*get_init_inputs())"):
+        with self.running("Model(*get_init_inputs())"), values_on_demand(self.device):
             model: torch.nn.Module = self._module.Model(*arguments).to(self.device)
         return model.requires_grad_(False) if self._training else model.requires_grad_(False).eval()
 

@@ -24,7 +24,7 @@ from kernelopt.worker.reference.arguments import (
 from kernelopt.worker.reference.declared import Declared, Place, as_guards, declared_sizes, within
 from kernelopt.worker.reference.lookups import Lookups, direct_ranges
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.reference.probe import Probe
+from kernelopt.worker.reference.probe import Filler, Probe
 from kernelopt.worker.reference.ranges import probed_guards, with_ranges
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
@@ -50,10 +50,16 @@ class MetaCase:
     written: list[bool]
     """Whether each tensor argument is changed in place."""
     overload: Overload
+    fill: Filler
+
+    @cached_property
+    def runnable(self) -> list[Any]:
+        """Its inputs, with the values that the model reads."""
+        return self.fill(self.inputs)
 
     @cached_property
     def probe(self) -> Probe:
-        return Probe(self.model, self.inputs)
+        return Probe(self.model, self.inputs, self.fill)
 
     @property
     def elements(self) -> int:
@@ -148,7 +154,7 @@ class OverloadFinder:
     def _new(
         self, example: MetaCase, declared: dict[Place, Declared] | None
     ) -> tuple[Overload, list[Shapes]]:
-        model, inputs, probe = example.model, example.inputs, example.probe
+        model, inputs, probe = example.model, example.runnable, example.probe
         arguments = bound_arguments(model.forward, inputs)
         given = named_tensors(arguments)
         operands = [
@@ -209,10 +215,10 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
     dropout = False
     overloads = {example.overload: example for example in examples}
     for example in overloads.values():
-        example_modes, drops = modes_of(file, example.model, example.inputs)
+        example_modes, drops = modes_of(file, example.model, example.runnable)
         modes, dropout = modes | example_modes, dropout or drops
-        read = attributes_of(example.model, example.inputs)
-        for attribute in with_free_floats(read, example.model, example.inputs, held=True):
+        read = attributes_of(example.model, example.runnable)
+        for attribute in with_free_floats(read, example.model, example.runnable, held=True):
             free = attribute.free and attributes.get(attribute.path, attribute).free
             attributes[attribute.path] = replace(attribute, free=free)
     has_own = type(model).__init__ is not torch.nn.Module.__init__

@@ -1,49 +1,25 @@
 """Runs the reference on meta tensors of other shapes, to see whether it still does the same."""
 
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.domain import Shapes
-from kernelopt.worker.calls import op_name
-from kernelopt.worker.devices import on_device
+from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import map_tensors, tensors
 
 Path = frozenset[object]
 """The user's instructions that ran, and the ranks of what each torch function gave."""
-Note = Callable[[Any, Any, Any], None]
+Filler = Callable[[list[Any]], list[Any]]
+"""Gives real values to those meta arguments that need them."""
 
 _NOT_THE_USERS = {"torch", "kernelopt", "sympy", "mpmath", *sys.stdlib_module_names}
 # A Python loop over a huge size would never end.
 _MOST_CALLS = 50_000
-
-
-class OnesForValues(TorchDispatchMode):
-    """Stands in for values where control flow asks for them. `note` sees every other operation first."""
-
-    def __init__(self, note: Note | None = None) -> None:
-        super().__init__()
-        self._note = note
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op_name(func) == "_local_scalar_dense" and args[0].is_meta:
-            return torch.ones((), dtype=args[0].dtype, device="cpu").item()
-        if self._note:
-            self._note(func, args, kwargs or {})
-        return func(*args, **(kwargs or {}))
-
-
-@contextmanager
-def on_meta(note: Note | None = None) -> Iterator[None]:
-    """For a call of the reference with no values and no gradients."""
-    with torch.no_grad(), on_device(torch.device("meta")), OnesForValues(note):
-        yield
 
 
 class _Tracer(TorchFunctionMode):
@@ -75,8 +51,8 @@ class _Tracer(TorchFunctionMode):
 
 
 class Probe:
-    def __init__(self, model: torch.nn.Module, inputs: list[Any]) -> None:
-        self.model, self.inputs = model, inputs
+    def __init__(self, model: torch.nn.Module, inputs: list[Any], fill: Filler) -> None:
+        self.model, self.inputs, self._fill = model, inputs, fill
         self.shapes: Shapes = tuple(tuple(tensor.shape) for tensor in tensors(inputs))
         self.sizes = {
             (position, axis): size
@@ -105,7 +81,7 @@ class Probe:
         # Python 3.12 reports opcodes only if some frame asked for them before tracing began.
         sys._getframe().f_trace_opcodes = True
         try:
-            inputs = self.at(shapes)
+            inputs = self._fill(self.at(shapes))
             with on_meta(), tracer:
                 sys.settrace(tracer.trace)
                 self.model(*inputs)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from kernelopt.worker.reference.recipes import RecordedCall
+from kernelopt.worker.recipes import RecordedCall
 from kernelopt.worker.trees import map_leaves
 
 Shape = tuple[int, ...]

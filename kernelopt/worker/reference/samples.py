@@ -9,13 +9,15 @@ import torch
 
 from kernelopt.records.operator import Case, Sample, Values, shrunk
 from kernelopt.worker.devices import seed_torch
-from kernelopt.worker.reference.recipes import Recipes, RecordedCall
-from kernelopt.worker.reference.resizing import Resizer
+from kernelopt.worker.recipes import Recipes, RecordedCall
+from kernelopt.worker.reference.resizing import Resizer, Shape
 from kernelopt.worker.trees import map_leaves, map_tensors, tensors
 
 # Large enough to overflow exp(), and small enough for an epsilon to matter.
 _SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0}
 _SIGNED_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
+# What is made so, such as offsets, would lose its order with other signs.
+_ASCENDING = ("sort", "cumsum", "linspace")
 _RANDOM = {"rand", "randn", "rand_like", "randn_like", "normal", "uniform_", "normal_"}
 # With few rows the later kinds of special value share one. NaN is last, so that nothing overwrites it.
 _SPECIAL_KINDS = ("ties", "zeros", "masked", "infinite", "nan")
@@ -84,6 +86,23 @@ def _put(kind: str, row: torch.Tensor, chance: random.Random) -> None:
         row[chance.sample(range(len(row)), count)] = value
 
 
+def remade(
+    recipes: Recipes,
+    blank: torch.Tensor,
+    shape: Shape,
+    resizer: Resizer,
+    values: Values,
+    device: torch.device,
+    seed: int,
+) -> torch.Tensor:
+    (tensor,) = recipes.replay([blank], device, partial(_perform, resizer, values, seed))
+    if tensor.dim() == len(shape):
+        tensor = tensor[tuple(map(slice, shape))]
+    if tensor.shape != shape:
+        raise ValueError(f"it cannot make a tensor of shape {list(shape)}")
+    return tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
+
+
 def make_inputs(
     recipes: Recipes,
     blanks: list[Any],
@@ -105,16 +124,12 @@ def make_inputs(
         values = sample.values if blank.is_floating_point() and sample.values in _SCALES else "given"
         # With few values, lengths are short whatever their bound, and indices repeat.
         resizer = Resizer([pair, *pairs, *weights], sample.values == "small", distinct)
-        (tensor,) = recipes.replay([blank], device, partial(_perform, resizer, values, seed))
-        if tensor.dim() == len(pair[1]):
-            tensor = tensor[tuple(slice(size) for size in pair[1])]
-        if tensor.shape != pair[1]:
-            raise ValueError(f"it cannot make a tensor of shape {list(pair[1])}")
-        tensor = tensor.detach().to(device, memory_format=torch.contiguous_format, copy=True)
+        tensor = remade(recipes, blank, pair[1], resizer, values, device, seed)
         if values != "given" and not blank.is_meta:
             seed_torch(seed + id(blank))
             _fill(tensor, values)
-        if sample.values == "negative" and tensor.dtype in _SIGNED_INTEGERS:
+        ascends = any(step.name in _ASCENDING for _, step in recipes.steps_for([blank]))
+        if sample.values == "negative" and tensor.dtype in _SIGNED_INTEGERS and not ascends:
             seed_torch(seed + id(blank))
             tensor = tensor.where(torch.rand(tensor.shape, device=device) < 0.5, -tensor)
         return tensor

@@ -11,7 +11,7 @@ import torch
 
 from kernelopt.records.graph import Scalar
 from kernelopt.worker.reference.arguments import with_defaults
-from kernelopt.worker.reference.probe import on_meta
+from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import tensors
 
 # Up to this, an int that equals a size is more likely a setting, such as a stride or a dimension.

@@ -13,8 +13,8 @@ from kernelopt.errors import BadInput
 from kernelopt.records.domain import Plain, literal
 from kernelopt.worker.reference.arguments import bound_arguments
 from kernelopt.worker.reference.operator_file import OperatorFile
-from kernelopt.worker.reference.probe import on_meta
 from kernelopt.worker.reference.scalars import attributes_read
+from kernelopt.worker.reference.values import OnesForValues, on_meta
 from kernelopt.worker.trees import map_tensors
 
 # Past this many, the modes are not tried one by one.
@@ -33,7 +33,7 @@ def modes_of(file: OperatorFile, model: torch.nn.Module, inputs: list[Any]) -> t
         with ExitStack() as stack, suppress(Exception):
             for name, mode in modes.items():
                 stack.enter_context(mock.patch.object(model.get_submodule(name), "training", mode))
-            with on_meta(note):
+            with on_meta(OnesForValues(note)):
                 model(*inputs)
             return seen, file.dropouts
         return None, 0

@@ -4,6 +4,7 @@ That keeps what meta tensors lose: the bounds of labels, and the structure of ma
 """
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -90,6 +91,11 @@ class Recipes(TorchFunctionMode):
             results = tensors(args[0] if step.name == "__setitem__" else result)
             made |= {id(blank): tensor for blank, tensor in zip(step.results, results, strict=False)}
         return [made[id(tensor)] if tensor.is_meta else tensor for tensor in wanted]
+
+
+def values_on_demand(device: torch.device) -> AbstractContextManager[object]:
+    """For a constructor that reads what it has computed, as with `torch.linspace(...).tolist()`."""
+    return Recipes() if device.type == "meta" else nullcontext()
 
 
 def _seeded(index: int, step: RecordedCall, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

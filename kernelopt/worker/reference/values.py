@@ -1,0 +1,82 @@
+"""Lets an operator that reads values, such as lengths, run on meta tensors.
+
+Its small integer arguments are real, so loops and shapes that follow them are true. Other values are ones.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kernelopt.worker.calls import op_name
+from kernelopt.worker.devices import on_device
+from kernelopt.worker.recipes import Recipes
+from kernelopt.worker.reference.resizing import Resizer
+from kernelopt.worker.reference.samples import remade
+from kernelopt.worker.trees import map_tensors, tensors
+
+Note = Callable[[Any, Any, Any], None]
+
+_MOST_ELEMENTS = 1 << 20
+# They take real indices beside a meta tensor, and a real mask gives the true shape.
+_INDEXING = ("index", "index_put", "index_put_")
+
+
+class OnesForValues(TorchDispatchMode):
+    """Stands in for the values of meta tensors where they are asked for. `note` sees the other operations."""
+
+    def __init__(self, note: Note | None = None) -> None:
+        super().__init__()
+        self._note = note
+        self.asked = False
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name, kwargs = op_name(func), kwargs or {}
+        to_host = name == "_to_copy" and str(kwargs.get("device")) == "cpu"
+        if (to_host or name == "_local_scalar_dense") and args[0].is_meta:
+            self.asked = True
+            return func(torch.ones_like(args[0], device="cpu"), **kwargs)
+        if self._note:
+            self._note(func, args, kwargs)
+        given = tensors((args, kwargs))
+        mixed = any(tensor.is_meta for tensor in given) and any(t.is_cpu and t.dim() for t in given)
+        if not mixed or (name in _INDEXING and args[0].is_meta and (name == "index" or args[2].is_meta)):
+            return func(*args, **kwargs)
+        blanks, named = map_tensors(lambda tensor: tensor.to("meta"), (args, kwargs))
+        result = func(*blanks, **named)
+        return args[0] if result is blanks[0] else result
+
+
+class _Lists(TorchFunctionMode):
+    """`tolist` copies to the host where no dispatch mode sees it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return args[0].cpu().tolist() if func is torch.Tensor.tolist else func(*args, **(kwargs or {}))
+
+
+@contextmanager
+def on_meta(mode: OnesForValues | None = None) -> Iterator[None]:
+    """For a call of the reference with no values and no gradients."""
+    with torch.no_grad(), on_device(torch.device("meta")), mode or OnesForValues(), _Lists():
+        yield
+
+
+def with_integers(recipes: Recipes, blanks: list[Any], inputs: list[Any]) -> list[Any]:
+    """`inputs` are the `blanks` at any sizes. Their small integer tensors are made as the file makes them."""
+    pairs = [
+        (tuple(real.shape), tuple(now.shape))
+        for real, now in zip(tensors(blanks), tensors(inputs), strict=True)
+    ]
+    each = iter(zip(tensors(blanks), pairs, strict=True))
+
+    def real(tensor: torch.Tensor) -> torch.Tensor:
+        blank, pair = next(each)
+        if tensor.is_floating_point() or tensor.is_complex() or tensor.numel() > _MOST_ELEMENTS:
+            return tensor
+        with on_device(cpu := torch.device("cpu")):
+            return remade(recipes, blank, pair[1], Resizer([pair, *pairs], False, False), "given", cpu, 0)
+
+    return list(map_tensors(real, inputs))
