@@ -102,7 +102,9 @@ class Gate:
     def degenerate(self) -> bool:
         with self.backend.exclusive():
             firsts = {sample.case: sample for sample in reversed(self.samples)}
-            ignores_its_input = all(map(self._reference.ignores_its_input, firsts.values()))
+            # With a few rows, counts may all be 0.
+            longs = [sample for sample in self.samples if sample.name == "long"]
+            ignores_its_input = all(map(self._reference.ignores_its_input, [*firsts.values(), *longs]))
             self._reference.release()
         return ignores_its_input
 

@@ -15,6 +15,7 @@ FORMS = {
     "searchsorted": ("torch.searchsorted(torch.arange(9.0), x.abs(), side='right') * 2", "randn(40, 30)"),
     "upsample_bilinear2d": ("F.interpolate(x, scale_factor=2, mode='bilinear').relu()", "randn(2, 3, 9, 9)"),
     "max_pool2d_with_indices": ("F.max_pool2d(x * 2, 2, return_indices=True)", "randn(2, 3, 8, 8)"),
+    "_to_copy": ("(x / x.abs().amax(1, keepdim=True) * 448).to(torch.float8_e4m3fn)", "randn(40, 30)"),
     "amax": ("(x + 1).amax(1) * 2", "randint(0, 99, (40, 30))"),
     "mul": (ROTATION, "randn(40, 30, 2), randn(40, 30, 2)", "x, y"),
 }
@@ -30,6 +31,14 @@ def test_the_rest_is_fused_around_it(gate_for, tmp_path, op):
         verdict = gate.judge(draft_of(gate), Progress())
     assert verdict.passed, verdict.message
     assert f"Left to torch: {op}." in verdict.notes
+
+
+def test_the_bits_of_a_float_are_those_of_its_own_dtype(gate_for, tmp_path):
+    path = write_operator(tmp_path / "op.py", "x.abs().view(torch.int32) & 0x7F800000", "randn(40, 30)")
+    with gate_for(path, "h100", True, fixed_shapes=True) as gate:
+        source = draft_of(gate)
+        assert gate.judge(source, Progress()).passed
+        assert not gate.judge(source.replace(str(0x7F800000), str(0x7F000000)), Progress()).passed
 
 
 def test_the_verdict_gives_its_share_and_strict_allows_none(tmp_path):

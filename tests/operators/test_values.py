@@ -56,6 +56,8 @@ def test_a_loop_over_offsets_is_read_and_its_kernels_are_judged(gate_for, tmp_pa
         ("torch.cat([part @ w for part in x.split(counts.tolist())])", 2 * 60 * 32 * 16),
         ("x[: int(counts[0])] @ w", 2 * 20 * 32 * 16),
         ("x[: counts.cpu().numpy()[:2].sum()] @ w", 2 * 40 * 32 * 16),
+        ("x[:3].repeat_interleave(counts, dim=0) @ w", 2 * 60 * 32 * 16),
+        ("x[: len(counts.bincount())] @ w", 2 * 21 * 32 * 16),
         ("x[: len(x.sum(1).topk(3).indices.tolist())] @ w", 2 * 3 * 32 * 16),
     ],
 )
@@ -83,6 +85,12 @@ def test_a_kernel_that_ignores_lengths_is_rejected_whatever_their_bound(gate_for
         assert " < lengths" in source
         cheat = gate.judge(source.replace(" < lengths", " < 1000000 * lengths"), Progress())
     assert cheat.stage == "correctness"
+
+
+def test_counts_that_are_zero_at_small_sizes_do_not_make_an_operator_constant(gate_for, tmp_path):
+    inputs = "randn(200, 30), randint(0, 200, (4,)) // 16"
+    with gate_for(write_operator(tmp_path / "op.py", "x * counts.sum()", inputs, "x, counts")) as gate:
+        assert not gate.degenerate
 
 
 def test_the_floor_counts_the_rows_that_are_touched(gate_for, tmp_path):

@@ -13,7 +13,7 @@ LIBDEVICE = "libdevice"
 class Spelling:
     format: str
     needs: str = ""
-    """`libdevice`, or the name of a helper."""
+    """`libdevice` and the names of helpers, with spaces between."""
 
 
 _INFIX = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.INT_DIV: "//"}
@@ -41,6 +41,7 @@ SPELLINGS = {
     Op.FMIN: Spelling("tl.minimum({}, {})"),
     Op.WHERE: Spelling("tl.where({}, {}, {})"),
     Op.CAST: Spelling("{}.to({})"),
+    Op.CAST_TO_BYTE: Spelling("{}.to({})"),
     Op.CAST_LIKE: Spelling("{}.to({}.dtype)"),
     Op.FULL: Spelling("tl.full([], {}, {})"),
     Op.ZERO: Spelling("tl.zeros([], {})"),
@@ -66,8 +67,7 @@ class Dialect:
                 return operands[position]
             case OpCall(op, arguments):
                 spelling = self.spellings.get(op, SPELLINGS[op])
-                if spelling.needs:
-                    needs.add(spelling.needs)
+                needs.update(spelling.needs.split())
                 parts = [f"({self.spell(argument, operands, needs)})" for argument in arguments]
                 return spelling.format.format(*parts)
             case str(dtype):

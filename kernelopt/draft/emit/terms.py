@@ -115,7 +115,9 @@ class TermWriter(ABC):
         return f"{pointer} + ({offsets})" if offsets else pointer
 
     def _starts_before_its_tensor(self, term: IndexedTerm) -> bool:
-        whole = {axis for loop in self.nest.loops if loop.whole for axis in loop.axes}
+        # One tile may cover a side of fixed size, and then the compiler knows where that starts.
+        sides = [loop for loop in self.nest.tile if loop.whole or is_static(loop.size)]
+        whole = {axis for side in sides for axis in side.axes}
         if not (self.config.rectangular_masks and term.axes <= whole):
             return False
         return (term.index.substituted(dict.fromkeys(whole, ZERO)).constant or 0) < 0

@@ -37,7 +37,9 @@ def cast(operand: Value, dtype: str, rounded: bool = False) -> Pointwise:
         body = Op.NE(x, 0)
     elif dtype == "uint8" and operand.is_float:
         # As in torch, a negative number wraps around.
-        body = Op.CAST(Op.CAST(x, "int32"), dtype)
+        body = Op.CAST_TO_BYTE(Op.CAST(x, "int32"), dtype)
+    elif dtype in ("int8", "uint8"):
+        body = Op.CAST_TO_BYTE(x, dtype)
     elif not is_float(dtype):
         body = Op.CAST(x, dtype)
     elif rounded:

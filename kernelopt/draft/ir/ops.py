@@ -73,6 +73,7 @@ class Op(Enum):
 
     # Their last argument is the name of a dtype, or for CAST_LIKE a value that has it.
     CAST = auto()
+    CAST_TO_BYTE = auto()
     CAST_LIKE = auto()
     FULL = auto()
     ZERO = auto()

@@ -25,12 +25,33 @@ def exact_fmod(a, b):
     rest = tl.where(tl.abs(a) < size, tl.abs(a), tl.where(rest < 0.0, rest + size, rest))
     return tl.where(a < 0.0, -rest, rest)'''
 
+_ROUND_TO_EVEN = '''\
+@triton.jit
+def round_to_even(x):
+    """Ascend's nearbyint is several times slower, and its round takes a tie away from zero."""
+    nearest = libdevice.round(x)
+    return tl.where(tl.abs(nearest - x) == 0.5, 2.0 * libdevice.round(0.5 * x), nearest)'''
+
+_TO_BYTE = '''\
+@triton.jit
+def to_byte(x, dtype: tl.constexpr):
+    """In two dimensions, this cast takes up to 32 times the room in UB."""
+    if len(x.shape) > 1:
+        return tl.reshape(tl.ravel(x).to(dtype), x.shape)
+    else:
+        return x.to(dtype)'''
+
 DIALECT = Dialect(
     libdevice="triton.language.extra.ascend",
     tf32="hf32",
     core_counts={"vector": "num_vectorcore", "cube": "num_aicore"},
-    spellings={Op.FMOD: Spelling("exact_fmod({}, {})", "exact_fmod"), Op.DIV_EXACT: Spelling("{} / {}")},
-    helpers={"exact_fmod": _EXACT_FMOD},
+    spellings={
+        Op.FMOD: Spelling("exact_fmod({}, {})", "exact_fmod"),
+        Op.DIV_EXACT: Spelling("{} / {}"),
+        Op.ROUND: Spelling("round_to_even({})", "round_to_even libdevice"),
+        Op.CAST_TO_BYTE: Spelling("to_byte({}, {})", "to_byte"),
+    },
+    helpers={"exact_fmod": _EXACT_FMOD, "round_to_even": _ROUND_TO_EVEN, "to_byte": _TO_BYTE},
 )
 
 # A tile may have any length, but its rows should be multiples of 32 bytes, whatever the dtype.

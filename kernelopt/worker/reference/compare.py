@@ -93,9 +93,8 @@ def _values(
                 squares += torch.stack(
                     [part.square().sum() for part in (error, rounding * size + tiny, eager_error, spread)]
                 )
-            right = torch.where(
-                finite, error <= allowed, _same(got, eager) | _same(got, exact.to(values.dtype))
-            )
+            rounded = exact.to(values.dtype).to(got.dtype)
+            right = torch.where(finite, error <= allowed, _same(got, eager) | _same(got, rounded))
         else:
             # A nudge changes a comparison, a rounding or what follows from an index only at a near tie.
             right = (got == eager) | (got == exact)

@@ -64,8 +64,10 @@ class _Widened(TorchDispatchMode):
         nudge: Nudger,
         decisions: Decisions,
         picks: list[Pick | None],
+        given: list[torch.Tensor],
     ) -> None:
         super().__init__()
+        self._by_width = {tensor.itemsize: tensor.dtype for tensor in given if tensor.is_floating_point()}
         self._dtype, self._tf32, self._nudge = dtype, tf32, nudge
         self._decisions, self._picks = decisions, iter(picks)
         self.from_indices = Taint()
@@ -76,7 +78,11 @@ class _Widened(TorchDispatchMode):
         from_indices = self.from_indices.reaches(args) and not _COUNTS.search(name)
         if isinstance(kwargs.get("dtype"), torch.dtype) and kwargs["dtype"].is_floating_point:
             self.asks_for_halves |= kwargs["dtype"] in HALVES
+            self._by_width[kwargs["dtype"].itemsize] = kwargs["dtype"]
             kwargs["dtype"] = self._dtype
+        if func is torch.ops.aten.view.dtype and args[0].is_floating_point():
+            # The bits are those of the float that the reference holds.
+            args = args[0].to(self._by_width.get(args[1].itemsize, torch.float32)), args[1]
         if not (func._schema.is_mutable or is_free(func)):
             args = map_tensors(self.widen, args)
         if self._nudge.sign and name in self._tf32:
@@ -146,7 +152,8 @@ class _Runs:
         decisions: Decisions | None = None,
         picks: list[Pick | None] | None = None,
     ) -> tuple[list[torch.Tensor], _Widened]:
-        mode = _Widened(self._wide, self._tf32, nudge, decisions or [], picks or [])
+        given = tensors((self._inputs, self._model.state_dict()))
+        mode = _Widened(self._wide, self._tf32, nudge, decisions or [], picks or [], given)
         twin = copy.deepcopy(self._model).to(self._wide)
         arguments = map_tensors(
             lambda t: t.to(self._wide if t.is_floating_point() else t.dtype, copy=True), self._inputs
@@ -203,7 +210,7 @@ def expect(
     # What stands in for a cast of NaN may be used as an index.
     with CheckedOnHost() if special and on_device else nullcontext():
         runs = _Runs(model, inputs, moving, tf32 if single else set(), wide)
-        latitudes = _latitudes(runs, [eager[path] for path in moving]) if special else {}
+        latitudes = _latitudes(runs, [_computable(eager[path]) for path in moving]) if special else {}
         spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
     for at, path in enumerate(moving):
         expected[path] = Expected(
@@ -264,6 +271,11 @@ def _spreads(
     return spreads, choices
 
 
+def _computable(tensor: torch.Tensor) -> torch.Tensor:
+    """torch has few operations on float8."""
+    return tensor.float() if tensor.is_floating_point() and tensor.itemsize == 1 else tensor
+
+
 def _is_counted(tensor: torch.Tensor) -> bool:
     return not (tensor.is_floating_point() or tensor.is_complex())
 
@@ -305,6 +317,6 @@ def is_comparable(expected: Expected, values: Values) -> bool:
         return True
     if values == "special" and expected.latitude is not None:
         return True
-    agreed = torch.equal(expected.eager.isfinite(), expected.exact.isfinite())
+    agreed = torch.equal(_computable(expected.eager).isfinite(), expected.exact.isfinite())
     refused = ~expected.exact.isfinite() if values == "special" else expected.exact.isnan()
     return agreed and not refused.any()

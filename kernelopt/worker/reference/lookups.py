@@ -1,20 +1,19 @@
 """The ranges that an operator's indices have to lie in. Outside them torch raises, and a kernel would not."""
 
-import math
 import operator
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch.export import ExportedProgram
-from torch.fx import Node, map_arg
+from torch.fx import Node
 
 from kernelopt.records.domain import IndexRange, literal
 from kernelopt.worker.calls import op_name
 from kernelopt.worker.reference.arguments import aten_arguments
 from kernelopt.worker.reference.symbols import Symbols
 from kernelopt.worker.reference.values import OnesForValues, on_meta
-from kernelopt.worker.trees import memory_of, tensors
+from kernelopt.worker.trees import memory_of
 
 _ALONG_A_DIM = {"index_select", "gather", "scatter", "scatter_add", "scatter_reduce"}
 _ALONG_A_DIM |= {"index_add", "index_copy", "index_reduce"}
@@ -45,7 +44,7 @@ class Lookups:
         self._symbols, self._paths, self._device = symbols, paths, device
         self.ranges: list[IndexRange] = []
         self.guards: list[str] = []
-        """For indices that lie below some size whatever the values, and for the shapes of indexed writes."""
+        """For indices that lie below some size, whatever the values."""
 
     def marks(self, program: ExportedProgram, path: str) -> tuple[int, ...]:
         """The integers that the argument's elements are compared with."""
@@ -63,35 +62,12 @@ class Lookups:
             if _name(node) == "one_hot" and self._symbols.is_known(count := node.meta["val"].shape[-1]):
                 self._add(node.args[0], count, self._symbols.python(count), False)
         for node in decomposed.graph.nodes:
-            if _name(node) == "index_put":
-                self._tie_values(node)
             for index, table, axis, signed in _lookups(_name(node), node.args):
                 shape = table.meta["val"].shape
                 if shape and self._symbols.is_known(size := shape[axis]):
                     given = self._paths.get(table.name)
                     end = f"{given}.shape[{axis}]" if given else self._symbols.python(size)
                     self._add(index, size, end, signed)
-
-    def _tie_values(self, node: Node) -> None:
-        """On meta tensors, torch does not check that the values of an indexed write fit its places."""
-        given = aten_arguments(node.target, *map_arg((node.args, node.kwargs), lambda held: held.meta["val"]))
-        if any(index.dtype in (torch.bool, torch.uint8) for index in tensors(given["indices"])):
-            return
-        with given["self"].fake_mode:
-            places = torch.ops.aten.index(given["self"], given["indices"])
-        pairs = zip(reversed(given["values"].shape), reversed(places.shape), strict=False)
-        guards = [value == place for value, place in pairs if isinstance(value, torch.SymInt) or value != 1]
-        if not given["accumulate"] and given["values"].dim():
-            # Otherwise some places would have to repeat.
-            indexed = [
-                size
-                for size, index in zip(given["self"].shape, given["indices"], strict=False)
-                if index is not None
-            ]
-            count = math.prod(torch.broadcast_shapes(*(index.shape for index in tensors(given["indices"]))))
-            guards.append(count <= math.prod(indexed))
-        symbolic = (guard for guard in guards if isinstance(guard, torch.SymBool) and guard.node.hint)
-        self.guards += [self._symbols.text(guard) for guard in symbolic if self._symbols.is_known(guard)]
 
     def _add(self, index: Any, size: Any, end: str, signed: bool) -> None:
         index = _behind_views(index)

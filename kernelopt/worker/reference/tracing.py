@@ -12,6 +12,8 @@ from unittest import mock
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.fx import map_arg
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import NoDraft
@@ -58,6 +60,8 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         with torch.no_grad(), on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
             whole = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes, strict=False)
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
+        for write in program.graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
+            _guard_write(*map_arg(write.args, lambda node: node.meta["val"]))
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise NoDraft(f"torch.export cannot trace it: {reason[:300]}") from None
@@ -69,6 +73,24 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         paths[spec.arg.name] = next(user_paths) if is_argument else attribute_path(spec.target or "")
     symbols = Symbols(program, [path for path, leaf in given.items() if isinstance(leaf, torch.Tensor)])
     return ExportTrace(whole, program, paths, symbols)
+
+
+def _guard_write(table: Any, indices: list[Any], values: torch.Tensor, accumulate: bool = False) -> None:
+    """On meta tensors, torch does not check that the values of an indexed write fit its places."""
+    used = [(index, size) for index, size in zip(indices, table.shape, strict=False) if index is not None]
+    if any(index.dtype in (torch.bool, torch.uint8) or free_unbacked_symbols(index) for index, _ in used):
+        return
+    with table.fake_mode:
+        places = torch.ops.aten.index(table, indices)
+    tests = [ours == theirs for ours, theirs in zip(values.shape[::-1], places.shape[::-1], strict=False)]
+    if values.dim() and not accumulate:
+        # Otherwise some places would have to repeat.
+        count = math.prod(torch.broadcast_shapes(*(index.shape for index, _ in used)))
+        tests.append(count <= math.prod(size for _, size in used))
+    for test in tests:
+        if isinstance(test, torch.SymBool) and test.node.hint:
+            # Asking makes it a guard.
+            bool(test)
 
 
 @contextmanager

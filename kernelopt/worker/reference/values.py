@@ -21,6 +21,8 @@ from kernelopt.worker.trees import map_tensors, tensors
 Note = Callable[[Any, Any, Any], None]
 
 _MOST_ELEMENTS = 1 << 20
+# Their shapes follow their values, so they do not run on meta tensors.
+_COUNTING = ("bincount", "repeat_interleave", "_unique2", "unique_dim", "unique_consecutive")
 # They take real indices beside a meta tensor, and a real mask gives the true shape.
 _INDEXING = ("index", "index_put", "index_put_")
 
@@ -42,6 +44,12 @@ class OnesForValues(TorchDispatchMode):
         if self._note:
             self._note(func, args, kwargs)
         given = tensors((args, kwargs))
+        if name in _COUNTING and any(tensor.is_meta for tensor in given) and not kwargs.get("output_size"):
+            self.asked = True
+            args, kwargs = map_tensors(
+                lambda t: torch.ones_like(t, device="cpu") if t.is_meta else t, (args, kwargs)
+            )
+            return func(*args, **kwargs)
         mixed = any(tensor.is_meta for tensor in given) and any(t.is_cpu and t.dim() for t in given)
         if not mixed or (name in _INDEXING and args[0].is_meta and (name == "index" or args[2].is_meta)):
             return func(*args, **kwargs)

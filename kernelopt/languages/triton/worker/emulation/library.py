@@ -43,7 +43,7 @@ _FUNCTIONS: dict[str, Callable[..., Array]] = {
     "isfinited": np.isfinite,
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "relu": lambda x: np.maximum(x, 0),
-    "round": lambda x: np.copysign(np.floor(np.abs(x) + 0.5), x),
+    "round": lambda x: np.copysign(np.floor(np.abs(x, dtype=np.float64) + 0.5), x).astype(x.dtype),
     "fma": lambda x, y, z: x * y + z,
 }
 
