@@ -2,13 +2,10 @@
 
 import re
 
-import pytest
-
 from kernelopt.draft import pipeline
 from kernelopt.draft.explain import as_text, report_on
 from kernelopt.draft.lower.pointwise import POINTWISE
 from kernelopt.draft.proposer import DraftProposer
-from kernelopt.errors import NoDraft
 from kernelopt.records.progress import Progress
 from support import ROOT, write_operator
 
@@ -27,8 +24,7 @@ def test_the_new_operation_and_the_new_pass_give_a_draft_that_passes(
     request.addfinalizer(lambda: POINTWISE.pop("erfc", None))
     path = write_operator(tmp_path / "op.py", "torch.erfc(x) / 4", "randn(40, 300)")
     with gate_for(path, "h100", True, fixed_shapes=True) as gate:
-        with pytest.raises(NoDraft, match="does not cover erfc"):
-            DraftProposer(gate.operator, gate.target, gate.rules)
+        assert "aten.erfc" in DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
         for snippet in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
             exec(snippet, {})
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
