@@ -49,7 +49,7 @@ SEARCH: FlagGroup = {
     "no_draft": (bool, Option("--no-draft", help="Have the model start from scratch.")),
 }
 RULES: FlagGroup = {
-    "strict": (bool, Option("--strict", help="Allow no library matmul, convolution or attention.")),
+    "strict": (bool, Option("--strict", help="Leave no arithmetic to torch, not even matmul.")),
     "precision": (str, Option(metavar="default|ieee|tf32", help="Where TF32 may be used.")),
     "eval": (bool, Option("--eval", help="Put every module in inference mode.")),
     "fixed_shapes": (bool, Option("--fixed-shapes", help="Check the operator's own shapes only.")),

@@ -45,7 +45,7 @@ class Judging(BaseModel):
     """How candidates are judged. Give the same with every call for one operator."""
 
     model_config = ConfigDict(extra="forbid")
-    strict: bool | None = Field(None, description="Allow no library matmul, convolution or attention.")
+    strict: bool | None = Field(None, description="Leave no arithmetic to torch, not even matmul.")
     precision: Precision | None = None
     eval: bool | None = Field(None, description="Put every module in inference mode.")
     input: list[str] | None = Field(

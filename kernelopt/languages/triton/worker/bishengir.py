@@ -5,7 +5,10 @@ import json
 import os
 import re
 import socket
+import subprocess
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -63,9 +66,20 @@ def stop_at_linalg() -> None:
 
     def without_binary(self: Any, stages: dict[str, Any], options: Any) -> None:
         add_stages(self, stages, options)
+        stages["ttadapter"] = partial(once_more_after_a_crash, stages["ttadapter"])
         stages["npubin"] = lambda linalg, metadata: read_metadata(linalg, metadata)[0].encode()
 
     backend.add_stages = without_binary
+
+
+def once_more_after_a_crash(stage: Callable[..., str], *arguments: Any) -> str:
+    """Now and then triton-adapter-opt crashes on IR that it otherwise takes."""
+    try:
+        return stage(*arguments)
+    except subprocess.CalledProcessError as error:
+        if error.returncode > 0:
+            raise
+    return stage(*arguments)
 
 
 def tools_folder() -> Path:
