@@ -73,6 +73,18 @@ def test_the_folder_holds_a_report_and_a_test_that_can_fail(target):
     ] == ["norm"]
 
 
+@pytest.mark.slow
+def test_the_exported_test_keeps_slots_valid():
+    inputs = "randn(600, 96), randn(50, 128, 96), torch.randperm(50 * 128)[:600]"
+    path = write_operator(
+        Path("store.py"), "cache.flatten(0, 1)[slots] = x\ncache", inputs, "x, cache, slots"
+    )
+    result = kernelopt.optimize(path, "910b", trials=0, device="none")
+    (test,) = Path(result.kernel).parent.glob("test_*.py")
+    done = python("910b", test)
+    assert (done.returncode, "skipped" in done.stderr) == (0, False), done.stderr
+
+
 def test_load_and_apply_with_a_kernel_that_has_met_no_device(location, monkeypatch):
     monkeypatch.setenv("KERNELOPT_DB", location)
     optimize("mi300x")
