@@ -39,4 +39,8 @@ def matrix_us(call: Call, target: Target, precision: Precision) -> float:
     """The call's matrix work at the chip's peak rate."""
     tf32 = precision == "tf32" or (precision == "default" and call.op == "convolution")
     unit = "half" if call.dtype != "float32" else "tf32" if tf32 else "float32"
-    return call.matrix_flops / (target.matrix_tflops[unit] * 1e6)
+    # Every target multiplies 8-bit numbers twice as fast as 16-bit ones.
+    narrow = call.dtype == "int32" or call.op == "_scaled_mm"
+    return call.matrix_flops / (
+        target.matrix_tflops["half"] * 2e6 if narrow else target.matrix_tflops[unit] * 1e6
+    )

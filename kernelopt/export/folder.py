@@ -1,6 +1,7 @@
 """Writes a run's best kernel to its folder, with what an engineer needs to believe it."""
 
 import json
+import re
 import textwrap
 from contextlib import suppress
 from dataclasses import asdict
@@ -29,6 +30,8 @@ MANIFEST = "kernelopt.json"
 _HEADER_WIDTH = 108
 _HERE = Path(__file__).parent
 _BFLOAT16 = _HERE.parent / "languages/triton/worker/emulation/bfloat16.py"
+_STAND_IN = _HERE.parent / "worker/npu_stand_in"
+_ASKS_FOR_A_DEVICE = re.compile(r"""torch_npu|\.npu\b|\.cuda\(|["'](npu|cuda)["':]""")
 
 
 def export(best: Round, run: StoredRun, out: Path) -> Path:
@@ -68,6 +71,15 @@ def export(best: Round, run: StoredRun, out: Path) -> Path:
     uses_bfloat16 = any("bfloat16" in text for text in (kernel, *run.cases, run.operator_source))
     if uses_bfloat16 and find_language(language).has_interpreter:
         files["interpreted_bfloat16.py"] = _BFLOAT16.read_text(encoding="utf-8")
+    if any(
+        _ASKS_FOR_A_DEVICE.search(text)
+        for name, text in files.items()
+        if name.endswith(".py") and name != test
+    ):
+        files |= {
+            f"{_STAND_IN.name}/{path.name}": path.read_text(encoding="utf-8")
+            for path in _STAND_IN.glob("*.py")
+        }
     for name, text in files.items():
         write_whole(folder / name, text)
     return folder / "kernel.py"

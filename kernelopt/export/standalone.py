@@ -3,6 +3,7 @@
 On a device it runs the real shapes. With none, a Triton kernel runs reduced shapes in the interpreter.
 """
 
+import contextlib
 import copy
 import importlib
 import importlib.util
@@ -53,6 +54,15 @@ def find_device() -> str:
     importlib.import_module("triton").runtime.driver.set_active(driver)
     patch_interpreter(importlib.import_module("triton.runtime.interpreter"))
     return "cpu"
+
+
+def stand_in_for_other_devices(device: str) -> Any:
+    """The reference may name a device that is not here, or call torch_npu's operators."""
+    if device == "npu" or not (HERE / "npu_stand_in").is_dir():
+        return contextlib.nullcontext()
+    with mock.patch.object(sys, "path", [*sys.path, str(HERE)]):
+        importlib.import_module("npu_stand_in.module").stand_in_for_npu()
+        return importlib.import_module("npu_stand_in.redirect").Redirect(torch.device(device))
 
 
 def patch_interpreter(interpreter: Any) -> None:
@@ -142,6 +152,10 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
 class KernelTest(unittest.TestCase):
     def test_the_kernel_gives_the_operators_results(self) -> None:
         device = find_device()
+        with stand_in_for_other_devices(device):
+            self.compare_cases(device)
+
+    def compare_cases(self, device: str) -> None:
         reference, kernel = load("reference"), load("kernel")
         given, ran = reference_cases(reference), 0
         for index, case in enumerate(RUN["cases"] or [None] * len(given)):

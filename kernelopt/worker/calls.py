@@ -85,6 +85,8 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
     moved, stored = sum(count for _, count in reads), sum(count for _, count in writes)
     counter = flop_registry.get(func.overloadpacket)
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
+    if name == "_int_mm":
+        flops = 2 * args[0].shape[1] * result.numel()
     given, sparse = _by_name(func, args, kwargs), name in _LOOKUPS or name in _WRITES_IN_PLACE
     elements = stored // written[0].element_size() if sparse else max(map(torch.numel, read + written))
     return Call(
@@ -99,20 +101,25 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
 
 
 def as_one(name: str, parts: list[Call], args: Any, kwargs: Any, result: Any) -> list[Call]:
-    """The parts of a function in `FUSED_BY_THE_VENDOR`."""
+    """The parts of a function in `FUSED_BY_THE_VENDOR`, or of one of torch_npu's operators."""
     if not parts:
         return []
+    first = tensors(result)[0]
     stored, causal = sum(map(touched_bytes, tensors(result))), kwargs.get("is_causal") or args[5:6] == (True,)
     share = 2 if name == "scaled_dot_product_attention" and causal else 1
+    moved = stored + sum(map(touched_bytes, tensors((args, kwargs))))
+    product = max(parts, key=lambda part: part.matrix_flops)
+    # The parts of a matmul may spell out operands that the real one never makes.
+    elements = first.numel() if "matmul" in name else max(part.elements for part in parts) // share
     return [
         Call(
             op=name,
-            dtype=dtype_name(tensors(result)[0].dtype),
-            bytes=stored + sum(map(touched_bytes, tensors((args, kwargs)))),
+            dtype=product.dtype if "matmul" in name else dtype_name(first.dtype),
+            bytes=min(moved, sum(part.bytes for part in parts)),
             matrix_flops=sum(part.matrix_flops for part in parts) // share,
             written=stored,
-            elements=max(part.elements for part in parts) // share,
-            kind="reduction" if tensors(result)[0].numel() == 1 else "stream",
+            elements=elements,
+            kind="reduction" if first.numel() == 1 else "stream",
         )
     ]
 

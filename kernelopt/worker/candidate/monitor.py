@@ -12,13 +12,15 @@ from kernelopt.records.execution import Assignment, is_among
 from kernelopt.records.operator import Call
 from kernelopt.worker.calls import ALLOCATIONS, as_one, cost_of, is_free, op_name
 from kernelopt.worker.candidate.red_zones import RedZones
+from kernelopt.worker.npu_stand_in.module import DEFINITIONS, watched_by
 from kernelopt.worker.trees import dtype_name, memory_of, tensors
 
 _MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
 # On an NPU these are not taken apart first.
-_LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable", "npu_fusion_attention"}
+_LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable"}
+_LIBRARY |= {name for name in DEFINITIONS if name.endswith(("matmul", "attention", "attention_score"))}
 _WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
 # A wrapper may read a few values, such as lengths, but not its data.
 _MOST_VALUES_READ = 64
@@ -41,7 +43,6 @@ class TorchMonitor(TorchDispatchMode):
         super().__init__()
         self.calls: list[Call] = []
         self.values_read = 0
-        self.functions = _Functions(self)
         self._assignment, self._red_zones, self._refuse = assignment, red_zones, refuse
         self._paused = self._in_library = False
         self._weights = {memory_of(tensor) for tensor in tensors(weights)}
@@ -53,6 +54,11 @@ class TorchMonitor(TorchDispatchMode):
         # Left to the garbage collector, a few calls' tensors would fill a device.
         self._live.clear()
         super().__exit__(*details)
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        with watched_by(self.call_vendor), _Functions(self), self:
+            yield
 
     @contextmanager
     def launch(self, arguments: Any) -> Iterator[None]:
@@ -74,11 +80,23 @@ class TorchMonitor(TorchDispatchMode):
             return func(*args, **kwargs)
         # torch may run attention as its parts, softmax included.
         self._use_library(name)
-        self._in_library, before = True, len(self.calls)
+        return self._as_one(name, func, args, kwargs)
+
+    def call_vendor(self, name: str, definition: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        """One of torch_npu's operators, held to the rules for the real one."""
+        if self._is_live((args, kwargs)):
+            if name in _LIBRARY:
+                self._use_library(name)
+            elif not self._assignment.waived:
+                self._refuse_arithmetic(name)
+        return self._as_one(name, definition, args, kwargs)
+
+    def _as_one(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+        outer, self._in_library, before = self._in_library, True, len(self.calls)
         try:
             result = func(*args, **kwargs)
         finally:
-            self._in_library = False
+            self._in_library = outer
         self.calls[before:] = as_one(name, self.calls[before:], args, kwargs, result)
         return result
 
@@ -117,8 +135,11 @@ class TorchMonitor(TorchDispatchMode):
             result = call()
             if is_among(name, dtype_name(tensors(result)[0].dtype), allowed):
                 return result
-        others = "".join(f"{op} to {dtype}, " for op, dtype in allowed)
-        return self._refuse(
+        return self._refuse_arithmetic(name)
+
+    def _refuse_arithmetic(self, name: str) -> NoReturn:
+        others = "".join(f"{op} to {dtype}, " for op, dtype in self._assignment.left_to_torch)
+        self._refuse(
             f"torch computes `{name}` for it. Apart from {others}matmul, convolution and attention, "
             "all arithmetic belongs in the candidate's kernels"
         )
@@ -128,7 +149,7 @@ class TorchMonitor(TorchDispatchMode):
             self._refuse(f"--strict allows no library call, and it calls `{name}`")
 
     def _read(self, count: int) -> None:
-        self.values_read += count
+        self.values_read += 0 if self._in_library else count
         if self.values_read > _MOST_VALUES_READ:
             self._refuse(
                 "it takes its data out of torch, to Python or NumPy. The kernels have to do the work"

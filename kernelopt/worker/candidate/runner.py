@@ -122,7 +122,7 @@ class CandidateRunner(workers.Runner):
         with self.blame():
             try:
                 sys.settrace(self._trace)
-                with torch.no_grad(), on_device(self.device, default=False), monitor.functions, monitor:
+                with torch.no_grad(), on_device(self.device, default=False), monitor.watching():
                     output = model(*inputs)
             finally:
                 sys.settrace(None)

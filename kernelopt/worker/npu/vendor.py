@@ -1,14 +1,19 @@
 """The vendor's fused operators, and the ways in which one may stand for a whole operator."""
 
+import itertools
 from collections.abc import Callable, Iterator
-from contextlib import suppress
-from functools import cache
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any
+from unittest import mock
 
 import torch
-import torch.nn.functional as F
 
-from kernelopt.worker.trees import map_tensors, tensors
+from kernelopt.errors import CandidateError
+from kernelopt.worker.npu_stand_in.module import DEFINITIONS
+from kernelopt.worker.npu_stand_in.options import is_meaningless
+from kernelopt.worker.trees import leaves, map_tensors, tensors
 
 Form = Callable[[Any, list[torch.Tensor]], Any]
 """From torch_npu, and the tensors among the arguments, to the results."""
@@ -41,13 +46,13 @@ def forms(inputs: list[Any], weights: list[torch.Tensor]) -> Iterator[tuple[str,
 
 
 def matching(model: torch.nn.Module, inputs: list[Any]) -> list[str]:
-    """By what each operator is documented to compute, so with no device."""
+    """By their definitions, so with no device."""
     possible = list(forms(inputs, tensors(model.state_dict())))
     wanted = model(*map_tensors(torch.clone, inputs)) if possible else None
     names = []
     for name, form in possible:
         with suppress(RuntimeError):
-            if agrees(form(_AsDocumented, tensors(inputs)), wanted):
+            if agrees(form(SimpleNamespace(**DEFINITIONS), tensors(inputs)), wanted):
                 names.append(name)
     return list(dict.fromkeys(names))
 
@@ -89,24 +94,29 @@ def _causal_mask(device: torch.device) -> torch.Tensor:
     return torch.ones(_MASK_SIDE, _MASK_SIDE, dtype=torch.bool, device="cpu").triu(1).to(device)
 
 
-class _AsDocumented:
-    @staticmethod
-    def npu_rms_norm(x: torch.Tensor, gamma: torch.Tensor, epsilon: float) -> Any:
-        return (F.rms_norm(x.float(), gamma.shape, gamma.float(), epsilon),)
+@contextmanager
+def held_to_definitions(npu: Any) -> Iterator[None]:
+    """The reference runs on a CPU, with our definitions. This checks each call of a real operator against its own."""
 
-    @staticmethod
-    def npu_add_rms_norm(x1: torch.Tensor, x2: torch.Tensor, gamma: torch.Tensor, epsilon: float) -> Any:
-        return _AsDocumented.npu_rms_norm(x1 + x2, gamma, epsilon)[0], None, x1 + x2
+    def checked(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        ours, named = map_tensors(lambda tensor: tensor.to("cpu", copy=True), (args, kwargs))
+        result = real(*args, **kwargs)
+        got = dict(leaves(result))
+        for place, wanted in leaves(DEFINITIONS[name](*ours, **named)):
+            if (
+                torch.is_tensor(wanted)
+                and not is_meaningless(wanted)
+                and not agrees(got[place].cpu(), wanted)
+            ):
+                raise CandidateError(
+                    f"torch_npu.{name}(...){place} differs from kernelopt's definition of it"
+                )
+        return result
 
-    @staticmethod
-    def npu_swiglu(x: torch.Tensor, dim: int) -> Any:
-        gate, up = x.float().chunk(2, dim)
-        return F.silu(gate) * up
-
-    @staticmethod
-    def npu_fusion_attention(*arguments: Any, scale: float, sparse_mode: int = 0, **_: Any) -> Any:
-        query, key, value = (tensor.float() for tensor in arguments[:3])
-        causal = sparse_mode == _CAUSAL_MODE
-        return (
-            F.scaled_dot_product_attention(query, key, value, is_causal=causal, scale=scale, enable_gqa=True),
-        )
+    with ExitStack() as stack:
+        for owner, name in itertools.product((npu, torch.ops.npu), DEFINITIONS):
+            if real := getattr(owner, name, None):
+                stand_in = partial(checked, name, real)
+                vars(stand_in)["default"] = stand_in
+                stack.enter_context(mock.patch.object(owner, name, stand_in))
+        yield

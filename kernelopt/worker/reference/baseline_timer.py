@@ -3,6 +3,7 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -49,7 +50,9 @@ class BaselineTimer(workers.BaselineTimer):
         torch.manual_seed(given["seed"])
         model = self._file.build(given["arguments"])
         model.load_state_dict(given["state"])
-        wanted = model(*map_tensors(torch.clone, inputs))
+        checks = self._on_npu and self._baseline.name == "eager"
+        with vendor.held_to_definitions(sys.modules["torch_npu"]) if checks else nullcontext():
+            wanted = model(*map_tensors(torch.clone, inputs))
         for call in self._calls(model, given):
             if call is model or vendor.agrees(call(*map_tensors(torch.clone, inputs)), wanted):
                 break

@@ -16,8 +16,8 @@ from kernelopt.records.domain import Domain, Overload
 from kernelopt.records.graph import Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
-from kernelopt.worker.devices import stand_in_for_npu
 from kernelopt.worker.mailbox import Mailbox, Opaque
+from kernelopt.worker.npu_stand_in.module import stand_in_for_npu, watched_by
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
@@ -58,12 +58,14 @@ class _Fuser(TorchFunctionMode):
         self._calls = calls
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        before, kwargs = len(self._calls), kwargs or {}
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        return self.fuse(name, func, args, kwargs) if name in FUSED_BY_THE_VENDOR else func(*args, **kwargs)
+
+    def fuse(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
+        before = len(self._calls)
         result = func(*args, **kwargs)
-        parts = self._calls[before:]
-        name = getattr(func, "__name__", "")
-        if name in FUSED_BY_THE_VENDOR and not any(part.op.startswith(_RANDOM) for part in parts):
-            self._calls[before:] = as_one(name, parts, args, kwargs, result)
+        if not any(part.op.startswith(_RANDOM) for part in self._calls[before:]):
+            self._calls[before:] = as_one(name, self._calls[before:], args, kwargs, result)
         return result
 
 
@@ -121,7 +123,8 @@ class Reader(workers.Reader):
         with self._file.running("making its inputs"):
             given = fill(inputs)
         versions = [tensor._version for tensor in tensors(given)]
-        with self._file.running("Model.forward()"), on_meta(recorder), _Fuser(recorder.calls):
+        fuser = _Fuser(recorder.calls)
+        with self._file.running("Model.forward()"), on_meta(recorder), fuser, watched_by(fuser.fuse):
             outputs = model(*given)
         _check_results(self._file, outputs, recorder.calls)
         written = [tensor._version != old for tensor, old in zip(tensors(given), versions, strict=True)]

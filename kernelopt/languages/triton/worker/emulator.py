@@ -9,7 +9,8 @@ import torch
 from kernelopt.languages.triton.worker.interpreter import bind_launch, mend_interpreter
 from kernelopt.records.target import Target
 from kernelopt.worker.candidate.autotuning import launch_first_config
-from kernelopt.worker.devices import redirect_for_good, stand_in_for_device, stand_in_for_npu
+from kernelopt.worker.devices import redirect_for_good, stand_in_for_device
+from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
 from kernelopt.worker.trees import tensors
 
 

@@ -1,0 +1,126 @@
+"""Quantised and grouped matmuls."""
+
+import itertools
+from typing import Any
+
+import torch
+
+from .options import Tensor, plus, refuse, times
+from .quantisation import groups_of, to_integers
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    if left.is_floating_point():
+        return left @ right
+    if left.is_meta:
+        return left.int() @ right.int()
+    # This is exact, and torch's integer matmul is slow on a CPU and missing on a GPU.
+    return (left.double() @ right.double()).int()
+
+
+def _scaled(
+    total: Tensor, bias: Tensor | None, scale: Tensor | None, row_scale: Tensor | None, dtype: torch.dtype
+) -> Tensor:
+    """An integer bias is added before the scales, and a float one after them."""
+    early = bias is not None and not bias.is_floating_point()
+    total = plus(total, bias if early else None)
+    if dtype == torch.int32:
+        return total
+    result = times(times(total.float(), scale), None if row_scale is None else row_scale.unsqueeze(-1))
+    result = plus(result, None if early else bias)
+    return result.to(dtype) if dtype.is_floating_point else to_integers(result)
+
+
+def npu_quant_matmul(
+    x1: Tensor,
+    x2: Tensor,
+    scale: Tensor,
+    *,
+    pertoken_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    output_dtype: Any = None,
+    **others: Any,
+) -> Tensor:
+    refuse(
+        **{"int4 operands": x1.dtype != torch.int8, "an int64 scale": scale.dtype == torch.int64}, **others
+    )
+    return _scaled(_product(x1, x2), bias, scale, pertoken_scale, output_dtype or torch.int8)
+
+
+def npu_weight_quant_batchmatmul(
+    x: Tensor,
+    weight: Tensor,
+    antiquant_scale: Tensor,
+    antiquant_offset: Tensor | None = None,
+    quant_scale: Tensor | None = None,
+    quant_offset: Tensor | None = None,
+    bias: Tensor | None = None,
+    antiquant_group_size: int = 0,
+    inner_precise: int = 0,
+    **others: Any,
+) -> Tensor:
+    refuse(**{"int4 weights": weight.dtype != torch.int8}, quant_scale=quant_scale, **others)
+
+    def for_each_row(each: Tensor) -> Tensor:
+        if not antiquant_group_size:
+            return each
+        return each[torch.arange(weight.shape[0], device=weight.device) // antiquant_group_size]
+
+    shifted = plus(weight.to(x.dtype), None if antiquant_offset is None else for_each_row(antiquant_offset))
+    return plus(x @ (shifted * for_each_row(antiquant_scale)), bias).to(x.dtype)
+
+
+def npu_grouped_matmul(
+    x: list[Tensor],
+    weight: list[Tensor],
+    *,
+    bias: list[Tensor] | None = None,
+    scale: list[Tensor] | None = None,
+    per_token_scale: list[Tensor] | None = None,
+    group_list: Tensor | list[int] | None = None,
+    split_item: int = 0,
+    group_type: int | None = None,
+    group_list_type: int = 0,
+    output_dtype: Any = None,
+    tuning_config: Any = None,
+    **others: Any,
+) -> list[Tensor]:
+    """Rows past the last group are computed as that group's. The real operator leaves them unwritten."""
+    refuse(
+        group_type=group_type not in (None, -1, 0), group_list_type=group_list_type not in (0, 1), **others
+    )
+    refuse(**{"quantised weights alone": x[0].dtype != weight[0].dtype})
+    refuse(**{"an int64 scale": scale and scale[0].dtype == torch.int64})
+    dtype, count = output_dtype or x[0].dtype, len(weight)
+    if weight[0].dim() == 3:
+        refuse(split_item=split_item < 2, **{"several inputs": len(x) > 1})
+        ends = _ends(torch.as_tensor(group_list, device=x[0].device), group_list_type)
+        groups = groups_of(x[0], ends)
+        biases, scales = (each[0][groups] if each else None for each in (bias, scale))
+        total = _by_group(x[0], weight[0], groups)
+        return [_scaled(total, biases, scales, per_token_scale[0] if per_token_scale else None, dtype)]
+    if len(x) < count:
+        cuts = _ends(torch.as_tensor(group_list, device="cpu"), group_list_type).tolist()[:-1]
+        x = list(x[0].tensor_split(cuts))
+        per_token_scale = per_token_scale and list(per_token_scale[0].tensor_split(cuts))
+    parts = [
+        _scaled(
+            _product(x[at], weight[at]),
+            *(each[at] if each else None for each in (bias, scale, per_token_scale)),
+            dtype,
+        )  # type: ignore[call-arg]
+        for at in range(count)
+    ]
+    return parts if split_item < 2 else [torch.cat(parts)]
+
+
+def _ends(group_list: Tensor, as_counts: int) -> Tensor:
+    return group_list.cumsum(0) if as_counts else group_list
+
+
+def _by_group(x: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
+    if x.is_meta:
+        # A graph can hold this form. With real tensors it would copy a matrix for each row.
+        return _product(x.unsqueeze(1), weights[groups]).squeeze(1)
+    counts = groups.bincount(minlength=len(weights)).tolist()
+    return torch.cat(list(itertools.starmap(_product, zip(x.split(counts), weights, strict=True))))
