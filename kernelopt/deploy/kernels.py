@@ -27,6 +27,7 @@ from kernelopt.records.stored import StoredRun
 from kernelopt.settings import load_settings
 from kernelopt.targets.catalog import all_targets, chips_meant_by, find_target
 from kernelopt.targets.devices import devices_of
+from kernelopt.worker.calling import as_arguments, invoke
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.modes import set_modes
 from kernelopt.worker.source import import_source
@@ -126,7 +127,8 @@ class StoredKernel:
 
     def _build(self, kind: Any) -> torch.nn.Module:
         with torch.no_grad(), on_device(torch.device("cpu")):
-            module: torch.nn.Module = kind(*(getattr(self._operator, "get_init_inputs", list)() or []))
+            made = getattr(self._operator, "get_init_inputs", list)() or []
+            module: torch.nn.Module = invoke(kind, as_arguments(self._operator.Model.__init__, made))
         return module.eval() if self.settings.get("eval") else module
 
 

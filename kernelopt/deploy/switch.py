@@ -12,6 +12,7 @@ import torch
 
 from kernelopt.deploy.kernels import StoredKernel
 from kernelopt.deploy.traces import trace
+from kernelopt.worker.calling import invoke, joined
 from kernelopt.worker.trees import leaves, outline, tensors
 
 _MOST_ROUTES = 4096
@@ -40,7 +41,7 @@ class _BoundKernel:
             self._module, self._device = self._module.to(device), device
         selected = nullcontext() if device.type == "cpu" else getattr(torch, device.type).device(device)
         with torch.no_grad(), selected:
-            return self._module(*arguments)
+            return invoke(self._module, arguments)
 
 
 class Switch:
@@ -51,7 +52,7 @@ class Switch:
         self.kernel_calls = self.fallbacks = 0
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        arguments = self._positional(args, kwargs)
+        arguments = self._in_order(args, kwargs)
         inputs = tensors(arguments)
         bound = self._route(arguments, inputs) if inputs else None
         if bound is not None:
@@ -78,12 +79,11 @@ class Switch:
         """A saved model loads without kernelopt, and without its kernels."""
         return partial, (type(self._module).forward, self._module)
 
-    def _positional(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
-        """Empty if they cannot all be given by position."""
+    def _in_order(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         if not kwargs:
             return args
         bound = inspect.signature(self._original).bind(*args, **kwargs)
-        return () if bound.kwargs else bound.args
+        return tuple(joined(bound.args, bound.kwargs))
 
     def _route(self, arguments: tuple[Any, ...], inputs: list[torch.Tensor]) -> _BoundKernel | None:
         device, parts = inputs[0].device, list(self._module.modules())

@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.modes import DROPOUTS
 from kernelopt.worker.trees import map_tensors, meta_like, tensors
 
@@ -85,7 +86,7 @@ def trace(module: torch.nn.Module, arguments: Any, without_dropout: bool = False
         twin = copy.deepcopy(module, shared)
         dropout = _NoDropout() if without_dropout else nullcontext()
         with torch.inference_mode(False), torch.no_grad(), recorder, dropout:
-            result = twin.forward(*inputs)
+            result = invoke(twin.forward, inputs)
         recorder.note(type(result).__name__, result)
     except Exception:  # noqa: BLE001 - any module may be tried with any operator's arguments
         return None

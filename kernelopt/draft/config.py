@@ -49,6 +49,8 @@ class KernelConfig:
     """Write masks as plain bounds on one index. Where one cannot be, also set the masked offsets to 0."""
     transpose_on_chip: bool = False
     """Read a dot's operand as it lies in memory, and turn the tile afterwards."""
+    moves_pairs: bool = False
+    """Where a tile has every other element, load or store whole pairs."""
     split_strides: bool = False
     """Pass the fixed part of a stride by itself, so that the compiler sees its alignment."""
     ravel_strided: bool = False

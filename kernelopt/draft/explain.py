@@ -65,6 +65,7 @@ def report_on(exported: Graph, context: PassContext) -> ExplainedGraph:
     kernels = []
     for kernel, config in compile_graph(exported, context, observe).kernels.items():
         cuts = [(printer.name(store.value), reasons[store.value]) for store in kernel.stores]
+        cuts = list(dict.fromkeys(cuts))
         stores = [ExplainedCut(name, reason.name, reason.value) for name, reason in cuts]
         kernels.append(ExplainedKernel(list(dict.fromkeys(kernel.origins)), stores, config))
     return ExplainedGraph(exported.when, printer.sizes(), stages, kernels)

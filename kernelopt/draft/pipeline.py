@@ -5,15 +5,17 @@ from collections.abc import Callable, Iterator, Sequence
 from kernelopt.draft.config import config_faults
 from kernelopt.draft.emit.module import Branch
 from kernelopt.draft.fusion.planner import Fusion, fuse
-from kernelopt.draft.ir.composite import Attention, Composite, Conv, Matmul
+from kernelopt.draft.ir.composite import Attention, Composite, Conv, GroupedMatmul, Matmul, Sort
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.tensor import Value
 from kernelopt.draft.ir.verify import graph_faults, kernel_faults
 from kernelopt.draft.lower.graph import lower
 from kernelopt.draft.passes.attention import expand_attention, match_attention
 from kernelopt.draft.passes.convolution import implement_convolutions
+from kernelopt.draft.passes.indices import store_indices
 from kernelopt.draft.passes.library import choose_library, fold_host_views
 from kernelopt.draft.passes.matmul import implement_matmuls
+from kernelopt.draft.passes.sorts import implement_sorts
 from kernelopt.draft.passes.split_reductions import split_reductions
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import schedule
@@ -31,8 +33,10 @@ PASSES: list[tuple[Pass, tuple[type[Value], ...]]] = [
     (expand_attention, (Attention,)),
     (implement_convolutions, (Conv,)),
     (match_attention, ()),
-    (implement_matmuls, (Matmul,)),
+    (implement_matmuls, (Matmul, GroupedMatmul)),
+    (implement_sorts, (Sort,)),
     (split_reductions, (Composite,)),
+    (store_indices, ()),
     (fold_host_views, ()),
 ]
 
@@ -42,7 +46,7 @@ class InvalidIR(NoDraft):
 
 
 def compile_graph(exported: Graph, context: PassContext, observe: Observer = lambda *_: None) -> Branch:
-    graph = lower(exported)
+    graph = lower(exported, context.style.own_irregular)
     _verify("lower", graph_faults(graph))
     observe("lower", graph, ())
 

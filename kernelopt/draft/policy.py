@@ -18,6 +18,10 @@ class Style:
     """How matmul, convolution and attention are done."""
     packed: bool = False
     """Copy operands into the layout that the matrix unit likes, even where that may not pay."""
+    unpacks: bool = True
+    """Quantised weights are unpacked inside the matmul, and not before it."""
+    own_irregular: bool = True
+    """Otherwise sorts, searches, upsampling and grouped matmuls are left to torch."""
     whole_rows: bool = True
     """Hold a reduced row in one tile, instead of looping over it."""
     growing_rows: bool = False
@@ -39,6 +43,14 @@ class VendorPolicy(ABC):
     """`//` and `%` on index vectors are cheap, so one side of a tile may span axes that are not adjacent."""
     mixes_dots: ClassVar[bool]
     """A kernel with a dot may also hold a second dot, a window or a reduction."""
+    sorts_integers: ClassVar[bool]
+    addresses_from_floats: ClassVar[bool]
+    """Its compiler takes an address that is worked out from a float."""
+    moves_pairs: ClassVar[bool]
+    """A stride in the last dimension is so slow that pairs are moved whole, and taken apart on the chip."""
+    template_blocks: ClassVar[dict[str, dict[str, int]]]
+    """The default block sizes of each template."""
+    template_programs_per_core: ClassVar[int]
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -6,16 +6,18 @@ from dataclasses import dataclass, replace
 from kernelopt.draft.config import bind
 from kernelopt.draft.emit.constructor import inherit
 from kernelopt.draft.emit.module import Branch, write_module
+from kernelopt.draft.ir.dtypes import QUANTISED
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.poly import SizeVar
 from kernelopt.draft.ir.tensor import Packed, Reindex, TorchCall, same_elements
 from kernelopt.draft.lower import matmul
+from kernelopt.draft.lower.coverage import IRREGULAR
 from kernelopt.draft.pipeline import compile_graph
 from kernelopt.draft.policy import PassContext, Style
 from kernelopt.draft.text import tidy
 from kernelopt.draft.vendors import dialect_of, policy_for
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Graph
+from kernelopt.records.graph import Graph, TensorType
 from kernelopt.records.operator import Operator, Rules
 from kernelopt.records.target import Target
 
@@ -31,7 +33,8 @@ class Drafter:
         self.graphs = operator.description.graphs
         if not self.graphs:
             raise NoDraft(operator.description.untraced)
-        self._name, self._inherited, self._rules = operator.name, inherit(operator.source.text), rules
+        self._name, self._rules = operator.name, rules
+        self._inherited = inherit(operator.source.text, operator.description.domain.parameters)
         self._policy, self._dialect = policy_for(target), dialect_of(target)
 
     def styles(self) -> dict[str, Style]:
@@ -42,6 +45,17 @@ class Drafter:
         has_matmul = any(node.op in matmul.LOWERINGS for graph in self.graphs for node in graph.nodes)
         if has_matmul and not self._rules.strict:
             styles["library"] = Style("library")
+        if has_matmul and any(
+            _may_be_quantised(given.type) for graph in self.graphs for given in graph.inputs
+        ):
+            styles["unpacked"] = Style(unpacks=False)
+        if (
+            any(node.op in IRREGULAR for graph in self.graphs for node in graph.nodes)
+            and not self._rules.strict
+        ):
+            styles["with-torch"] = Style(own_irregular=False)
+            if has_matmul:
+                styles["all-library"] = Style("library", own_irregular=False)
         return styles
 
     def context(self, style: Style) -> PassContext:
@@ -52,11 +66,11 @@ class Drafter:
         try:
             branches = [branch for graph in self.graphs for branch in self._branches(graph, style)]
             timed = [branch for branch in branches if branch.exported.timed]
-            for idle in (branch for branch in timed if not branch.kernels):
+            for idle in (branch for branch in timed if not (branch.kernels or branch.templates)):
                 if lacks := _lacks(idle):
                     raise NoDraft(f"the draft does not cover {lacks}, and there is nothing else to fuse")
                 raise NoDraft("the operator computes nothing; it only returns views of its arguments")
-            computes = all(any(map(_computes, branch.kernels)) for branch in timed)
+            computes = all(branch.templates or any(map(_computes, branch.kernels)) for branch in timed)
             if style.matmuls == "library" and not computes:
                 raise NoDraft("the library would leave it nothing to compute")
             source = write_module(self._name, branches, self._inherited, self._dialect)
@@ -81,7 +95,7 @@ class Drafter:
                 looping = compile_graph(replace(graph, timed=False), context)
                 short = replace(graph, when=" and ".join(filter(None, (graph.when, *fits))))
                 return [replace(branch, exported=short), looping]
-        return [branch] if branch.kernels or graph.timed else []
+        return [branch] if branch.kernels or branch.templates or graph.timed else []
 
 
 def _rows_fit(branch: Branch) -> list[str]:
@@ -91,6 +105,10 @@ def _rows_fit(branch: Branch) -> list[str]:
     rows = [row.size.sole for nest in nests if not nest.dots for row in nest.reduction if row.whole]
     growing = [size for size in dict.fromkeys(rows) if isinstance(size, SizeVar) and not size.static]
     return [f"{tidy(size.source)} <= {size.hint}" for size in growing]
+
+
+def _may_be_quantised(tensor: TensorType) -> bool:
+    return len(tensor.dims) > 1 and tensor.dtype in QUANTISED
 
 
 def _lacks(branch: Branch) -> str:
@@ -105,14 +123,16 @@ def _computes(kernel: FusedKernel) -> bool:
 
 def _summary(branches: list[Branch], style: Style) -> str:
     origins = [op for branch in branches for kernel in branch.kernels for op in kernel.origins]
+    origins += [call.template for branch in branches for call in branch.templates]
     fused = ", ".join(dict.fromkeys(origins)) or "a copy"
-    most = max(len(branch.kernels) for branch in branches)
+    most = max(len(branch.kernels) + len(branch.templates) for branch in branches)
     lacks = ", ".join(dict.fromkeys(filter(None, map(_lacks, branches))))
     remarks = {
         f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}": True,
         f"for each of {len(branches)} kinds of case": len(branches) > 1,
         "with the library's products": style.matmuls == "library",
         f"with {lacks} left to torch": bool(lacks),
+        "weights unpacked first": not style.unpacks,
         "packed operands": style.packed,
         "looping over each row": not style.whole_rows,
         "smaller tiles": style.halvings > 0,

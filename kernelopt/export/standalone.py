@@ -5,8 +5,10 @@ On a device it runs the real shapes. With none, a Triton kernel runs reduced sha
 
 import contextlib
 import copy
+import enum
 import importlib
 import importlib.util
+import inspect
 import itertools
 import json
 import os
@@ -18,7 +20,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.utils._pytree import tree_flatten, tree_map
+from torch.utils._pytree import SUPPORTED_NODES, register_pytree_node, tree_flatten, tree_map
 
 HERE = Path(__file__).resolve().parent
 RUN = json.loads((HERE / "kernelopt.json").read_text(encoding="utf-8"))
@@ -81,6 +83,13 @@ def patch_interpreter(interpreter: Any) -> None:
 
     interpreter._patch_lang_tensor = with_an_index
 
+    def sort(builder: Any, x: Any, axis: int, descending: bool) -> Any:
+        rising = interpreter.np.sort(x.data, axis)
+        return interpreter.TensorHandle(interpreter.np.flip(rising, axis) if descending else rising, x.dtype)
+
+    # Triton-Ascend has a sort of its own, which its interpreter lacks.
+    interpreter.InterpreterBuilder.create_sort = sort
+
 
 def load(name: str) -> Any:
     spec = importlib.util.spec_from_file_location(f"{name}_{Path(__file__).stem}", HERE / f"{name}.py")
@@ -100,6 +109,8 @@ def random_input(outline: Any) -> Any:
     """For a case that the reference cannot make itself."""
     if not isinstance(outline, dict):
         return list(map(random_input, outline)) if isinstance(outline, list) else outline
+    if "fields" in outline:
+        return types.SimpleNamespace(**random_input({"items": outline["fields"]}))
     if "items" in outline:
         return {key: random_input(value) for key, value in outline["items"].items()}
     dtype = getattr(torch, outline["dtype"])
@@ -111,6 +122,45 @@ def reference_cases(reference: Any) -> list[Any]:
         if RUN["own_inputs"] and hasattr(reference, name):
             return list(getattr(reference, name)())
     return [reference.get_inputs()] if hasattr(reference, "get_inputs") else []
+
+
+def as_call(made: Any, kind: Any = None) -> tuple[list[Any], dict[str, Any]]:
+    """Arguments and keywords. `kind` is the class, if they are for its constructor."""
+    open_objects(made)
+    if type(made) is dict:
+        return [], made
+    if made and type(made[-1]) is dict and "**" in made[-1]:
+        return list(made[:-1]), made[-1]["**"]
+    if kind and len(made) == 2 and type(made[0]) in (list, tuple) and type(made[1]) is dict:
+        fits = [can_take(kind, *made), can_take(kind, made, {})]
+        if fits[0] and (made[1] or not made[0] or not fits[1]):
+            return list(made[0]), made[1]
+    return list(made), {}
+
+
+def in_order(method: Any, args: Any, kwargs: Any) -> Any:
+    bound = inspect.signature(method).bind(None, *args, **kwargs)
+    return bound.args[1:], bound.kwargs
+
+
+def can_take(kind: Any, args: Any, kwargs: Any) -> bool:
+    with contextlib.suppress(TypeError):
+        return bool(inspect.signature(kind).bind(*args, **kwargs))
+    return False
+
+
+def open_objects(tree: Any) -> None:
+    """Lets torch's trees reach the tensors and sizes inside objects."""
+    for leaf in tree_flatten(tree)[0]:
+        whole = torch.is_tensor(leaf) or callable(leaf) or isinstance(leaf, enum.Enum | dict)
+        if hasattr(leaf, "__dict__") and not whole and type(leaf) not in SUPPORTED_NODES:
+            register_pytree_node(type(leaf), lambda each: ([vars(each)], each), with_fields)
+            open_objects(vars(leaf))
+
+
+def with_fields(fields: Any, like: Any) -> Any:
+    vars(made := copy.copy(like)).update(*fields)
+    return made
 
 
 def reduced(inputs: Any, shapes: list[list[int]]) -> Any:
@@ -145,7 +195,8 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
         dict(model.named_modules()).get(name, model).training = mode
     model = model.float() if wide and any(weight.dtype in HALVES for weight in model.parameters()) else model
     with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
-        output = model(*(inputs := tree_map(moved, inputs)))
+        args, kwargs = inputs = tree_map(moved, inputs)
+        output = model(*args, **kwargs)
     return list(filter(torch.is_tensor, tree_flatten([output, inputs, list(model.buffers())])[0]))
 
 
@@ -162,7 +213,8 @@ class KernelTest(unittest.TestCase):
             if device == "cpu" and not (case and case["small_shapes"]):
                 continue
             inputs = given[index] if index < len(given) else random_input(json.loads(case["arguments"]))
-            arguments: Any = getattr(reference, "get_init_inputs", list)() or []
+            inputs = in_order(reference.Model.forward, *as_call(inputs))
+            arguments: Any = as_call(getattr(reference, "get_init_inputs", list)() or [], reference.Model)
             if device == "cpu":
                 inputs, sizes = reduced(inputs, case["small_shapes"]), dict(case["small_sizes"])
                 arguments = tree_map(
@@ -171,7 +223,7 @@ class KernelTest(unittest.TestCase):
             models = []
             for kind in (reference.Model, unchecked(kernel.ModelNew) if device == "cpu" else kernel.ModelNew):
                 torch.manual_seed(index)
-                models.append(kind(*arguments).requires_grad_(False))
+                models.append(kind(*arguments[0], **arguments[1]).requires_grad_(False))
             # Weights of all ones or zeros would hide a missing term.
             for weight in models[0].parameters():
                 if weight.is_floating_point() and weight.numel() and weight.min() == weight.max():

@@ -9,7 +9,7 @@ from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble
 from kernelopt.gate.backend import Backend, CaseTime
 from kernelopt.gate.correctness import Checker, first_line
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.operators.files import imported_files
+from kernelopt.operators.files import class_files, imported_files
 from kernelopt.records.execution import Assignment, Baseline, Measurement
 from kernelopt.records.operator import Operator, Rules, Sample
 from kernelopt.records.progress import Progress
@@ -84,7 +84,9 @@ class Baselines:
             raise CandidateError(_NO_DEVICE)
         text = baseline.source.text
         files = imported_files(text, [Path(baseline.source.path).parent])
-        assignment = Assignment(text, self._target, self._rules, files, waived=True)
+        assignment = Assignment(
+            text, self._target, self._rules, files, waived=True, operator_files=class_files(self._operator)
+        )
         with self._backend.attempt(assignment, self._reference) as attempt:
             cases = list(zip(reals, self._operator.cases, strict=True))
             times = [attempt.time(real, case, attempt.compile(real, case), False) for real, case in cases]

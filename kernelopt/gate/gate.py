@@ -18,7 +18,7 @@ from kernelopt.gate.static import check_source, loop_lines
 from kernelopt.gate.timing import combine, floor_us
 from kernelopt.gate.verdict_builder import VerdictBuilder
 from kernelopt.launch.protocol import ConnectionLost, WorkerLost
-from kernelopt.operators.files import imported_files
+from kernelopt.operators.files import class_files, imported_files
 from kernelopt.records.execution import Assignment, Baseline, Build
 from kernelopt.records.operator import Operator, Rules, Sample
 from kernelopt.records.progress import Progress
@@ -129,8 +129,9 @@ class Gate:
     def _attempt(self, source: str, waived: bool = False) -> Attempt:
         files = imported_files(source, self.import_folders)
         waived, modes = self.degenerate or waived, self.operator.description.domain.modes
+        allowed, classes = self.left_to_torch, class_files(self.operator)
         assignment = Assignment(
-            unguarded(source), self.target, self.rules, files, waived, modes, self.left_to_torch
+            unguarded(source), self.target, self.rules, files, waived, modes, allowed, classes
         )
         return self.backend.attempt(assignment, self._reference)
 

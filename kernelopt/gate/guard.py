@@ -46,6 +46,9 @@ def guarded(source: str, domain: Domain) -> str:
         "_ATTRIBUTES": _table(f"{attribute.path!r}: {attribute.free}" for attribute in domain.attributes),
         "_MODES": _table(f"{name!r}: {mode}" for name, mode in domain.modes.items()),
         "_HAS_DROPOUT": str(domain.dropout),
+        "_TAKES_OBJECTS": str(
+            any("." in each.path for overload in domain.overloads for each in overload.tensors)
+        ),
     }
     tables = "\n".join(f"{name} = {value}" for name, value in constants.items())
     body = "\n\n".join(

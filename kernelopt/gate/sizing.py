@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from kernelopt.records.domain import Overload, Sizes, evaluate, names_in
+from kernelopt.records.domain import Overload, Sizes, names_in, size_at
 from kernelopt.records.operator import Case, Sample, shrunk
 
 
@@ -202,7 +202,7 @@ class SizeSolver:
 
     def _shapes(self, sizes: Sizes, shrink: int) -> tuple[tuple[int, ...], ...]:
         def size_of(dim: str) -> int:
-            return shrunk(int(dim), shrink) if dim.isdigit() else max(evaluate(dim, sizes), 0)
+            return shrunk(int(dim), shrink) if dim.isdigit() else max(size_at(dim, sizes), 0)
 
         return tuple(tuple(map(size_of, tensor.dims)) for tensor in self._overload.tensors)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from kernelopt.errors import CandidateError
 from kernelopt.operators.files import syntax_error
+from kernelopt.records.execution import OPERATOR_MODULE
 from kernelopt.records.space import declared_space
 
 # Ways to hide work from the monitor of torch calls. No kernel needs them.
@@ -32,7 +33,7 @@ def check_source(
         raise CandidateError(f"the file uses {evasion[0]}, which would hide its work from the gate")
     modules = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     modules += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
-    if any(module.split(".")[0] == "kernelopt" for module in modules):
+    if any(module.split(".")[0] in ("kernelopt", OPERATOR_MODULE) for module in modules):
         raise CandidateError("the file imports kernelopt, and an exported kernel has to work without it")
     declared_space(tree)
 

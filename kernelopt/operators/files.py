@@ -7,7 +7,8 @@ import re
 from pathlib import Path
 
 from kernelopt.errors import BadInput
-from kernelopt.records.operator import Source
+from kernelopt.records.execution import OPERATOR_MODULE
+from kernelopt.records.operator import Operator, Source
 
 _LARGEST_BYTES = 2 << 20
 _DATA_BESIDE = (".json", ".jsonl")
@@ -64,6 +65,14 @@ def imported_files(source: str, folders: list[Path]) -> dict[str, str]:
                         sources[key] = read_source(path, "imported file")
                         waiting.append(sources[key])
     return sources
+
+
+def class_files(operator: Operator) -> dict[str, str]:
+    """What a worker needs to make the objects that the operator takes."""
+    if not operator.description.takes_objects:
+        return {}
+    text, folder = operator.source.text, Path(operator.source.path).parent
+    return imported_files(text, [folder]) | {f"{OPERATOR_MODULE}.py": text}
 
 
 def imported_names(source: str) -> set[str]:

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Any, Literal
@@ -137,10 +138,10 @@ class Overload:
         return last - set(names_in(matrices[0].dims[0])) if matrices else set()
 
     def shapes(self, sizes: Sizes) -> Shapes:
-        return tuple(tuple(int(evaluate(dim, sizes)) for dim in tensor.dims) for tensor in self.tensors)
+        return tuple(tuple(size_at(dim, sizes) for dim in tensor.dims) for tensor in self.tensors)
 
     def elements(self, sizes: Sizes) -> int:
-        return max((int(evaluate(extent, sizes)) for extent in self.extents), default=0)
+        return max((size_at(extent, sizes) for extent in self.extents), default=0)
 
     def broken(self, sizes: Sizes) -> list[str]:
         return [test for test in self.size_tests() if not holds(test, sizes)]
@@ -287,6 +288,13 @@ def substituted(expression: str, values: Mapping[str, str]) -> str:
 
 def evaluate(expression: str, sizes: Sizes) -> Any:
     return _compiled(expression)(sizes)
+
+
+def size_at(expression: str, sizes: Sizes) -> int:
+    """0 where it would divide by a size that has come to 0."""
+    with suppress(ZeroDivisionError):
+        return int(evaluate(expression, sizes))
+    return 0
 
 
 def holds(test: str, sizes: Sizes) -> bool:

@@ -8,6 +8,7 @@ from kernelopt.records.operator import Call, Rules, Source
 from kernelopt.records.target import Target
 
 CANDIDATE_FILE = "candidate.py"
+OPERATOR_MODULE = "kernelopt_operator"
 LOST_DOUBLE_BUFFERING = "fits in UB only because the compiler turned double buffering off"
 
 MOST_ASCEND_PROGRAMS = 65535
@@ -32,6 +33,8 @@ class Assignment:
     """As in `Domain.modes`."""
     left_to_torch: tuple[tuple[str, str], ...] = ()
     """The reference's operations that torch may do for it, each with the dtype of its first result."""
+    operator_files: dict[str, str] = field(default_factory=dict)
+    """Those that define the classes of its arguments."""
 
 
 def is_among(op: str, dtype: str, operations: tuple[tuple[str, str], ...]) -> bool:

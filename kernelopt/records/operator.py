@@ -164,6 +164,8 @@ class Description:
     """Made from the cases, with more rows or past a guard. They are checked and not timed."""
     traces: tuple[Graph, ...] = ()
     """One for each overload, with Python values built in. They are there without `graphs` too."""
+    takes_objects: bool = False
+    """Their classes may be the operator file's own."""
 
 
 @dataclass(frozen=True)

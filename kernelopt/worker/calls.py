@@ -85,8 +85,8 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
     moved, stored = sum(count for _, count in reads), sum(count for _, count in writes)
     counter = flop_registry.get(func.overloadpacket)
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
-    if name == "_int_mm":
-        flops = 2 * args[0].shape[1] * result.numel()
+    if name in ("_int_mm", "_grouped_mm", "grouped_mm") and not flops:
+        flops = 2 * args[0].shape[-1] * result.numel()
     given, sparse = _by_name(func, args, kwargs), name in _LOOKUPS or name in _WRITES_IN_PLACE
     elements = stored // written[0].element_size() if sparse else max(map(torch.numel, read + written))
     return Call(

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Precision
+from kernelopt.worker.npu_stand_in.matmul import int_mm
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
 from kernelopt.worker.npu_stand_in.redirect import Redirect
 
@@ -40,6 +41,8 @@ def open_device(kind: str, precision: Precision) -> torch.device:
     torch.backends.cudnn.benchmark = True
     if kind != "npu":
         stand_in_for_npu()
+        if kind == "cpu":
+            vars(torch)["_int_mm"] = int_mm
         return torch.device(kind)
     npu = importlib.import_module("torch_npu").npu
     npu.set_device(0)

@@ -9,7 +9,7 @@ import torch
 
 from kernelopt.errors import CandidateError
 from kernelopt.records.execution import Parcel
-from kernelopt.worker.trees import dtype_name, tensors
+from kernelopt.worker.trees import Fields, dtype_name, tensors
 
 _ALIGNMENT = 256
 
@@ -91,6 +91,8 @@ class Mailbox:
             return {"dict": [[self._pack(key), self._pack(item)] for key, item in value.items()]}
         if isinstance(value, tuple | list):
             return {"tuple" if isinstance(value, tuple) else "list": [self._pack(item) for item in value]}
+        if isinstance(value, Fields):
+            return {"object": value.pickled.hex(), "fields": self._pack(vars(value))}
         if isinstance(value, torch.dtype):
             return {"dtype": dtype_name(value)}
         if value is None or isinstance(value, bool | int | float | str):
@@ -110,6 +112,9 @@ class Mailbox:
                 return tuple(map(self._unpack, items))
             case {"list": items}:
                 return list(map(self._unpack, items))
+            case {"object": pickled, "fields": fields}:
+                # Nothing is unpickled here, since it may come from a candidate.
+                return Fields(bytes.fromhex(pickled), self._unpack(fields))
             case {"dtype": name}:
                 return getattr(torch, name)
             case {"other": name}:

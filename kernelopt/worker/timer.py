@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.trees import map_tensors
 
 _BUDGET_SECONDS = 0.1
@@ -24,15 +25,15 @@ class Timer:
         """Device time with a cold L2. The host's launch cost is left out."""
         # Two copies take turns, so that no call sees the addresses of the last.
         copies = [map_tensors(torch.clone, inputs) for _ in range(2)]
-        call(*copies[0])
+        invoke(call, copies[0])
         torch.cuda.synchronize()
         started = time.perf_counter()
-        call(*copies[1])
+        invoke(call, copies[1])
         launching = time.perf_counter() - started
         torch.cuda.synchronize()
         repeats = min(max(int(_BUDGET_SECONDS / (time.perf_counter() - started)), 3), 30)
         return statistics.median(
-            self._once(partial(call, *copies[turn % 2]), launching) for turn in range(repeats)
+            self._once(partial(invoke, call, copies[turn % 2]), launching) for turn in range(repeats)
         )
 
     def _once(self, call: Callable[[], Any], launching: float) -> float:

@@ -1,9 +1,26 @@
-"""Nested tuples, lists and dicts of values."""
+"""Nested tuples, lists, dicts and objects."""
 
+import pickletools
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import torch
+
+
+class Fields:
+    """An object as its attributes, which may hold tensors. `calling.py` makes it, and the object from it."""
+
+    __slots__ = ("__dict__", "pickled")
+
+    def __init__(self, pickled: bytes, fields: Mapping[str, Any]) -> None:
+        self.pickled = pickled
+        """Its class, or itself if it is a class, a function or the like."""
+        vars(self).update(fields)
+
+    def __repr__(self) -> str:
+        names = [name for _, name, _ in pickletools.genops(self.pickled) if isinstance(name, str)]
+        return f"{names[1]}({', '.join(f'{name}={item!r}' for name, item in vars(self).items())})"
 
 
 def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
@@ -11,12 +28,24 @@ def items_of(container: Any) -> Iterable[tuple[Any, Any]]:
     return container.items() if isinstance(container, Mapping) else enumerate(container)
 
 
-def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+def children(tree: Any, path: str) -> list[tuple[str, Any]] | None:
+    """Each with the Python that reaches it. None for a leaf."""
+    if isinstance(tree, Fields):
+        return [(f"{path}.{name}", item) for name, item in vars(tree).items()]
     if isinstance(tree, Mapping | tuple | list):
-        for key, item in items_of(tree):
-            yield from leaves(item, f"{path}[{key!r}]")
-    else:
+        return [(f"{path}[{key!r}]", item) for key, item in items_of(tree)]
+    return None
+
+
+def leaves(tree: Any, path: str = "") -> Iterator[tuple[str, Any]]:
+    if (inside := children(tree, path)) is None:
         yield path, tree
+    for place, item in inside or ():
+        yield from leaves(item, place)
+
+
+def holds_objects(tree: Any) -> bool:
+    return isinstance(tree, Fields) or any(holds_objects(item) for _, item in children(tree, "") or ())
 
 
 def tensors(tree: Any) -> list[torch.Tensor]:
@@ -28,6 +57,8 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
         return {key: map_leaves(function, item) for key, item in tree.items()}
     if isinstance(tree, tuple | list):
         return (tuple if isinstance(tree, tuple) else list)(map_leaves(function, item) for item in tree)
+    if isinstance(tree, Fields):
+        return Fields(tree.pickled, map_leaves(function, vars(tree)))
     return function(tree)
 
 
@@ -59,6 +90,8 @@ def outline(tree: Any) -> Any:
         return {"dtype": dtype_name(tree.dtype), "shape": list(tree.shape)}
     if isinstance(tree, torch.dtype):
         return {"dtype": dtype_name(tree)}
+    if isinstance(tree, Fields):
+        return {"fields": outline(vars(tree))["items"]}
     if isinstance(tree, Mapping):
         return {"items": {str(key): outline(item) for key, item in tree.items()}}
     if isinstance(tree, tuple | list):
@@ -72,5 +105,7 @@ def from_outline(tree: Any) -> Any:
         return list(map(from_outline, tree)) if isinstance(tree, list) else tree
     if "items" in tree:
         return {key: from_outline(item) for key, item in tree["items"].items()}
+    if "fields" in tree:
+        return SimpleNamespace(**from_outline({"items": tree["fields"]}))
     dtype = getattr(torch, tree["dtype"])
     return torch.empty(tree["shape"], dtype=dtype, device="meta") if "shape" in tree else dtype

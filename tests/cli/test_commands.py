@@ -62,6 +62,8 @@ def test_check_says_that_a_kernel_loses_and_exits_with_1_for_a_wrong_one(tmp_pat
 def test_a_stopped_run_keeps_its_rounds_and_leaves_nothing_behind(sent, code, status, tmp_path_factory):
     scratch = tmp_path_factory.mktemp("scratch")
     command = [*KERNELOPT, "run", DEMO, "--target", "910b"]
+    # A test that runs as a shell's background job would pass on that SIGINT is ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(
         command, stderr=subprocess.PIPE, text=True, env=os.environ | {"TMPDIR": str(scratch)}
     ) as run:

@@ -1,6 +1,7 @@
 """Multiplies each expert's rows by that expert's weights. The groups' ends are data."""
 
 import torch
+import torch_npu
 from torch import nn
 
 EXPERTS, WIDTH = 8, 4096
@@ -12,8 +13,9 @@ class Model(nn.Module):
         self.weight = nn.Parameter(torch.randn(EXPERTS, width, width, dtype=torch.bfloat16) / 64)
 
     def forward(self, x, ends):
-        groups = x.tensor_split(ends[:-1].tolist())
-        return torch.cat([rows @ weight for rows, weight in zip(groups, self.weight, strict=True)])
+        return torch_npu.npu_grouped_matmul([x], [self.weight], group_list=ends, split_item=2, group_type=0)[
+            0
+        ]
 
 
 def case(rows):

@@ -4,8 +4,7 @@ import ast
 import re
 import textwrap
 from dataclasses import dataclass
-
-from kernelopt.errors import NoDraft
+from typing import cast
 
 
 @dataclass(frozen=True)
@@ -20,13 +19,15 @@ class Inherited:
     """Taken at the top of the file."""
 
 
-def inherit(source: str) -> Inherited:
+def inherit(source: str, parameters: str = "") -> Inherited:
+    """`parameters` are those of `forward`, for a class that has it from elsewhere."""
     tree = ast.parse(source)
     classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
-    model = classes.get("Model")
-    forward = next((node for node in model.body if _defines(node) == {"forward"}), None) if model else None
-    if model is None or not isinstance(forward, ast.FunctionDef):
-        raise NoDraft("the draft needs class Model and its forward() at the top level of the file itself")
+    # A class that the file only imports, or names, becomes the base.
+    model = classes.get("Model") or cast(ast.ClassDef, ast.parse("class ModelNew(Model): pass").body[0])
+    forward = next((node for node in model.body if _defines(node) == {"forward"}), None)
+    if not isinstance(forward, ast.FunctionDef):
+        forward = cast(ast.FunctionDef, ast.parse(f"def forward(self, {parameters}): pass").body[0])
     members = _needed([node for node in model.body if node is not forward], {"__init__"}, [])
     members = [node for node in model.body if node in members or isinstance(node, ast.Assign | ast.AnnAssign)]
     defaults = [*forward.args.defaults, *filter(None, forward.args.kw_defaults)]

@@ -18,7 +18,7 @@ class Spelling:
 
 _INFIX = {Op.ADD: "+", Op.SUB: "-", Op.MUL: "*", Op.DIV: "/", Op.INT_DIV: "//"}
 _INFIX |= {Op.GT: ">", Op.GE: ">=", Op.LT: "<", Op.LE: "<=", Op.EQ: "==", Op.NE: "!="}
-_INFIX |= {Op.AND: "&", Op.OR: "|", Op.XOR: "^"}
+_INFIX |= {Op.AND: "&", Op.OR: "|", Op.XOR: "^", Op.SHL: "<<", Op.SHR: ">>"}
 _BUILT_IN = "abs exp exp2 log log2 sqrt rsqrt sin cos erf floor ceil sigmoid"
 _IN_LIBDEVICE = "tanh expm1 log1p log10 tan atan asin acos sinh cosh asinh acosh atanh trunc"
 
@@ -43,6 +43,7 @@ SPELLINGS = {
     Op.CAST: Spelling("{}.to({})"),
     Op.CAST_TO_BYTE: Spelling("{}.to({})"),
     Op.CAST_LIKE: Spelling("{}.to({}.dtype)"),
+    Op.BITCAST: Spelling("{}.to({}, bitcast=True)"),
     Op.FULL: Spelling("tl.full([], {}, {})"),
     Op.ZERO: Spelling("tl.zeros([], {})"),
 }

@@ -1,5 +1,14 @@
 """Functions that a draft's file holds if it calls them."""
 
+from pathlib import Path
+
+from kernelopt.draft.ir.tensor import TemplateCall
+
+TEMPLATES = {
+    path.name.partition(".")[0]: path.read_text(encoding="utf-8").strip()
+    for path in sorted((Path(__file__).parents[1] / "templates").glob("*.py.txt"))
+}
+
 _WITH_NAN = '''\
 @triton.jit
 def {kind}_of_two(a, b):
@@ -22,6 +31,14 @@ def load_by_rows(pointers, mask, other):
 def store_by_rows(pointers, values, mask):
     """Neighbouring threads write neighbouring columns. With strides, Triton might give them rows."""
     tl.store(tl.ravel(pointers), tl.ravel(tl.broadcast_to(values, pointers.shape)), mask=tl.ravel(mask))''',
+    "every_other": """\
+@triton.jit
+def every_other(pairs, first: tl.constexpr):
+    if len(pairs.shape) > 1:
+        even, odd = tl.split(tl.reshape(pairs, [pairs.shape[0], pairs.shape[1] // 2, 2]))
+    else:
+        even, odd = tl.split(tl.reshape(pairs, [pairs.shape[0] // 2, 2]))
+    return odd if first else even""",
     **{f"{kind}_with_nan": _WITH_NAN.format(kind=kind) for kind in ("max", "min")},
 }
 
@@ -35,3 +52,8 @@ def expect(what, actual, wanted):
     """The kernels trust these, so a call that breaks one must not reach them."""
     if actual != wanted:
         raise ValueError(f"this kernel needs {what} to be {wanted}, not {actual}")'''
+
+
+def block_constants(call: TemplateCall) -> dict[str, int]:
+    """The file's constants for it, in the order of the template's last parameters."""
+    return {f"{call.template.upper()}_{name}": size for name, size in call.blocks.items()}

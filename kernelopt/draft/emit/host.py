@@ -5,6 +5,7 @@ import re
 
 from kernelopt.draft.emit.constructor import Inherited
 from kernelopt.draft.emit.dialect import literal
+from kernelopt.draft.emit.helpers import block_constants
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
@@ -15,6 +16,7 @@ from kernelopt.draft.ir.tensor import (
     Reshape,
     Scatter,
     SizePower,
+    TemplateCall,
     Value,
     storage_of,
 )
@@ -113,6 +115,11 @@ class HostWriter:
             return value.path if plain else self._names.fresh(value.name), f"{value.path}.contiguous()"
         if isinstance(value, Extern):
             code = "".join(map(self._piece, value.code))
+            if isinstance(value, TemplateCall):
+                self.needs |= {value.template, value.unit}
+                cores = f"{value.unit}_cores({self.device})"
+                programs = f"{value.programs_per_core} * {cores}" if value.programs_per_core > 1 else cores
+                code = f"{value.template}({code}, {programs}, {', '.join(block_constants(value))})"
             return self._names.fresh(value.name), code
         if isinstance(value, Scatter):
             base = self.tensor(value.base)

@@ -25,9 +25,16 @@ def write_dot(writer: TermWriter, term: DotTerm, tile: TileShape) -> str:
     left, right = sorted(term.needs()[:2], key=lambda operand: not rows.touches(operand.axes))
     name, depth = scopes.names.fresh(term.value.name), loops[-1]
     if not depth.whole:
-        scopes.write(f"{name} = tl.zeros({shape_of(tile)}, tl.float32)")
+        scopes.write(
+            f"{name} = tl.zeros({shape_of(tile)}, tl.{'float32' if term.value.is_float else 'int32'})"
+        )
     with writer.loops.over(loops):
-        operands = [_operand(writer, left, (rows, depth)), _operand(writer, right, (depth, cols))]
+        sides = {left: (rows, depth), right: (depth, cols)}
+        unpacked = term.needs()[1] if term.value.unpacks else None
+        codes = {each: _operand(writer, each, side) for each, side in sides.items() if each is not unpacked}
+        if unpacked:
+            codes[unpacked] = _unpacked(writer, unpacked, sides[unpacked], depth, *codes.values())
+        operands = [codes[left], codes[right]]
         scopes.write(f"{name} = {_dot(writer, term, operands if depth.whole else [*operands, name])}")
     return name
 
@@ -69,6 +76,8 @@ def write_attention(writer: TermWriter, term: DotTerm, tile: TileShape) -> str:
 def _dot(writer: TermWriter, term: DotTerm, arguments: list[str]) -> str:
     if term.value.dtype == "float32":
         arguments = [*arguments, f'input_precision="{writer.dialect.tf32 if term.value.tf32 else "ieee"}"']
+    elif not term.value.is_float:
+        arguments = [*arguments, "out_dtype=tl.int32"]
     return f"tl.dot({', '.join(arguments)})"
 
 
@@ -88,3 +97,20 @@ def _operand(writer: TermWriter, term: Term, tile: TileShape) -> str:
     if writer.config.transpose_on_chip and term.index.coefficient(tile[0].axes[-1]) == ONE:
         return f"tl.trans({writer.load(term, tile[::-1])})"
     return writer.load(term, tile)
+
+
+def _unpacked(writer: TermWriter, term: Term, tile: TileShape, depth: LoopAxis, like: str) -> str:
+    """In the dtype of the other operand. Past the end of K it is 0, whatever its formula gives there."""
+    loads = [needed for needed in (term, *needed_by(term)) if isinstance(needed, LoadTerm)]
+    along_rows = any(
+        load.index.coefficient(tile[0].axes[-1]) == ONE for load in loads if term.axes <= load.axes
+    )
+    turned = writer.config.transpose_on_chip and along_rows
+    tile = tile[::-1] if turned else tile
+    axes, code = frozenset(axis for side in tile for axis in side.axes), writer.code(term, tile)
+    fills_tile = all(side.touches(term.axes) for side in tile)
+    inside = writer.masks.of(frozenset(depth.axes) if fills_tile else axes, tile)
+    code = writer.scopes.let(
+        "unpacked", f"tl.where({inside}, {code}, 0.0).to({like}.dtype)", axes | term.axes
+    )
+    return f"tl.trans({code})" if turned else code

@@ -71,5 +71,9 @@ class LoopWriter:
                     stack.enter_context(self._scopes.inside(f"for {name} in range({size}):", axes))
             yield
 
+    def start_of(self, loop: LoopAxis) -> str:
+        """The first index in its present tile."""
+        return self.first.get(loop) or self._starts[loop]
+
     def _count(self, loop: LoopAxis) -> str:
         return f"tl.cdiv({self._at.size(loop)}, {loop.block})" if loop.tile else self._at.size(loop)

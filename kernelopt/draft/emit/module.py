@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from kernelopt.draft.config import KernelConfig, Tunable
 from kernelopt.draft.emit.constructor import Inherited
 from kernelopt.draft.emit.dialect import LIBDEVICE, Dialect
-from kernelopt.draft.emit.helpers import CORE_COUNT, EXPECT, HELPERS
+from kernelopt.draft.emit.helpers import CORE_COUNT, EXPECT, HELPERS, TEMPLATES, block_constants
 from kernelopt.draft.emit.host import HostWriter
 from kernelopt.draft.emit.kernel import KernelWriter
 from kernelopt.draft.emit.launch import write_launch
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.tensor import TemplateCall
 from kernelopt.draft.text import Names, indent, wrapped
 from kernelopt.records.graph import Graph
 
@@ -25,6 +26,10 @@ class Branch:
     exported: Graph
     graph: TensorGraph
     kernels: dict[FusedKernel, KernelConfig]
+
+    @property
+    def templates(self) -> list[TemplateCall]:
+        return [value for value in self.graph.values() if isinstance(value, TemplateCall)]
 
 
 def write_module(name: str, branches: list[Branch], inherited: Inherited, dialect: Dialect) -> str:
@@ -57,6 +62,8 @@ class _ModuleWriter:
             writer = KernelWriter(kernel, config, self._dialect, tensors)
             writer.write_body()
             host.lines += write_launch(writer, *self._define(writer, branch.exported.timed), host)
+        for name, size in (item for call in branch.templates for item in block_constants(call).items()):
+            self._tunables.setdefault(name, Tunable(size, (size // 2, size, size * 2) if size > 32 else ()))
         body = host.body(branch.exported.returns)
         return body if last else [f"if {host.quoted(branch.exported.when)}:", *indent(body)]
 
@@ -80,7 +87,11 @@ class _ModuleWriter:
         on_host = {unit: CORE_COUNT.format(unit=unit, key=key) for unit, key in counts.items()}
         on_host["expect"] = EXPECT
         return [
-            *(code for name, code in {**HELPERS, **self._dialect.helpers}.items() if name in self._needs),
+            *(
+                code
+                for name, code in {**HELPERS, **self._dialect.helpers, **TEMPLATES}.items()
+                if name in self._needs
+            ),
             *self._sources,
             *(code for name, code in on_host.items() if name in self._needs),
         ]

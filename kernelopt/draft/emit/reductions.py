@@ -7,7 +7,7 @@ from kernelopt.draft.emit.addressing import orientation
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import LoadTerm, PointwiseTerm, ReduceTerm, ScanTerm, Term
 from kernelopt.draft.ir.ops import Arg, Op, OpCall
-from kernelopt.draft.ir.tensor import Constant
+from kernelopt.draft.ir.tensor import Constant, Reduce
 from kernelopt.draft.text import tidy
 
 # For each combiner: what padding must hold, and how a partial result takes in the next tile.
@@ -36,8 +36,10 @@ def write_sweep(writer: TermWriter, reductions: list[ReduceTerm]) -> None:
 def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tuple[str, str]:
     """The tile that is left to reduce after the sweep, and each element's place in the row."""
     value, scopes, tile, row = term.value, writer.scopes, writer.nest.tile, writer.nest.reduction[-1]
-    neutral, dtype = (NEUTRAL[value.kind], "tl.float32") if value.operand.is_float else ("0", "tl.int64")
+    neutral, dtype = (NEUTRAL[value.kind], "tl.float32") if value.operand.is_float else _for_integers(value)
     code = writer.code(term.operands[0], tile)
+    if value.kind != "sum" and not value.operand.is_float:
+        code = f"({code}).to({dtype})"
     if value.kind != "sum" or not _is_zero_padded(term.operands[0], row):
         code = f"tl.where({writer.masks.of(frozenset(row.axes), tile)}, {code}, {neutral})"
     places = writer.at.variables[row] + orientation(row, tile)
@@ -53,14 +55,22 @@ def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tupl
         better = f"({code} {beats} {partial}) | ({code} != {code}) & ({partial} == {partial})"
         scopes.write(f"{kept} = tl.where({better}, {places}, {kept})")
         places = kept
-    scopes.write(ACCUMULATE[value.kind if value.operand.is_float else "sum"].format(partial, tidy(code)))
+    scopes.write(ACCUMULATE[value.kind].format(partial, tidy(code)))
     return partial, places
+
+
+def _for_integers(value: Reduce) -> tuple[str, str]:
+    """What padding must hold, and the dtype of the partial results."""
+    if value.kind == "sum":
+        return "0", "tl.int64"
+    bits = 64 if value.operand.dtype == "int64" else 32
+    return str(-(2 ** (bits - 1)) if value.kind == "max" else 2 ** (bits - 1) - 1), f"tl.int{bits}"
 
 
 def _combined(writer: TermWriter, term: ReduceTerm, values: str, places: str) -> str:
     value, along = term.value, _along(writer.nest.reduction[-1], writer.nest.tile)
     if not value.gives_index:
-        passes_nan = value.kind != "sum" and not value.may_skip_nan
+        passes_nan = value.kind != "sum" and value.is_float and not value.may_skip_nan
         function = writer.helper(f"{value.kind}_with_nan") if passes_nan else f"tl.{value.kind}"
         return f"{function}({values}, {along})"
     # Of equal values torch takes the first, and NaN beats them all.

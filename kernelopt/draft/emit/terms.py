@@ -8,6 +8,7 @@ from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.dialect import Dialect, literal
 from kernelopt.draft.emit.loops import LoopWriter
 from kernelopt.draft.emit.masks import MaskWriter
+from kernelopt.draft.emit.pairs import PairWriter, partner
 from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm, LoadTerm, Term, are_adjacent, indirect_in
@@ -35,6 +36,7 @@ class TermWriter(ABC):
         self.at = Addressing(self.nest, config, self.scopes, self.code)
         self.loops = LoopWriter(self.nest, config, self.at, self.scopes)
         self.masks = MaskWriter(self.at, self.scopes, config.rectangular_masks)
+        self._pairs = PairWriter(self.at, self.loops, self.masks, self.scopes)
         self._uses = Counter(operand for term in kernel.terms for operand in _mentions(term))
 
     @abstractmethod
@@ -61,6 +63,8 @@ class TermWriter(ABC):
         return self._constant(term)
 
     def load(self, term: LoadTerm, tile: TileShape, then: str = "") -> str:
+        if self.config.moves_pairs and term.other == 0 and self._pairs.applies(term, tile):
+            return self._load_of_pairs(term, tile, then)
         address, mask = self._address(term, tile), self.masks.of(term.axes, tile, term.bounds)
         fill = term.other
         other = self._constant(float(fill) if term.value.is_float and isinstance(fill, int) else fill)
@@ -72,6 +76,12 @@ class TermWriter(ABC):
         return self.scopes.let(name, code + then, term.axes)
 
     def store(self, term: terms.StoreTerm, tile: TileShape) -> None:
+        if self.config.moves_pairs and not term.adds and self._pairs.applies(term, tile):
+            if partner(term, self.kernel.accesses, -1):
+                return
+            if second := partner(term, self.kernel.accesses, 1):
+                self._store_pairs(term, second, tile)
+                return
         code, address = self.code(term.operands[0], tile), self._address(term, tile)
         mask = self.masks.of(term.axes, tile, term.bounds)
         if term.adds:
@@ -83,6 +93,24 @@ class TermWriter(ABC):
     def helper(self, name: str) -> str:
         self.needs.add(name)
         return name
+
+    def _load_of_pairs(self, term: LoadTerm, tile: TileShape, then: str) -> str:
+        name, accesses = self._tensors[term.value].removesuffix("_out"), self.kernel.accesses
+        first = partner(term, accesses, -1) or term
+        offsets, mask = self._pairs.place(first, tile, name, whole=bool(partner(first, accesses, 1)))
+        code = f"tl.load({self.pointers[term.value]} + ({offsets}), mask={mask}, other=0){then}"
+        pairs = self.scopes.let(f"{name}_pairs", code, term.axes)
+        code = f"{self.helper('every_other')}({pairs}, {int(first is not term)})"
+        return self.scopes.let(term.label or name, code, term.axes)
+
+    def _store_pairs(self, first: IndexedTerm, second: IndexedTerm, tile: TileShape) -> None:
+        shape = ", ".join(side.block if side.touches(first.axes) else "1" for side in tile)
+        codes = (
+            f"tl.broadcast_to({self.code(each.operands[0], tile)}, [{shape}])" for each in (first, second)
+        )
+        pairs = self.scopes.let("joined", f"tl.interleave({', '.join(codes)})", first.axes)
+        offsets, mask = self._pairs.place(first, tile, self._tensors[first.value], whole=True)
+        self.scopes.write(tidy(f"tl.store({self.pointers[first.value]} + ({offsets}), {pairs}, mask={mask})"))
 
     def _pointwise(self, term: terms.PointwiseTerm, tile: TileShape) -> str:
         value, operands = term.value, [self.code(operand, tile) for operand in term.operands]

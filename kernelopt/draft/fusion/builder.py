@@ -1,7 +1,9 @@
 """Builds one kernel backwards from its result, fusing all that fits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from kernelopt.draft.config import SHORTEST_DOT_SIDE
 from kernelopt.draft.fusion.cuts import Cut, CutReason
 from kernelopt.draft.fusion.indices import IndexSpace, Indices
 from kernelopt.draft.ir import kernel as terms
@@ -33,23 +35,35 @@ class _Use:
 
 
 class KernelBuilder:
-    def __init__(self, roots: list[Value], loaded: set[Value], stored: set[Value], space: IndexSpace) -> None:
+    def __init__(
+        self,
+        roots: list[Value],
+        loaded: set[Value],
+        stored: set[Value],
+        space: IndexSpace,
+        by_pairs: bool = False,
+    ) -> None:
         """`roots` have one shape. It computes all but the `loaded` values, and stores the `stored` ones too.
 
         Raises Cut, or the AxisSplit of `space`, if it has to be tried again.
         """
-        self._loaded, self._stored, self._space = loaded, stored, space
+        self._loaded, self._stored, self._space, self._by_pairs = loaded, stored, space, by_pairs
         self._terms: dict[object, Term] = {}
         shape = roots[0].source.shape if isinstance(roots[0], Scatter) else roots[0].shape
         at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(shape))
-        self.kernel = FusedKernel(space.axes_in(at))
-        use = _Use(at, tuple(space.bounds))
-        for root in roots:
-            if isinstance(root, Scatter):
-                self._scatter(root, use)
-            else:
-                self._terms[root, use] = term = self._compute(root, use)
-                self._store(root, use, term)
+        self.kernel = FusedKernel(space.axes_in(at), ties=space.ties)
+        places: list[dict[Variable, Poly]] = [{}]
+        if by_pairs:
+            pair = self.kernel.axes.pop()
+            places = [{pair: ZERO}, {pair: ONE}]
+        for place in places:
+            use = _Use(tuple(index.substituted(place) for index in at), _bounds_at(space.bounds, place))
+            for root in roots:
+                if isinstance(root, Scatter):
+                    self._scatter(root, use)
+                else:
+                    self._terms[root, use] = term = self._compute(root, use)
+                    self._store(root, use, term)
 
     def _term(self, value: Value, use: _Use) -> Term:
         at = tuple(ZERO if size == ONE else index for size, index in zip(value.shape, use.at, strict=True))
@@ -159,8 +173,11 @@ class KernelBuilder:
         return tuple(at), in_range
 
     def _reindex(self, value: Reindex, use: _Use) -> Term:
-        slots = _slots(use.at)
-        bounds = tuple(replace(bound, index=bound.index.substituted(slots)) for bound in value.bounds)
+        bounds = _bounds_at(value.bounds, _slots(use.at))
+        if self._by_pairs:
+            if isinstance(value.fill, Value) and False in map(_is_met, bounds):
+                return self._broadcast(value.fill, value.shape, use)
+            bounds = tuple(bound for bound in bounds if not _is_met(bound))
         at, in_range = self._places(value.indices, value.operand.shape, value.shape, use)
         inner_use = replace(use, at=at, bounds=(*use.bounds, *bounds, *in_range))
         inside = self._term(value.operand, inner_use)
@@ -215,19 +232,43 @@ class KernelBuilder:
         if any(isinstance(outer, tensor.WindowReduce) and outer.overlapping for outer in use.loops):
             raise Cut(value, CutReason.OVERLAP)
         sizes = {name: size.substituted(_slots(use.at)) for name, size in value.loop.items()}
-        inner = {name: Axis(name, 0, size, None) for name, size in sizes.items() if size != ONE}
-        at = (*use.at, *(poly(inner.get(name, 0)) for name in sizes))
+        unpacks = isinstance(value, tensor.Dot) and value.unpacks
+        if unpacks:
+            # Weights come in groups or pairs along K, so that axis may have to be split.
+            indices = tuple(self._space.new((value, name), size, exact=True) for name, size in sizes.items())
+            inner = self._space.axes_in(indices)
+            long = [axis for axis in inner if axis.size.hint >= SHORTEST_DOT_SIDE] or inner
+            inner.sort(key=lambda axis: axis is long[-1])
+        else:
+            indices = tuple(
+                ZERO if size == ONE else poly(Axis(name, 0, size, None)) for name, size in sizes.items()
+            )
+            inner = self._space.axes_in(indices)
+        at = (*use.at, *indices)
         operands: list[Term | Constant] = []
         for position, operand in enumerate(value.operands):
-            by_dot = isinstance(value, tensor.Dot) and not (value.softmax and position == 0)
+            by_dot = isinstance(value, tensor.Dot) and not (value.softmax, unpacks)[position]
             operands.append(self._term(operand, _Use(at, use.bounds, (*use.loops, value), by_dot)))
-        axes = (_axes_in(operands) | axes_of(*sizes.values())) - set(inner.values())
+        axes = (_axes_in(operands) | axes_of(*sizes.values())) - set(inner)
         kind = terms.DotTerm if isinstance(value, tensor.Dot) else terms.LoopTerm
-        return kind(value, axes, operands, inner=list(inner.values()))
+        return kind(value, axes, operands, inner=inner)
 
 
 def _slots(at: Indices) -> dict[Variable, Poly]:
     return {Slot("", 0, position): index for position, index in enumerate(at)}
+
+
+def _bounds_at(bounds: Iterable[Bound], place: dict[Variable, Poly]) -> tuple[Bound, ...]:
+    return tuple(replace(bound, index=bound.index.substituted(place)) for bound in bounds)
+
+
+def _is_met(bound: Bound) -> bool | None:
+    """None unless it is about constants."""
+    if bound.index.variables or (bound.limit and bound.limit.variables):
+        return None
+    return (bound.index.hint >= 0 or not bound.low) and (
+        not bound.limit or bound.index.hint < bound.limit.hint
+    )
 
 
 def _axes_in(operands: list[Term | Constant]) -> frozenset[Axis]:

@@ -35,6 +35,7 @@ class CutReason(Enum):
     SCATTER = "it is a write to some places, and the kernel runs over those alone"
     SCATTER_BASE = "a write to some of its places starts from it"
     SCATTER_SOURCE = "it goes into a write to some places, and reads the same tensor or needs a loop"
+    ASKED_FOR = "a pass has found that it cannot, or should not, be worked out where it is used"
     SHARED = "it is costly, and two kernels need it"
 
 

@@ -29,6 +29,8 @@ class IndexSpace:
         """The indices that take each value below some size exactly once."""
         self._exact_only: set[AxisKey] = set()
         self.bounds: list[Bound] = []
+        self.ties: dict[Poly, Poly] = {}
+        """Sizes that the kernel takes to be equal."""
 
     def new(self, key: AxisKey, size: Poly, exact: bool = False) -> Poly:
         """An index that runs through a dimension."""
@@ -80,6 +82,7 @@ class IndexSpace:
                 quotient, rest = index.divided(inner)
                 if not self.is_below(rest, inner):
                     self._split(index, total, outer, inner)
+                    self._split_evenly(rest, inner)
                     return None
                 index, total, indices[sources[count]] = quotient, outer, rest
             indices[sources[0]] = index
@@ -88,10 +91,17 @@ class IndexSpace:
     def _split(self, index: Poly, total: Poly, outer: Poly, inner: Poly) -> None:
         axis = index.sole
         if isinstance(axis, Axis) and axis.key and axis.key not in self._splits:
-            if axis.size == total:
+            if axis.size in (total, self.ties.get(total)):
                 raise AxisSplit(axis.key, outer, inner, True)
             if inner.constant and axis.key not in self._exact_only:
                 raise AxisSplit(axis.key, as_size(cdiv(axis.size, inner)), inner, False)
+
+    def _split_evenly(self, rest: Poly, inner: Poly) -> None:
+        """For an axis that is only a part of the index, such as a place within a group."""
+        axis = rest.sole
+        if isinstance(axis, Axis) and axis.key and axis.key not in self._splits:
+            if axis.size.constant and inner.constant and axis.size.hint % inner.hint == 0:
+                raise AxisSplit(axis.key, axis.size // inner, inner, True)
 
     def _extent(self, index: Poly) -> Poly | None:
         if index in self._extents:

@@ -1,5 +1,6 @@
 """Groups values into kernels, and decides which of them go through memory."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kernelopt.draft.fusion.builder import KernelBuilder
@@ -19,6 +20,8 @@ _MOST_KERNELS = 48
 # Up to this many elements, saving a launch is worth joining kernels that have nothing in common.
 _SMALL = 1 << 16
 _COSTLY = (tensor.Reduce, tensor.Scan, InnerLoop)
+
+Splits = dict[AxisKey, AxisSplit]
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class _Fuser:
         for value in self._position:
             for operand in operands_of(value) if isinstance(value, Extern) else ():
                 self._cut(storage_of(operand), value, CutReason.LIBRARY_OPERAND)
+            if isinstance(value, tensor.Stored):
+                self._cut(value, value, CutReason.ASKED_FOR)
             if isinstance(value, Scatter):
                 self._cut(storage_of(value.base), value, CutReason.SCATTER_BASE)
                 self._cut(value, value, CutReason.SCATTER)
@@ -76,7 +81,7 @@ class _Fuser:
         return {value for value in waiting if not isinstance(value, Placeholder | Extern)}
 
     def _build(self, roots: list[Value], loaded: set[Value], stored: set[Value]) -> FusedKernel:
-        splits: dict[AxisKey, AxisSplit] = {}
+        splits: Splits = {}
         while True:
             try:
                 kernel = KernelBuilder(roots, loaded, stored, IndexSpace(splits)).kernel
@@ -84,7 +89,17 @@ class _Fuser:
                 splits[split.key] = split
             else:
                 check_legal(kernel, self._context)
-                return kernel
+                return self._by_pairs(kernel, roots, loaded, stored, splits)
+
+    def _by_pairs(
+        self, kernel: FusedKernel, roots: list[Value], loaded: set[Value], stored: set[Value], splits: Splits
+    ) -> FusedKernel:
+        """With a last axis of 2 written out, so that tiles can run along the one before it."""
+        plain = len(kernel.axes) > 1 and not (kernel.reduced or kernel.loops)
+        if self._context.policy.moves_pairs and plain and kernel.axes[-1].size.constant == 2:
+            with suppress(Cut, AxisSplit):
+                return KernelBuilder(roots, loaded, stored, IndexSpace(splits), by_pairs=True).kernel
+        return kernel
 
     def _in_place_of(self, value: Value, root: Value) -> Value:
         """A loop is stored after its epilogue, unless that is the root itself."""

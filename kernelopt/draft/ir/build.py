@@ -49,6 +49,13 @@ def cast(operand: Value, dtype: str, rounded: bool = False) -> Pointwise:
     return Pointwise(operand.name, dtype, operand.shape, body, (operand,))
 
 
+def bit_cast(operand: Value, dtype: str) -> Pointwise:
+    """Between dtypes of one width."""
+    body: Body = Op.BITCAST(Op.CAST(IDENTITY, operand.dtype), dtype)
+    body = Op.CAST(body, "float32") if is_float(dtype) else body
+    return Pointwise(operand.name, dtype, operand.shape, body, (operand,))
+
+
 def implicit_cast(value: Value, dtype: str, rounded: bool = False) -> Value:
     if value.dtype == dtype and not rounded:
         return value

@@ -61,6 +61,24 @@ class Conv(Composite):
 
 
 @dataclass(eq=False)
+class GroupedMatmul(Composite):
+    """Each group of rows has a matrix of its own. The last group takes all the rows that are left."""
+
+    left: Value
+    right: Value
+    ends: Value
+
+
+@dataclass(eq=False)
+class Sort(Composite):
+    """Two results: the first values of each row in order, as many as its shape says, and their places."""
+
+    operand: Value
+    falling: bool
+    with_places: bool
+
+
+@dataclass(eq=False)
 class AlongDims(Composite):
     operand: Value
     dims: Dims

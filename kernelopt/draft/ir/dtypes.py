@@ -3,6 +3,8 @@
 WIDE = "float"
 """The dtype of the draft's own intermediate results: float32, whatever the inputs are."""
 HALVES = ("float16", "bfloat16")
+QUANTISED = ("int8", "uint8", "int32")
+"""Those that may hold weights, one or several to an element."""
 BYTES = {"float32": 4, "float16": 2, "bfloat16": 2, WIDE: 4, "bool": 1, "uint8": 1}
 BYTES |= {"int8": 1, "int16": 2, "int32": 4, "int64": 8}
 

@@ -39,6 +39,8 @@ class Op(Enum):
     OR = auto()
     XOR = auto()
     INVERT = auto()
+    SHL = auto()
+    SHR = auto()
     WHERE = auto()
 
     # Functions of a float
@@ -75,6 +77,7 @@ class Op(Enum):
     CAST = auto()
     CAST_TO_BYTE = auto()
     CAST_LIKE = auto()
+    BITCAST = auto()
     FULL = auto()
     ZERO = auto()
 

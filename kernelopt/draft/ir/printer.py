@@ -98,6 +98,8 @@ class Printer:
         match value:
             case tensor.Placeholder(path=path):
                 return f"input {path}"
+            case tensor.TemplateCall(code=code, template=template):
+                return f"template {template}({''.join(map(self.text, code))})"
             case tensor.Extern(code=code):
                 return f"host {''.join(map(self.text, code))}"
             case tensor.Packed(operands=(source,)):

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kernelopt.draft.ir.dtypes import HALVES, is_float
+from kernelopt.draft.ir.dtypes import HALVES, QUANTISED, is_float
 from kernelopt.draft.ir.ops import IDENTITY, Body
-from kernelopt.draft.ir.poly import Poly
+from kernelopt.draft.ir.order import postorder
+from kernelopt.draft.ir.poly import Poly, product
 from kernelopt.records.graph import Scalar
 
 Shape = tuple[Poly, ...]
@@ -89,6 +90,16 @@ class TorchCall(Extern):
 
 
 @dataclass(eq=False)
+class TemplateCall(Extern):
+    """Of a function in `templates/`, which launches kernels. `code` has its first arguments."""
+
+    template: str
+    blocks: dict[str, int]
+    unit: Literal["vector", "cube"]
+    programs_per_core: int
+
+
+@dataclass(eq=False)
 class Pointwise(Value):
     body: Body
     operands: tuple[Value | Constant, ...]
@@ -98,6 +109,10 @@ class Pointwise(Value):
 
 class Packed(Pointwise):
     """A copy in another layout, which is meant to go through memory."""
+
+
+class Stored(Pointwise):
+    """A copy that fusion has to send through memory."""
 
 
 @dataclass(eq=False)
@@ -196,6 +211,20 @@ class Dot(InnerLoop):
     causal: bool = False
     empty_rows_give_zero: bool = False
     """Where every key is masked, torch's attention gives 0, and a softmax gives NaN."""
+    unpacks: bool = False
+    """The second operand is worked out from integers on its way in."""
+
+    @property
+    def kind(self) -> Literal["attention", "half", "float32", "int8"]:
+        return (
+            "attention"
+            if self.softmax
+            else "half"
+            if self.is_half
+            else "float32"
+            if self.is_float
+            else "int8"
+        )
 
     @property
     def is_convolution(self) -> bool:
@@ -238,3 +267,12 @@ def same_elements(value: Value) -> Value | None:
 def storage_of(value: Value) -> Value:
     """The value whose tensor holds this one."""
     return value.operand if isinstance(value, Reshape) else value
+
+
+def is_quantised(x: Value) -> bool:
+    """Whether it is made element by element, and the largest tensor that goes into it holds integers."""
+    parts = postorder([x], operands_of)
+    inputs = [part for part in parts if isinstance(part, Placeholder)]
+    largest = max(inputs, key=lambda tensor: product(tensor.shape).hint, default=x)
+    plain = all(isinstance(part, Placeholder | Pointwise | Reindex | Reshape | Iota) for part in parts)
+    return plain and largest.dtype in QUANTISED and len(largest.shape) > 1

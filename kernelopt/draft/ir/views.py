@@ -5,7 +5,17 @@ from collections.abc import Sequence
 
 from kernelopt.draft.ir.ops import IDENTITY
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, slot
-from kernelopt.draft.ir.tensor import Bound, HostCode, Packed, Reindex, Reshape, Shape, Value, storage_of
+from kernelopt.draft.ir.tensor import (
+    Bound,
+    HostCode,
+    Packed,
+    Reindex,
+    Reshape,
+    Shape,
+    Stored,
+    Value,
+    storage_of,
+)
 
 _SPATIAL = ("depth", "height", "width")
 
@@ -65,6 +75,10 @@ def inset(x: Value, dim: int, start: Poly, size: Poly, fill: Value | float) -> R
 
 def packed(value: Value) -> Packed:
     return Packed(f"{value.name}_packed", value.dtype, value.shape, IDENTITY, (value,))
+
+
+def stored(value: Value) -> Stored:
+    return Stored(value.name, value.dtype, value.shape, IDENTITY, (value,))
 
 
 def listed(sizes: Shape) -> HostCode:

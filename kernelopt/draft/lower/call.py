@@ -18,6 +18,7 @@ class AtenCall:
     result: TensorType
     """The first."""
     sizes: SizeTable
+    uses_later_results: bool
 
     @property
     def assume(self) -> Assumptions:

@@ -4,19 +4,30 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from kernelopt.draft.ir.dtypes import BYTES, is_float
-from kernelopt.draft.lower import indexing, matmul, pooling, reductions, scatter, views
+from kernelopt.draft.lower import (
+    counting,
+    indexing,
+    matmul,
+    pooling,
+    reductions,
+    scatter,
+    selection,
+    upsampling,
+    views,
+)
 from kernelopt.draft.lower.call import Lowering
 from kernelopt.draft.lower.pointwise import DIVISIONS, POINTWISE, has_integer_form
 from kernelopt.records.graph import Graph, Node, Ref, TensorType
 
 LOWERINGS: dict[str, Lowering] = matmul.LOWERINGS | views.LOWERINGS | indexing.LOWERINGS
 LOWERINGS |= reductions.LOWERINGS | pooling.LOWERINGS | scatter.LOWERINGS
+LOWERINGS |= selection.LOWERINGS | counting.LOWERINGS | upsampling.LOWERINGS
+IRREGULAR = {*selection.LOWERINGS, *counting.LOWERINGS, *upsampling.LOWERINGS, "_grouped_mm"}
+"""The library may well be faster at these, so they too may stay with torch."""
 # Each with the argument that it copies, or fills with. Any value will do for fresh memory.
 COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
 FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
 FILLS |= dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), "")
-# Triton's atomics take these on every target.
-_ATOMIC = ("float32", "int32")
 
 
 class _Form:
@@ -37,37 +48,68 @@ class _Form:
         return any(self._types[ref].dtype in ("bool", "uint8") for ref in refs_in(self.args["indices"]))
 
     @property
+    def on_numbers(self) -> bool:
+        return self.operands[0].dtype != "bool"
+
+    @property
     def adds_atomically(self) -> bool:
-        return self.results[0].dtype in _ATOMIC
+        return is_float(self.results[0].dtype) or self.results[0].dtype == "int32"
+
+    @property
+    def adds_to_few_bins(self) -> bool:
+        base, index = (tensor.shape for tensor in self.operands[:2])
+        along_rows = bool(base) and self.args["dim"] % len(base) == len(base) - 1 and base[:-1] == index[:-1]
+        return along_rows and self.on_numbers and base[-1] <= counting.MOST_BINS
+
+    @property
+    def keeps_its_width(self) -> bool:
+        dtypes = self.operands[0].dtype, self.results[0].dtype
+        return BYTES[dtypes[0]] == BYTES[dtypes[1]] and "bool" not in dtypes
+
+    @property
+    def has_short_rows(self) -> bool:
+        shape = self.operands[0].shape
+        return bool(shape) and shape[self.args["dim"]] <= selection.LONGEST_ROW
+
+    @property
+    def has_a_range(self) -> bool:
+        return self.args["min"] != self.args["max"]
+
+    @property
+    def has_fixed_factors(self) -> bool:
+        """Export cannot say how a free size follows from a factor that is no whole number."""
+        factors = self.args.get("scale_factors") or ()
+        pairs = zip(factors, self.results[0].dims[2:], strict=False)
+        fixed = all(isinstance(factor, float) and (factor % 1 == 0 or dim.static) for factor, dim in pairs)
+        return self.node.overload == "vec" and fixed
 
 
-_FLOATS_ONLY = {
-    *matmul.LOWERINGS,
-    *pooling.LOWERINGS,
-    "mean",
-    "amax",
-    "amin",
-    "max",
-    "min",
-    "argmax",
-    "argmin",
-}
+_FLOATS_ONLY = {*pooling.LOWERINGS, "mean", "convolution", "scaled_dot_product_attention", "addmm", "baddbmm"}
+_FLOATS_ONLY |= {"addmv", "linear"}
+_NOT_ON_BOOLEANS = ("amax", "amin", "max", "min", "argmax", "argmin")
 _POOLS_WITH_INDICES = [op for op in pooling.LOWERINGS if op.endswith("_with_indices")]
 # Where an operation's lowering applies, if not everywhere.
 _APPLIES: dict[str, Callable[[_Form], bool]] = {
     **dict.fromkeys(_FLOATS_ONLY, lambda form: form.on_floats),
     **dict.fromkeys(_POOLS_WITH_INDICES, lambda form: form.on_floats and not form.uses_later_results),
-    "view": lambda form: form.node.overload != "dtype",
+    **dict.fromkeys(_NOT_ON_BOOLEANS, lambda form: form.on_numbers),
+    **dict.fromkeys(selection.LOWERINGS, lambda form: form.on_numbers and form.has_short_rows),
+    **dict.fromkeys(upsampling.LOWERINGS, lambda form: form.on_floats and form.has_fixed_factors),
+    "view": lambda form: form.node.overload != "dtype" or form.keeps_its_width,
+    "searchsorted": lambda form: len(form.operands) == 2 and isinstance(form.args["self"], Ref),
+    "bucketize": lambda form: len(form.operands) == 2,
+    "histc": lambda form: form.has_a_range,
+    "_grouped_mm": lambda form: [len(each.dims) for each in form.operands] == [2, 3, 1],
     "round": lambda form: "decimals" not in form.args,
     "pow": lambda form: is_float(form.results[0].dtype) or has_integer_form(form.args["exponent"]),
     "index": lambda form: not form.takes_a_mask,
     "index_put": lambda form: not form.takes_a_mask and (form.adds_atomically or not form.args["accumulate"]),
     "scatter": lambda form: "reduce" not in form.args,
-    "scatter_add": lambda form: form.adds_atomically,
+    "scatter_add": lambda form: form.adds_atomically or form.adds_to_few_bins,
 }
 
 
-def unlowered(graph: Graph) -> dict[str, str]:
+def unlowered(graph: Graph, own_irregular: bool) -> dict[str, str]:
     """The nodes that stay with torch, by name, each with what the draft lacks."""
     types = {Ref(tensor.name, 0): tensor.type for tensor in graph.inputs}
     types |= {
@@ -75,14 +117,16 @@ def unlowered(graph: Graph) -> dict[str, str]:
     }
     used = used_refs(graph)
     lacks = {node.name: _lack(_Form(node, types, used)) for node in graph.nodes}
+    if not own_irregular:
+        lacks |= {node.name: node.op for node in graph.nodes if node.op in IRREGULAR}
     return {name: lack for name, lack in lacks.items() if lack}
 
 
 def left_to_torch(graphs: Iterable[Graph]) -> tuple[tuple[str, str], ...]:
-    """Those nodes' operations, each with the dtype of its first result."""
+    """The operations that any variant may leave to torch, each with the dtype of its first result."""
     left = []
     for graph in graphs:
-        names = unlowered(graph)
+        names = unlowered(graph, own_irregular=False)
         left += [
             (node.op, next(filter(None, node.results)).dtype) for node in graph.nodes if node.name in names
         ]

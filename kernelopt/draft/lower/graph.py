@@ -3,7 +3,7 @@
 from collections.abc import Container
 from typing import Any
 
-from kernelopt.draft.ir.build import cast, implicit_cast, pointwise
+from kernelopt.draft.ir.build import bit_cast, cast, implicit_cast, pointwise
 from kernelopt.draft.ir.dtypes import HALVES, is_float
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg
@@ -25,14 +25,15 @@ _NOT_WORTH_NAMING = {*COPIES, *FILLS, "view", "_unsafe_view", "squeeze", "unsque
 _UNUSED_ARGUMENTS = ("size", "N", "C", "HxW")
 _DECIDING = {"round", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
 _DECIDING |= {"gt", "ge", "lt", "le", "eq", "ne", "isinf", "argmax", "argmin"}
+_DECIDING |= {"topk", "sort", "searchsorted", "bucketize", "histc"}
 # Their results are among their operands.
-_EXACT = {"abs", "neg", "relu", "amax", "amin", "max", "min", "clone", "alias", "detach"}
+_EXACT = {"abs", "neg", "relu", "amax", "amin", "max", "min", "topk", "sort", "clone", "alias", "detach"}
 _EXACT |= {"embedding", "index", "index_select", "gather", "max_pool2d_with_indices", *views.LOWERINGS}
 
 
-def lower(graph: Graph) -> TensorGraph:
+def lower(graph: Graph, own_irregular: bool = True) -> TensorGraph:
     _check_size(graph)
-    return _Lowerer(graph).lowered()
+    return _Lowerer(graph).lowered(unlowered(graph, own_irregular))
 
 
 class _Lowerer:
@@ -45,10 +46,9 @@ class _Lowerer:
             self._inputs.append(Placeholder(tensor_name(tensor.path), tensor.type.dtype, shape, tensor.path))
             self._results[tensor.name] = [self._inputs[-1]]
 
-    def lowered(self) -> TensorGraph:
+    def lowered(self, lacks: dict[str, str]) -> TensorGraph:
         graph, sizes = self._graph, self._sizes
-        lacks = unlowered(graph)
-        rounded = _to_round(graph, lacks)
+        rounded, used = _to_round(graph, lacks), used_refs(graph)
         for node in graph.nodes:
             if node.name in lacks:
                 args = {key: self._resolve(arg) for key, arg in node.args.items()}
@@ -56,7 +56,7 @@ class _Lowerer:
                 self._label(node, list(filter(None, self._results[node.name])))
                 continue
             args = {key: self._resolve(arg) for key, arg in node.args.items() if key not in _UNUSED_ARGUMENTS}
-            call = AtenCall(node.op, args, next(filter(None, node.results)), sizes)
+            call = AtenCall(node.op, args, next(filter(None, node.results)), sizes, Ref(node.name, 1) in used)
             self._results[node.name] = results = [
                 _typed(value, wanted, node, node.name in rounded) if value and wanted else None
                 for value, wanted in zip(self._lower(call), node.results, strict=False)
@@ -85,6 +85,8 @@ class _Lowerer:
         op, args, dtype = call.op, call.args, call.result.dtype
         if op in views.ASSIGNMENTS and (args.get("step", 1) != 1 or self._is_overwritten(args["self"])):
             return assign_in_place(call)
+        if op == "view" and "dtype" in args:
+            return [bit_cast(args["self"], dtype)]
         if op in LOWERINGS:
             return LOWERINGS[op](call)
         if op in POINTWISE or op in DIVISIONS:
@@ -110,7 +112,7 @@ class _Lowerer:
 
     def _name(self, node: Node, results: list[Value]) -> None:
         if node.op not in _NOT_WORTH_NAMING:
-            plain = node.op.lstrip("_").removeprefix("native_").split("_legit")[0].split("_with_")[0]
+            plain = node.op.strip("_").removeprefix("native_").split("_legit")[0].split("_with_")[0]
             storage_of(results[0]).origin = plain
         self._label(node, results)
 
@@ -176,4 +178,8 @@ def _to_round(graph: Graph, left_to_torch: Container[str]) -> set[str]:
 def _decides(node: Node) -> bool:
     if node.op in ("_to_copy", "copy"):
         return any(result and not is_float(result.dtype) for result in node.results)
-    return node.op in _DECIDING or bool(node.args.get("rounding_mode"))
+    return (
+        node.op in _DECIDING
+        or (node.op, node.overload) == ("view", "dtype")
+        or bool(node.args.get("rounding_mode"))
+    )

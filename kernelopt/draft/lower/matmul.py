@@ -3,7 +3,7 @@
 from typing import Any
 
 from kernelopt.draft.ir.build import pointwise
-from kernelopt.draft.ir.composite import Attention, Conv, matmul_of
+from kernelopt.draft.ir.composite import Attention, Conv, GroupedMatmul, matmul_of
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE
@@ -48,6 +48,13 @@ def _addmm(call: AtenCall) -> Results:
     return _affine(call, left, right, None if beta == 0 else bias)
 
 
+def _grouped(call: AtenCall) -> Results:
+    left, right, ends = _tensors(call)
+    call.assume.equal(right.shape[1], left.shape[1])
+    call.assume.equal(ends.shape[0], right.shape[0])
+    return [GroupedMatmul("product", call.result.dtype, (left.shape[0], right.shape[2]), left, right, ends)]
+
+
 def _attention(call: AtenCall) -> Results:
     args = call.args
     query, key, value, mask = (args[name] for name in ("query", "key", "value", "attn_mask"))
@@ -84,8 +91,11 @@ def _convolution(call: AtenCall) -> Results:
 
 
 LOWERINGS: dict[str, Lowering] = {
-    **dict.fromkeys(("matmul", "mm", "bmm", "mv", "dot"), lambda call: _affine(call, *_tensors(call))),
+    **dict.fromkeys(
+        ("matmul", "mm", "bmm", "mv", "dot", "_int_mm"), lambda call: _affine(call, *_tensors(call))
+    ),
     **dict.fromkeys(("addmm", "baddbmm", "addmv"), _addmm),
+    **dict.fromkeys(("_grouped_mm", "grouped_mm"), _grouped),
     "linear": _linear,
     "scaled_dot_product_attention": _attention,
     "convolution": _convolution,

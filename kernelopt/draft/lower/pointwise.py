@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelopt.draft.ir.build import cast, pointwise
-from kernelopt.draft.ir.dtypes import is_float
+from kernelopt.draft.ir.dtypes import BYTES, is_float
 from kernelopt.draft.ir.ops import Arg, Body, Op, ops_in
 from kernelopt.draft.ir.tensor import Placeholder, Value
 from kernelopt.draft.lower.call import AtenCall, Results
@@ -92,6 +92,21 @@ def _logical(op: Op) -> Row:
     return lambda a: op(Op.NE(a.self, 0), Op.NE(a.other, 0))
 
 
+def _shift(op: Op) -> Row:
+    """torch shifts all bits out where Triton's result would be undefined."""
+
+    def row(a: Schema) -> Body:
+        x, by, bits = a.self, a.other, 8 * BYTES[a["dtype"]]
+        if isinstance(a["other"], int) and 0 <= a["other"] < bits:
+            return op(x, by)
+        inside = Op.GE(by, 0) & Op.LT(by, bits)
+        if op == Op.SHR and a["dtype"] != "uint8":
+            return op(x, Op.WHERE(inside, by, bits - 1))
+        return Op.WHERE(inside, op(x, Op.WHERE(inside, by, 0)), 0)
+
+    return row
+
+
 _UNARY = "abs exp exp2 expm1 log log2 log10 log1p sqrt rsqrt erf sigmoid floor ceil trunc round"
 _TRIGONOMETRIC = "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"
 _COMPARISONS = ("gt", "ge", "lt", "le", "eq", "ne")
@@ -101,6 +116,8 @@ POINTWISE: dict[str, Row] = {
     **{name: _binary(Op[name.upper()]) for name in (*_COMPARISONS, "mul", "div", "atan2", "fmax", "fmin")},
     **{f"bitwise_{op.name.lower()}": _binary(op) for op in (Op.AND, Op.OR, Op.XOR)},
     **{f"logical_{op.name.lower()}": _logical(op) for op in (Op.AND, Op.OR, Op.XOR)},
+    **dict.fromkeys(("__lshift__", "bitwise_left_shift"), _shift(Op.SHL)),
+    **dict.fromkeys(("__rshift__", "bitwise_right_shift"), _shift(Op.SHR)),
     "add": lambda a: a.self + _times(a, a.other, "alpha"),
     "sub": lambda a: a.self - _times(a, a.other, "alpha"),
     "pow": _power,
@@ -138,7 +155,7 @@ def lower_pointwise(call: AtenCall) -> Results:
     if op in DIVISIONS or args.get("rounding_mode"):
         return _divide(call)
     special = {} if is_float(dtype) else _ON_BOOLEANS if dtype == "bool" else _ON_INTEGERS
-    body = special.get(op, POINTWISE[op])(schema := Schema(args))
+    body = special.get(op, POINTWISE[op])(schema := Schema(args | {"dtype": dtype}))
     if op in _COMPARISONS:
         common = common_dtype(args["self"], args["other"])
         operands = [compared(args[name], common) for name in schema.used]
@@ -147,12 +164,14 @@ def lower_pointwise(call: AtenCall) -> Results:
             args[name] if name == "condition" else promoted(args[name], dtype) for name in schema.used
         ]
     large = any(type(operand) is int and abs(operand) >= _LARGE for operand in operands)
-    if large or (dtype == "int64" and Op.MUL in ops_in(body)):
+    if large or (dtype == "int64" and ops_in(body) & {Op.MUL, Op.SHL, Op.SHR}):
         operands = [
             cast(operand, "int64") if isinstance(operand, Value) and operand.dtype == "int64" else operand
             for operand in operands
         ]
-    return [pointwise(op, lambda *_: body, *operands, dtype=dtype, named=False)]
+    if "shift" in op and not isinstance(operands[0], Value):
+        operands[0] = constant(operands[0], dtype)
+    return [pointwise(op.strip("_"), lambda *_: body, *operands, dtype=dtype, named=False)]
 
 
 def _opposed(rest: Arg, other: Arg) -> Body:

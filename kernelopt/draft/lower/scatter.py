@@ -1,9 +1,11 @@
 """Writes to some places of a tensor. Each is the mirror of the read that would pick the same places."""
 
+from kernelopt.draft.ir.build import cast
 from kernelopt.draft.ir.poly import ONE, slot
 from kernelopt.draft.ir.tensor import Reindex, Scatter, Value
 from kernelopt.draft.ir.views import along, expanded, reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
+from kernelopt.draft.lower.counting import add_by_comparing
 from kernelopt.draft.lower.indexing import gathered, indexed
 from kernelopt.draft.lower.promotion import constant, promoted
 from kernelopt.draft.lower.views import assigned_span
@@ -14,6 +16,9 @@ def _writing(places: Reindex, source: Value, adds: bool = False) -> Results:
     # torch drops leading dimensions of size 1 from what is assigned.
     source = reshape(source, source.shape[max(len(source.shape) - len(places.shape), 0) :])
     source = expanded(promoted(source, base.dtype), places.shape)
+    if adds and base.is_half:
+        # Not every target has atomics in half precision, and each sum would be rounded.
+        base = cast(base, "float32")
     return [Scatter(base.name, base.dtype, base.shape, base, places.indices, source, adds)]
 
 
@@ -30,6 +35,8 @@ def _scatter(call: AtenCall) -> Results:
     for dim, size in enumerate(places.shape):
         if source.shape[dim] != size:
             source = along(source, dim, size, slot(dim))
+    if call.op == "scatter_add" and not (source.is_float or source.dtype == "int32"):
+        return [add_by_comparing(call.args["self"], call.args["index"], source, call.assume)]
     return _writing(places, source, call.op == "scatter_add")
 
 

@@ -1,7 +1,7 @@
 """Operations that only rearrange, select or join."""
 
 from kernelopt.draft.ir.poly import ONE, ZERO, Formula, Poly, cdiv, formula, poly, product, slot
-from kernelopt.draft.ir.tensor import Reindex, Shape, Value
+from kernelopt.draft.ir.tensor import Reindex, Shape, Value, is_quantised
 from kernelopt.draft.ir.views import along, expanded, hints, inset, matching_runs, permuted, placed, reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.promotion import promoted
@@ -24,6 +24,10 @@ def _reshape(call: AtenCall) -> Results:
         last = max(
             new, key=lambda at: (shape[at].sole is None or isinstance(shape[at].sole, Formula), dims[at].size)
         )
+        grouped = len(new) > 1 and (dims[new[-1]].static or not dims[new[0]].static)
+        if grouped and x.is_float and is_quantised(x):
+            # The size of a group of weights is fixed, and has to be known to split it into pairs.
+            shape[new[-1]], last = poly(dims[new[-1]].size), new[0]
         shape[last] = call.assume.dimension(total // product(shape[at] for at in new if at != last))
         call.assume.equal(product(shape[at] for at in new), total)
     return [reshape(x, tuple(shape))]

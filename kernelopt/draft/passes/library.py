@@ -21,7 +21,10 @@ def choose_library(graph: TensorGraph, context: PassContext) -> list[str]:
     ]
 
 
-def _library_matmul(matmul: Matmul, context: PassContext) -> Value:
+def _library_matmul(matmul: Matmul, context: PassContext) -> Value | None:
+    if not matmul.is_float:
+        # torch has none on a GPU for most shapes.
+        return None
     code = ("torch.matmul(", matmul.left, ", ", matmul.right, ").contiguous()")
     return with_bias(Extern(product_name(matmul), matmul.right.dtype, matmul.shape, code), matmul)
 

@@ -1,31 +1,89 @@
 """The draft's own ways to multiply matrices."""
 
-from kernelopt.draft.ir.build import broadcast, pointwise, reduce
-from kernelopt.draft.ir.composite import Conv, Matmul
+from dataclasses import replace
+
+from kernelopt.draft.ir.build import broadcast, cast, pointwise, reduce
+from kernelopt.draft.ir.composite import Conv, GroupedMatmul, Matmul
+from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
-from kernelopt.draft.ir.ops import Op
+from kernelopt.draft.ir.ops import Op, ops_in
 from kernelopt.draft.ir.poly import ZERO, rounded_up, slot
-from kernelopt.draft.ir.tensor import Dot, Reindex, Value, copied_by
+from kernelopt.draft.ir.tensor import (
+    Dot,
+    Pointwise,
+    Reindex,
+    Reshape,
+    Value,
+    copied_by,
+    is_quantised,
+    operands_of,
+)
 from kernelopt.draft.ir.views import inset, packed, placed, reshape, transposed
 from kernelopt.draft.passes.rewrite import rewrite
+from kernelopt.draft.passes.templates import template_call
 from kernelopt.draft.policy import PassContext
 
 # All that Triton knows of an integer argument is whether this divides it.
 _KNOWN_MULTIPLE = 16
 # Of M, K and N.
 _WORTH_A_COPY = 512
+# A longer one may not fit 32 bits.
+_LONGEST_SUM_OF_BYTES = 2**17 - 1
 
 
 def implement_matmuls(graph: TensorGraph, context: PassContext) -> list[str]:
     """Turns each matmul into a dot, with packed operands where that pays, or into a sum."""
-    return rewrite(graph, context, Matmul, _sum_of_products, _dot_of_packed_operands, _dot_in_place)
+    rules = _dot_of_bytes, _sum_of_products, _dot_that_unpacks, _dot_of_packed_operands, _dot_in_place
+    return [
+        *rewrite(graph, context, Matmul, *rules),
+        *rewrite(graph, context, GroupedMatmul, _group_by_group),
+    ]
+
+
+def _group_by_group(matmul: GroupedMatmul, context: PassContext) -> Value:
+    return template_call(
+        "grouped_matmul", matmul, (matmul.left, ", ", matmul.right, ", ", matmul.ends), context
+    )
+
+
+def _dot_of_bytes(matmul: Matmul, context: PassContext) -> Value | None:
+    """References widen int8 first, to an integer or a float. The matrix unit takes it as it is."""
+    left, right = map(_as_bytes, (matmul.left, matmul.right))
+    if not (left and right) or matmul.has_vector or matmul.extents[1].hint > _LONGEST_SUM_OF_BYTES:
+        return None
+    result = dot(product_name(matmul), left, right, context)
+    result.dtype = "int32"
+    finished = cast(result, WIDE if matmul.bias else matmul.dtype)
+    return with_bias(finished, matmul)
+
+
+def _as_bytes(x: Value) -> Value | None:
+    """The same numbers as int8, if they have only been widened and moved since they were."""
+    if x.dtype == "int8":
+        return x
+    if isinstance(x, Reindex | Reshape) and not getattr(x, "bounds", ()):
+        narrow = _as_bytes(x.operand)
+        return narrow and replace(x, dtype="int8", operand=narrow)
+    widens = isinstance(x, Pointwise) and ops_in(x.body) <= {Op.CAST} and BYTES[x.dtype] > 1
+    return _as_bytes(operands_of(x)[0]) if widens and len(operands_of(x)) == 1 else None
+
+
+def _dot_that_unpacks(matmul: Matmul, context: PassContext) -> Value | None:
+    """Quantised weights stay small until they are on the chip."""
+    if not (context.style.unpacks and context.style.matmuls == "fused" and is_quantised(matmul.right)):
+        return None
+    result = dot(product_name(matmul), matmul.left, matmul.right, context)
+    result.unpacks, result.loop = True, {"k": matmul.right.shape[-2]}
+    return with_bias(result, matmul)
 
 
 def _sum_of_products(matmul: Matmul, context: PassContext) -> Value | None:
-    """With a vector on either side, the matrix unit has nothing to add."""
-    if not matmul.has_vector:
+    """With a vector on either side the matrix unit has nothing to add, and it takes no wide integers."""
+    if matmul.is_float and not matmul.has_vector:
         return None
     name, operands = product_name(matmul), dot("", matmul.left, matmul.right, context).operands
+    if not matmul.is_float:
+        operands = tuple(cast(operand, "int64") for operand in operands)
     total = reduce(name, "sum", pointwise(name, Op.MUL, *operands, named=False), (len(matmul.shape),))
     return with_bias(reshape(total, matmul.shape), matmul)
 

@@ -33,6 +33,8 @@ def split_reductions(graph: TensorGraph, context: PassContext) -> list[str]:
 
 def _two_stages(whole: Reduce, context: PassContext) -> Value | None:
     fill = _NEUTRAL[whole.kind] if whole.operand.is_float else 0
+    if whole.kind != "sum" and not whole.operand.is_float:
+        return None
     if whole.gives_index or not (pieces := _pieces(whole.operand, whole.dims, context, fill)):
         return None
     partial = reduce(f"partial_{whole.stem}", whole.kind, pieces.values, pieces.inner)

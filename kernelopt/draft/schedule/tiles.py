@@ -13,6 +13,7 @@ _FEWEST_COLUMNS, _FEWEST_COLUMNS_REDUCING = 512, 64
 _HEIGHT_READ_DOWNWARDS = 32
 # Sides of a dot's tile.
 SMALL_SIDE, USUAL_SIDE, LONG_SIDE = 64, 128, 256
+_SHORTEST_STEP_OF_BYTES = 32
 _ENOUGH_OCCUPANCY = 0.9
 
 
@@ -98,8 +99,12 @@ def dot_tiles(nest: LoopNest, wanted: dict[LoopAxis, int], depth: int, cores: in
     # K is halved every second time, as each of the tile's two sides is.
     steps = [nest.inner[dot][-1] for dot in nest.dots if not nest.inner[dot][-1].whole]
     sizes |= {step: dot_side(step, depth >> (halvings // 2)) for step in steps}
+    least = dict.fromkeys(steps, _SHORTEST_STEP_OF_BYTES) if not nest.dots[-1].value.is_float else {}
+    sizes |= {step: max(sizes[step], shortest) for step, shortest in least.items()}
     blocks = {
-        loop.block: _around(sizes[loop], SHORTEST_DOT_SIDE, dot_side(loop, LONG_SIDE), steps=1)
+        loop.block: _around(
+            sizes[loop], least.get(loop, SHORTEST_DOT_SIDE), dot_side(loop, LONG_SIDE), steps=1
+        )
         for loop in (*free, *steps)
     }
     return Tiles(blocks, math.prod(sizes[side] for side in nest.tile))

@@ -1,11 +1,12 @@
 """Ascend: few and large programs, tiles that fill the unified buffer (UB), and rectangles from memory."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect, Spelling
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
-from kernelopt.draft.ir.kernel import FusedKernel, axes_of, indirect_in
+from kernelopt.draft.ir.kernel import Axes, FusedKernel, IndexedTerm, axes_of, indirect_in
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import poly
 from kernelopt.draft.policy import VendorPolicy
@@ -61,7 +62,7 @@ _BUFFERS_PER_STREAM = 2
 _TEMPORARIES = 3
 # What a loop over rows leaves of UB, since it keeps a tile of partial results.
 _ROOM_WHEN_LOOPING = 0.75
-_DOT_DEPTH = {"half": 128, "float32": 64, "attention": 64}
+_DOT_DEPTH = {"half": 128, "float32": 64, "attention": 64, "int8": 256}
 
 
 class AscendPolicy(VendorPolicy):
@@ -70,6 +71,15 @@ class AscendPolicy(VendorPolicy):
     packs_operands = False
     divides_indices = False
     mixes_dots = False
+    sorts_integers = False
+    addresses_from_floats = False
+    moves_pairs = True
+    template_blocks: ClassVar = {
+        "top_k": {"TILE": 4096},
+        "sort_keys": {"TILE": 2048},
+        "grouped_matmul": {"ROWS": 128, "COLS": 256, "DEPTH": 128},
+    }
+    template_programs_per_core = 1
 
     def tile_candidates(
         self, ranked: list[LoopAxis], reduced: list[LoopAxis], kernel: FusedKernel
@@ -81,7 +91,8 @@ class AscendPolicy(VendorPolicy):
             axis for term in kernel.accesses for axis in kernel.axes if term.index.coefficient(axis).hint < 0
         )
         kept = [loop for loop in ranked if loop in reduced or not loop.touches(indirect | backwards)]
-        kept = kept or ranked[:1]
+        # Along any other axis than the one that is looked up, elements would be as far apart.
+        kept = kept if kept and not _looks_up_neighbours(ranked[0], indirect, kernel) else ranked[:1]
         for bound in (bound for term in kernel.terms for bound in term.bounds):
             crossed = [loop for loop in kept if loop.touches(axes_of(bound.index))]
             staying = [loop for loop in crossed if loop in reduced] or crossed[:1]
@@ -97,6 +108,7 @@ class AscendPolicy(VendorPolicy):
             row_multiple=_ROW_MULTIPLE,
             rectangular_masks=True,
             transpose_on_chip=True,
+            moves_pairs=not nest.inner and any(_is_every_other(term, nest) for term in kernel.accesses),
         )
 
     def _vector_tiles(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> Tiles:
@@ -107,9 +119,17 @@ class AscendPolicy(VendorPolicy):
 
     def _cube_tiles(self, nest: LoopNest, halvings: int) -> Tiles:
         dot = nest.dots[-1].value
-        depth = _DOT_DEPTH["attention" if dot.softmax else "half" if dot.is_half else "float32"]
+        depth = _DOT_DEPTH[dot.kind]
         cores = self.target.cube_cores or self.target.cores
         return dot_tiles(nest, usual_dot_tile(nest, stretch=True), depth, cores, halvings)
+
+
+def _looks_up_neighbours(loop: LoopAxis, indirect: Axes, kernel: FusedKernel) -> bool:
+    return not kernel.reduced and kernel.axes[-1] in loop.axes and loop.touches(indirect)
+
+
+def _is_every_other(term: IndexedTerm, nest: LoopNest) -> bool:
+    return bool(nest.tile) and term.index.coefficient(nest.tile[-1].axes[-1]) == poly(2)
 
 
 def _footprint(kernel: FusedKernel, nest: LoopNest) -> int:

@@ -1,6 +1,7 @@
 """NVIDIA and AMD: one program for each tile, and enough of them to hide the wait for memory."""
 
 from dataclasses import replace
+from typing import ClassVar
 
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect
@@ -25,7 +26,7 @@ _SMALL_TILE, _USUAL_TILE, _LARGE_TILE = 512, 1024, 2048
 _GROWTH_WHEN_LOOPING = {"one sweep": 2, "more sweeps": 8}
 _USUAL_WARPS, _FEWEST_WARPS = 4, 2
 _ELEMENTS_PER_LOOPING_WARP = 256
-_DOT_DEPTH = {"half": 64, "float32": 32, "attention": 64}
+_DOT_DEPTH = {"half": 64, "float32": 32, "attention": 64, "int8": 128}
 _DOT_WARPS = {"usual": 4, "large": 8}
 _DOT_STAGES = {"usual": 3, "shallow": 1}
 _STAGE_OPTIONS, _UNROLL_OPTIONS = (1, 2, 3, 4), (1, 2, 4)
@@ -39,7 +40,16 @@ class GpuPolicy(VendorPolicy):
     packs_operands = True
     divides_indices = True
     mixes_dots = True
+    sorts_integers = True
+    addresses_from_floats = True
+    moves_pairs = False
     most_warps = 32
+    template_blocks: ClassVar = {
+        "top_k": {"TILE": 1024},
+        "sort_keys": {"TILE": 1024},
+        "grouped_matmul": {"ROWS": 128, "COLS": 128, "DEPTH": 64},
+    }
+    template_programs_per_core = _PROGRAMS_PER_CORE
 
     def reduction_axis(self, ranked: list[LoopAxis]) -> LoopAxis:
         if ranked[0].size.hint >= _SHORTEST_REDUCED_SIDE:
@@ -94,7 +104,7 @@ class GpuPolicy(VendorPolicy):
         plain_matmul = alone and not (dot.is_convolution or dot.softmax)
         if plain_matmul and not cols.whole and cols.size.hint >= tiles.LONG_SIDE:
             wanted[cols] = tiles.LONG_SIDE
-        depth = _DOT_DEPTH["attention" if dot.softmax else "half" if dot.is_half else "float32"]
+        depth = _DOT_DEPTH[dot.kind]
         chosen = tiles.dot_tiles(nest, wanted, depth // 2 if slim else depth, self.target.cores, halvings)
         long = any(block.default == tiles.LONG_SIDE for block in chosen.blocks.values())
         large = (long or chosen.elements >= tiles.USUAL_SIDE**2) and not slim

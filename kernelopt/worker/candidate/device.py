@@ -12,6 +12,7 @@ from triton.runtime import Autotuner, JITFunction
 from kernelopt.errors import CandidateError
 from kernelopt.records import workers
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.candidate.autotuning import launch_config
 from kernelopt.worker.candidate.runner import CandidateRunner, grid_of
 from kernelopt.worker.timer import Stopwatch, Timer
@@ -53,9 +54,9 @@ class DeviceRunner(CandidateRunner, workers.DeviceRunner):
         """The time of a call in each of its kernels. Taking it slows the call a little."""
         stopwatch = self._stopwatch = Stopwatch()
 
-        def call(*inputs: Any) -> Any:
+        def call(*args: Any, **kwargs: Any) -> Any:
             stopwatch.reset()
-            return self._timed_call(*inputs)
+            return self._timed_call(*args, **kwargs)
 
         with self.blame(), torch.no_grad():
             Timer().median_us(call, self._inputs)
@@ -66,17 +67,19 @@ class DeviceRunner(CandidateRunner, workers.DeviceRunner):
     def run_as_timed(self, parcel: Parcel) -> Execution:
         """New values at an address that it has seen, through the code path that was timed."""
         with self.blame(), torch.no_grad():
-            self._timed_call(*self._inputs)
+            invoke(self._timed_call, self._inputs)
             _, fresh = self.receive(parcel)
             for kept, new in zip(tensors(self._inputs), tensors(fresh), strict=True):
                 kept.data.copy_(new)
-            output = self._timed_call(*self._inputs, repacking=True)
+            self.launches = []
+            # New weights may have to be packed, by kernels of their own.
+            output = invoke(self._model, self._inputs)
         return self.answer(self._model, self._inputs, output)
 
-    def _timed_call(self, *inputs: Any, repacking: bool = False) -> Any:
+    def _timed_call(self, /, *args: Any, **kwargs: Any) -> Any:
         self.launches = []
-        output = self._model(*inputs)
-        if not repacking and [launch.kernel for launch in self.launches] != self._kernels:
+        output = self._model(*args, **kwargs)
+        if [launch.kernel for launch in self.launches] != self._kernels:
             raise CandidateError(
                 "while it is timed, it does not launch the kernels that it launched when it was checked"
             )

@@ -17,6 +17,7 @@ from kernelopt.errors import CandidateError, Refusal
 from kernelopt.records import workers
 from kernelopt.records.execution import CANDIDATE_FILE, Assignment, Build, Choice, Execution, Launch, Parcel
 from kernelopt.worker.assertions import CheckedOnHost
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.candidate.monitor import TorchMonitor
 from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.candidate.tamper import TamperCheck
@@ -38,7 +39,9 @@ class CandidateRunner(workers.Runner):
         self.choices: dict[str, Choice] = {}
         self.muted = False
         self.path = Path(CANDIDATE_FILE).absolute()
-        for name, text in (assignment.files | {CANDIDATE_FILE: assignment.source}).items():
+        for name, text in (
+            assignment.operator_files | assignment.files | {CANDIDATE_FILE: assignment.source}
+        ).items():
             Path(name).parent.mkdir(parents=True, exist_ok=True)
             Path(name).write_text(text, encoding="utf-8")
         if device not in ("cuda", "npu"):
@@ -123,7 +126,7 @@ class CandidateRunner(workers.Runner):
             try:
                 sys.settrace(self._trace)
                 with torch.no_grad(), on_device(self.device, default=False), monitor.watching():
-                    output = model(*inputs)
+                    output = invoke(model, inputs)
             finally:
                 sys.settrace(None)
                 self._monitor = None
@@ -230,7 +233,7 @@ class CandidateRunner(workers.Runner):
                 self._module = import_source(self.assignment.source, self.path, "candidate")
         torch.manual_seed(seed)
         with torch.no_grad(), on_device(self.device), values_on_demand(self.device):
-            model = self._module.ModelNew(*arguments)
+            model = invoke(self._module.ModelNew, arguments)
             if not isinstance(model, torch.nn.Module):
                 raise CandidateError("ModelNew is not a torch.nn.Module")
             model.to(self.device).requires_grad_(False)

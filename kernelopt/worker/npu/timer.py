@@ -13,6 +13,7 @@ import torch
 from kernelopt.errors import CandidateError
 from kernelopt.records.execution import Measurement
 from kernelopt.records.target import Target
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.npu.profile import calls_in, typical
 from kernelopt.worker.trees import map_tensors
 
@@ -48,7 +49,7 @@ class NpuTimer:
             ):
                 for turn in range(repeats):
                     self._flush()
-                    call(*copies[turn % 2])
+                    invoke(call, copies[turn % 2])
                     self._wait()
             # The profiler only logs its errors.
             if not (details := next(Path(folder).rglob("kernel_details.csv"), None)):
@@ -65,14 +66,14 @@ class NpuTimer:
         return median(self._seconds(call, inputs, repeats) for _ in range(_WALL_TURNS)) * 1e6
 
     def _repeats(self, call: Callable[..., Any], inputs: list[Any]) -> int:
-        call(*inputs)
+        invoke(call, inputs)
         return min(max(int(_BUDGET_SECONDS / self._seconds(call, inputs, 1)), _LEAST_REPEATS), _MOST_REPEATS)
 
     def _seconds(self, call: Callable[..., Any], inputs: list[Any], repeats: int) -> float:
         self._wait()
         started = time.perf_counter()
         for _ in range(repeats):
-            call(*inputs)
+            invoke(call, inputs)
         self._wait()
         return (time.perf_counter() - started) / repeats
 

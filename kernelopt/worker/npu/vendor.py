@@ -11,6 +11,7 @@ from unittest import mock
 import torch
 
 from kernelopt.errors import CandidateError
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.npu_stand_in.module import DEFINITIONS
 from kernelopt.worker.npu_stand_in.options import is_meaningless
 from kernelopt.worker.trees import leaves, map_tensors, tensors
@@ -48,7 +49,7 @@ def forms(inputs: list[Any], weights: list[torch.Tensor]) -> Iterator[tuple[str,
 def matching(model: torch.nn.Module, inputs: list[Any]) -> list[str]:
     """By their definitions, so with no device."""
     possible = list(forms(inputs, tensors(model.state_dict())))
-    wanted = model(*map_tensors(torch.clone, inputs)) if possible else None
+    wanted = invoke(model, map_tensors(torch.clone, inputs)) if possible else None
     names = []
     for name, form in possible:
         with suppress(RuntimeError):
@@ -96,7 +97,7 @@ def _causal_mask(device: torch.device) -> torch.Tensor:
 
 @contextmanager
 def held_to_definitions(npu: Any) -> Iterator[None]:
-    """The reference runs on a CPU, with our definitions. This checks each call of a real operator against its own."""
+    """The reference runs our definitions on a CPU, so each call of a real operator has to agree with them."""
 
     def checked(name: str, real: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         ours, named = map_tensors(lambda tensor: tensor.to("cpu", copy=True), (args, kwargs))

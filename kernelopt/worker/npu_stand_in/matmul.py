@@ -12,10 +12,20 @@ from .quantisation import groups_of, to_integers
 def _product(left: Tensor, right: Tensor) -> Tensor:
     if left.is_floating_point():
         return left @ right
-    if left.is_meta:
-        return left.int() @ right.int()
-    # This is exact, and torch's integer matmul is slow on a CPU and missing on a GPU.
-    return (left.double() @ right.double()).int()
+    if left.is_cuda:
+        # This is exact, and a GPU has torch's integer matmul for some shapes only.
+        return (left.double() @ right.double()).int()
+    if left.is_cpu and right.dim() == 2:
+        return int_mm(left.reshape(-1, left.shape[-1]), right).view(*left.shape[:-1], -1)
+    return left.int() @ right.int()
+
+
+def int_mm(self: Tensor, mat2: Tensor) -> Tensor:
+    """On a CPU, torch's own reads the wrong elements for some strides, as of a transposed column."""
+    if not self.is_cpu:
+        return torch.ops.aten._int_mm(self, mat2)  # type: ignore[no-any-return]
+    left, right = (each.clone(memory_format=torch.contiguous_format) for each in (self, mat2))
+    return torch.ops.aten._int_mm(left, right)  # type: ignore[no-any-return]
 
 
 def _scaled(
@@ -94,10 +104,12 @@ def npu_grouped_matmul(
     dtype, count = output_dtype or x[0].dtype, len(weight)
     if weight[0].dim() == 3:
         refuse(split_item=split_item < 2, **{"several inputs": len(x) > 1})
-        ends = _ends(torch.as_tensor(group_list, device=x[0].device), group_list_type)
-        groups = groups_of(x[0], ends)
-        biases, scales = (each[0][groups] if each else None for each in (bias, scale))
-        total = _by_group(x[0], weight[0], groups)
+        ends = _ends(
+            group_list if isinstance(group_list, Tensor) else x[0].new_tensor(group_list, dtype=torch.int64),
+            group_list_type,
+        )
+        biases, scales = (each[0][groups_of(x[0], ends)] if each else None for each in (bias, scale))
+        total = grouped_mm(x[0], weight[0], ends)
         return [_scaled(total, biases, scales, per_token_scale[0] if per_token_scale else None, dtype)]
     if len(x) < count:
         cuts = _ends(torch.as_tensor(group_list, device="cpu"), group_list_type).tolist()[:-1]
@@ -118,9 +130,16 @@ def _ends(group_list: Tensor, as_counts: int) -> Tensor:
     return group_list.cumsum(0) if as_counts else group_list
 
 
-def _by_group(x: Tensor, weights: Tensor, groups: Tensor) -> Tensor:
-    if x.is_meta:
-        # A graph can hold this form. With real tensors it would copy a matrix for each row.
-        return _product(x.unsqueeze(1), weights[groups]).squeeze(1)
-    counts = groups.bincount(minlength=len(weights)).tolist()
-    return torch.cat(list(itertools.starmap(_product, zip(x.split(counts), weights, strict=True))))
+@torch.library.custom_op("npu_stand_in::grouped_mm", mutates_args=())
+def grouped_mm(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    """An operation of its own, so that a graph can hold it. The last group takes all that is left."""
+    groups = x.tensor_split(ends[:-1].clamp(min=0).cummax(0).values.tolist())
+    return torch.cat(list(itertools.starmap(_product, zip(groups, weights, strict=True))))
+
+
+@grouped_mm.register_fake
+def _(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
+    torch._check(x.shape[1] == weights.shape[1] and ends.shape[0] == weights.shape[0] > 0)
+    return x.new_empty(
+        (x.shape[0], weights.shape[2]), dtype=x.dtype if x.is_floating_point() else torch.int32
+    )

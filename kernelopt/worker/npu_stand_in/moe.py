@@ -10,6 +10,9 @@ from .quantisation import by_row
 
 def _best(scores: Tensor, count: int) -> Tensor:
     """Their places. Of equal scores the first wins, which `topk` does not promise."""
+    if scores.is_meta:
+        # In a graph, this says what work there is to do.
+        return scores.topk(count).indices
     return scores.argsort(dim=-1, descending=True, stable=True)[..., :count]
 
 

@@ -7,11 +7,13 @@ from typing import Any
 import torch
 
 from kernelopt.records.domain import Plain, literal
-from kernelopt.worker.trees import by_path, items_of
+from kernelopt.worker.calling import joined, split
+from kernelopt.worker.trees import by_path, children
 
 
 def with_defaults(signature: inspect.Signature, given: list[Any]) -> dict[str, Any]:
-    bound = signature.bind(*given)
+    args, kwargs = split(given)
+    bound = signature.bind(*args, **kwargs)
     bound.apply_defaults()
     return dict(bound.arguments)
 
@@ -60,5 +62,13 @@ def plain_values(arguments: dict[str, Any]) -> tuple[Plain, ...]:
 def lengths_of(value: Any, path: str) -> Iterator[tuple[str, int]]:
     if isinstance(value, Mapping | list | tuple):
         yield path, len(value)
-        for key, item in items_of(value):
-            yield from lengths_of(item, f"{path}[{key!r}]")
+    for place, item in children(value, path) or ():
+        yield from lengths_of(item, place)
+
+
+def with_value(function: Callable[..., Any], given: list[Any], name: str, value: Any) -> list[Any]:
+    """The arguments, with that of one parameter replaced."""
+    args, kwargs = split(given)
+    bound = inspect.signature(function).bind(*args, **kwargs)
+    bound.arguments[name] = value
+    return joined(bound.args, bound.kwargs)

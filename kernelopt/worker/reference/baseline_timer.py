@@ -15,6 +15,7 @@ from kernelopt.records import workers
 from kernelopt.records.execution import TURNS, Baseline, Measurement, Parcel
 from kernelopt.records.operator import Rules, Source
 from kernelopt.records.target import Target
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import on_device, open_device
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.npu import vendor
@@ -52,9 +53,9 @@ class BaselineTimer(workers.BaselineTimer):
         model.load_state_dict(given["state"])
         checks = self._on_npu and self._baseline.name == "eager"
         with vendor.held_to_definitions(sys.modules["torch_npu"]) if checks else nullcontext():
-            wanted = model(*map_tensors(torch.clone, inputs))
+            wanted = invoke(model, map_tensors(torch.clone, inputs))
         for call in self._calls(model, given):
-            if call is model or vendor.agrees(call(*map_tensors(torch.clone, inputs)), wanted):
+            if call is model or vendor.agrees(invoke(call, map_tensors(torch.clone, inputs)), wanted):
                 break
         else:
             raise CandidateError("its results differ from the operator's")
@@ -69,7 +70,7 @@ class BaselineTimer(workers.BaselineTimer):
             torch.manual_seed(given["seed"])
             with torch.no_grad(), on_device(self._device):
                 module = import_source(source.text, Path(source.path), "kernelopt_baseline")
-                other = module.ModelNew(*given["arguments"]).to(self._device).train(model.training)
+                other = invoke(module.ModelNew, given["arguments"]).to(self._device).train(model.training)
             other.load_state_dict(given["state"])
             yield other
         elif name == "compile":
@@ -80,4 +81,6 @@ class BaselineTimer(workers.BaselineTimer):
         else:
             for fused, form in vendor.forms(given["inputs"], tensors(model.state_dict())):
                 if fused == name:
-                    yield lambda *inputs, form=form: form(sys.modules["torch_npu"], tensors(inputs))
+                    yield lambda *args, _form=form, **named: _form(
+                        sys.modules["torch_npu"], tensors((args, named))
+                    )

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 import torch
 from torch._subclasses import FakeTensorMode
 
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.trees import map_tensors
 
 
@@ -14,7 +15,7 @@ def baselines_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callabl
     compiled = torch.compile(model, dynamic=False)
     try:
         with torch.no_grad():
-            compiled(*inputs)
+            invoke(compiled, inputs)
     except torch._dynamo.exc.TorchDynamoException:
         return {"eager": model}
     return {"eager": model, "compile": compiled}
@@ -40,4 +41,4 @@ def precompile(model: torch.nn.Module, inputs: list[Any], device: torch.device) 
         for module in model.modules():
             for held in (module._parameters, module._buffers):
                 held.update(map_tensors(fake, held))
-        torch.compile(model, backend=compile_only, dynamic=False)(*map_tensors(fake, inputs))
+        invoke(torch.compile(model, backend=compile_only, dynamic=False), map_tensors(fake, inputs))

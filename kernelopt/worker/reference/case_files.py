@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from kernelopt.errors import BadInput
+from kernelopt.worker.calling import as_arguments, split
 
 _SAVED_TYPES = {
     **{"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16},
@@ -49,8 +50,10 @@ def saved_case(path: Path, forward: Callable[..., Any], template: list[Any]) -> 
     except (AttributeError, KeyError, RuntimeError, TypeError, ValueError, struct.error) as error:
         raise BadInput(f"{path} is not a safetensors file that can be read ({error!r})") from None
     names = list(inspect.signature(forward).parameters)[1:]
-    others = {name: value for name, value in zip(names, template, strict=False) if not torch.is_tensor(value)}
-    if missing := [name for name in names[: len(template)] if name not in saved and name not in others]:
+    args, kwargs = split(template)
+    given = dict(zip(names, args, strict=False)) | kwargs
+    others = {name: value for name, value in given.items() if not torch.is_tensor(value)}
+    if missing := [name for name in given if name not in saved and name not in others]:
         raise BadInput(f"{path} has no tensor named {missing[0]}; it has {', '.join(saved) or 'none'}")
     if extra := [name for name in saved if name not in names]:
         raise BadInput(f"{path} has a tensor named {extra[0]}, but the arguments are {', '.join(names)}")
@@ -65,9 +68,7 @@ def _in_order(forward: Callable[..., Any], named: list[tuple[str | None, Any]]) 
     signature = inspect.signature(forward)
     if not all(name in signature.parameters for name, _ in named):
         return [value for _, value in named]
-    bound = signature.bind(None, **{str(name): value for name, value in named})
-    bound.apply_defaults()
-    return list(bound.args[1:])
+    return as_arguments(forward, dict(named))
 
 
 def _value(given: dict[str, Any]) -> Any:

@@ -7,6 +7,7 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.operator import Case
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.calls import op_name
 from kernelopt.worker.reference.arguments import aten_arguments
 from kernelopt.worker.trees import map_tensors
@@ -23,7 +24,7 @@ def collides(model: torch.nn.Module, inputs: list[Any]) -> bool:
     twin, copies = copy.deepcopy(model), map_tensors(torch.clone, inputs)
     mode = _ReadingBack()
     with mode:
-        twin(*copies)
+        invoke(twin, copies)
     return mode.lost
 
 

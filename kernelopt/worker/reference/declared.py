@@ -10,7 +10,7 @@ import torch
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Overload, names_in, substituted
 from kernelopt.records.expr import is_size_name
-from kernelopt.worker.trees import items_of
+from kernelopt.worker.trees import Fields, items_of
 
 Place = tuple[int, int]
 """A tensor's position among the tensor arguments, and one of its axes."""
@@ -44,6 +44,9 @@ def declared_sizes(shapes: Any, arguments: dict[str, Any], count: int) -> dict[P
 def _walk(value: Any, spec: Any, path: str, seen: dict[str, int]) -> Iterator[dict[int, Declared]]:
     if isinstance(value, torch.Tensor):
         yield _dims(value, spec, path, seen)
+    elif isinstance(value, Fields):
+        for name, item in vars(value).items():
+            yield from _walk(item, (spec or {}).get(name), f"{path}.{name}", seen)
     elif isinstance(value, Mapping | list | tuple):
         for key, item in items_of(value):
             try:

@@ -15,8 +15,8 @@ from kernelopt.records import workers
 from kernelopt.records.domain import Domain, Overload
 from kernelopt.records.graph import Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
+from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
-from kernelopt.worker.mailbox import Mailbox, Opaque
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu, watched_by
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
@@ -26,7 +26,7 @@ from kernelopt.worker.reference.probe import Filler
 from kernelopt.worker.reference.tracing import trace
 from kernelopt.worker.reference.traffic import Touched
 from kernelopt.worker.reference.values import OnesForValues, on_meta, with_integers
-from kernelopt.worker.trees import dtype_name, leaves, map_tensors, meta_like, outline, tensors
+from kernelopt.worker.trees import dtype_name, holds_objects, leaves, map_tensors, meta_like, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 # Halving both a width and its number of heads would leave the head size as it was.
@@ -100,11 +100,12 @@ class Reader(workers.Reader):
             untraced = str(reason)
         cases, wider_cases = tuple(map(self._case, examples)), tuple(map(self._case, wider))
         notes = (_DROPOUT,) if domain.dropout else ()
-        return Description(cases, graphs, untraced, notes, domain, wider_cases, tuple(traces))
+        objects = holds_objects([self._arguments, blanks])
+        return Description(cases, graphs, untraced, notes, domain, wider_cases, tuple(traces), objects)
 
     def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
-        _check_arguments(file, self._arguments, inputs)
+        _check_arguments(file, inputs)
         recorder = _CallRecorder()
         try:
             example = self._run(model, inputs, case, list, recorder)
@@ -123,9 +124,10 @@ class Reader(workers.Reader):
         with self._file.running("making its inputs"):
             given = fill(inputs)
         versions = [tensor._version for tensor in tensors(given)]
-        fuser = _Fuser(recorder.calls)
+        fuser, objects = _Fuser(recorder.calls), rebuilt(given)
         with self._file.running("Model.forward()"), on_meta(recorder), fuser, watched_by(fuser.fuse):
-            outputs = model(*given)
+            outputs = invoke(model, objects)
+        _check_objects(self._file, given, objects)
         _check_results(self._file, outputs, recorder.calls)
         written = [tensor._version != old for tensor, old in zip(tensors(given), versions, strict=True)]
         touched = recorder.touched.total((given, model.state_dict()), outputs)
@@ -142,7 +144,7 @@ class Reader(workers.Reader):
             outputs=tuple(map(_fixed, tensors(outputs))),
             calls=tuple(example.calls),
             bytes=sum(map(touched_bytes, tensors((inputs, weights, outputs)))),
-            constructor=", ".join(map(repr, map_tensors(lambda t: str(_fixed(t)), self._arguments))),
+            constructor=as_python(map_tensors(lambda t: str(_fixed(t)), self._arguments)),
             arguments=json.dumps(outline(inputs)),
             overload=example.overload,
             touched=example.touched,
@@ -164,15 +166,20 @@ class Reader(workers.Reader):
         return with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
 
 
-def _check_arguments(file: OperatorFile, arguments: list[Any], inputs: list[Any]) -> None:
+def _check_arguments(file: OperatorFile, inputs: list[Any]) -> None:
     if not tensors(inputs):
         raise BadInput(f"{file.path}: a case has no tensor among its arguments")
-    mailbox = Mailbox()
-    for _, leaf in leaves(mailbox.unpack(mailbox.pack(arguments=arguments, inputs=inputs))):
-        if isinstance(leaf, Opaque):
+
+
+def _check_objects(file: OperatorFile, given: list[Any], objects: list[Any]) -> None:
+    """Each call gets objects of its own, so the gate would not see such a change."""
+    before, after = dict(leaves(given)), dict(leaves(spelt_out(objects)))
+    for path in sorted(before.keys() | after.keys()):
+        old, new = before.get(path), after.get(path)
+        if old is not new and (torch.is_tensor(old) or torch.is_tensor(new) or old != new):
             raise BadInput(
-                f"{file.path}: an argument is {leaf}. Arguments may be tensors, numbers, strings, "
-                "dtypes and None, or lists, tuples and dicts of them"
+                f"{file.path}: Model.forward() assigns to arguments{path}. It may change the tensors "
+                "of an object in place, and nothing else of it"
             )
 
 

@@ -15,7 +15,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.operator import Precision, Values
 from kernelopt.worker.assertions import CheckedOnHost
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.calls import is_free, op_name
+from kernelopt.worker.npu_stand_in.matmul import grouped_mm
 from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, decides, follow
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
 from kernelopt.worker.reference.nudges import Nudger
@@ -87,6 +89,9 @@ class _Widened(TorchDispatchMode):
             args = map_tensors(self.widen, args)
         if self._nudge.sign and name in self._tf32:
             args = map_tensors(self._as_tf32, args)
+        if name == "_grouped_mm" and [each.dim() for each in tensors((args, kwargs))] == [2, 3, 1]:
+            # torch's own takes no float64.
+            func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
         slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
         result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
         self.from_indices.mark(result, from_indices)
@@ -181,7 +186,7 @@ class _Runs:
 
 def results_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
     """Everything that a call leaves behind."""
-    return {"output": model(*inputs), "input": inputs, "state": dict(model.state_dict())}
+    return {"output": invoke(model, inputs), "input": inputs, "state": dict(model.state_dict())}
 
 
 def expect(

@@ -21,6 +21,7 @@ from kernelopt.worker.reference.tracing import ExportTrace
 from kernelopt.worker.trees import dtype_name, map_leaves
 
 _MOST_PROBES = 6
+_NAMESPACES = ("aten", "npu_stand_in")
 _FACTORS = {"mul": "other", "div": "other", "scaled_dot_product_attention": "scale"}
 
 
@@ -123,21 +124,25 @@ def graph_of(trace: ExportTrace, path: Path) -> Graph:
         if node is not None and (kind := _type_of(node.meta.get("val"))):
             role: Literal["argument", "state"] = "argument" if name in arguments else "state"
             graph_inputs.append(Input(node.name, where, kind, role, _is_filter(node)))
-    outputs, updates = [], {}
+    outputs: list[Ref] = []
+    updates, results = {}, []
     for spec, value in zip(
         program.graph_signature.output_specs, program.graph.output_node().args[0], strict=True
     ):
         ref = _argument(value, trace.symbols)
-        if not isinstance(ref, Ref):
+        if ref is None and spec.kind == OutputKind.USER_OUTPUT:
+            results.append("None")
+        elif not isinstance(ref, Ref):
             raise NoDraft("forward() returns something that is not a tensor")
-        if spec.kind == OutputKind.USER_OUTPUT:
+        elif spec.kind == OutputKind.USER_OUTPUT:
+            results.append(f"${len(outputs)}")
             outputs.append(ref)
         elif spec.kind == OutputKind.USER_INPUT_MUTATION:
             updates[next(given.path for given in graph_inputs if given.name == spec.target)] = ref
         else:
             updates[attribute_path(spec.target or "")] = ref
-    structure = tree_unflatten([f"${index}" for index in range(len(outputs))], program.call_spec.out_spec)
-    returns = re.sub(r"'(\$\d+)'", r"\1", repr(map_leaves(str, structure)))
+    structure = tree_unflatten(results, program.call_spec.out_spec)
+    returns = re.sub(r"'(\$\d+|None)'", r"\1", repr(map_leaves(str, structure)))
     return Graph(tuple(graph_inputs), _nodes(trace, path), tuple(outputs), returns, updates, ())
 
 
@@ -161,7 +166,7 @@ def _nodes(trace: ExportTrace, path: Path) -> tuple[Node, ...]:
         results = tuple(map(_type_of, value if isinstance(value, tuple | list) else [value]))
         if node.op != "call_function" or node.target is operator.getitem or not any(results):
             continue
-        if not (isinstance(node.target, torch._ops.OpOverload) and node.target.namespace == "aten"):
+        if not (isinstance(node.target, torch._ops.OpOverload) and node.target.namespace in _NAMESPACES):
             raise NoDraft(f"the draft does not cover {node.target}")
         args = {}
         for index, parameter in enumerate(node.target._schema.arguments):

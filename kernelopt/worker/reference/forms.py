@@ -11,7 +11,7 @@ from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph
 from kernelopt.worker.reference.arguments import named_tensors
 from kernelopt.worker.reference.overloads import MetaCase
-from kernelopt.worker.trees import items_of, leaves, tensors
+from kernelopt.worker.trees import children, leaves, tensors
 
 _MOST_FORMS = 16
 
@@ -101,10 +101,10 @@ def _structure(value: Any, path: str) -> Iterator[str]:
     elif isinstance(value, Mapping | tuple | list):
         yield f"isinstance({path}, {'dict' if isinstance(value, Mapping) else 'list | tuple'})"
         yield f"len({path}) == {len(value)}"
-        for key, item in items_of(value):
-            yield from _structure(item, f"{path}[{key!r}]")
     elif value is not None:
         yield f"not torch.is_tensor({path})"
+    for place, item in children(value, path) or ():
+        yield from _structure(item, place)
 
 
 def _has_dtypes_like(example: MetaCase, first: MetaCase) -> bool:

@@ -9,6 +9,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from kernelopt.records.domain import IndexRange, literal
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.calls import op_name
 from kernelopt.worker.reference.arguments import aten_arguments
 from kernelopt.worker.reference.symbols import Symbols
@@ -149,5 +150,5 @@ def direct_ranges(
                 ranges.append(_range(path, path, f"{paths[id(table)]}.shape[{axis}]", signed))
 
     with on_meta(OnesForValues(note)):
-        model(*inputs)
+        invoke(model, inputs)
     return ranges

@@ -1,7 +1,9 @@
 """An operator file, loaded for one device."""
 
+import pickle
 import random
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,9 @@ import numpy as np
 import torch
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
+from kernelopt.records.execution import OPERATOR_MODULE
 from kernelopt.records.operator import Source, shrunk
+from kernelopt.worker.calling import as_arguments, invoke
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.modes import DROPOUTS
 from kernelopt.worker.recipes import Recipes, values_on_demand
@@ -35,8 +39,9 @@ class OperatorFile:
         # A file may draw its sizes at random, and every worker has to see the same ones.
         random.seed(0)
         np.random.seed(0)
+        self._module: Any = None
         with self.running("importing it"), self.recipes if device.type == "meta" else nullcontext():
-            self._module = import_source(source.text, self.path, "kernelopt_operator")
+            self._module = import_source(source.text, self.path, OPERATOR_MODULE)
         model = getattr(self._module, "Model", None)
         if not (isinstance(model, type) and issubclass(model, torch.nn.Module)):
             raise BadInput(
@@ -46,6 +51,8 @@ class OperatorFile:
 
     @contextmanager
     def running(self, what: str) -> Iterator[None]:
+        # A worker may hold the file twice, and objects have to be of this one's classes.
+        sys.modules[OPERATOR_MODULE] = self._module
         try:
             with torch.no_grad(), on_device(self.device):
                 yield
@@ -63,12 +70,12 @@ class OperatorFile:
     def constructor_arguments(self, shrink: int = 1) -> list[Any]:
         with self.running("get_init_inputs()"):
             given: Any = getattr(self._module, "get_init_inputs", list)()
-            arguments = self._as_list(given or [], "get_init_inputs()")
+            arguments = self._arguments(self._module.Model.__init__, given or [], "get_init_inputs()")
         return list(map_leaves(lambda leaf: shrunk(leaf, shrink) if type(leaf) is int else leaf, arguments))
 
     def build(self, arguments: list[Any]) -> torch.nn.Module:
         with self.running("Model(*get_init_inputs())"), values_on_demand(self.device):
-            model: torch.nn.Module = self._module.Model(*arguments).to(self.device)
+            model: torch.nn.Module = invoke(self._module.Model, arguments).to(self.device)
         return model.requires_grad_(False) if self._training else model.requires_grad_(False).eval()
 
     def read_cases(self) -> list[list[Any]]:
@@ -81,7 +88,7 @@ class OperatorFile:
             if maker:
                 made = getattr(self._module, maker)()
                 groups = [made] if maker == "get_inputs" else self._as_list(made, f"{maker}()")
-                cases = [self._as_list(group, f"{maker}()") for group in groups]
+                cases = [self._arguments(forward, group, f"{maker}()") for group in groups]
             elif beside.is_file():
                 cases = json_cases(beside, forward)
         template = cases[0] if cases else []
@@ -100,6 +107,12 @@ class OperatorFile:
         """None if the file declares none."""
         with self.running("get_dynamic_shapes()"):
             return getattr(self._module, "get_dynamic_shapes", lambda: None)()
+
+    def _arguments(self, method: Callable[..., Any], made: Any, what: str) -> list[Any]:
+        try:
+            return as_arguments(method, made if type(made) is dict else self._as_list(made, what))
+        except (AttributeError, pickle.PicklingError, RecursionError, TypeError) as error:
+            raise BadInput(f"{self.path}: what {what} returns cannot be passed on: {error}") from None
 
     def _as_list(self, value: Any, what: str) -> list[Any]:
         if not isinstance(value, list | tuple):

@@ -12,6 +12,7 @@ from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records.domain import Domain, Operand, Origin, Overload, Plain, Shapes, fixed
 from kernelopt.records.graph import MOST_NODES
 from kernelopt.records.operator import Call
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.reference import rows
 from kernelopt.worker.reference.arguments import (
     bound_arguments,
@@ -21,6 +22,7 @@ from kernelopt.worker.reference.arguments import (
     plain_values,
     with_defaults,
 )
+from kernelopt.worker.reference.configs import fields_kept, values_read
 from kernelopt.worker.reference.declared import Declared, Place, as_guards, declared_sizes, within
 from kernelopt.worker.reference.lookups import Lookups, direct_ranges
 from kernelopt.worker.reference.operator_file import OperatorFile
@@ -30,6 +32,7 @@ from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
 from kernelopt.worker.reference.symbols import at_example, guessed, with_ties
 from kernelopt.worker.reference.tracing import ExportTrace, trace
+from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import dtype_name, tensors
 
 # So many cases are made up, with more rows or past a guard.
@@ -222,7 +225,15 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
             free = attribute.free and attributes.get(attribute.path, attribute).free
             attributes[attribute.path] = replace(attribute, free=free)
     has_own = type(model).__init__ is not torch.nn.Module.__init__
-    built_with = plain_values(bound_arguments(model.__init__, arguments)) if has_own else ()  # type: ignore[misc]
+
+    def build_and_run(rebuild: Callable[[Any], Any]) -> None:
+        watched = file.build(rebuild(arguments))
+        with on_meta():
+            for example in overloads.values():
+                invoke(watched, example.runnable)
+
+    built_with = values_read(bound_arguments(model.__init__, arguments), build_and_run) if has_own else ()  # type: ignore[misc]
+    attributes |= {field.path: field for field in fields_kept(model, examples[0].runnable, built_with)}
     # A float that is kept as it is counts as that attribute.
     kept = {attribute.literal for attribute in attributes.values() if attribute.free}
     state = model.state_dict()
@@ -230,7 +241,10 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
         overloads=tuple(overloads),
         parameters=parameters_of(model.forward),
         constructor=parameters_of(model.__init__) if has_own else "",  # type: ignore[misc]
-        built_with=tuple(replace(argument, free=argument.literal in kept) for argument in built_with),
+        built_with=tuple(
+            replace(argument, free=argument.literal in kept and argument.path.isidentifier())
+            for argument in built_with
+        ),
         weights=tuple(_operand(key, value) for key, value in state.items() if torch.is_tensor(value)),
         attributes=tuple(attributes.values()),
         modes=modes,

@@ -9,6 +9,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.records.domain import Shapes
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import map_tensors, tensors
 
@@ -84,7 +85,7 @@ class Probe:
             inputs = self._fill(self.at(shapes))
             with on_meta(), tracer:
                 sys.settrace(tracer.trace)
-                self.model(*inputs)
+                invoke(self.model, inputs)
         except Exception:  # noqa: BLE001 - however the reference refuses the shapes
             return None
         finally:

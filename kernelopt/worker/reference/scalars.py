@@ -10,7 +10,8 @@ from unittest import mock
 import torch
 
 from kernelopt.records.graph import Scalar
-from kernelopt.worker.reference.arguments import with_defaults
+from kernelopt.worker.calling import invoke
+from kernelopt.worker.reference.arguments import with_defaults, with_value
 from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import tensors
 
@@ -37,7 +38,7 @@ def attributes_read(model: torch.nn.Module, inputs: list[Any]) -> dict[tuple[str
         return value
 
     with mock.patch.object(torch.nn.Module, "__getattribute__", note), on_meta():
-        model(*inputs)
+        invoke(model, inputs)
     return read
 
 
@@ -72,7 +73,4 @@ def changed(model: torch.nn.Module, inputs: list[Any], path: str, value: float) 
         with mock.patch.object(model.get_submodule(owner.removeprefix("self").lstrip(".")), name, value):
             yield inputs
     else:
-        bound = inspect.signature(model.forward).bind(*inputs)
-        bound.apply_defaults()
-        bound.arguments[path] = value
-        yield list(bound.args)
+        yield with_value(model.forward, inputs, path, value)

@@ -11,7 +11,8 @@ import torch
 
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Plain, literal
-from kernelopt.worker.reference.arguments import bound_arguments
+from kernelopt.worker.calling import invoke, split
+from kernelopt.worker.reference.arguments import bound_arguments, with_value
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.scalars import attributes_read
 from kernelopt.worker.reference.values import OnesForValues, on_meta
@@ -34,7 +35,7 @@ def modes_of(file: OperatorFile, model: torch.nn.Module, inputs: list[Any]) -> t
             for name, mode in modes.items():
                 stack.enter_context(mock.patch.object(model.get_submodule(name), "training", mode))
             with on_meta(OnesForValues(note)):
-                model(*inputs)
+                invoke(model, inputs)
             return seen, file.dropouts
         return None, 0
 
@@ -103,11 +104,12 @@ def with_free_floats(
     values: tuple[Plain, ...], model: torch.nn.Module, inputs: list[Any], held: bool
 ) -> tuple[Plain, ...]:
     """A float is free unless the operator branches on it. They are attributes if `held`, else arguments."""
-    names = list(bound_arguments(model.forward, inputs))[: len(inputs)]
-    inputs, free = list(inputs), set()
+    args, kwargs = split(inputs)
+    bound = bound_arguments(model.forward, inputs)
+    names, free = [name for name in (*list(bound)[: len(args)], *kwargs) if name in bound], set()
     with ExitStack() as stack:
         for path in (plain.path for plain in values if held or plain.path in names):
-            value = operator.attrgetter(path)(model) if held else inputs[names.index(path)]
+            value = operator.attrgetter(path)(model) if held else bound[path]
             if not (type(value) is float and value and math.isfinite(value)):
                 continue
             free.add(path)
@@ -116,10 +118,10 @@ def with_free_floats(
                 owner, _, name = path.rpartition(".")
                 stack.enter_context(mock.patch.object(model.get_submodule(owner), name, watched))
             else:
-                inputs[names.index(path)] = watched
+                inputs = with_value(model.forward, inputs, path, watched)
         if free:
             with on_meta(), _PlainFloats():
-                model(*inputs)
+                invoke(model, inputs)
     return tuple(Plain(plain.path, plain.literal, plain.path in free) for plain in values)
 
 

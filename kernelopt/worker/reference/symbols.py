@@ -86,6 +86,10 @@ class Symbols:
             if node.kwargs.get("enable_gqa"):
                 # Only torch's slowest attention takes keys and values with different numbers of heads.
                 yield " == ".join(self.text(heads.meta["val"].shape[-3]) for heads in node.args[1:3])
+            if str(node.target) == "aten._grouped_mm.default" and node.args[1].meta["val"].dim() == 3:
+                # On a CPU torch does not check that each group has an end.
+                groups = [self.text(each.meta["val"].shape[0]) for each in node.all_input_nodes[1:3]]
+                yield from (" == ".join(groups), f"{groups[0]} > 0")
         environment = self._environment
         if environment is None:
             return
@@ -179,7 +183,7 @@ def at_example(overload: Overload, arguments: dict[str, Any]) -> Overload | None
     try:
         if not all(eval(test, scope) for test, _ in overload.assumptions()):
             return None
-    except (ArithmeticError, LookupError, TypeError):
+    except (ArithmeticError, AttributeError, LookupError, TypeError):
         return None
     return replace(
         overload, sizes=tuple(replace(size, example=eval(size.source, scope)) for size in overload.sizes)

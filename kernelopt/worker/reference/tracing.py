@@ -1,6 +1,5 @@
 """`torch.export`, with as many sizes left free as it can."""
 
-import inspect
 import logging
 import math
 from collections.abc import Collection, Iterator
@@ -17,11 +16,13 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import NoDraft
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import on_device
+from kernelopt.worker.reference.arguments import bound_arguments, named_tensors
 from kernelopt.worker.reference.declared import Place
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.symbols import Symbols
-from kernelopt.worker.trees import by_path, tensors
+from kernelopt.worker.trees import map_tensors, tensors
 
 # The draft writes these better from the whole operation than from torch's decomposition.
 _KEPT_WHOLE = {"aten::silu", "aten::softplus", "aten::logsumexp", "aten::instance_norm"}
@@ -38,13 +39,25 @@ class ExportTrace:
     symbols: Symbols
 
 
-class _KeepNumbers(TorchFunctionMode):
-    """`torch.tensor(0.5)` would lose its value on the meta device."""
+class _Traceable(TorchFunctionMode):
+    """Replaces the calls that a graph on meta tensors cannot hold."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func in (torch.bincount, torch.Tensor.bincount):
+            func = _bincount
+        # `torch.tensor(0.5)` would lose its value.
         if func is torch.tensor and args and isinstance(args[0], int | float):
             func, args = torch.full, ((), args[0])
         return func(*args, **(kwargs or {}))
+
+
+def _bincount(input: torch.Tensor, weights: torch.Tensor | None = None, minlength: int = 0) -> torch.Tensor:
+    """A `minlength` is taken for the number of bins. As for any index, the domain then asks for that."""
+    if minlength <= 1:
+        return torch.bincount(input, weights, minlength)
+    added = torch.ones_like(input, dtype=torch.int64) if weights is None else weights
+    added = added if weights is None or added.dtype == torch.float32 else added.double()
+    return added.new_zeros(minlength).scatter_add(0, input.long(), added)
 
 
 def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None) -> ExportTrace:
@@ -57,22 +70,34 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     table = torch.export.default_decompositions().materialize()
     try:
-        with torch.no_grad(), on_device(torch.device("meta")), _KeepNumbers(), _sizes_kept_free(model):
-            whole = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes, strict=False)
+        with torch.no_grad(), on_device(torch.device("meta")), _Traceable(), _sizes_kept_free(model):
+            whole = _exported(model, inputs, shapes)
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
         for write in program.graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
             _guard_write(*map_arg(write.args, lambda node: node.meta["val"]))
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise NoDraft(f"torch.export cannot trace it: {reason[:300]}") from None
-    given = by_path(dict(inspect.signature(model.forward).bind(*inputs).arguments))
+    given = named_tensors(bound_arguments(model.forward, inputs))
     user_paths = iter(given)
     paths = {}
     for spec in program.graph_signature.input_specs:
         is_argument = spec.kind == InputKind.USER_INPUT
         paths[spec.arg.name] = next(user_paths) if is_argument else attribute_path(spec.target or "")
-    symbols = Symbols(program, [path for path, leaf in given.items() if isinstance(leaf, torch.Tensor)])
+    symbols = Symbols(program, list(given))
     return ExportTrace(whole, program, paths, symbols)
+
+
+def _exported(model: torch.nn.Module, inputs: list[Any], shapes: Any) -> ExportedProgram:
+    """On its tensors alone. Export takes no object or dtype, and would build plain values in anyway."""
+    original = model.forward
+
+    def forward(given: list[torch.Tensor]) -> Any:
+        each = iter(given)
+        return invoke(original, map_tensors(lambda _: next(each), inputs))
+
+    with mock.patch.object(model, "forward", forward):
+        return torch.export.export(model, (tensors(inputs),), dynamic_shapes=shapes, strict=False)
 
 
 def _guard_write(table: Any, indices: list[Any], values: torch.Tensor, accumulate: bool = False) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Case, Sample
-from kernelopt.worker.reference.arguments import with_defaults
+from kernelopt.worker.reference.arguments import with_defaults, with_value
 from kernelopt.worker.reference.expected import results_of
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
@@ -60,9 +60,11 @@ def vary(model: torch.nn.Module, inputs: list[Any], path: str) -> tuple[dict[str
     before = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     name = path.removeprefix("self.")
     if name == path:
-        position = list(inspect.signature(model.forward).parameters).index(path)
-        inputs[position] = before[f"input[{position}]"] = _another(inputs[position])
-        return {}, before
+        value = with_defaults(inspect.signature(model.forward), inputs)[path]
+        inputs[:] = with_value(model.forward, inputs, path, _another(value))
+        return {}, before | {
+            place: leaf for place, leaf in by_path({"input": inputs}).items() if type(leaf) is float
+        }
     owner, _, last = name.rpartition(".")
     setattr(model.get_submodule(owner), last, value := _another(operator.attrgetter(name)(model)))
     return {name: value}, before

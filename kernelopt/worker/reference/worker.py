@@ -14,6 +14,7 @@ from kernelopt.records import workers
 from kernelopt.records.execution import Parcel
 from kernelopt.records.operator import Case, Rules, Sample, Source
 from kernelopt.worker.assertions import CheckedOnHost
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import open_device, seed_torch
 from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.npu.vendor import matching
@@ -23,6 +24,7 @@ from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
+from kernelopt.worker.reference.searches import searches_unsorted
 from kernelopt.worker.reference.variations import (
     as_laid_out,
     require_valid_indices,
@@ -84,7 +86,7 @@ class Reference(workers.Reference):
             inputs = self._inputs(model := self._for_shapes[sample.shrink], sample, seed)
             with self._file.running("Model.forward()"):
                 require_valid_indices(model, inputs, sample)
-                model(*inputs)
+                invoke(model, inputs)
         except BadInput as error:
             return str(error)
         self._accepted_seeds[sample.case, sample.shapes, sample.shrink] = seed
@@ -109,7 +111,7 @@ class Reference(workers.Reference):
                 varied |= not all(map(identical, tensors(first), tensors(inputs)))
                 with self._file.running("Model.forward()"):
                     require_valid_indices(model, inputs, sample)
-                    outputs.append([result.double() for result in tensors(model(*inputs))])
+                    outputs.append([result.double() for result in tensors(invoke(model, inputs))])
             except BadInput:
                 return False
         return varied and all(
@@ -145,6 +147,8 @@ class Reference(workers.Reference):
             _, model, inputs = self._held = self._draw(sample, seed)
             with self._file.running("Model.forward()"):
                 require_valid_indices(model, inputs, sample)
+                if sample.values != "given" and searches_unsorted(self._cases[sample.case], model, inputs):
+                    return {}
                 self._attributes, usual = vary(model, inputs, sample.varied) if sample.varied else ({}, None)
                 self._expected = expect(model, inputs, self._rules.precision, self._widest(sample))
                 if usual and not difference(self._expected, usual, self._rules.tolerance):

@@ -16,6 +16,7 @@ from kernelopt.languages.pypto_pl.worker.interpreter import IrInterpreter
 from kernelopt.languages.pypto_pl.worker.lowering import LoweredProgram
 from kernelopt.languages.pypto_pl.worker.tiles import Unsupported, poison
 from kernelopt.records.execution import Assignment, Execution, Measurement, Parcel
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.trees import map_tensors, tensors
 
@@ -129,7 +130,7 @@ class DeviceRunner(Runner, roles.DeviceRunner):
 
         def call_us(muted: bool) -> float:
             self.muted, started = muted, time.perf_counter()
-            model(*inputs)
+            invoke(model, inputs)
             return (time.perf_counter() - started) * 1e6
 
         with self.blame(), torch.no_grad():

@@ -11,7 +11,7 @@ from typing import Any
 
 from kernelopt.errors import CandidateError
 from kernelopt.languages.triton import roles
-from kernelopt.languages.triton.worker import bishengir
+from kernelopt.languages.triton.worker import bishengir, cann
 from kernelopt.languages.triton.worker.offline import OfflineDriver
 from kernelopt.records import workers
 from kernelopt.records.execution import MOST_ASCEND_PROGRAMS, Assignment, Build, Choice, Launch, Parcel
@@ -21,6 +21,7 @@ from kernelopt.worker.candidate.runner import CandidateRunner, grid_of
 from kernelopt.worker.trees import tensors
 
 _MOST_ALTERNATIVES = 11
+_NEEDS_CANN = f"{cann.PACKAGE} needs a later Triton-Ascend than 3.2.0, whose operations stood in for it here."
 _AMD_FIGURES = {"registers": "TotalNumVgprs", "scratch_bytes": "ScratchSize", "waves_per_simd": "Occupancy"}
 
 
@@ -33,12 +34,20 @@ class Compiler(CandidateRunner, workers.Compiler):
         from triton.runtime import Autotuner, JITFunction
 
         OfflineDriver(assignment.target).activate()
+        self._notes: tuple[str, ...] = ()
         if assignment.target.vendor == "ascend":
             bishengir.stop_at_linalg()
+            texts = (assignment.source, *assignment.files.values())
+            if cann.provide_cann() and any(re.search(r"extra(\.| import )cann\b", text) for text in texts):
+                self._notes = (_NEEDS_CANN,)
         self._reports: dict[str, bishengir.CompilerReport] = {}
         self._allowed: dict[str, list[int]] = {}
         self.intercept(JITFunction, "run", self._compile)
         self.intercept(Autotuner, "run", self.autotune)
+
+    def build(self, parcel: Parcel) -> Build:
+        build = super().build(parcel)
+        return dataclasses.replace(build, notes=(*build.notes, *self._notes))
 
     def alternatives(self, parcel: Parcel, kernel: str) -> list[Build]:
         """With each other config of its autotune list that compiles."""

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
+from kernelopt.languages.triton.worker.cann import provide_cann
 from kernelopt.languages.triton.worker.offline import OfflineDriver
 from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
 from kernelopt.records.target import Target
@@ -38,6 +39,8 @@ def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
 
     bfloat16.install()
     loops = language.install(target.vendor == "ascend")
+    if target.vendor == "ascend":
+        provide_cann()
     # As on a device, a kernel works on its tensors' own memory, and autograd sees no write.
     interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
     interpreter.GridExecutor._restore_args_dev = lambda self, *copies: None

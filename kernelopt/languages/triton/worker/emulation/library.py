@@ -61,6 +61,21 @@ def install(ascend: bool) -> None:
     builder.create_minnumf = lambda self, x, y: self.binary_op(x, y, np.fmin)
     if ascend:
         _install_ascend(builder)
+    else:
+        _sort_at_once()
+
+
+def _sort_at_once() -> None:
+    """The interpreter would go through a whole bitonic network. With NaN it has to."""
+    network = tl.sort
+
+    def sort(x: Any, dim: Any = None, descending: Any = False) -> Any:
+        if x.dtype.is_bf16() or np.isnan(x.handle.data).any():
+            return network(x, dim, descending)
+        rising = np.sort(x.handle.data)
+        return tl.tensor(Handle(np.flip(rising, -1) if descending else rising, x.dtype), x.type)
+
+    tl.sort = sort
 
 
 def _install_ascend(builder: Any) -> None:
