@@ -13,6 +13,7 @@ from kernelopt.draft.lower.graph import lower
 from kernelopt.draft.passes.attention import expand_attention, match_attention
 from kernelopt.draft.passes.convolution import implement_convolutions
 from kernelopt.draft.passes.indices import store_indices
+from kernelopt.draft.passes.integers import compare_as_floats
 from kernelopt.draft.passes.library import choose_library, fold_host_views
 from kernelopt.draft.passes.matmul import implement_matmuls
 from kernelopt.draft.passes.sorts import implement_sorts
@@ -36,6 +37,7 @@ PASSES: list[tuple[Pass, tuple[type[Value], ...]]] = [
     (implement_matmuls, (Matmul, GroupedMatmul)),
     (implement_sorts, (Sort,)),
     (split_reductions, (Composite,)),
+    (compare_as_floats, ()),
     (store_indices, ()),
     (fold_host_views, ()),
 ]

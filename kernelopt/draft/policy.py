@@ -44,10 +44,12 @@ class VendorPolicy(ABC):
     mixes_dots: ClassVar[bool]
     """A kernel with a dot may also hold a second dot, a window or a reduction."""
     sorts_integers: ClassVar[bool]
+    compares_integers: ClassVar[bool]
+    """On its vector unit."""
+    moves_any_tile: ClassVar[bool]
+    """Otherwise a tile is fast only if its rows lie evenly apart, each in one piece."""
     addresses_from_floats: ClassVar[bool]
     """Its compiler takes an address that is worked out from a float."""
-    moves_pairs: ClassVar[bool]
-    """A stride in the last dimension is so slow that pairs are moved whole, and taken apart on the chip."""
     template_blocks: ClassVar[dict[str, dict[str, int]]]
     """The default block sizes of each template."""
     template_programs_per_core: ClassVar[int]

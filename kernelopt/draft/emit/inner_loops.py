@@ -53,7 +53,7 @@ def write_attention(writer: TermWriter, term: DotTerm, tile: TileShape) -> str:
     if term.value.causal and _rows_are_positions(term, rows):
         last = f"tl.minimum({writer.loops.first[rows]} + {rows.block}, {writer.at.size(keys)})"
         stop = scopes.let("last_key", last, frozenset(rows.axes))
-    with writer.loops.over([keys], stop=stop):
+    with writer.loops.over(writer.nest.inner[term], stop=stop):
         code = writer.code(term.operands[0], (rows, keys))
         mask = writer.masks.of(frozenset(keys.axes), (rows, keys))
         scores = scopes.let("scores", f'tl.where({mask}, {code}, float("-inf"))', frozenset(keys.axes))
@@ -84,7 +84,7 @@ def _dot(writer: TermWriter, term: DotTerm, arguments: list[str]) -> str:
 def _rows_are_positions(term: DotTerm, rows: LoopAxis) -> bool:
     """Whether a key's distance from its query is simply its index less the row's."""
     distances = [needed.index for needed in needed_by(term) if isinstance(needed, IotaTerm)]
-    return len(rows.axes) == 1 and poly(term.inner[0]) - poly(rows.axes[0]) in distances
+    return len(rows.axes) == len(term.inner) == 1 and poly(term.inner[0]) - poly(rows.axes[0]) in distances
 
 
 def _operand(writer: TermWriter, term: Term, tile: TileShape) -> str:
@@ -102,9 +102,8 @@ def _operand(writer: TermWriter, term: Term, tile: TileShape) -> str:
 def _unpacked(writer: TermWriter, term: Term, tile: TileShape, depth: LoopAxis, like: str) -> str:
     """In the dtype of the other operand. Past the end of K it is 0, whatever its formula gives there."""
     loads = [needed for needed in (term, *needed_by(term)) if isinstance(needed, LoadTerm)]
-    along_rows = any(
-        load.index.coefficient(tile[0].axes[-1]) == ONE for load in loads if term.axes <= load.axes
-    )
+    streams = [load for load in loads if all(side.touches(load.axes) for side in tile)]
+    along_rows = any(load.index.coefficient(tile[0].axes[-1]) == ONE for load in streams)
     turned = writer.config.transpose_on_chip and along_rows
     tile = tile[::-1] if turned else tile
     axes, code = frozenset(axis for side in tile for axis in side.axes), writer.code(term, tile)

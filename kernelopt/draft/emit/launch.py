@@ -44,7 +44,8 @@ def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter)
 
 def _covering(loop: LoopAxis, writer: KernelWriter, host: HostWriter) -> str:
     size = host.size(loop.size)
-    if multiple := writer.config.row_multiple:
+    is_height = loop is writer.nest.tile[0] and len(writer.nest.tile) == 2 and not writer.nest.dots
+    if (multiple := writer.config.row_multiple) and not is_height:
         return f"triton.cdiv({size}, {multiple}) * {multiple}"
     power = f"triton.next_power_of_2({size})"
     return f"max({power}, {SHORTEST_DOT_SIDE})" if writer.nest.dots else power

@@ -85,7 +85,10 @@ def write_scan(writer: TermWriter, term: ScanTerm, tile: TileShape) -> str:
     code = writer.code(operand, tile)
     if not (isinstance(operand, Term) and all(side.touches(operand.axes) for side in tile)):
         code = f"tl.broadcast_to({code}, {shape_of(tile)})"
-    code = f"tl.{value.kind}({code}, axis={tile.index(row)})"
+    if row is tile[-1] and value.is_float and (by_rows := f"{value.kind}_of_rows") in writer.dialect.helpers:
+        code = f"{writer.helper(by_rows)}({code})"
+    else:
+        code = f"tl.{value.kind}({code}, axis={tile.index(row)})"
     if row.whole:
         return scopes.let(value.name, code, term.axes)
     carried, dtype = scopes.names.fresh("carried"), "tl.float32" if value.is_float else "tl.int64"

@@ -232,26 +232,27 @@ class KernelBuilder:
         if any(isinstance(outer, tensor.WindowReduce) and outer.overlapping for outer in use.loops):
             raise Cut(value, CutReason.OVERLAP)
         sizes = {name: size.substituted(_slots(use.at)) for name, size in value.loop.items()}
-        unpacks = isinstance(value, tensor.Dot) and value.unpacks
-        if unpacks:
-            # Weights come in groups or pairs along K, so that axis may have to be split.
-            indices = tuple(self._space.new((value, name), size, exact=True) for name, size in sizes.items())
-            inner = self._space.axes_in(indices)
-            long = [axis for axis in inner if axis.size.hint >= SHORTEST_DOT_SIDE] or inner
-            inner.sort(key=lambda axis: axis is long[-1])
-        else:
-            indices = tuple(
-                ZERO if size == ONE else poly(Axis(name, 0, size, None)) for name, size in sizes.items()
-            )
-            inner = self._space.axes_in(indices)
-        at = (*use.at, *indices)
-        operands: list[Term | Constant] = []
-        for position, operand in enumerate(value.operands):
-            by_dot = isinstance(value, tensor.Dot) and not (value.softmax, unpacks)[position]
-            operands.append(self._term(operand, _Use(at, use.bounds, (*use.loops, value), by_dot)))
+        inner, indices = self._inner_axes(value, sizes)
+        at, dot = (*use.at, *indices), value if isinstance(value, tensor.Dot) else None
+        computed = (dot.softmax, dot.unpacks) if dot else (True,)
+        inside = [_Use(at, use.bounds, (*use.loops, value), by_dot=not each) for each in computed]
+        if dot and dot.splits:
+            # The second operand says how the axis is split.
+            self._term(value.operands[1], inside[1])
+        operands: list[Term | Constant] = list(map(self._term, value.operands, inside))
         axes = (_axes_in(operands) | axes_of(*sizes.values())) - set(inner)
         kind = terms.DotTerm if isinstance(value, tensor.Dot) else terms.LoopTerm
         return kind(value, axes, operands, inner=inner)
+
+    def _inner_axes(self, value: InnerLoop, sizes: dict[str, Poly]) -> tuple[list[Axis], Indices]:
+        """The last may run along a tile."""
+        if not (isinstance(value, tensor.Dot) and value.splits):
+            named = {name: Axis(name, 0, size, None) for name, size in sizes.items() if size != ONE}
+            return list(named.values()), tuple(poly(named.get(name, 0)) for name in sizes)
+        indices = tuple(self._space.new((value, name), size, exact=True) for name, size in sizes.items())
+        axes = self._space.axes_in(indices)
+        long = [axis for axis in axes if axis.size.hint >= SHORTEST_DOT_SIDE] or axes
+        return sorted(axes, key=lambda axis: axis is long[-1]), indices
 
 
 def _slots(at: Indices) -> dict[Variable, Poly]:

@@ -99,9 +99,10 @@ class IndexSpace:
     def _split_evenly(self, rest: Poly, inner: Poly) -> None:
         """For an axis that is only a part of the index, such as a place within a group."""
         axis = rest.sole
-        if isinstance(axis, Axis) and axis.key and axis.key not in self._splits:
-            if axis.size.constant and inner.constant and axis.size.hint % inner.hint == 0:
-                raise AxisSplit(axis.key, axis.size // inner, inner, True)
+        if not (isinstance(axis, Axis) and axis.key and axis.size.constant and inner.constant):
+            return
+        if axis.key not in self._splits and axis.size.hint % inner.hint == 0:
+            raise AxisSplit(axis.key, axis.size // inner, inner, True)
 
     def _extent(self, index: Poly) -> Poly | None:
         if index in self._extents:

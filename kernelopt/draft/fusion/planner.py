@@ -96,7 +96,7 @@ class _Fuser:
     ) -> FusedKernel:
         """With a last axis of 2 written out, so that tiles can run along the one before it."""
         plain = len(kernel.axes) > 1 and not (kernel.reduced or kernel.loops)
-        if self._context.policy.moves_pairs and plain and kernel.axes[-1].size.constant == 2:
+        if plain and kernel.axes[-1].size.constant == 2 and not self._context.policy.moves_any_tile:
             with suppress(Cut, AxisSplit):
                 return KernelBuilder(roots, loaded, stored, IndexSpace(splits), by_pairs=True).kernel
         return kernel

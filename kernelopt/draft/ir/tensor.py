@@ -213,6 +213,8 @@ class Dot(InnerLoop):
     """Where every key is masked, torch's attention gives 0, and a softmax gives NaN."""
     unpacks: bool = False
     """The second operand is worked out from integers on its way in."""
+    splits: bool = False
+    """Its loop may become several: over groups of weights, or over pages."""
 
     @property
     def kind(self) -> Literal["attention", "half", "float32", "int8"]:

@@ -14,6 +14,7 @@ from kernelopt.draft.ir.tensor import (
     Shape,
     Stored,
     Value,
+    copied_by,
     storage_of,
 )
 
@@ -102,3 +103,11 @@ def matching_runs(old: Sequence[int], new: Sequence[int]) -> list[tuple[list[int
                 right.append(new_dims.pop(0))
         runs.append((left, right))
     return runs
+
+
+def is_contiguous_along(x: Value, dim: int) -> bool:
+    if isinstance(x, Reindex):
+        places = [at for at, index in enumerate(x.indices) if index == slot(dim)]
+        return len(places) == 1 and is_contiguous_along(x.operand, places[0])
+    source = copied_by(x)
+    return is_contiguous_along(source, dim) if source else dim == len(x.shape) - 1

@@ -9,7 +9,7 @@ from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg, Body, Op
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import ONE, Poly, slot
-from kernelopt.draft.ir.tensor import Dot, Iota, Value, operands_of, same_elements
+from kernelopt.draft.ir.tensor import Dot, Iota, Reindex, Value, operands_of, same_elements
 from kernelopt.draft.ir.views import reshape, transposed
 from kernelopt.draft.passes.matmul import dot, with_bias
 from kernelopt.draft.passes.rewrite import rewrite
@@ -32,6 +32,7 @@ def _online_softmax(attention: Attention, context: PassContext) -> Value | None:
         return None
     result = dot("attended", *_scores_and_values(attention), context)
     result.softmax, result.causal, result.empty_rows_give_zero = True, attention.is_causal, True
+    result.splits = _is_paged(attention.value)
     return reshape(result, attention.shape)
 
 
@@ -89,9 +90,18 @@ def _attention_by_hand(matmul: Matmul, context: PassContext) -> Value | None:
     if not (along_keys and any(map(_becomes_a_dot, postorder([weights.operand], operands_of)))):
         return None
     result = dot("attended", reshape(weights.operand, matmul.left.shape), matmul.right, context)
-    result.softmax = True
+    result.softmax, result.splits = True, _is_paged(matmul.right)
     return with_bias(result, matmul)
 
 
 def _becomes_a_dot(value: Value) -> bool:
     return isinstance(value, Dot) or (isinstance(value, Matmul) and not value.has_vector)
+
+
+def _is_paged(values: Value) -> bool:
+    """Whether they are a view of rows that are looked up."""
+    while inner := (values.operand if isinstance(values, Reindex) else same_elements(values)):
+        if isinstance(values, Reindex) and any(isinstance(index, Value) for index in values.indices):
+            return True
+        values = inner
+    return False

@@ -14,7 +14,7 @@ from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, as_size, cdiv, formula, poly, rounded_up, slot, slots
 from kernelopt.draft.ir.tensor import Bound, Dot, Extern, HostCode, InnerLoop, Reindex, Value, WindowReduce
-from kernelopt.draft.ir.views import inset, packed, permuted, reshape, spatial_names
+from kernelopt.draft.ir.views import inset, is_contiguous_along, packed, permuted, reshape, spatial_names
 from kernelopt.draft.passes.matmul import with_bias
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
@@ -36,7 +36,9 @@ def _direct(conv: Conv, context: PassContext) -> Value | None:
     if ONE not in _channels_per_group(conv):
         return None
     space = _Space(conv, channels_innermost=not context.policy.divides_indices)
-    products = pointwise("product", Op.MUL, space.patches(), space.filters(), named=False)
+    along_channels = not context.policy.moves_any_tile and is_contiguous_along(conv.input, 1)
+    filters = _filters_by_tap(conv, space, (1, 0)) if along_channels else space.filters()
+    products = pointwise("product", Op.MUL, space.patches(), filters, named=False)
     return space.finished(WindowReduce("conv", conv.dtype, space.shape, (products,), space.loop, "sum", True))
 
 
@@ -45,11 +47,17 @@ def _dot_for_each_tap(conv: Conv, context: PassContext) -> Value | None:
     if context.policy.divides_indices:
         return None
     space = _Space(conv, channels_innermost=True)
-    order = (*range(2, len(conv.weight.shape)), *((1, 0) if conv.transposed else (0, 1)))
+    filters = _filters_by_tap(conv, space, (1, 0) if conv.transposed else (0, 1))
+    return space.dot(filters, space.patches(), context)
+
+
+def _filters_by_tap(conv: Conv, space: "_Space", channels: tuple[int, int]) -> Value:
+    """From a copy that has its taps first, and then those dimensions."""
+    order = (*range(2, len(conv.weight.shape)), *channels)
     shape = tuple(conv.weight.shape[dim] for dim in order)
     weight = Extern("packed", conv.dtype, shape, (conv.weight, f".permute{order}.contiguous()"))
     indices = space.filters().indices
-    return space.dot(space.view(weight, *(indices[dim] for dim in order)), space.patches(), context)
+    return space.view(weight, *(indices[dim] for dim in order))
 
 
 def _packed_implicit_gemm(conv: Conv, context: PassContext) -> Value | None:

@@ -7,18 +7,18 @@ from kernelopt.draft.ir.composite import Conv, GroupedMatmul, Matmul
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op, ops_in
-from kernelopt.draft.ir.poly import ZERO, rounded_up, slot
+from kernelopt.draft.ir.order import postorder
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, rounded_up
 from kernelopt.draft.ir.tensor import (
     Dot,
     Pointwise,
     Reindex,
     Reshape,
     Value,
-    copied_by,
     is_quantised,
     operands_of,
 )
-from kernelopt.draft.ir.views import inset, packed, placed, reshape, transposed
+from kernelopt.draft.ir.views import inset, is_contiguous_along, packed, placed, reshape, stored, transposed
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.passes.templates import template_call
 from kernelopt.draft.policy import PassContext
@@ -72,9 +72,28 @@ def _dot_that_unpacks(matmul: Matmul, context: PassContext) -> Value | None:
     """Quantised weights stay small until they are on the chip."""
     if not (context.style.unpacks and context.style.matmuls == "fused" and is_quantised(matmul.right)):
         return None
-    result = dot(product_name(matmul), matmul.left, matmul.right, context)
-    result.unpacks, result.loop = True, {"k": matmul.right.shape[-2]}
+    left, (depth, _) = matmul.left, matmul.right.shape[-2:]
+    if not context.policy.moves_any_tile and (count := _weights_in_an_element(matmul.right)) != ONE:
+        # The kernel takes one weight from each element, so it needs every so many of the left operand.
+        rows = left.shape[:-1]
+        apart = stored(transposed(reshape(left, (*rows, depth // count, count))))
+        left = reshape(transposed(apart), (*rows, depth))
+    result = dot(product_name(matmul), left, matmul.right, context)
+    result.unpacks, result.splits, result.loop = True, True, {"k": matmul.right.shape[-2]}
     return with_bias(result, matmul)
+
+
+def _weights_in_an_element(weights: Value) -> Poly:
+    """As a reshape shows that joins them to the last dimension."""
+    for part in postorder([weights], operands_of):
+        if isinstance(part, Reshape) and len(part.operand.shape) > max(len(part.shape), 2):
+            *_, elements, count = part.operand.shape
+            if (
+                count.constant in (2, 4, 8)
+                and part.shape[-1].hint == (elements * count).hint == weights.shape[-2].hint
+            ):
+                return count
+    return ONE
 
 
 def _sum_of_products(matmul: Matmul, context: PassContext) -> Value | None:
@@ -130,12 +149,4 @@ def _along_rows(x: Value, context: PassContext) -> Value:
     if (size := rounded_up(x.shape[last], _KNOWN_MULTIPLE, "padded_k")) != x.shape[last]:
         return packed(inset(x, last, ZERO, size, 0.0))
     tf32 = x.dtype == "float32" and context.precision == "tf32"
-    return packed(x) if tf32 and not _is_contiguous_along(x, last) else x
-
-
-def _is_contiguous_along(x: Value, dim: int) -> bool:
-    if isinstance(x, Reindex):
-        places = [at for at, index in enumerate(x.indices) if index == slot(dim)]
-        return len(places) == 1 and _is_contiguous_along(x.operand, places[0])
-    source = copied_by(x)
-    return _is_contiguous_along(source, dim) if source else dim == len(x.shape) - 1
+    return packed(x) if tf32 and not is_contiguous_along(x, last) else x

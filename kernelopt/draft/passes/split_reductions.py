@@ -8,9 +8,19 @@ from kernelopt.draft.ir.composite import Moments, Softmax, SumExp, sum_exp
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op
-from kernelopt.draft.ir.poly import ONE, Poly, as_size, cdiv, poly, product, slot, slots
-from kernelopt.draft.ir.tensor import Bound, Dims, Iota, Reduce, Reindex, Value
-from kernelopt.draft.ir.views import reshape
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, as_size, cdiv, poly, product, slot, slots
+from kernelopt.draft.ir.tensor import (
+    Bound,
+    Dims,
+    Iota,
+    Pointwise,
+    Reduce,
+    Reindex,
+    Value,
+    WindowReduce,
+    operands_of,
+)
+from kernelopt.draft.ir.views import placed, reshape
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
 
@@ -18,17 +28,43 @@ _SHORTEST_PIECE = 256
 # How many results of a reduction down the columns one program takes.
 _COLUMNS = 64
 _PIECES_PER_PROGRAM = 4
+_FEW_ROWS = 16
 _NEUTRAL = {"sum": 0.0, "max": -math.inf, "min": math.inf}
 
 
 def split_reductions(graph: TensorGraph, context: PassContext) -> list[str]:
     """Writes softmax and moments as plain reductions, in two stages where rows are long or few."""
     return [
-        *rewrite(graph, context, Reduce, _two_stages),
+        *rewrite(graph, context, Reduce, _row_by_row, _two_stages),
         *rewrite(graph, context, Softmax, _exponentials_over_their_sum),
         *rewrite(graph, context, SumExp, _rescaled_sums_of_pieces, _peak_then_sum),
         *rewrite(graph, context, Moments, _joined_moments_of_pieces, _mean_then_squares),
     ]
+
+
+def _row_by_row(whole: Reduce, context: PassContext) -> Value | None:
+    """A sum of a few rows that are looked up or joined. No one tile could hold them as they lie."""
+    x, (dim, *more) = whole.operand, whole.dims
+    few = not more and x.shape[dim].hint <= _FEW_ROWS and product(x.shape[dim + 1 :]).hint >= _COLUMNS
+    if context.policy.moves_any_tile or not (
+        few and whole.kind == "sum" and x.is_float and _is_pieced(x, dim)
+    ):
+        return None
+    rank = len(x.shape)
+    rows = placed(x, (*whole.shape, x.shape[dim]), [rank if at == dim else at for at in range(rank)])
+    return WindowReduce(whole.stem, WIDE, whole.shape, (rows,), {"row": x.shape[dim]}, "sum", False)
+
+
+def _is_pieced(x: Value, dim: int) -> bool:
+    if isinstance(x, Pointwise):
+        return any(_is_pieced(operand, dim) for operand in operands_of(x) if operand.shape == x.shape)
+    if not isinstance(x, Reindex):
+        return False
+    looked_up = [
+        index for index in x.indices if isinstance(index, Value) and len(index.shape) >= len(x.shape) - dim
+    ]
+    joined = any(bound.index.coefficient(slot(dim).variables[0]) != ZERO for bound in x.bounds)
+    return joined or any(index.shape[dim - len(x.shape)] != ONE for index in looked_up)
 
 
 def _two_stages(whole: Reduce, context: PassContext) -> Value | None:

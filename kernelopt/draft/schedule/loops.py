@@ -117,7 +117,7 @@ def _dot_side(axes: list[Axis], kernel: FusedKernel, fills: bool) -> LoopAxis:
 def _inner_loops(term: LoopTerm, outer: bool, context: PassContext) -> list[LoopAxis]:
     loops = [LoopAxis([axis]) for axis in term.inner]
     if isinstance(term, DotTerm):
-        if context.policy.divides_indices and not term.value.unpacks:
+        if context.policy.divides_indices and not term.value.splits:
             loops = [LoopAxis(list(term.inner))]
         loops[-1].whole = not outer and loops[-1].size.hint <= _MOST_HEAD_SIZE
     return loops

@@ -42,6 +42,21 @@ def to_byte(x, dtype: tl.constexpr):
     else:
         return x.to(dtype)'''
 
+_CUMSUM_OF_ROWS = '''\
+@triton.jit
+def cumsum_of_rows(x):
+    """Along a tile's last axis, tl.cumsum is a scalar loop. So 32 pieces of a row are summed side by side."""
+    length: tl.constexpr = x.shape[len(x.shape) - 1]
+    if length < 1024:
+        return tl.cumsum(x, axis=len(x.shape) - 1)
+    else:
+        rows: tl.constexpr = x.numel // length
+        pieces = tl.reshape(x, [rows * 32, length // 32])
+        within = tl.trans(tl.cumsum(tl.trans(pieces), axis=0))
+        totals, order = tl.reshape(tl.sum(pieces, axis=1), [rows, 1, 32]), tl.arange(0, 32).to(tl.float32)
+        before = tl.sum(tl.where((order[None, :] < order[:, None])[None, :, :], totals, 0.0), axis=2)
+        return tl.reshape(within + tl.reshape(before, [rows * 32, 1]), x.shape)'''
+
 DIALECT = Dialect(
     libdevice="triton.language.extra.ascend",
     tf32="hf32",
@@ -52,7 +67,12 @@ DIALECT = Dialect(
         Op.ROUND: Spelling("round_to_even({})", "round_to_even libdevice"),
         Op.CAST_TO_BYTE: Spelling("to_byte({}, {})", "to_byte"),
     },
-    helpers={"exact_fmod": _EXACT_FMOD, "round_to_even": _ROUND_TO_EVEN, "to_byte": _TO_BYTE},
+    helpers={
+        "exact_fmod": _EXACT_FMOD,
+        "round_to_even": _ROUND_TO_EVEN,
+        "to_byte": _TO_BYTE,
+        "cumsum_of_rows": _CUMSUM_OF_ROWS,
+    },
 )
 
 # A tile may have any length, but its rows should be multiples of 32 bytes, whatever the dtype.
@@ -72,8 +92,9 @@ class AscendPolicy(VendorPolicy):
     divides_indices = False
     mixes_dots = False
     sorts_integers = False
+    compares_integers = False
+    moves_any_tile = False
     addresses_from_floats = False
-    moves_pairs = True
     template_blocks: ClassVar = {
         "top_k": {"TILE": 4096},
         "sort_keys": {"TILE": 2048},

@@ -41,8 +41,9 @@ class GpuPolicy(VendorPolicy):
     divides_indices = True
     mixes_dots = True
     sorts_integers = True
+    compares_integers = True
+    moves_any_tile = True
     addresses_from_floats = True
-    moves_pairs = False
     most_warps = 32
     template_blocks: ClassVar = {
         "top_k": {"TILE": 1024},

@@ -88,8 +88,7 @@ class Symbols:
                 yield " == ".join(self.text(heads.meta["val"].shape[-3]) for heads in node.args[1:3])
             if str(node.target) == "aten._grouped_mm.default" and node.args[1].meta["val"].dim() == 3:
                 # On a CPU torch does not check that each group has an end.
-                groups = [self.text(each.meta["val"].shape[0]) for each in node.all_input_nodes[1:3]]
-                yield from (" == ".join(groups), f"{groups[0]} > 0")
+                yield " == ".join(self.text(each.meta["val"].shape[0]) for each in node.all_input_nodes[1:3])
         environment = self._environment
         if environment is None:
             return

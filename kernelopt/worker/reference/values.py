@@ -41,6 +41,8 @@ class OnesForValues(TorchDispatchMode):
         if (to_host or name == "_local_scalar_dense") and args[0].is_meta:
             self.asked = True
             return func(torch.ones_like(args[0], device="cpu"), **kwargs)
+        if name == "_grouped_mm" and not args[1].shape[0]:
+            raise ValueError("with no groups, torch leaves its result unwritten")
         if self._note:
             self._note(func, args, kwargs)
         given = tensors((args, kwargs))
