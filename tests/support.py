@@ -1,6 +1,7 @@
 """Helpers that several test files share."""
 
 import json
+import os
 import signal
 import subprocess
 import sys
@@ -15,6 +16,9 @@ from typer.testing import CliRunner
 
 from kernelopt.cli.app import app
 from kernelopt.history.database import Database
+from kernelopt.languages.triton.install import ensure_toolchain, recipe_for
+from kernelopt.records.progress import Progress
+from kernelopt.targets.catalog import find_target
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -43,6 +47,14 @@ def cli_json(*arguments, code=0):
     done = cli(*arguments, "--json")
     assert done.returncode == code, done.stderr
     return json.loads(done.stdout)
+
+
+def python_with_triton(target, *arguments, **more):
+    """With the target's Triton."""
+    toolchain = ensure_toolchain(recipe_for(find_target(target)), Progress(), False)
+    path = os.pathsep.join(map(str, filter(None, (toolchain.folder, os.environ.get("PYTHONPATH")))))
+    environment = os.environ | {"PYTHONPATH": path} | more
+    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
 
 
 def sql(statement, location="history.db"):

@@ -48,7 +48,8 @@ class InvalidIR(NoDraft):
 
 
 def compile_graph(exported: Graph, context: PassContext, observe: Observer = lambda *_: None) -> Branch:
-    graph = lower(exported, context.style.own_irregular)
+    own = context.style.own_irregular
+    graph = lower(exported, own, float8=own and context.policy.has_float8)
     _verify("lower", graph_faults(graph))
     observe("lower", graph, ())
 

@@ -21,7 +21,7 @@ class Style:
     unpacks: bool = True
     """Quantised weights are unpacked inside the matmul, and not before it."""
     own_irregular: bool = True
-    """Otherwise sorts, searches, upsampling and grouped matmuls are left to torch."""
+    """Otherwise sorts, searches, upsampling, grouped matmuls and float8 are left to torch."""
     whole_rows: bool = True
     """Hold a reduced row in one tile, instead of looping over it."""
     growing_rows: bool = False
@@ -56,6 +56,10 @@ class VendorPolicy(ABC):
 
     def __init__(self, target: Target) -> None:
         self.target = target
+
+    @property
+    def has_float8(self) -> bool:
+        return False
 
     def tile_candidates(
         self, ranked: list[LoopAxis], reduced: list[LoopAxis], kernel: FusedKernel

@@ -11,7 +11,7 @@ from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.poly import SizeVar
 from kernelopt.draft.ir.tensor import Packed, Reindex, TorchCall, same_elements
 from kernelopt.draft.lower import matmul
-from kernelopt.draft.lower.coverage import IRREGULAR
+from kernelopt.draft.lower.coverage import unlowered
 from kernelopt.draft.pipeline import compile_graph
 from kernelopt.draft.policy import PassContext, Style
 from kernelopt.draft.text import tidy
@@ -49,10 +49,7 @@ class Drafter:
             _may_be_quantised(given.type) for graph in self.graphs for given in graph.inputs
         ):
             styles["unpacked"] = Style(unpacks=False)
-        if (
-            any(node.op in IRREGULAR for graph in self.graphs for node in graph.nodes)
-            and not self._rules.strict
-        ):
+        if not self._rules.strict and any(map(_leaves_a_choice, self.graphs)):
             styles["with-torch"] = Style(own_irregular=False)
             if has_matmul:
                 styles["all-library"] = Style("library", own_irregular=False)
@@ -105,6 +102,12 @@ def _rows_fit(branch: Branch) -> list[str]:
     rows = [row.size.sole for nest in nests if not nest.dots for row in nest.reduction if row.whole]
     growing = [size for size in dict.fromkeys(rows) if isinstance(size, SizeVar) and not size.static]
     return [f"{tidy(size.source)} <= {size.hint}" for size in growing]
+
+
+def _leaves_a_choice(graph: Graph) -> bool:
+    return unlowered(graph, own_irregular=True, float8=True) != unlowered(
+        graph, own_irregular=False, float8=False
+    )
 
 
 def _may_be_quantised(tensor: TensorType) -> bool:

@@ -29,7 +29,15 @@ MANIFEST = "kernelopt.json"
 """What the test reads. It also marks the folder as ours."""
 _HEADER_WIDTH = 108
 _HERE = Path(__file__).parent
-_BFLOAT16 = _HERE.parent / "languages/triton/worker/emulation/bfloat16.py"
+# What Triton's interpreter lacks, each with the sign that the test needs it.
+_FOR_THE_INTERPRETER = {
+    "interpreted_bfloat16.py": ("emulation/bfloat16.py", "bfloat16|float8"),
+    "interpreted_library.py": (
+        "emulation/library.py",
+        r"libdevice|\bcann\b|_slice|tl\.(math|sort|flip|gather|tanh|get_|compile_)",
+    ),
+    "interpreted_cann.py": ("cann.py", r"\bcann\b"),
+}
 _STAND_IN = _HERE.parent / "worker/npu_stand_in"
 _ASKS_FOR_A_DEVICE = re.compile(r"""torch_npu|\.npu\b|\.cuda\(|["'](npu|cuda)["':]""")
 
@@ -68,9 +76,10 @@ def export(best: Round, run: StoredRun, out: Path) -> Path:
             language=language,
         ),
     }
-    uses_bfloat16 = any("bfloat16" in text for text in (kernel, *run.cases, run.operator_source))
-    if uses_bfloat16 and find_language(language).has_interpreter:
-        files["interpreted_bfloat16.py"] = _BFLOAT16.read_text(encoding="utf-8")
+    texts = "\n".join((kernel, *run.cases, run.operator_source))
+    for name, (path, sign) in _FOR_THE_INTERPRETER.items() if find_language(language).has_interpreter else ():
+        if re.search(sign, texts):
+            files[name] = (_HERE.parent / "languages/triton/worker" / path).read_text(encoding="utf-8")
     if any(
         _ASKS_FOR_A_DEVICE.search(text)
         for name, text in files.items()

@@ -70,6 +70,10 @@ def stand_in_for_other_devices(device: str) -> Any:
 def patch_interpreter(interpreter: Any) -> None:
     if (HERE / "interpreted_bfloat16.py").exists():
         load("interpreted_bfloat16").install()
+    if (HERE / "interpreted_library.py").exists():
+        load("interpreted_library").install(RUN["device"] == "npu")
+    if (HERE / "interpreted_cann.py").exists():
+        load("interpreted_cann").provide_cann()
     launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
     # Triton 3.2 hands options such as `multibuffer` on to the kernel.
     interpreter.GridExecutor.__call__ = lambda self, *args, **named: launch(
@@ -82,13 +86,6 @@ def patch_interpreter(interpreter: Any) -> None:
         tensor.__index__ = lambda self: int(self.handle.data.item())
 
     interpreter._patch_lang_tensor = with_an_index
-
-    def sort(builder: Any, x: Any, axis: int, descending: bool) -> Any:
-        rising = interpreter.np.sort(x.data, axis)
-        return interpreter.TensorHandle(interpreter.np.flip(rising, axis) if descending else rising, x.dtype)
-
-    # Triton-Ascend has a sort of its own, which its interpreter lacks.
-    interpreter.InterpreterBuilder.create_sort = sort
 
 
 def load(name: str) -> Any:
@@ -220,6 +217,7 @@ class KernelTest(unittest.TestCase):
                 arguments = tree_map(
                     lambda x, sizes=sizes: sizes.get(x, x) if type(x) is int else x, arguments
                 )
+            getattr(reference, "make_valid", lambda *_, **__: None)(*inputs[0], **inputs[1])
             models = []
             for kind in (reference.Model, unchecked(kernel.ModelNew) if device == "cpu" else kernel.ModelNew):
                 torch.manual_seed(index)

@@ -58,7 +58,8 @@ _FUNCTIONS = dict(_OPERATORS.values()) | _CALLS
 _FUNCTIONS.update({"negative": operator.neg, "not": operator.not_})
 _CONSTANTS = {"math.inf": math.inf, "math.pi": math.pi, "math.e": math.e}
 # A graph's dimensions are as sympy prints them.
-_SYMPY = {"Max": "max", "Min": "min", "Mod": "%", "PythonMod": "%"}
+_SYMPY = {"Max": "max", "Min": "min", "Mod": "%", "PythonMod": "%", "ToFloat": "float"}
+_SYMPY |= {"TruncToInt": "int", "FloorToInt": "math.floor", "CeilToInt": "math.ceil", "IntTrueDiv": "/"}
 
 
 @cache

@@ -47,6 +47,23 @@ class TensorType:
 
 
 @dataclass(frozen=True)
+class Arrangement:
+    """How a tensor that is not contiguous lies in memory, in a way that carries over to other sizes."""
+
+    order: tuple[int, ...]
+    """Its dimensions, from the innermost out."""
+    gaps: tuple[int, ...]
+    """For each of those, by how much its stride exceeds what the ones before it span."""
+
+    def strides(self, shape: tuple[int, ...]) -> tuple[int, ...]:
+        strides, span = [0] * len(shape), 1
+        for dim, gap in zip(self.order, self.gaps, strict=True):
+            strides[dim] = span + gap
+            span = strides[dim] * max(shape[dim], 1)
+        return tuple(strides)
+
+
+@dataclass(frozen=True)
 class Ref:
     """One result of an earlier node, or a graph input."""
 
@@ -100,6 +117,7 @@ class Input:
     """State is a module's parameter or buffer."""
     is_filter: bool
     """A convolution takes it as its weight."""
+    arrangement: Arrangement | None = None
 
 
 @dataclass(frozen=True)

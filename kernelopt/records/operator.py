@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 from kernelopt.records.domain import Domain, IndexRange, Overload, Sizes
-from kernelopt.records.graph import Graph, TensorType
+from kernelopt.records.graph import Arrangement, Graph, TensorType
 
 LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
 Precision = Literal["default", "ieee", "tf32"]
@@ -113,6 +113,8 @@ class Case:
     """The calls on which the operator does the same as on this one."""
     touched: int = 0
     """The bytes that have to move. Of a cache or a table, that is only the rows that are used."""
+    arrangements: tuple[Arrangement | None, ...] = ()
+    """Of its tensor arguments."""
 
     @property
     def tensors(self) -> tuple[TensorType, ...]:

@@ -105,8 +105,9 @@ def as_one(name: str, parts: list[Call], args: Any, kwargs: Any, result: Any) ->
     if not parts:
         return []
     first = tensors(result)[0]
-    stored, causal = sum(map(touched_bytes, tensors(result))), kwargs.get("is_causal") or args[5:6] == (True,)
-    share = 2 if name == "scaled_dot_product_attention" and causal else 1
+    stored = sum(map(touched_bytes, tensors(result)))
+    causal = name == "scaled_dot_product_attention" and (kwargs.get("is_causal") or args[5:6] == (True,))
+    share = 2 if causal else 1
     moved = stored + sum(map(touched_bytes, tensors((args, kwargs))))
     product = max(parts, key=lambda part: part.matrix_flops)
     # The parts of a matmul may spell out operands that the real one never makes.

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kernelopt.worker.calling import invoke
+from kernelopt.worker.strides import same_copy
 from kernelopt.worker.trees import map_tensors
 
 _BUDGET_SECONDS = 0.1
@@ -24,7 +25,7 @@ class Timer:
     def median_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
         """Device time with a cold L2. The host's launch cost is left out."""
         # Two copies take turns, so that no call sees the addresses of the last.
-        copies = [map_tensors(torch.clone, inputs) for _ in range(2)]
+        copies = [map_tensors(same_copy, inputs) for _ in range(2)]
         invoke(call, copies[0])
         torch.cuda.synchronize()
         started = time.perf_counter()

@@ -1,29 +1,16 @@
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 
 import kernelopt
-from kernelopt.languages.triton.install import ensure_toolchain, recipe_for
-from kernelopt.records.progress import Progress
-from kernelopt.targets.catalog import all_targets, find_target
+from kernelopt.targets.catalog import all_targets
 from kernelopt.targets.devices import devices_of
-from support import cli_json, write_operator
+from support import cli_json, python_with_triton, write_operator
 
 NORM = "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.weight"
 WITHOUT_KERNELOPT = (
     "import runpy, sys; sys.modules['kernelopt'] = None; runpy.run_path(sys.argv.pop(), run_name='__main__')"
 )
-
-
-def python(target, *arguments, **more):
-    """With the target's Triton."""
-    toolchain = ensure_toolchain(recipe_for(find_target(target)), Progress(), False)
-    path = os.pathsep.join(map(str, filter(None, (toolchain.folder, os.environ.get("PYTHONPATH")))))
-    environment = os.environ | {"PYTHONPATH": path} | more
-    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
 
 
 def present_device():
@@ -59,14 +46,14 @@ def test_the_folder_holds_a_report_and_a_test_that_can_fail(target):
         assert part in report
     assert ("It has not run on a device" in report) == (target == "910b")
     (test,) = kernel.parent.glob("test_*.py")
-    passed = python(target, "-c", WITHOUT_KERNELOPT, test)
+    passed = python_with_triton(target, "-c", WITHOUT_KERNELOPT, test)
     assert (passed.returncode, "Ran 1 test" in passed.stderr, "skipped" in passed.stderr) == (
         0,
         True,
         False,
     ), passed.stderr
     kernel.write_text(kernel.read_text().replace("tl.rsqrt(", "1.01 * tl.rsqrt("))
-    assert "not close" in python(target, test).stderr
+    assert "not close" in python_with_triton(target, test).stderr
     assert [
         each["operator"]
         for each in cli_json("batch", ".", "--target", target, "--deadline", "0s", code=1)["results"]
@@ -81,14 +68,16 @@ def test_the_exported_test_keeps_slots_valid():
     )
     result = kernelopt.optimize(path, "910b", trials=0, device="none")
     (test,) = Path(result.kernel).parent.glob("test_*.py")
-    done = python("910b", test)
+    done = python_with_triton("910b", test)
     assert (done.returncode, "skipped" in done.stderr) == (0, False), done.stderr
 
 
 def test_load_and_apply_with_a_kernel_that_has_met_no_device(location, monkeypatch):
     monkeypatch.setenv("KERNELOPT_DB", location)
     optimize("mi300x")
-    done = python("mi300x", Path(__file__).with_name("user.py"), "mi300x", "cpu", TRITON_INTERPRET="1")
+    done = python_with_triton(
+        "mi300x", Path(__file__).with_name("user.py"), "mi300x", "cpu", TRITON_INTERPRET="1"
+    )
     assert done.returncode == 0, done.stderr
     Path("norm.py").write_text(Path("norm.py").read_text().replace("1e-6", "1e-5"))
     with pytest.raises(kernelopt.BadInput, match=r"no kernel for norm\.py as it is now"):
@@ -98,7 +87,7 @@ def test_load_and_apply_with_a_kernel_that_has_met_no_device(location, monkeypat
 @pytest.mark.gpu
 def test_load_and_apply_on_a_device():
     optimize(target := present_device())
-    done = python(target, Path(__file__).with_name("user.py"), target, "cuda")
+    done = python_with_triton(target, Path(__file__).with_name("user.py"), target, "cuda")
     assert done.returncode == 0, done.stderr
 
 
@@ -119,5 +108,5 @@ def test_the_folders_test_gets_a_bfloat16_product_right_with_no_device():
     )
     result = kernelopt.optimize("product.py", "910b", trials=0, strict=True, device="none")
     (test,) = Path(result.kernel).parent.glob("test_*.py")
-    done = python("910b", "-c", WITHOUT_KERNELOPT, test)
+    done = python_with_triton("910b", "-c", WITHOUT_KERNELOPT, test)
     assert (done.returncode, "skipped" in done.stderr) == (0, False), done.stderr

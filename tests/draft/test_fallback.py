@@ -4,19 +4,18 @@ import pytest
 
 import kernelopt
 from kernelopt.draft.proposer import DraftProposer
+from kernelopt.draft.variants import Drafter
 from kernelopt.errors import NoDraft
 from kernelopt.records.progress import Progress
 from support import write_operator
 
-ROUTING = "top, experts = x.softmax(-1).topk(4)\ntop / top.sum(-1, keepdim=True), experts", "randn(40, 64)"
+ROUTING = "middle, places = x.softmax(-1).kthvalue(4)\nmiddle / x.sum(-1), places", "randn(40, 64)"
 ROTATION = "torch.view_as_real(torch.view_as_complex(x.exp()) * torch.view_as_complex(y * 2)).flatten(1) * 3"
 FORMS = {
-    "topk": ROUTING,
-    "searchsorted": ("torch.searchsorted(torch.arange(9.0), x.abs(), side='right') * 2", "randn(40, 30)"),
-    "upsample_bilinear2d": ("F.interpolate(x, scale_factor=2, mode='bilinear').relu()", "randn(2, 3, 9, 9)"),
+    "kthvalue": ROUTING,
+    "upsample_bicubic2d": ("F.interpolate(x, scale_factor=2, mode='bicubic').relu()", "randn(2, 3, 9, 9)"),
     "max_pool2d_with_indices": ("F.max_pool2d(x * 2, 2, return_indices=True)", "randn(2, 3, 8, 8)"),
-    "_to_copy": ("(x / x.abs().amax(1, keepdim=True) * 448).to(torch.float8_e4m3fn)", "randn(40, 30)"),
-    "amax": ("(x + 1).amax(1) * 2", "randint(0, 99, (40, 30))"),
+    "_to_copy": ("(x / x.abs().amax(1, keepdim=True) * 448).to(torch.float8_e5m2)", "randn(40, 30)"),
     "mul": (ROTATION, "randn(40, 30, 2), randn(40, 30, 2)", "x, y"),
 }
 
@@ -46,12 +45,34 @@ def test_the_verdict_gives_its_share_and_strict_allows_none(tmp_path):
     result = kernelopt.optimize(path, "910b", trials=0, device="none")
     assert result.status == "passed", result.message
     share = f"{1 - result.kernel_share:.0%}"
-    assert f"Left to torch: topk. Its calls take {share} of the estimated time." in result.notes
+    assert f"Left to torch: kthvalue. Its calls take {share} of the estimated time." in result.notes
     assert 0.1 < result.kernel_share < 0.9
     refused = kernelopt.check(path, result.kernel, "910b", device="none", strict=True)
-    assert "torch computes `topk` for it" in refused.message
-    with pytest.raises(kernelopt.BadInput, match="does not cover topk, and --strict leaves nothing to torch"):
+    assert "torch computes `kthvalue` for it" in refused.message
+    with pytest.raises(
+        kernelopt.BadInput, match="does not cover kthvalue, and --strict leaves nothing to torch"
+    ):
         kernelopt.optimize(path, "910b", trials=0, device="none", strict=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("op", "forward", "target"),
+    [
+        ("topk", "x.softmax(-1).topk(4).values * 2", "910b"),
+        ("searchsorted", "torch.searchsorted(torch.arange(9.0), x.abs(), side='right') * 2", "h100"),
+        ("_to_copy", "(x * 99).clamp(-448, 448).to(torch.float8_e4m3fn)", "h100"),
+    ],
+)
+def test_where_the_library_may_be_faster_both_are_offered(gate_for, tmp_path, op, forward, target):
+    with gate_for(write_operator(tmp_path / "op.py", forward, "randn(40, 64)"), target, True) as gate:
+        drafter = Drafter(gate.operator, gate.target, gate.rules)
+        styles = drafter.styles()
+        own, other = (
+            gate.judge(drafter.draft(styles[name]).source, Progress()) for name in ("default", "with-torch")
+        )
+    assert (own.message, other.message) == ("", "")
+    assert [f"Left to torch: {op}." in " ".join(each.notes) for each in (own, other)] == [False, True]
 
 
 def test_no_other_operation_or_dtype_may_stay(gate_for, tmp_path):
@@ -69,7 +90,7 @@ def test_no_other_operation_or_dtype_may_stay(gate_for, tmp_path):
 @pytest.mark.parametrize(
     ("forward", "inputs", "reason"),
     [
-        ("x.sort().values", "rand(8, 8)", "does not cover sort, and there is nothing else to fuse"),
+        ("x.cummax(0).values", "rand(8, 8)", "does not cover cummax, and there is nothing else to fuse"),
         ("x + 1", "rand(8, 8).double()", "does not cover float64, and there is nothing else"),
         ("x.as_strided((4, 4), (2, 1)) * 2", "rand(8, 8)", "does not cover as_strided"),
         ("x * 2 if x.sum() > 0 else x", "rand(8, 8)", "torch.export cannot trace it"),

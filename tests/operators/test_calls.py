@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 import kernelopt
-from support import cli_process
+from support import cli_process, python_with_triton
 
 HEAD = """
 import dataclasses, enum, types, typing, torch
@@ -40,7 +40,8 @@ class Model(nn.Module):
         self.act = act() if act else nn.ReLU() if config.act == Act.RELU else nn.SiLU()
 
     def forward(self, x, unused=None, *, bias, **more):
-        return self.act(x * self.weight + bias * more["gate"]) * self.config.gain + self.config.eps * self.scale, None
+        hidden = self.act(x * self.weight + bias * more["gate"])
+        return hidden * self.config.gain + self.config.eps * self.scale, None
 
 def get_init_inputs():
     return {"scale": 2.0, "config": Config(64)}
@@ -53,7 +54,8 @@ import dataclasses, runpy, sys, types, torch
 operator, kernel = (types.SimpleNamespace(**runpy.run_path(path)) for path in ("op.py", sys.argv[1]))
 
 def outcome(config, change=lambda model: None, **options):
-    ours, theirs = (kind(config, **options).requires_grad_(False) for kind in (kernel.ModelNew, operator.Model))
+    kinds = kernel.ModelNew, operator.Model
+    ours, theirs = (kind(config, **options).requires_grad_(False) for kind in kinds)
     change(ours)
     inputs = {"x": torch.randn(5, 64), "bias": torch.randn(64), "gate": torch.randn(5, 1)}
     try:
@@ -81,7 +83,7 @@ def optimised(text, target="h100"):
 
 def exported_test_passes(result):
     (test,) = Path(result.kernel).parent.glob("test_*.py")
-    done = cli_process("emulate", "--target", result.target, test)
+    done = python_with_triton(result.target, test)
     assert (done.returncode, done.stderr.split()[-1]) == (0, "OK"), done.stderr
 
 
@@ -144,7 +146,7 @@ def test_the_class_may_come_from_a_library(model):
         "        self.gate = torch.nn.Parameter(torch.ones(config['width']))\n"
         "    def forward(self, x, mask=None, **kwargs):\n        return x * self.gate.sigmoid()\n"
     )
-    ends = "def get_init_inputs():\n    return [{'width': 64}]\ndef get_inputs():\n    return [torch.randn(9, 64)]"
+    ends = "get_init_inputs = lambda: [{'width': 64}]\nget_inputs = lambda: [torch.randn(9, 64)]"
     exported_test_passes(optimised(f"{model}\n{ends}\n"))
 
 
@@ -161,6 +163,6 @@ def test_the_class_may_come_from_a_library(model):
     ],
 )
 def test_what_cannot_be_checked_is_named(forward, inputs, cause):
-    model = f"class Model(nn.Module):\n    def forward(self, batch):\n        {forward}\n        return batch.rows + 1\n"
+    model = f"class Model(nn.Module):\n  def forward(self, batch):\n    {forward}\n    return batch.rows\n"
     with pytest.raises(kernelopt.BadInput, match=cause):
         optimised(f"{model}def get_inputs():\n    return {inputs}\n")

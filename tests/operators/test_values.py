@@ -105,3 +105,20 @@ def test_a_write_whose_result_torch_leaves_open_is_refused(gate_for, tmp_path):
     path = write_operator(tmp_path / "op.py", "cache[slots] = x\ncache", inputs, "x, cache, slots")
     with pytest.raises(BadInput, match="writes different values to one place"), gate_for(path) as gate:
         gate.judge(SEGMENT_SUMS, Progress())
+
+
+def test_a_file_may_say_how_to_make_its_inputs_valid(gate_for, tmp_path):
+    forward = "ends = offsets.tolist()\ntorch.stack([x[a:b].sum(0) for a, b in zip(ends, ends[1:])])"
+    inputs = "randn(600, 96), torch.tensor([0, 90, 300, 600])"
+    path = write_operator(
+        tmp_path / "op.py", f"assert offsets[-1] == len(x)\n{forward}", inputs, "x, offsets"
+    )
+    mend = "def make_valid(x, offsets):\n    offsets.copy_(torch.linspace(0, len(x), len(offsets)))\n"
+    path.write_text(f"{path.read_text()}\n{mend}")
+    with gate_for(path, "h100") as gate:
+        verdict = gate.judge(SEGMENT_SUMS, Progress())
+    assert verdict.passed, verdict.message
+    assert verdict.domain.overloads[0].tensors[0].dims[0] != "600"
+    path.write_text(path.read_text() + "    return x, offsets\n")
+    with pytest.raises(BadInput, match="has to change its tensors in place"), gate_for(path, "h100"):
+        pass

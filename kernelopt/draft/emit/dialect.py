@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from kernelopt.draft.ir.dtypes import FLOAT8
 from kernelopt.draft.ir.ops import Arg, Body, Op, OpCall
 
 LIBDEVICE = "libdevice"
@@ -72,7 +73,7 @@ class Dialect:
                 parts = [f"({self.spell(argument, operands, needs)})" for argument in arguments]
                 return spelling.format.format(*parts)
             case str(dtype):
-                return f"tl.{dtype}"
+                return "tl.float8e4nv" if dtype == FLOAT8 else f"tl.{dtype}"
         return literal(body)
 
 

@@ -16,6 +16,7 @@ from kernelopt.draft.ir.tensor import (
     Reshape,
     Scatter,
     SizePower,
+    Strided,
     TemplateCall,
     Value,
     storage_of,
@@ -56,6 +57,8 @@ class HostWriter:
 
     def tensor(self, value: Value) -> str:
         """The variable that holds `value`, made on first use."""
+        if isinstance(value, Strided):
+            return str(value.code[0])
         if isinstance(value, Reshape):
             return f"{self.tensor(value.operand)}.view({self._shape(value)})"
         if value not in self._tensors:
@@ -80,10 +83,28 @@ class HostWriter:
         if returns.startswith("(") and len(outputs) > 1:
             result = result[1:-1]
         equal = {self.size(one): self.size(other) for one, other in self.equalities.items() if one != other}
+        strides = [
+            line for value in graph.values() if isinstance(value, Strided) for line in self._strides(value)
+        ]
         reads, shapes = self._reads()
         wanted = shapes | equal | {scalar.path: literal(scalar.value) for scalar in graph.pinned}
         checks = [self.expect(actual, actual, value) for actual, value in wanted.items()]
-        return [*reads, *self._derived, *checks, *self.lines, *updates, f"return {result}"]
+        return [*reads, *strides, *self._derived, *checks, *self.lines, *updates, f"return {result}"]
+
+    def _strides(self, memory: Strided) -> list[str]:
+        """Copies the argument if it lies in another way than its example, and reads its strides."""
+        path, order = self.tensor(memory), memory.order[::-1]
+        # contiguous() would leave any stride to a dimension of size 1.
+        copy = ".clone(memory_format=torch.contiguous_format)"
+        if order != tuple(sorted(order)):
+            copy = f".permute{order}{copy}.permute{tuple(map(order.index, range(len(order))))}"
+        tests, span = [], "1"
+        for dim in order[::-1]:
+            if dim not in memory.free:
+                tests.append(f"{path}.stride({dim}) != {span}")
+            span = f"{path}.stride({dim}) * {path}.shape[{dim}]"
+        lines = [f"if {' or '.join(tests)}:", *indent([f"{path} = {path}{copy}"])] if tests else []
+        return [*lines, *(f"{self._variable(stride)} = {stride.source}" for stride in memory.free.values())]
 
     def _update(self, path: str, value: Value) -> list[str]:
         held, copy = storage_of(value), f"{path}.copy_({self.tensor(value)})"
@@ -96,7 +117,7 @@ class HostWriter:
 
     def _variable(self, variable: Variable) -> str:
         if variable not in self._variables:
-            code = tidy(variable.code(self.size)) if isinstance(variable, Formula) else ""
+            code = self.quoted(tidy(variable.code(self.size))) if isinstance(variable, Formula) else ""
             if code and not variable.name:
                 return f"({code})"
             self._variables[variable] = self._names.fresh(variable.name)

@@ -4,6 +4,7 @@ from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis
 from kernelopt.draft.emit.host import HostWriter
 from kernelopt.draft.emit.kernel import KernelWriter
 from kernelopt.draft.ir.poly import is_static, product
+from kernelopt.draft.ir.tensor import Strided
 from kernelopt.draft.text import tidy, wrapped
 
 _LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")
@@ -14,8 +15,12 @@ def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], hos
     lines = []
     if writer.config.offset_bits == 32:
         by_size = {product(value.shape): value for value in writer.pointers}
-        growing = [host.tensor(value) for size, value in by_size.items() if not is_static(size)]
-        if test := " and ".join(f"{tensor}.numel() < 2**31" for tensor in growing):
+        growing = [
+            host.size(size) if isinstance(value, Strided) else f"{host.tensor(value)}.numel()"
+            for size, value in by_size.items()
+            if not is_static(size)
+        ]
+        if test := " and ".join(f"{count} < 2**31" for count in growing):
             lines.append(host.expect("32-bit offsets", test, "True"))
     lines.append(f"grid = ({tidy(_programs(writer, constants, host))},)")
     arguments = [

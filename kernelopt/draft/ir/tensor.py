@@ -7,7 +7,7 @@ from typing import Literal
 from kernelopt.draft.ir.dtypes import HALVES, QUANTISED, is_float
 from kernelopt.draft.ir.ops import IDENTITY, Body
 from kernelopt.draft.ir.order import postorder
-from kernelopt.draft.ir.poly import Poly, product
+from kernelopt.draft.ir.poly import Poly, SizeVar, product
 from kernelopt.records.graph import Scalar
 
 Shape = tuple[Poly, ...]
@@ -79,6 +79,16 @@ class Extern(Value):
     """A contiguous tensor that torch makes: packed weights, or the result of a library call."""
 
     code: HostCode
+
+
+@dataclass(eq=False)
+class Strided(Extern):
+    """The memory that an argument spans, as one dimension. `code` is its path."""
+
+    order: Dims
+    """Its dimensions, from the innermost out."""
+    free: dict[int, SizeVar]
+    """The strides that are read from it. Along other dimensions it has to be dense, or is copied."""
 
 
 @dataclass(eq=False)
@@ -274,7 +284,9 @@ def storage_of(value: Value) -> Value:
 def is_quantised(x: Value) -> bool:
     """Whether it is made element by element, and the largest tensor that goes into it holds integers."""
     parts = postorder([x], operands_of)
-    inputs = [part for part in parts if isinstance(part, Placeholder)]
+    inputs = [part for part in parts if isinstance(part, Placeholder | Strided)]
     largest = max(inputs, key=lambda tensor: product(tensor.shape).hint, default=x)
-    plain = all(isinstance(part, Placeholder | Pointwise | Reindex | Reshape | Iota) for part in parts)
-    return plain and largest.dtype in QUANTISED and len(largest.shape) > 1
+    plain = all(
+        isinstance(part, Placeholder | Strided | Pointwise | Reindex | Reshape | Iota) for part in parts
+    )
+    return plain and largest.dtype in QUANTISED and (len(largest.shape) > 1 or isinstance(largest, Strided))

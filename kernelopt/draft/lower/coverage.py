@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-from kernelopt.draft.ir.dtypes import BYTES, is_float
+from kernelopt.draft.ir.dtypes import BYTES, FLOAT8, is_float
 from kernelopt.draft.lower import (
     counting,
     indexing,
@@ -22,12 +22,14 @@ from kernelopt.records.graph import Graph, Node, Ref, TensorType
 LOWERINGS: dict[str, Lowering] = matmul.LOWERINGS | views.LOWERINGS | indexing.LOWERINGS
 LOWERINGS |= reductions.LOWERINGS | pooling.LOWERINGS | scatter.LOWERINGS
 LOWERINGS |= selection.LOWERINGS | counting.LOWERINGS | upsampling.LOWERINGS
-IRREGULAR = {*selection.LOWERINGS, *counting.LOWERINGS, *upsampling.LOWERINGS, "_grouped_mm"}
+_IRREGULAR = {*selection.LOWERINGS, *counting.LOWERINGS, *upsampling.LOWERINGS, "_grouped_mm"}
 """The library may well be faster at these, so they too may stay with torch."""
 # Each with the argument that it copies, or fills with. Any value will do for fresh memory.
 COPIES = {"clone": "self", "alias": "self", "detach": "self", "_to_copy": "self", "copy": "src"}
 FILLS = {"scalar_tensor": "s", "full": "fill_value", "full_like": "fill_value"}
 FILLS |= dict.fromkeys(("empty", "empty_like", "empty_permuted", "empty_strided"), "")
+# All that the draft does with float8.
+_MOVES = {*COPIES, *views.LOWERINGS, "index", "index_select", "embedding", "index_put"} - {"constant_pad_nd"}
 
 
 class _Form:
@@ -77,11 +79,8 @@ class _Form:
 
     @property
     def has_fixed_factors(self) -> bool:
-        """Export cannot say how a free size follows from a factor that is no whole number."""
         factors = self.args.get("scale_factors") or ()
-        pairs = zip(factors, self.results[0].dims[2:], strict=False)
-        fixed = all(isinstance(factor, float) and (factor % 1 == 0 or dim.static) for factor, dim in pairs)
-        return self.node.overload == "vec" and fixed
+        return self.node.overload == "vec" and all(isinstance(factor, float) for factor in factors)
 
 
 _FLOATS_ONLY = {*pooling.LOWERINGS, "mean", "convolution", "scaled_dot_product_attention", "addmm", "baddbmm"}
@@ -109,16 +108,16 @@ _APPLIES: dict[str, Callable[[_Form], bool]] = {
 }
 
 
-def unlowered(graph: Graph, own_irregular: bool) -> dict[str, str]:
+def unlowered(graph: Graph, own_irregular: bool, float8: bool) -> dict[str, str]:
     """The nodes that stay with torch, by name, each with what the draft lacks."""
     types = {Ref(tensor.name, 0): tensor.type for tensor in graph.inputs}
     types |= {
         Ref(node.name, at): kind for node in graph.nodes for at, kind in enumerate(node.results) if kind
     }
     used = used_refs(graph)
-    lacks = {node.name: _lack(_Form(node, types, used)) for node in graph.nodes}
+    lacks = {node.name: _lack(_Form(node, types, used), float8) for node in graph.nodes}
     if not own_irregular:
-        lacks |= {node.name: node.op for node in graph.nodes if node.op in IRREGULAR}
+        lacks |= {node.name: node.op for node in graph.nodes if node.op in _IRREGULAR}
     return {name: lack for name, lack in lacks.items() if lack}
 
 
@@ -126,17 +125,17 @@ def left_to_torch(graphs: Iterable[Graph]) -> tuple[tuple[str, str], ...]:
     """The operations that any variant may leave to torch, each with the dtype of its first result."""
     left = []
     for graph in graphs:
-        names = unlowered(graph, own_irregular=False)
+        names = unlowered(graph, own_irregular=False, float8=False)
         left += [
             (node.op, next(filter(None, node.results)).dtype) for node in graph.nodes if node.name in names
         ]
     return tuple(dict.fromkeys(left))
 
 
-def _lack(form: _Form) -> str:
+def _lack(form: _Form, float8: bool) -> str:
     op = form.node.op
     for tensor in (*form.operands, *form.results):
-        if tensor.dtype not in BYTES:
+        if tensor.dtype not in BYTES or (tensor.dtype == FLOAT8 and not (float8 and op in _MOVES)):
             return tensor.dtype
     if not any(op in table for table in (POINTWISE, DIVISIONS, LOWERINGS, COPIES, FILLS)):
         return op

@@ -4,7 +4,7 @@ from collections.abc import Container
 from typing import Any
 
 from kernelopt.draft.ir.build import bit_cast, cast, implicit_cast, pointwise
-from kernelopt.draft.ir.dtypes import HALVES, is_float
+from kernelopt.draft.ir.dtypes import FLOAT8, HALVES, is_float
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg
 from kernelopt.draft.ir.tensor import Extern, Placeholder, Pointwise, Scatter, SizePower, Value, storage_of
@@ -17,6 +17,7 @@ from kernelopt.draft.lower.pointwise import DIVISIONS, POINTWISE, lower_pointwis
 from kernelopt.draft.lower.promotion import constant
 from kernelopt.draft.lower.scatter import assign_in_place
 from kernelopt.draft.lower.sizes import SizeTable, tensor_name
+from kernelopt.draft.lower.strides import read_in_place
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import MOST_NODES, Dim, Graph, Node, Ref, Root, TensorType
 
@@ -31,9 +32,9 @@ _EXACT = {"abs", "neg", "relu", "amax", "amin", "max", "min", "topk", "sort", "c
 _EXACT |= {"embedding", "index", "index_select", "gather", "max_pool2d_with_indices", *views.LOWERINGS}
 
 
-def lower(graph: Graph, own_irregular: bool = True) -> TensorGraph:
+def lower(graph: Graph, own_irregular: bool = True, float8: bool = False) -> TensorGraph:
     _check_size(graph)
-    return _Lowerer(graph).lowered(unlowered(graph, own_irregular))
+    return _Lowerer(graph).lowered(unlowered(graph, own_irregular, float8))
 
 
 class _Lowerer:
@@ -45,6 +46,10 @@ class _Lowerer:
             shape = self._sizes.shape_of(tensor)
             self._inputs.append(Placeholder(tensor_name(tensor.path), tensor.type.dtype, shape, tensor.path))
             self._results[tensor.name] = [self._inputs[-1]]
+            # A change in place has to reach the argument, and a result may be the argument itself.
+            only_read = tensor.path not in graph.updates and Ref(tensor.name, 0) not in graph.outputs
+            if tensor.arrangement and tensor.path.isidentifier() and only_read:
+                self._results[tensor.name] = [read_in_place(self._inputs[-1], tensor.arrangement)]
 
     def lowered(self, lacks: dict[str, str]) -> TensorGraph:
         graph, sizes = self._graph, self._sizes
@@ -97,7 +102,9 @@ class _Lowerer:
         source = args[COPIES[op]]
         if source.dtype != dtype:
             # Going back to an input's own dtype only loses accuracy. Going to another is meant.
-            meant = dtype in HALVES and all(tensor.dtype != dtype for tensor in self._inputs)
+            meant = dtype == FLOAT8 or (
+                dtype in HALVES and all(tensor.dtype != dtype for tensor in self._inputs)
+            )
             source = cast(source, dtype, rounded=meant)
         elif op in ("clone", "copy"):
             source = pointwise(source.name, lambda x: x, source, dtype=dtype, named=False)

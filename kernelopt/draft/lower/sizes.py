@@ -8,7 +8,7 @@ from kernelopt.draft.ir.graph import Assumptions
 from kernelopt.draft.ir.poly import Poly, SizeVar, formula, poly
 from kernelopt.draft.ir.views import spatial_names
 from kernelopt.errors import NoDraft
-from kernelopt.records.expr import Apply, Expr, Name
+from kernelopt.records.expr import Apply, Expr, Name, free_names, parse, to_python
 from kernelopt.records.graph import Dim, Graph, Input
 
 _IMAGE_OPERATIONS = re.compile(r"convolution|pool|(batch|group|instance)_norm")
@@ -83,6 +83,12 @@ class SizeTable:
                 return self._as_poly(base, dim) * self._as_poly(base, dim)
             case Apply(function, (left, right)) if function in _BINARY:
                 return _BINARY[function](self._as_poly(left, dim), self._as_poly(right, dim))
+            case Apply("int" | "math.floor" | "math.ceil") if (
+                len(names := list(dict.fromkeys(free_names(expr)))) < 5
+            ):
+                # The host does this arithmetic on floats.
+                sizes = [self._as_poly(Name(name), dim) for name in names]
+                return formula(parse(to_python(expr, dict(zip(names, "abcd", strict=False)))), *sizes)
         raise NoDraft(f"the draft cannot compute the size {dim.symbol}")
 
 

@@ -20,6 +20,7 @@ DIALECT = Dialect(
 _PROGRAMS_PER_CORE = 8
 _SHORTEST_REDUCED_SIDE = 8
 _UNROLLED_TAPS = 7
+_FIRST_ARCH_WITH_FLOAT8 = 89
 # Elements of a vector tile.
 _SMALL_TILE, _USUAL_TILE, _LARGE_TILE = 512, 1024, 2048
 # With few and large programs, a row is still in L2 when a second sweep comes to it.
@@ -51,6 +52,10 @@ class GpuPolicy(VendorPolicy):
         "grouped_matmul": {"ROWS": 128, "COLS": 128, "DEPTH": 64},
     }
     template_programs_per_core = _PROGRAMS_PER_CORE
+
+    @property
+    def has_float8(self) -> bool:
+        return self.target.vendor == "nvidia" and int(self.target.arch) >= _FIRST_ARCH_WITH_FLOAT8
 
     def reduction_axis(self, ranked: list[LoopAxis]) -> LoopAxis:
         if ranked[0].size.hint >= _SHORTEST_REDUCED_SIDE:

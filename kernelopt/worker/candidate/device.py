@@ -15,6 +15,7 @@ from kernelopt.records.execution import Assignment, Choice, Execution, Launch, P
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.candidate.autotuning import launch_config
 from kernelopt.worker.candidate.runner import CandidateRunner, grid_of
+from kernelopt.worker.strides import same_copy
 from kernelopt.worker.timer import Stopwatch, Timer
 from kernelopt.worker.trees import map_tensors, tensors
 
@@ -38,7 +39,7 @@ class DeviceRunner(CandidateRunner, workers.DeviceRunner):
         """Keep these inputs for `time_us`, and note what one call launches."""
         self._model, self._inputs = self.receive(parcel)
         for _ in range(2):
-            self.call(self._model, map_tensors(torch.clone, self._inputs))
+            self.call(self._model, map_tensors(same_copy, self._inputs))
         self._kernels = [launch.kernel for launch in self.launches]
         self._last_output = None
         self.runtime.empty_cache()

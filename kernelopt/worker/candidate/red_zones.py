@@ -32,12 +32,14 @@ class RedZones:
             return raw.view(like.dtype).as_strided(like.shape, like.stride(), band)
         return like.new_empty(0).set_(raw.untyped_storage(), band, like.shape, like.stride())
 
-    def copy_of(self, tensor: torch.Tensor, strides: str) -> torch.Tensor:
+    def copy_of(self, tensor: torch.Tensor, strides: str | list[int]) -> torch.Tensor:
         """The gaps that the strides leave are poisoned."""
 
         def room(*shape: int) -> torch.Tensor:
             return self.poisoned(tensor.new_empty(shape), "an input")
 
+        if not isinstance(strides, str):
+            return self.poisoned(tensor.new_empty_strided(tensor.shape, strides), "an input").copy_(tensor)
         if strides == "strided":
             return room(*tensor.shape, 2)[..., 0].copy_(tensor)
         if strides == "contiguous" or not tensor.dim():

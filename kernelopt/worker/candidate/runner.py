@@ -26,6 +26,7 @@ from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.modes import set_modes
 from kernelopt.worker.recipes import values_on_demand
 from kernelopt.worker.source import explain, import_source
+from kernelopt.worker.strides import same_copy
 from kernelopt.worker.trees import by_path, dtype_name, map_tensors, memory_of, tensors
 
 
@@ -62,7 +63,7 @@ class CandidateRunner(workers.Runner):
     def build(self, parcel: Parcel) -> Build:
         # The first call may pack weights or autotune; the second shows what every call costs.
         model, inputs = self.receive(parcel)
-        self.call(model, map_tensors(torch.clone, inputs))
+        self.call(model, map_tensors(same_copy, inputs))
         output, monitor = self.call(model, inputs)
         outputs = tuple(f"{dtype_name(result.dtype)}{list(result.shape)}" for result in tensors(output))
         guessed = "It reads tensor values on the host; the compile at the real shape took them to be 1."

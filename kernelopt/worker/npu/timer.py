@@ -15,6 +15,7 @@ from kernelopt.records.execution import Measurement
 from kernelopt.records.target import Target
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.npu.profile import calls_in, typical
+from kernelopt.worker.strides import same_copy
 from kernelopt.worker.trees import map_tensors
 
 # A call is repeated for about this long, within these counts.
@@ -35,7 +36,7 @@ class NpuTimer:
 
         profiler = torch_npu.profiler
         # Two copies take turns, so that no call sees the addresses of the last.
-        copies = [map_tensors(torch.clone, inputs) for _ in range(2)]
+        copies = [map_tensors(same_copy, inputs) for _ in range(2)]
         self._flush()
         repeats = self._repeats(call, copies[0])
         detail = profiler._ExperimentalConfig(
@@ -61,7 +62,7 @@ class NpuTimer:
 
     def wall_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
         """For each of many calls in a row: the longer of the host's time and the device's."""
-        inputs = map_tensors(torch.clone, inputs)
+        inputs = map_tensors(same_copy, inputs)
         repeats = self._repeats(call, inputs)
         return median(self._seconds(call, inputs, repeats) for _ in range(_WALL_TURNS)) * 1e6
 

@@ -22,6 +22,7 @@ from kernelopt.worker.npu import vendor
 from kernelopt.worker.npu.timer import NpuTimer, link_seed
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.source import explain, import_source
+from kernelopt.worker.strides import laid_out, same_copy
 from kernelopt.worker.timer import Timer
 from kernelopt.worker.trees import map_tensors, tensors
 
@@ -47,15 +48,16 @@ class BaselineTimer(workers.BaselineTimer):
         if parcel["address"] != self._mailbox.address:
             self._mailbox = Mailbox.open(parcel["address"])
         given = map_tensors(lambda tensor: tensor.to(self._device, copy=True), self._mailbox.unpack(parcel))
-        inputs = given["inputs"]
+        strides = iter(given["strides"])
+        inputs = map_tensors(lambda tensor: laid_out(tensor, next(strides)), given["inputs"])
         torch.manual_seed(given["seed"])
         model = self._file.build(given["arguments"])
         model.load_state_dict(given["state"])
         checks = self._on_npu and self._baseline.name == "eager"
         with vendor.held_to_definitions(sys.modules["torch_npu"]) if checks else nullcontext():
-            wanted = invoke(model, map_tensors(torch.clone, inputs))
+            wanted = invoke(model, map_tensors(same_copy, inputs))
         for call in self._calls(model, given):
-            if call is model or vendor.agrees(invoke(call, map_tensors(torch.clone, inputs)), wanted):
+            if call is model or vendor.agrees(invoke(call, map_tensors(same_copy, inputs)), wanted):
                 break
         else:
             raise CandidateError("its results differ from the operator's")

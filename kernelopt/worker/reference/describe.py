@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records import workers
 from kernelopt.records.domain import Domain, Overload
-from kernelopt.records.graph import Dim, Graph, TensorType
+from kernelopt.records.graph import Arrangement, Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
 from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
@@ -26,6 +26,7 @@ from kernelopt.worker.reference.probe import Filler
 from kernelopt.worker.reference.tracing import trace
 from kernelopt.worker.reference.traffic import Touched
 from kernelopt.worker.reference.values import OnesForValues, on_meta, with_integers
+from kernelopt.worker.strides import arrangement_of
 from kernelopt.worker.trees import dtype_name, holds_objects, leaves, map_tensors, meta_like, outline, tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
@@ -76,6 +77,7 @@ class Reader(workers.Reader):
         torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
+        self._rules = rules
         # A tensor of its own for each argument, as the reference worker will give.
         self._recorded = file.read_cases()
         blanks = [map_tensors(meta_like, inputs) for inputs in self._recorded]
@@ -115,7 +117,13 @@ class Reader(workers.Reader):
         else:
             if not recorder.asked:
                 return example
-        fill = partial(with_integers, file.recipes, self._recorded[case])
+
+        def fill(blanks: list[Any]) -> list[Any]:
+            filled = with_integers(file.recipes, self._recorded[case], blanks)
+            with OnesForValues():
+                file.make_valid(filled)
+            return filled
+
         return self._run(model, inputs, case, fill, _CallRecorder())
 
     def _run(
@@ -148,7 +156,12 @@ class Reader(workers.Reader):
             arguments=json.dumps(outline(inputs)),
             overload=example.overload,
             touched=example.touched,
+            arrangements=self._arrangements(example),
         )
+
+    def _arrangements(self, example: MetaCase) -> tuple[Arrangement | None, ...]:
+        given = [] if self._rules.fixed_shapes else tensors(self._recorded[example.overload.case])
+        return tuple(map(arrangement_of, given))
 
     def _graph(self, domain: Domain, example: MetaCase) -> Graph:
         file, model, inputs = self._file, example.model, example.inputs
@@ -163,7 +176,12 @@ class Reader(workers.Reader):
         # A mode that only switches dropout off is not the one that was traced, so it is left out.
         modes = [name for name, mode in domain.modes.items() if model.get_submodule(name).training == mode]
         graph = graph_of(self._finder.trace(example), file.path)
-        return with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
+        graph = with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
+        paths = (operand.path for operand in example.overload.tensors)
+        arranged = dict(zip(paths, self._arrangements(example), strict=False))
+        return replace(
+            graph, inputs=tuple(replace(each, arrangement=arranged.get(each.path)) for each in graph.inputs)
+        )
 
 
 def _check_arguments(file: OperatorFile, inputs: list[Any]) -> None:

@@ -103,6 +103,22 @@ class OperatorFile:
             raise BadInput(f"{self.path} has {len(cases):,} cases, and the limit is {_MOST_CASES:,}")
         return cases
 
+    @property
+    def states_structure(self) -> bool:
+        return hasattr(self._module, "make_valid")
+
+    def make_valid(self, inputs: list[Any]) -> None:
+        """Lets the file mend the values of a sample, in place."""
+        if not self.states_structure:
+            return
+        # Where only the integers are real, what it makes for them has to be real too.
+        device = torch.device("cpu") if self.device.type == "meta" else self.device
+        with self.running("make_valid()"), on_device(device):
+            if invoke(self._module.make_valid, inputs) is not None:
+                raise BadInput(
+                    f"{self.path}: make_valid() has to change its tensors in place, and return nothing"
+                )
+
     def dynamic_shapes(self) -> Any:
         """None if the file declares none."""
         with self.running("get_dynamic_shapes()"):

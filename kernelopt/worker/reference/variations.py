@@ -15,12 +15,17 @@ from kernelopt.worker.trees import by_path, map_tensors, tensors
 
 # A float is varied by this factor, or by this step if it is small.
 _FLOAT_FACTOR, _FLOAT_STEP, _SMALL_FLOAT = 0.375, 0.25, 0.1
+# These samples have the strides of the case itself. The others show that contiguous tensors work too.
+_AS_GIVEN = ("real", "ragged", "large")
+
+Layout = str | int | list[int]
 
 
-def strides_of(case: Case, sample: Sample) -> list[str | int]:
-    """For each tensor argument, a kind of strides, or the position of the tensor that it is the same as."""
-    strides: list[str | int] = []
+def strides_of(case: Case, sample: Sample) -> list[Layout]:
+    """For each tensor argument, a kind of strides, the strides, or the position of the tensor that it is."""
+    strides: list[Layout] = []
     first: dict[object, int] = {}
+    arranged = {position: given for position, given in enumerate(case.arrangements) if given}
     for position, (tensor, shape) in enumerate(zip(case.overload.tensors, sample.shapes, strict=True)):
         # Indices may have to be distinct, or sorted.
         may_repeat = "float" in tensor.dtype and not tensor.written
@@ -29,12 +34,14 @@ def strides_of(case: Case, sample: Sample) -> list[str | int]:
             strides.append(same if same != position else "contiguous")
         elif sample.strides == "expanded" and not may_repeat:
             strides.append("contiguous")
+        elif sample.strides == "contiguous" and sample.name in _AS_GIVEN and position in arranged:
+            strides.append(list(arranged[position].strides(shape)))
         else:
             strides.append(sample.strides)
     return strides
 
 
-def as_laid_out(inputs: list[Any], strides: list[str | int]) -> list[Any]:
+def as_laid_out(inputs: list[Any], strides: list[Layout]) -> list[Any]:
     """With the values that those strides can hold."""
     given = tensors(inputs)
     for tensor, kind in zip(given, strides, strict=True):

@@ -26,12 +26,14 @@ from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.reference.searches import searches_unsorted
 from kernelopt.worker.reference.variations import (
+    Layout,
     as_laid_out,
     require_valid_indices,
     strides_of,
     vary,
     with_marks,
 )
+from kernelopt.worker.strides import laid_out, same_copy
 from kernelopt.worker.timer import Timer
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
@@ -60,6 +62,7 @@ class Reference(workers.Reference):
         self._constructor_seed = secrets.randbits(31)
         self._expected: dict[str, Any] = {}
         self._held: tuple[Any, ...] = ()
+        self._strides: list[Layout] = []
         self._attributes: dict[str, float] = {}
         self._for_shapes: dict[int, torch.nn.Module] = {}
         self._accepted_seeds: dict[object, int] = {}
@@ -74,7 +77,9 @@ class Reference(workers.Reference):
             lambda blank: torch.empty(next(shapes), dtype=blank.dtype, device="meta"),
             self._blanks[sample.case],
         )
-        return Mailbox().pack(arguments=arguments, state=state, inputs=inputs, seed=0, config=sample.config)
+        contents = {"arguments": arguments, "state": state, "inputs": inputs}
+        strides = strides_of(self._cases[sample.case], sample)
+        return Mailbox().pack(**contents, seed=0, strides=strides, config=sample.config)
 
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
@@ -143,6 +148,9 @@ class Reference(workers.Reference):
 
     def _with_expected(self, sample: Sample, seed: int | None) -> Parcel:
         self._expected, self._held, self._attributes = {}, (), {}
+        if sample.strides in ("aliased", "expanded") and self._file.states_structure:
+            # make_valid() may undo the equality that these need.
+            return {}
         try:
             _, model, inputs = self._held = self._draw(sample, seed)
             with self._file.running("Model.forward()"):
@@ -194,10 +202,11 @@ class Reference(workers.Reference):
             self._mailbox = Mailbox.create(max(needed, largest + _SPARE_BYTES), self._file.device)
         # The candidate needs the device's memory next.
         torch.cuda.empty_cache()
+        self._strides = strides_of(self._cases[sample.case], sample)
         return self._mailbox.pack(
             **contents,
             seed=self._constructor_seed,
-            strides=strides_of(self._cases[sample.case], sample),
+            strides=self._strides,
             attributes=self._attributes if sample.varied else {},
             config=sample.config,
         )
@@ -216,9 +225,11 @@ class Reference(workers.Reference):
 
     def time_baselines(self, case: int) -> dict[str, float]:
         """Each baseline on the inputs of the last deal."""
-        _, model, inputs = self._held
+        _, model, given = self._held
+        strides = iter(self._strides)
+        inputs = map_tensors(lambda tensor: laid_out(tensor, next(strides)), given)
         if case not in self._baselines:
-            self._baselines[case] = baselines_of(model, map_tensors(torch.clone, inputs))
+            self._baselines[case] = baselines_of(model, map_tensors(same_copy, inputs))
         timer = Timer()
         with torch.no_grad():
             times = {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
@@ -242,6 +253,7 @@ class Reference(workers.Reference):
             with self._file.running("making its inputs"):
                 inputs = make_inputs(self._meta.recipes, blanks, case, sample, device, seed, distinct)
             inputs = as_laid_out(with_marks(inputs, case, sample), strides_of(case, sample))
+            self._file.make_valid(inputs)
             if not writes_by_index(case):
                 return inputs
             with self._file.running("Model.forward()"):

@@ -6,6 +6,7 @@ Here a bfloat16 value is a float32 that is rounded whenever one is made, and 16 
 from typing import Any
 
 import numpy as np
+import torch
 import triton.language as tl
 from triton.runtime import interpreter
 
@@ -26,6 +27,14 @@ def from_bits(bits: Array) -> Array:
 
 def is_bfloat16(dtype: Any) -> bool:
     return getattr(getattr(dtype, "scalar", None), "name", "") == "bf16"
+
+
+def convert_float8(value: Any, to: Any) -> Any:
+    """The interpreter gets its ties, subnormals and NaN wrong. As on a GPU, large values saturate."""
+    given = torch.from_numpy(np.array(value.data))
+    if to.name == "fp8e4nv":
+        return Handle(given.float().clamp(-448, 448).to(torch.float8_e4m3fn).view(torch.uint8).numpy(), to)
+    return Handle(given.view(torch.float8_e4m3fn).float().numpy().astype(interpreter._get_np_dtype(to)), to)
 
 
 def install() -> None:
@@ -56,6 +65,8 @@ def install() -> None:
             return cast_value(self, value, to)
         if is_bfloat16(value.dtype):
             value = Handle(value.data, tl.float32)
+        if "fp8e4nv" in (value.dtype.scalar.name, to.scalar.name) and "RTZ" not in str(rounding):
+            return convert_float8(value, to.scalar)
         if not is_bfloat16(to):
             return convert(self, value, to, rounding)
         single = convert(self, value, tl.float32, rounding) if eight_bit else value
