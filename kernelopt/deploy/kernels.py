@@ -127,8 +127,10 @@ class StoredKernel:
 
     def _build(self, kind: Any) -> torch.nn.Module:
         with torch.no_grad(), on_device(torch.device("cpu")):
-            made = getattr(self._operator, "get_init_inputs", list)() or []
-            module: torch.nn.Module = invoke(kind, as_arguments(self._operator.Model.__init__, made))
+            made: Any = getattr(self._operator, "get_init_inputs", list)() or []
+            module: torch.nn.Module = invoke(
+                kind, as_arguments(self._operator.Model.__init__, made, constructor=True)
+            )
         return module.eval() if self.settings.get("eval") else module
 
 

@@ -34,7 +34,7 @@ _FOR_THE_INTERPRETER = {
     "interpreted_bfloat16.py": ("emulation/bfloat16.py", "bfloat16|float8"),
     "interpreted_library.py": (
         "emulation/library.py",
-        r"libdevice|\bcann\b|_slice|tl\.(math|sort|flip|gather|tanh|get_|compile_)",
+        r"libdevice|\bcann\b|_slice|overflow_mode|tl\.(math|sort|flip|gather|tanh|get_|compile_)",
     ),
     "interpreted_cann.py": ("cann.py", r"\bcann\b"),
 }

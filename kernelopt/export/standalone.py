@@ -130,7 +130,7 @@ def as_call(made: Any, kind: Any = None) -> tuple[list[Any], dict[str, Any]]:
         return list(made[:-1]), made[-1]["**"]
     if kind and len(made) == 2 and type(made[0]) in (list, tuple) and type(made[1]) is dict:
         fits = [can_take(kind, *made), can_take(kind, made, {})]
-        if fits[0] and (made[1] or not made[0] or not fits[1]):
+        if not made[0] or (fits[0] and (made[1] or not fits[1])):
             return list(made[0]), made[1]
     return list(made), {}
 

@@ -151,7 +151,7 @@ class MaximumFinder(CandidateWorkers):
     def _follow(self, sample: Sample, programs: int) -> Footprint:
         parcel = self.reference.shapes(sample)
         try:
-            return self._follower.follow(parcel, programs)
+            return self._follower.follow(parcel, programs, programs == _MANY_PROGRAMS)
         except WorkerLost as lost:
             del self._follower
             raise CandidateError(str(lost)) from None

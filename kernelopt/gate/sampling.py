@@ -32,8 +32,12 @@ class Corners:
     @cached_property
     def one_token(self) -> Sample | None:
         """At the real shape otherwise. Triton compiles a size of 1 in; the interpreter does not."""
-        sizes = self.overload.example | dict.fromkeys(self._counts, 1)
-        if not self._counts or self.overload.broken(sizes):
+        # A size that divides the features counts heads, and one head of that width is no real call.
+        with_features = [set(names_in(guard)) for guard in self.overload.guards if "%" in guard]
+        heads = {name for names in with_features if names & self.overload.inner for name in names}
+        tokens = [name for name in self._counts if name not in heads]
+        sizes = self.overload.example | dict.fromkeys(tokens, 1)
+        if not tokens or self.overload.broken(sizes):
             return None
         return self.planner.solver.at("one", sizes)
 

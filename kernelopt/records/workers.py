@@ -56,7 +56,7 @@ class Compiler(Runner, Protocol):
 
 
 class Follower(Protocol):
-    def follow(self, parcel: Parcel, programs: int) -> Footprint: ...
+    def follow(self, parcel: Parcel, programs: int, thorough: bool) -> Footprint: ...
 
 
 class DeviceRunner(Runner, Protocol):

@@ -17,11 +17,11 @@ KEYWORDS = "**"
 """The only key of a last item that holds the keyword arguments."""
 
 
-def as_arguments(function: Callable[..., Any], made: Any) -> list[Any]:
+def as_arguments(function: Callable[..., Any], made: Any, constructor: bool = False) -> list[Any]:
     """Of a method. `made` is a list of arguments, a dict of keywords, or for a constructor both."""
     signature = inspect.signature(function)
     args, kwargs = ((), made) if type(made) is dict else (made, {})
-    if function.__name__ == "__init__" and not kwargs and len(made) == 2 and _is_a_pair(made, signature):
+    if constructor and not kwargs and len(made) == 2 and _is_a_pair(made, signature):
         args, kwargs = made
     if not kwargs:
         return list(map(spelt_out, args))
@@ -33,7 +33,7 @@ def _is_a_pair(made: Any, signature: inspect.Signature) -> bool:
     """Otherwise a list and a dict are the two arguments."""
     if not (type(made[0]) in (list, tuple) and type(made[1]) is dict):
         return False
-    return _binds(signature, *made) and bool(made[1] or not made[0] or not _binds(signature, made, {}))
+    return not made[0] or (_binds(signature, *made) and bool(made[1] or not _binds(signature, made, {})))
 
 
 def _binds(signature: inspect.Signature, args: Any, kwargs: Any) -> bool:
@@ -82,7 +82,7 @@ def _fields_of(value: Any) -> dict[str, Any] | None:
     if isinstance(value, list | enum.Enum | type | torch.nn.Module) or inspect.isroutine(value):
         return None
     if hasattr(value, "__dict__") and not callable(value):
-        return vars(value)
+        return dict(vars(value))
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     return None

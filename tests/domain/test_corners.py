@@ -175,3 +175,35 @@ def test_causal_attention_takes_more_tokens_than_its_example(gate_for, tmp_path)
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
         (overload,) = gate.judge(source, Progress()).domain.overloads
     assert min(size.high for size in overload.sizes if size.source.endswith("[1]")) > 10**6
+
+
+SHARES = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def double(x_ptr, out_ptr, n, steps, BLOCK: tl.constexpr):
+    for step in range(steps):
+        at = (tl.program_id(0) * steps + step) * BLOCK + tl.arange(0, BLOCK)
+        tl.store(out_ptr + at, tl.load(x_ptr + at, mask=at < n) * 2, mask=at < n)
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        cores = triton.runtime.driver.active.utils.get_device_properties(0)["num_vectorcore"]
+        out = x.new_empty(x.shape)
+        double[(cores,)](x.contiguous(), out, len(x), triton.cdiv(triton.cdiv(len(x), cores), 64), 64)
+        return out
+"""
+
+
+def test_a_core_whose_last_trips_lie_past_the_end_still_reaches_it(gate_for, tmp_path):
+    path = write_operator(tmp_path / "op.py", "x * 2", "randn(384)")
+    path.write_text(
+        f"{path.read_text()}\nget_dynamic_shapes = lambda: [{{0: torch.export.Dim('n', max=65536)}}]\n"
+    )
+    with gate_for(path) as gate:
+        verdict = gate.judge(SHARES, Progress())
+    assert verdict.passed, verdict.message

@@ -71,7 +71,10 @@ def operator_for(name, folder):
 def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
     with gate_for(operator_for(name, tmp_path), target, True, strict=True) as gate:
         verdict = best_draft(gate).verdict
-    assert len(verdict.kernels) == CASES[name].get("kernels", 1)
+    kernels = CASES[name].get("kernels", 1)
+    if target in ("910b", "npu"):
+        kernels = CASES[name].get("kernels_on_ascend", kernels)
+    assert len(verdict.kernels) == kernels
     if target == "910b":
         assert ("scalar loops" in " ".join(verdict.timing.profile)) == CASES[name].get("scalar_loops", False)
 

@@ -36,7 +36,8 @@ class _Form:
     """A node, with what the graph knows of its operands and results."""
 
     def __init__(self, node: Node, types: dict[Ref, TensorType], used: set[Ref]) -> None:
-        self.node, self.args, self._types = node, node.args, types
+        self.node, self._types = node, types
+        self.args: dict[str, Any] = node.args
         self.operands = [types[ref] for ref in refs_in(list(node.args.values()))]
         self.results = [result for result in node.results if result]
         self.uses_later_results = any(Ref(node.name, at) in used for at in range(1, len(node.results)))
@@ -75,7 +76,7 @@ class _Form:
 
     @property
     def has_a_range(self) -> bool:
-        return self.args["min"] != self.args["max"]
+        return bool(self.args["min"] != self.args["max"])
 
     @property
     def has_fixed_factors(self) -> bool:

@@ -16,7 +16,7 @@ def _select(call: AtenCall) -> Results:
     rows = x if call.dim == rank - 1 else permuted(x, order)
     call.assume.equal(formula(f"a <= {LONGEST_ROW}", rows.shape[-1]), ONE)
     shape = (*rows.shape[:-1], call.assume.dimension(poly(args["k"]))) if "k" in args else rows.shape
-    falling = args.get("largest", args.get("descending"))
+    falling = args["largest" if "k" in args else "descending"]
     ranked = Sort("ranked", x.dtype, shape, rows, falling, call.uses_later_results)
     results = ResultOf("ranked", x.dtype, shape, ranked, 0), ResultOf("place", "int64", shape, ranked, 1)
     return [

@@ -5,7 +5,8 @@ from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg, Op, OpCall
 from kernelopt.draft.ir.poly import Slot
-from kernelopt.draft.ir.tensor import Iota, Pointwise, Reindex, Reshape, Value
+from kernelopt.draft.ir.tensor import Iota, Pointwise, Reindex, Reshape, Scatter, Value
+from kernelopt.draft.passes.indices import parts_of_index
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
 
@@ -17,10 +18,18 @@ def compare_as_floats(graph: TensorGraph, context: PassContext) -> list[str]:
     """Keeps comparisons of integers off the scalar unit, on a target where they would go there."""
     if context.policy.compares_integers:
         return []
-    return rewrite(graph, context, Pointwise, _with_a_small_number, _with_a_position)
+    lookups = [value for value in graph.values() if isinstance(value, Reindex | Scatter)]
+    indices = [index for lookup in lookups for index in lookup.indices if isinstance(index, Value)]
+    # Addresses are the scalar unit's anyway.
+    spared = {part for index in indices for part in parts_of_index(index)}
+
+    def as_floats(value: Pointwise, context: PassContext) -> Value | None:
+        return None if value in spared else _with_a_small_number(value) or _with_a_position(value)
+
+    return rewrite(graph, context, Pointwise, as_floats)
 
 
-def _with_a_small_number(value: Pointwise, context: PassContext) -> Value | None:
+def _with_a_small_number(value: Pointwise) -> Value | None:
     """Rounding a large integer cannot take it past a small one."""
     match _comparison(value), value.operands:
         case Op() as test, (Value() as x, int(number)) if abs(number) < _EXACT_IN_FLOAT32:
@@ -28,7 +37,7 @@ def _with_a_small_number(value: Pointwise, context: PassContext) -> Value | None
     return None
 
 
-def _with_a_position(value: Pointwise, context: PassContext) -> Value | None:
+def _with_a_position(value: Pointwise) -> Value | None:
     """The other side is brought to the range of positions, so that their difference fits 32 bits."""
     test, sides = _comparison(value), [side for side in value.operands if isinstance(side, Value)]
     if not (test and len(sides) == 2 and any(map(_is_a_position, sides))):

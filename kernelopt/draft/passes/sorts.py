@@ -101,7 +101,8 @@ def _ranks_by_counting(sort: Sort, context: PassContext) -> Ranked:
     ranks = stored(cast(reshape(reduce("rank", "sum", before, (len(x.shape),)), x.shape), "int32"))
 
     blank = pointwise("blank", lambda rank: rank * 0, ranks)
-    at, source = (*slots(len(rows)), ranks), expanded(places, x.shape)
+    at: tuple[Poly | Value, ...] = (*slots(len(rows)), ranks)
+    source = expanded(places, x.shape)
     order = _first(Scatter("order", "int32", x.shape, blank, at, source, False), sort.shape[-1])
     return _taken(x, order), order
 

@@ -1,5 +1,7 @@
 """Calls of the kernels in `templates/`, whose loops depend on values."""
 
+from typing import Literal
+
 from kernelopt.draft.ir.composite import GroupedMatmul
 from kernelopt.draft.ir.tensor import HostCode, TemplateCall, Value
 from kernelopt.draft.policy import PassContext
@@ -13,7 +15,7 @@ def template_call(template: str, like: Value, arguments: HostCode, context: Pass
         name: max(size >> halvings, _SMALLEST_BLOCK)
         for name, size in policy.template_blocks[template].items()
     }
-    unit = "cube" if isinstance(like, GroupedMatmul) else "vector"
+    unit: Literal["vector", "cube"] = "cube" if isinstance(like, GroupedMatmul) else "vector"
     return TemplateCall(
         like.stem,
         like.dtype,

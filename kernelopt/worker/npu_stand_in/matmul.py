@@ -115,14 +115,10 @@ def npu_grouped_matmul(
         cuts = _ends(torch.as_tensor(group_list, device="cpu"), group_list_type).tolist()[:-1]
         x = list(x[0].tensor_split(cuts))
         per_token_scale = per_token_scale and list(per_token_scale[0].tensor_split(cuts))
-    parts = [
-        _scaled(
-            _product(x[at], weight[at]),
-            *(each[at] if each else None for each in (bias, scale, per_token_scale)),
-            dtype,
-        )  # type: ignore[call-arg]
-        for at in range(count)
-    ]
+    parts = []
+    for at in range(count):
+        added, by_column, by_row = (each[at] if each else None for each in (bias, scale, per_token_scale))
+        parts.append(_scaled(_product(x[at], weight[at]), added, by_column, by_row, dtype))
     return parts if split_item < 2 else [torch.cat(parts)]
 
 

@@ -25,7 +25,7 @@ def values_read(arguments: dict[str, Any], use: Callable[[Callable[[Any], Any]],
 
     if names:
         use(lambda tree: rebuilt(tree, watched))
-    values = {}
+    values: dict[str, Any] = {}
     for name, value in arguments.items():
         values |= read.get(name) or {name: value}
     return plain_values(values)
@@ -42,8 +42,8 @@ def fields_kept(model: torch.nn.Module, inputs: list[Any], built_with: tuple[Pla
     return kept
 
 
-def _watching(kind: type, path: str, read: dict[str, Any], everything: Fields) -> type:
-    inside = []
+def _watching(kind: Any, path: str, read: dict[str, Any], everything: Fields) -> type:
+    inside: list[str] = []
 
     def getattribute(self: Any, name: str) -> Any:
         if inside or (name.startswith("__") and name != "__dict__"):

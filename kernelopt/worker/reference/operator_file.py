@@ -125,8 +125,9 @@ class OperatorFile:
             return getattr(self._module, "get_dynamic_shapes", lambda: None)()
 
     def _arguments(self, method: Callable[..., Any], made: Any, what: str) -> list[Any]:
+        given = made if type(made) is dict else self._as_list(made, what)
         try:
-            return as_arguments(method, made if type(made) is dict else self._as_list(made, what))
+            return as_arguments(method, given, constructor=method is self._module.Model.__init__)
         except (AttributeError, pickle.PicklingError, RecursionError, TypeError) as error:
             raise BadInput(f"{self.path}: what {what} returns cannot be passed on: {error}") from None
 

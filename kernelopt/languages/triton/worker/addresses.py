@@ -27,13 +27,13 @@ class Addresses(Interpreter, workers.Follower):
     def __init__(self, assignment: Assignment, choices: dict[str, Choice]) -> None:
         super().__init__(assignment, choices, "meta")
         self._driver.cores = self._driver.cube_cores = FEW_CORES
-        self.memory.absent = self.loops.ends_only = True
+        self.memory.absent = True
         self._span_of = self.memory._span_of
         self.memory._span_of = self._noted  # type: ignore[method-assign]
 
-    def follow(self, parcel: Parcel, programs: int) -> Footprint:
+    def follow(self, parcel: Parcel, programs: int, thorough: bool) -> Footprint:
         """Every program of a launch that has up to that many, and otherwise the last."""
-        self._programs, self._accesses, self._tile = programs, 0, 0
+        self._programs, self._accesses, self._tile, self._thorough = programs, 0, 0, thorough
         self._storages: dict[int, tuple[int, torch.UntypedStorage]] = {}
         self._reached: dict[int, int] = {}
         self._constants: list[str] = []
@@ -76,6 +76,8 @@ class Addresses(Interpreter, workers.Follower):
             key: value if key in executor.constexprs else converted(value) for key, value in arguments.items()
         }
         every = math.prod(grid) <= self._programs
+        # Each core's share may be rounded up, and then the last one's final trips lie past the end.
+        self.loops.last_trips = FEW_CORES + 1 if self._thorough and math.prod(grid) <= FEW_CORES else 1
         interpreter.interpreter_builder.set_grid_dim(*grid)
         for place in itertools.product(*(range(size) if every else [size - 1] for size in grid)):
             interpreter.interpreter_builder.set_grid_idx(*place)

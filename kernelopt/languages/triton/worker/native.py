@@ -93,6 +93,8 @@ def _build(linalg: str, tools: dict[str, str]) -> tuple[Callable[..., Any], list
     header = re.search(r"func\.func @(\w+)\((.*)\) attributes", linalg)
     if not header:
         raise _Unbuildable("has no entry point")
+    if 'overflow_mode = "saturate"' in linalg:
+        raise _Unbuildable("has a saturating cast")
     folder = Path(tempfile.mkdtemp(dir=".")).absolute()
     # Annotations are hints for the vendor compiler.
     (folder / "kernel.mlir").write_text(re.sub(r'^\s*"?annotation\.mark.*\n', "", linalg, flags=re.M))

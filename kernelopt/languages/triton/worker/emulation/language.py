@@ -26,8 +26,8 @@ _ELEMENTWISE = re.compile(r"tl\.(maximum|minimum|where|abs|exp2?|log2?|sqrt)|flo
 class Loops:
     repeated: set[int] = dataclasses.field(default_factory=set)
     """The lines of those that ran at least twice."""
-    ends_only: bool = False
-    """Skip all trips but the first and the last."""
+    last_trips: int = 0
+    """Unless 0, skip all trips but the first and so many at the end."""
 
 
 def install(ascend: bool) -> Loops:
@@ -152,8 +152,8 @@ def _count_trips() -> Loops:
         wide = any(bound.primitive_bitwidth == 64 for bound in bounds)
         frame = sys._getframe(1)
         line = frame.f_lineno if frame.f_code.co_filename.endswith(CANDIDATE_FILE) else 0
-        if loops.ends_only and not static and isinstance(indices, range) and len(indices) > 2:
-            indices = indices[:: len(indices) - 1]
+        if loops.last_trips and not static and isinstance(indices, range):
+            indices = [*indices[:1], *indices[1:][-loops.last_trips :]]
         for trip, index in enumerate(indices):
             if trip == 1:
                 loops.repeated.add(line)

@@ -13,6 +13,7 @@ from triton.runtime import interpreter
 
 Array = np.ndarray[Any, Any]
 Handle = interpreter.TensorHandle
+_POISON = 0x5B
 
 
 def _through_torch(function: Callable[[torch.Tensor], torch.Tensor]) -> Callable[[Array], Array]:
@@ -89,16 +90,32 @@ def _install_ascend(builder: Any) -> None:
         np.flip(np.sort(x.data, axis), axis) if descending else np.sort(x.data, axis), x.dtype
     )
     builder.create_extract_scalar = lambda self, x, at: Handle(x.data[tuple(map(_number, at))][None], x.dtype)
-    builder.create_extract_slice = lambda self, x, *window: Handle(x.data[_window(*window)], x.dtype)
+    builder.create_extract_slice = _extract_slice
     builder.create_insert_slice = _insert_slice
     for name, position in (("extract_slice", 1), ("get_element", 1), ("insert_slice", 2)):
         setattr(tl, name, _with_scalar_offsets(getattr(tl, name), position))
+    _saturate_casts()
     # Hints to the compiler do not change values.
     tl.compile_hint = tl.multibuffer = lambda *args, **kwargs: None
     tl.parallel = lambda *bounds, **hints: range(*bounds)
     for name, function in _FUNCTIONS.items():
         if hasattr(tl.math, name) and getattr(tl.math, name) is not getattr(tl, name, None):
             setattr(tl.math, name, _elementwise(function))
+
+
+def _saturate_casts() -> None:
+    """`overflow_mode="saturate"` reaches the compiler as a hint, and does change values."""
+    semantic = importlib.import_module("triton.triton_patch.language.semantic")
+    cast = semantic.cast
+
+    def saturating(x: Any, to: Any, builder: Any, rounding: Any = None, overflow_mode: Any = None) -> Any:
+        if overflow_mode == "saturate" and to.is_int():
+            limits = np.iinfo(interpreter._get_np_dtype(to))
+            inside = np.clip(x.handle.data.astype(np.float64), limits.min, limits.max)
+            x = tl.tensor(Handle(inside.astype(x.handle.data.dtype), x.dtype), x.type)
+        return cast(x, to, builder, rounding)
+
+    vars(semantic).update(cast=saturating, compile_hint=lambda *args: None)
 
 
 def _with_scalar_offsets(builtin: Callable[..., Any], position: int) -> Callable[..., Any]:
@@ -140,6 +157,16 @@ def _number(value: Any) -> int:
 def _window(offsets: Any, sizes: Any, strides: Any) -> tuple[slice, ...]:
     numbers = zip(*(map(_number, numbers) for numbers in (offsets, sizes, strides)), strict=True)
     return tuple(slice(offset, offset + size * stride, stride) for offset, size, stride in numbers)
+
+
+def _reaching(data: Array, window: tuple[slice, ...]) -> Array:
+    """A copy that is large enough. Past the end of a tile a device reads whatever lies there."""
+    more = [(0, max(part.stop - size, 0)) for part, size in zip(window, data.shape, strict=True)]
+    return np.pad(data, more, constant_values=np.nan if data.dtype.kind == "f" else _POISON)
+
+
+def _extract_slice(builder: Any, whole: Any, *place: Any) -> Any:
+    return Handle(_reaching(whole.data, window := _window(*place))[window], whole.dtype)
 
 
 def _insert_slice(builder: Any, whole: Any, part: Any, *window: Any) -> Any:
