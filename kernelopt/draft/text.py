@@ -9,15 +9,8 @@ WIDTH = 110
 _TAKEN = {"tl", "triton", "torch", "nn", "libdevice", "self", "range", "float", "min", "max", "list", "grid"}
 _TAKEN |= {"expect", "vector_cores", "cube_cores", "load_by_rows", "store_by_rows", "UNROLL"}
 _TAKEN |= {"math", "max_with_nan", "min_with_nan", "max_of_two", "min_of_two", "exact_fmod"}
-_TAKEN |= {
-    "cumsum_of_rows",
-    "every_other",
-    "top_k",
-    "sort_keys",
-    "grouped_matmul",
-    "grouped_matmul_kernel",
-    "top_k_kernel",
-}
+_TAKEN |= {"cumsum_of_rows", "every_other", "top_k", "top_k_kernel", "sort_keys"}
+_TAKEN |= {"sort_pieces_kernel", "order_pairs_kernel", "grouped_matmul", "grouped_matmul_kernel"}
 
 
 class Names:

@@ -44,5 +44,5 @@ def test_a_syntax_error(tmp_path):
 
 
 def test_an_operation_that_the_draft_lacks(tmp_path):
-    path = write_operator(tmp_path / "op.py", "x.sort().values", "rand(4)")
+    path = write_operator(tmp_path / "op.py", "x.cummax(0).values", "rand(4)")
     assert_refused(["run", path, "--target", "910b"], "nothing else to fuse. Name a model with --model")

@@ -33,7 +33,7 @@ def test_json_has_the_reasons_and_the_configs_of_the_chosen_variant(operator):
 @pytest.mark.parametrize(
     ("forward", "flags", "says"),
     [
-        ("x.sort().values", ["--target", "910b"], "has no draft: the draft does not cover sort"),
+        ("x.cummax(0).values", ["--target", "910b"], "has no draft: the draft does not cover cummax"),
         ("x.nonsense()", ["--target", "910b"], "nonsense"),
         (
             "(x @ x).relu()",

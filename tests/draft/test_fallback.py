@@ -13,7 +13,7 @@ ROUTING = "middle, places = x.softmax(-1).kthvalue(4)\nmiddle / x.sum(-1), place
 ROTATION = "torch.view_as_real(torch.view_as_complex(x.exp()) * torch.view_as_complex(y * 2)).flatten(1) * 3"
 FORMS = {
     "kthvalue": ROUTING,
-    "upsample_bicubic2d": ("F.interpolate(x, scale_factor=2, mode='bicubic').relu()", "randn(2, 3, 9, 9)"),
+    "cummax": ("(x * 2).cummax(1).values.relu()", "randn(40, 30)"),
     "max_pool2d_with_indices": ("F.max_pool2d(x * 2, 2, return_indices=True)", "randn(2, 3, 8, 8)"),
     "_to_copy": ("(x / x.abs().amax(1, keepdim=True) * 448).to(torch.float8_e5m2)", "randn(40, 30)"),
     "mul": (ROTATION, "randn(40, 30, 2), randn(40, 30, 2)", "x, y"),

@@ -70,8 +70,8 @@ def test_the_vendors_operator_and_the_users_own_are_baselines(stand_in, tmp_path
     Path("mine.py").write_text("import torch_npu\ndef fused(x):\n    return torch_npu.npu_swiglu(x) * 1\n")
     run = ["run", operator, "--target", "910b4", "--trials", 0, "--baseline", "mine.py:fused"]
     estimated = cli_json(*run, "--device", "none")
-    assert list(estimated["baseline_us"]) == ["eager"]
-    assert [note.split(": ")[-1] for note in estimated["notes"]] == ["there is no device to run it on."] * 2
+    assert list(estimated["baseline_us"]) == ["eager", "mine.py:fused"]
+    assert [note.split(": ")[-1] for note in estimated["notes"]] == ["there is no device to run it on."]
     assert "npu_swiglu" in estimated["notes"][0]
     measured = cli_json("verify", estimated["run"])
     times = measured["baseline_us"]

@@ -33,7 +33,7 @@ def test_labels_stay_inside_their_reduced_dimension(gate_for, tmp_path):
         ),
         ("None", "rand(4)", ("", ""), "returns no tensor"),
         ("x + torch.randn_like(x)", "rand(4)", ("", ""), "draws random numbers"),
-        ("x", "rand(4), object()", ("", ""), "an argument is of type object"),
+        ("x", "rand(4), lambda: 0", ("", ""), "what get_inputs.. returns cannot be passed on"),
     ],
 )
 def test_a_broken_operator_is_explained(gate_for, tmp_path, forward, inputs, edit, says):

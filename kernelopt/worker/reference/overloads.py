@@ -234,7 +234,7 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
 
     built_with = values_read(bound_arguments(model.__init__, arguments), build_and_run) if has_own else ()  # type: ignore[misc]
     attributes |= {field.path: field for field in fields_kept(model, examples[0].runnable, built_with)}
-    # A float that is kept as it is counts as that attribute.
+    # A float that is kept as it is counts as that attribute. A config's field may be read elsewhere too.
     kept = {attribute.literal for attribute in attributes.values() if attribute.free}
     state = model.state_dict()
     return Domain(
@@ -242,7 +242,7 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
         parameters=parameters_of(model.forward),
         constructor=parameters_of(model.__init__) if has_own else "",  # type: ignore[misc]
         built_with=tuple(
-            replace(argument, free=argument.literal in kept and argument.path.isidentifier())
+            replace(argument, free=argument.literal in kept and "." not in argument.path)
             for argument in built_with
         ),
         weights=tuple(_operand(key, value) for key, value in state.items() if torch.is_tensor(value)),
