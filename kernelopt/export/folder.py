@@ -38,6 +38,7 @@ _FOR_THE_INTERPRETER = {
     ),
     "interpreted_cann.py": ("cann.py", r"\bcann\b"),
 }
+_STABLE_ORDER = _HERE.parent / "worker/reference/stable_order.py"
 _STAND_IN = _HERE.parent / "worker/npu_stand_in"
 _ASKS_FOR_A_DEVICE = re.compile(r"""torch_npu|\.npu\b|\.cuda\(|["'](npu|cuda)["':]""")
 
@@ -80,6 +81,8 @@ def export(best: Round, run: StoredRun, out: Path) -> Path:
     for name, (path, sign) in _FOR_THE_INTERPRETER.items() if find_language(language).has_interpreter else ():
         if re.search(sign, texts):
             files[name] = (_HERE.parent / "languages/triton/worker" / path).read_text(encoding="utf-8")
+    if re.search(r"top_?k|sort\b", texts):
+        files[_STABLE_ORDER.name] = _STABLE_ORDER.read_text(encoding="utf-8")
     if any(
         _ASKS_FOR_A_DEVICE.search(text)
         for name, text in files.items()

@@ -200,7 +200,9 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
 class KernelTest(unittest.TestCase):
     def test_the_kernel_gives_the_operators_results(self) -> None:
         device = find_device()
-        with stand_in_for_other_devices(device):
+        ranks = (HERE / "stable_order.py").exists()
+        ties = load("stable_order").StableOrder() if ranks else contextlib.nullcontext()
+        with stand_in_for_other_devices(device), ties:
             self.compare_cases(device)
 
     def compare_cases(self, device: str) -> None:

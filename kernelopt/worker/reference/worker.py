@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import re
 import secrets
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
@@ -25,6 +26,7 @@ from kernelopt.worker.reference.expected import Expected, expect, identical, is_
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.reference.searches import searches_unsorted
+from kernelopt.worker.reference.stable_order import StableOrder
 from kernelopt.worker.reference.variations import (
     Layout,
     as_laid_out,
@@ -62,6 +64,7 @@ class Reference(workers.Reference):
         self._constructor_seed = secrets.randbits(31)
         self._expected: dict[str, Any] = {}
         self._held: tuple[Any, ...] = ()
+        self._sample: Sample | None = None
         self._strides: list[Layout] = []
         self._attributes: dict[str, float] = {}
         self._for_shapes: dict[int, torch.nn.Module] = {}
@@ -194,7 +197,7 @@ class Reference(workers.Reference):
             precompile(model, self._uncompiled.pop(), self._file.device)
 
     def _post(self, sample: Sample, results: int) -> Parcel:
-        arguments, model, inputs = self._held
+        (arguments, model, inputs), self._sample = self._held, sample
         contents = {"arguments": arguments, "state": model.state_dict(), "inputs": inputs}
         if (needed := room_for(contents) + results) > self._mailbox.size:
             # Growing leaves the old one in use for a while, so a device's is made for the largest case.
@@ -212,10 +215,13 @@ class Reference(workers.Reference):
         )
 
     def compare(self, parcel: Parcel) -> str:
-        """What is wrong with the results of the last deal, or an empty string."""
+        """What is wrong with the results of the last sample, or an empty string."""
         got = self._mailbox.unpack(parcel)
         shared = got.pop("shared", {})
-        if problem := difference(self._expected, by_path(got), self._rules.tolerance):
+        problem = difference(self._expected, by_path(got), self._rules.tolerance)
+        if problem and (stable := self._in_stable_order()):
+            problem = difference(stable, by_path(got), self._rules.tolerance)
+        if problem:
             return problem
         for path, wanted in self._expected.items():
             has_its_own = isinstance(wanted, Expected) and not wanted.aliased
@@ -223,8 +229,16 @@ class Reference(workers.Reference):
                 return f"{path} shares memory with {shared[path]}, and the reference's has memory of its own"
         return ""
 
+    def _in_stable_order(self) -> dict[str, Any]:
+        """The other right answer to the last sample. Empty if the operator has no sort or top-k."""
+        sample, (_, model, inputs) = self._sample, self._held
+        if not (sample and any(re.search("top_?k|sort", call.op) for call in self._cases[sample.case].calls)):
+            return {}
+        with self._file.running("Model.forward()"), StableOrder():
+            return expect(model, inputs, self._rules.precision, self._widest(sample))
+
     def time_baselines(self, case: int) -> dict[str, float]:
-        """Each baseline on the inputs of the last deal."""
+        """Each baseline on the inputs of the last sample."""
         _, model, given = self._held
         strides = iter(self._strides)
         inputs = map_tensors(lambda tensor: laid_out(tensor, next(strides)), given)
