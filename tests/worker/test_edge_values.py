@@ -216,3 +216,22 @@ class ModelNew(torch.nn.Module):
 """
     with gate_for(write_operator(tmp_path / "op.py", "x // 3", "randint(0, 99, (999,))"), "h100") as gate:
         assert "negative values" in gate.judge(source, Progress()).message
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda: torch.zeros(3),
+        lambda: torch.empty(3).fill_(1),
+        lambda: torch.tensor([1.0, 2.0, 3.0]),
+        lambda: torch.arange(3) / 2,
+    ],
+    ids=["zeros", "empty", "literal", "from_integers"],
+)
+def test_a_reference_may_write_to_a_tensor_of_the_default_dtype(start):
+    def sums(x):
+        return start().index_add_(0, torch.arange(len(x)) % 3, x)
+
+    x = normal(0, 40)
+    assert not problem(sums, x, sums(x))
+    assert "differs" in problem(sums, x, sums(x) + 1e-3)

@@ -94,6 +94,11 @@ class _Widened(TorchDispatchMode):
             func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
         slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
         result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
+        if torch.is_tensor(result) and (
+            name == "lift_fresh" or not (func._schema.is_mutable or func.is_view)
+        ):
+            # A new tensor may have the default dtype, and be written to later.
+            result = self.widen(result)
         self.from_indices.mark(result, from_indices)
         if (indices := indices_in(name, result)) is not None:
             self.from_indices.mark(indices)
