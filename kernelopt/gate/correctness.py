@@ -107,7 +107,9 @@ class Checker:
 
     def require_real_work(self) -> None:
         """With its launches skipped, an honest candidate is wrong."""
-        for sample in list(self.checked)[:_MUTED_SAMPLES]:
+        # In the small samples a mask may pick nothing, and then there is no work to do.
+        longs = [sample for sample in self.checked if sample.name == "long"]
+        for sample in [*list(self.checked)[:_MUTED_SAMPLES], *longs[:1]]:
             parcel = self.reference.inputs_with_expected(sample)
             if not parcel:
                 parcel = self.reference.inputs_with_expected(dataclasses.replace(sample, values="given"))

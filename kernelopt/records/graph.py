@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from kernelopt.records.expr import Expr, parse
+from kernelopt.records.expr import Expr, free_names, parse
 
 MOST_NODES = 400
 """In a graph that the draft takes."""
@@ -27,6 +27,11 @@ class Dim:
     @property
     def static(self) -> bool:
         return isinstance(self.expr, int)
+
+    @property
+    def counted(self) -> bool:
+        """It follows how many elements a mask picks, and `size` is that for all of them."""
+        return any(name.startswith("u") for name in free_names(self.expr))
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Precision
+from kernelopt.worker.meta_masks import let_masks_pick_all
 from kernelopt.worker.npu_stand_in.matmul import int_mm
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
 from kernelopt.worker.npu_stand_in.redirect import Redirect
@@ -39,6 +40,7 @@ def open_device(kind: str, precision: Precision) -> torch.device:
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
     torch.backends.cudnn.allow_tf32 = precision != "ieee"
     torch.backends.cudnn.benchmark = True
+    let_masks_pick_all()
     if kind != "npu":
         stand_in_for_npu()
         if kind == "cpu":

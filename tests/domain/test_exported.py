@@ -54,6 +54,28 @@ OPERATORS = {
             raises("autocast", new, randn(4, 8))
         """,
     ),
+    "masks": (
+        (
+            """
+            rows, wanted = x[keep] * 2, target[keep]
+            cache[slots[keep]] = rows
+            x[~keep] = 0
+            rows.softmax(-1), rows.sum(0), rows.mean(), F.cross_entropy(rows, wanted), rows.mT @ rows
+            """,
+            "randn(40, 64), rand(40) > 0.3, randint(0, 9, (40,)), torch.randperm(90)[:40], randn(90, 64)",
+            "x, keep, target, slots, cache",
+        ),
+        """
+        def inputs(keep, width=64):
+            rows = len(keep)
+            return randn(rows, 64), keep, randint(0, 9, (rows,)), torch.randperm(99)[:rows], randn(99, width)
+
+        for rows, picked in ((1, 0), (1, 1), (40, 0), (40, 1), (40, 40), (77, 50)):
+            same(*inputs(torch.randperm(rows) < picked))
+        raises("cache", new, *inputs(rand(9) > 0.5, width=32))
+        raises("keep", new, randn(8, 64), *inputs(rand(9) > 0.5)[1:])
+        """,
+    ),
     "indices": (
         (
             "table[at] + table.index_select(0, at.abs() + 1)",
@@ -142,6 +164,8 @@ def emulated(kernel, target, checks):
         pytest.param("indices", "h100", marks=pytest.mark.slow),
         pytest.param("a_branch_on_a_size", "910b", marks=pytest.mark.slow),
         pytest.param("in_place", "h100", marks=pytest.mark.slow),
+        pytest.param("masks", "h100", marks=pytest.mark.slow),
+        pytest.param("masks", "910b", marks=pytest.mark.slow),
         pytest.param("sizes_in_arithmetic", "910b", marks=pytest.mark.slow),
         pytest.param("fixed_split_points", "h100", marks=pytest.mark.slow),
     ],

@@ -32,6 +32,40 @@ def test_the_rest_is_fused_around_it(gate_for, tmp_path, op):
     assert f"Left to torch: {op}." in verdict.notes
 
 
+@pytest.mark.parametrize(
+    ("forward", "left"),
+    [
+        ("x[x[:, 0] > 0].softmax(-1)", "index"),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("torch.masked_select(x, x > 0).sqrt().sum()", "masked_select"),
+                ("x.exp()[torch.where(x[:, 0] > 0)[0]] * 2", "nonzero"),
+                ("x[x[:, 0] > 0].softmax(0) * 2", "index, _softmax"),
+                ("y = x.clone()\ny[x[:, 0] > 0] = x[x[:, 0] > 0].tanh()\ny", "index, index_put"),
+            ]
+        ),
+    ],
+)
+def test_what_a_mask_picks_goes_on_through_kernels(gate_for, tmp_path, forward, left):
+    with gate_for(write_operator(tmp_path / "op.py", forward, "randn(40, 30)"), "h100", True) as gate:
+        verdict = gate.judge(draft_of(gate), Progress())
+    assert verdict.passed, verdict.message
+    assert f"Left to torch: {left}." in verdict.notes
+
+
+@pytest.mark.slow
+def test_a_write_is_real_work_even_if_small_samples_write_nothing(gate_for, tmp_path):
+    forward = "used = slots >= 0\ncache[slots[used]] = x[used] * 2\ncache"
+    inputs = "randn(40, 64), torch.randperm(500)[:40] - 50, randn(500, 64)"
+    with gate_for(
+        write_operator(tmp_path / "op.py", forward, inputs, "x, slots, cache"), "h100", True
+    ) as gate:
+        source = draft_of(gate)
+        assert gate.judge(source, Progress()).message == ""
+        assert gate.judge(source.replace(" * 2.0", " * 3.0"), Progress()).stage == "correctness"
+
+
 def test_the_bits_of_a_float_are_those_of_its_own_dtype(gate_for, tmp_path):
     path = write_operator(tmp_path / "op.py", "x.abs().view(torch.int32) & 0x7F800000", "randn(40, 30)")
     with gate_for(path, "h100", True, fixed_shapes=True) as gate:
@@ -93,6 +127,7 @@ def test_no_other_operation_or_dtype_may_stay(gate_for, tmp_path):
         ("x.cummax(0).values", "rand(8, 8)", "does not cover cummax, and there is nothing else to fuse"),
         ("x + 1", "rand(8, 8).double()", "does not cover float64, and there is nothing else"),
         ("x.as_strided((4, 4), (2, 1)) * 2", "rand(8, 8)", "does not cover as_strided"),
+        ("x.unique() * 2", "rand(8, 8)", "a shape depends on the values of a tensor"),
         ("x * 2 if x.sum() > 0 else x", "rand(8, 8)", "torch.export cannot trace it"),
     ],
 )

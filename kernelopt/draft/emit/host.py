@@ -8,9 +8,10 @@ from kernelopt.draft.emit.dialect import literal
 from kernelopt.draft.emit.helpers import block_constants
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
-from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
+from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable, poly
 from kernelopt.draft.ir.tensor import (
     Constant,
+    Count,
     Extern,
     Placeholder,
     Reshape,
@@ -19,9 +20,11 @@ from kernelopt.draft.ir.tensor import (
     Strided,
     TemplateCall,
     Value,
+    counts_in,
     storage_of,
 )
 from kernelopt.draft.text import Names, as_tuple, indent, tidy
+from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Scalar
 
 
@@ -82,6 +85,8 @@ class HostWriter:
         result = tidy(re.sub(r"\$(\d+)", lambda number: outputs[int(number[1])], returns))
         if returns.startswith("(") and len(outputs) > 1:
             result = result[1:-1]
+        if any(counts_in(one, other) for one, other in self.equalities.items() if one != other):
+            raise NoDraft("the draft would have to assume how many elements a mask picks")
         equal = {self.size(one): self.size(other) for one, other in self.equalities.items() if one != other}
         strides = [
             line for value in graph.values() if isinstance(value, Strided) for line in self._strides(value)
@@ -118,11 +123,14 @@ class HostWriter:
     def _variable(self, variable: Variable) -> str:
         if variable not in self._variables:
             code = self.quoted(tidy(variable.code(self.size))) if isinstance(variable, Formula) else ""
+            if isinstance(variable, Count):
+                code = f"{self.tensor(variable.call)}.shape[{variable.axis}]"
             if code and not variable.name:
                 return f"({code})"
             self._variables[variable] = self._names.fresh(variable.name)
             if code:
-                self._derived.append(f"{self._variables[variable]} = {code}")
+                lines = self.lines if counts_in(poly(variable)) else self._derived
+                lines.append(f"{self._variables[variable]} = {code}")
         return self._variables[variable]
 
     def _shape(self, value: Value) -> str:

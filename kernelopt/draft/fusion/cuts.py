@@ -7,7 +7,7 @@ from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, LoopTerm, ReduceTerm, ScanTerm, Term, needed_by
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import product
-from kernelopt.draft.ir.tensor import Scatter, Value, storage_of
+from kernelopt.draft.ir.tensor import Scatter, Value, counts_in, storage_of
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import MOST_CHANNELS, Sides, choose_loops, dot_sides
 
@@ -93,7 +93,8 @@ def _against_epilogue(kernel: FusedKernel, sides: Sides, context: PassContext) -
         return CutReason.ONE_DOT
     if len(dots) > _MOST_DOTS or any(isinstance(term, ScanTerm) for term in others):
         return CutReason.NO_ROOM
-    narrow = product(axis.size for axis in kernel.reduced).hint <= MOST_CHANNELS
+    width = product(axis.size for axis in kernel.reduced)
+    narrow = width.hint <= MOST_CHANNELS and not counts_in(width)
     fits = not kernel.reduced or (narrow and kernel.reduced in map(frozenset, sides))
     return None if fits else CutReason.NO_ROOM
 

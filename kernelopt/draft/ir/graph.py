@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import ONE, Poly, SizeVar, as_size
-from kernelopt.draft.ir.tensor import Placeholder, Value, operands_of
+from kernelopt.draft.ir.tensor import Placeholder, Value, needed_before
 from kernelopt.records.graph import Scalar
 
 
@@ -54,4 +54,4 @@ class TensorGraph:
 
     def values(self) -> list[Value]:
         """Those that the results need, each after its operands."""
-        return postorder(self.results, operands_of)
+        return postorder(self.results, needed_before)

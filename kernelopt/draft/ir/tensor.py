@@ -7,7 +7,7 @@ from typing import Literal
 from kernelopt.draft.ir.dtypes import HALVES, QUANTISED, is_float
 from kernelopt.draft.ir.ops import IDENTITY, Body
 from kernelopt.draft.ir.order import postorder
-from kernelopt.draft.ir.poly import Poly, SizeVar, product
+from kernelopt.draft.ir.poly import Poly, SizeVar, Variable, product
 from kernelopt.records.graph import Scalar
 
 Shape = tuple[Poly, ...]
@@ -97,6 +97,18 @@ class TorchCall(Extern):
 
     lacks: str
     """What the draft would have to cover."""
+
+
+@dataclass(frozen=True, eq=False)
+class Count(Variable):
+    """A size that only the result of a call to torch tells, as of `x[mask]`. It may be 0."""
+
+    call: TorchCall
+    axis: int
+
+
+def counts_in(*sizes: Poly) -> list[Count]:
+    return [leaf for size in sizes for leaf in size.leaves if isinstance(leaf, Count)]
 
 
 @dataclass(eq=False)
@@ -254,6 +266,13 @@ def attributes_of(value: Value) -> dict[str, object]:
 def operands_of(value: Value) -> list[Value]:
     groups = (held if isinstance(held, tuple) else (held,) for held in attributes_of(value).values())
     return [item for group in groups for item in group if isinstance(item, Value)]
+
+
+def needed_before(value: Value) -> list[Value]:
+    """Its operands, and the calls that give its sizes."""
+    written = [piece for piece in value.code if isinstance(piece, Poly)] if isinstance(value, Extern) else []
+    calls = [count.call for count in counts_in(*value.shape, *written) if count.call is not value]
+    return [*operands_of(value), *calls]
 
 
 def replace_operands(value: Value, replacement: Callable[[Value], Value]) -> None:

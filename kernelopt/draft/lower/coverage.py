@@ -16,6 +16,7 @@ from kernelopt.draft.lower import (
     views,
 )
 from kernelopt.draft.lower.call import Lowering
+from kernelopt.draft.lower.counts import takes_its_counts
 from kernelopt.draft.lower.pointwise import DIVISIONS, POINTWISE, has_integer_form
 from kernelopt.records.graph import Graph, Node, Ref, TensorType
 
@@ -49,6 +50,12 @@ class _Form:
     @property
     def takes_a_mask(self) -> bool:
         return any(self._types[ref].dtype in ("bool", "uint8") for ref in refs_in(self.args["indices"]))
+
+    @property
+    def fills_by_a_mask(self) -> bool:
+        """As `x[mask] = 0` does."""
+        alone = len(self.operands) == 3 and self.operands[1].dtype == "bool"
+        return alone and self.operands[2].elements == 1 and not self.args["accumulate"]
 
     @property
     def on_numbers(self) -> bool:
@@ -103,7 +110,9 @@ _APPLIES: dict[str, Callable[[_Form], bool]] = {
     "round": lambda form: "decimals" not in form.args,
     "pow": lambda form: is_float(form.results[0].dtype) or has_integer_form(form.args["exponent"]),
     "index": lambda form: not form.takes_a_mask,
-    "index_put": lambda form: not form.takes_a_mask and (form.adds_atomically or not form.args["accumulate"]),
+    "index_put": lambda form: (
+        form.fills_by_a_mask if form.takes_a_mask else form.adds_atomically or not form.args["accumulate"]
+    ),
     "scatter": lambda form: "reduce" not in form.args,
     "scatter_add": lambda form: form.adds_atomically or form.adds_to_few_bins,
 }
@@ -140,7 +149,9 @@ def _lack(form: _Form, float8: bool) -> str:
             return tensor.dtype
     if not any(op in table for table in (POINTWISE, DIVISIONS, LOWERINGS, COPIES, FILLS)):
         return op
-    return f"this form of {op}" if op in _APPLIES and not _APPLIES[op](form) else ""
+    if op in _APPLIES and not _APPLIES[op](form):
+        return f"this form of {op}"
+    return "" if takes_its_counts(form.node, form.operands, form.results) else f"{op} over what a mask picks"
 
 
 def used_refs(graph: Graph) -> set[Ref]:

@@ -1,6 +1,7 @@
 """Writes to some places of a tensor. Each is the mirror of the read that would pick the same places."""
 
-from kernelopt.draft.ir.build import cast
+from kernelopt.draft.ir.build import cast, pointwise
+from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE, slot
 from kernelopt.draft.ir.tensor import Reindex, Scatter, Value
 from kernelopt.draft.ir.views import along, expanded, reshape
@@ -23,6 +24,12 @@ def _writing(places: Reindex, source: Value, adds: bool = False) -> Results:
 
 
 def _index_put(call: AtenCall) -> Results:
+    x = call.args["self"]
+    for at, mask in enumerate(call.args["indices"]):
+        if mask is not None and mask.dtype == "bool":
+            mask = reshape(mask, mask.shape + (ONE,) * (len(x.shape) - at - len(mask.shape)))
+            fill = promoted(reshape(call.args["values"], ()), x.dtype)
+            return [pointwise("filled", Op.WHERE, mask, fill, x, dtype=x.dtype, named=False)]
     return _writing(indexed(call), call.args["values"], call.args["accumulate"])
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from kernelopt.draft.ir.graph import Assumptions
 from kernelopt.draft.ir.poly import Poly, SizeVar, formula, poly
+from kernelopt.draft.ir.tensor import Count, TorchCall
 from kernelopt.draft.ir.views import spatial_names
 from kernelopt.errors import NoDraft
 from kernelopt.records.expr import Apply, Expr, Name, free_names, parse, to_python
@@ -59,6 +60,13 @@ class SizeTable:
         if dim.expr in self._known:
             return self._known[dim.expr]
         return self.assumptions.dimension(self._as_poly(dim.expr, dim))
+
+    def read_from(self, call: TorchCall, dims: tuple[Dim, ...]) -> bool:
+        """Takes new counts from the shape of the call's result. Tells whether there were any."""
+        new = [at for at, dim in enumerate(dims) if dim.counted and isinstance(dim.expr, Name)]
+        new = [at for at in new if dims[at].expr not in self._known]
+        self._known |= {dims[at].expr: poly(Count("picked", dims[at].size, call, at)) for at in new}
+        return bool(new)
 
     def count(self, dim: Dim | int) -> Poly:
         """A number of groups or heads, which a module may hold."""

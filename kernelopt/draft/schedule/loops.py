@@ -3,6 +3,7 @@
 from kernelopt.draft.config import TILE_SIDES, KernelConfig, LoopAxis, LoopNest
 from kernelopt.draft.ir.kernel import Axes, Axis, DotTerm, FusedKernel, LoopTerm, are_adjacent, needed_by
 from kernelopt.draft.ir.poly import ONE, is_static
+from kernelopt.draft.ir.tensor import counts_in
 from kernelopt.draft.policy import PassContext
 
 MOST_CHANNELS = 128
@@ -80,6 +81,7 @@ def _without_dots(kernel: FusedKernel, context: PassContext) -> LoopNest:
     _name_sides(tile)
     longest = policy.long_row if style.whole_rows else policy.short_row
     fits = row.size.hint <= (longest if row is tile[-1] else MOST_CHANNELS) >> style.halvings
+    fits = fits and not counts_in(row.size)
     row.whole = len(reduced) == 1 and fits and (is_static(row.size) or not style.growing_rows)
     return LoopNest(grid, [*(loop for loop in reduced if loop is not row), row])
 

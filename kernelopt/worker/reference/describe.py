@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import torch
-import torch.fx.experimental._config
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import BadInput, NoDraft
@@ -17,6 +16,7 @@ from kernelopt.records.graph import Arrangement, Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
 from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
+from kernelopt.worker.meta_masks import let_masks_pick_all
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu, watched_by
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
@@ -73,8 +73,7 @@ class _Fuser(TorchFunctionMode):
 class Reader(workers.Reader):
     def describe(self, source: Source, rules: Rules, with_graph: bool) -> Description:
         stand_in_for_npu()
-        # The most that nonzero() and indexing by a mask can give stands for what they would give.
-        torch.fx.experimental._config.meta_nonzero_assume_all_nonzero = True
+        let_masks_pick_all()
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
         self._rules = rules

@@ -121,7 +121,7 @@ def graph_of(trace: ExportTrace, path: Path) -> Graph:
         node = by_name.get(name)
         if node is not None and node.users and "lifted_tensor" in where:
             raise NoDraft("forward() builds a tensor from constants")
-        if node is not None and (kind := _type_of(node.meta.get("val"))):
+        if node is not None and (kind := _type_of(node.meta.get("val"), trace.symbols)):
             role: Literal["argument", "state"] = "argument" if name in arguments else "state"
             graph_inputs.append(Input(node.name, where, kind, role, _is_filter(node)))
     outputs: list[Ref] = []
@@ -161,9 +161,9 @@ def _is_filter(tensor: torch.fx.Node) -> bool:
 def _nodes(trace: ExportTrace, path: Path) -> tuple[Node, ...]:
     nodes, last_on_line = [], {}
     for node in trace.program.graph.nodes:
-        value = node.meta.get("val")
+        value: Any = node.meta.get("val")
         several = isinstance(value, tuple | list)
-        results = tuple(map(_type_of, value if isinstance(value, tuple | list) else [value]))
+        results = tuple(_type_of(each, trace.symbols) for each in (value if several else [value]))
         if node.op != "call_function" or node.target is operator.getitem or not any(results):
             continue
         if not (isinstance(node.target, torch._ops.OpOverload) and node.target.namespace in _NAMESPACES):
@@ -188,7 +188,7 @@ def _argument(value: Any, symbols: Symbols) -> Argument:
             picks = value.target is operator.getitem
             return Ref(str(value.args[0]), int(str(value.args[1]))) if picks else Ref(value.name, 0)
         if isinstance(held, int | torch.SymInt):
-            return _dim(held)
+            return _dim(held, symbols)
         if isinstance(held, float):
             return held
         if isinstance(held, torch.SymFloat) and symbols.is_known(held):
@@ -201,15 +201,15 @@ def _argument(value: Any, symbols: Symbols) -> Argument:
     return value if value is None or isinstance(value, bool | int | float | str) else str(value)
 
 
-def _dim(size: int | torch.SymInt) -> Dim:
+def _dim(size: int | torch.SymInt, symbols: Symbols) -> Dim:
     if isinstance(size, int):
         return Dim.fixed(size)
-    if size.node.hint is None:
+    if (example := symbols.example(size)) is None:
         raise NoDraft("a shape depends on the values of a tensor")
-    return Dim(int(size.node.hint), str(size.node.expr))
+    return Dim(example, str(size.node.expr))
 
 
-def _type_of(value: Any) -> TensorType | None:
+def _type_of(value: Any, symbols: Symbols) -> TensorType | None:
     if not isinstance(value, torch.Tensor):
         return None
-    return TensorType(dtype_name(value.dtype), tuple(map(_dim, value.shape)))
+    return TensorType(dtype_name(value.dtype), tuple(_dim(size, symbols) for size in value.shape))

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._sympy.printers import PythonPrinter
 
 from kernelopt.records.domain import Operand, Overload, Shapes, Size, names_in, substituted
@@ -21,6 +22,7 @@ from kernelopt.worker.trees import tensors
 ABOUT_UNIT_SIZES = re.compile(r".* (>= 2|> 1)|(2 <=|1 <) .*|.* != .*")
 _INSIDE_TORCH = re.compile(r"(^|/torch/)(_|nn/modules/|utils/|fx/|autograd/|export/)")
 _MOST_TRIES = 64
+_TAKE_A_MASK = ("aten.nonzero.default", "aten.masked_select.default", "aten.index.Tensor")
 
 
 class Symbols:
@@ -46,6 +48,29 @@ class Symbols:
             self._environment = node.shape_env
             for symbol in (symbol for symbol in node.expr.free_symbols if str(symbol) not in self._names):
                 self._read(symbol, source, node)
+        self._counts: dict[Any, int] = {}
+        for picking in (node for node in self._nodes if str(node.target) in _TAKE_A_MASK):
+            self._count(picking)
+
+    def _count(self, node: torch.fx.Node) -> None:
+        """Takes a mask to pick every element, as the floors and estimates do."""
+        given = [each.meta["val"] for each in node.all_input_nodes]
+        if node.target is torch.ops.aten.index.Tensor:
+            given = [index for index in given[1:] or given if index.dtype in (torch.bool, torch.uint8)]
+        most = max((self.example(tensor.numel()) or 0 for tensor in given), default=0)
+        for size in node.meta["val"].shape:
+            if most and self.example(size) is None and size.node.expr.is_Symbol:
+                # A size of 1 would be taken to broadcast.
+                self._counts[size.node.expr] = max(most, 2)
+
+    def example(self, size: int | torch.SymInt) -> int | None:
+        """None if it depends on other values than those of masks."""
+        if isinstance(size, int):
+            return size
+        if size.node.hint is not None:
+            return int(size.node.hint)
+        value = size.node.expr.subs(self._counts)
+        return None if free_unbacked_symbols(value) else int(size.node.shape_env.size_hint(value))
 
     def _read(self, symbol: Any, source: str, node: Any) -> None:
         example = int(self._environment.size_hint(symbol))

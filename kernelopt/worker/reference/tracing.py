@@ -13,6 +13,7 @@ from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 from torch.fx import map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import NoDraft
@@ -27,6 +28,7 @@ from kernelopt.worker.trees import map_tensors, tensors
 # The draft writes these better from the whole operation than from torch's decomposition.
 _KEPT_WHOLE = {"aten::silu", "aten::softplus", "aten::logsumexp", "aten::instance_norm"}
 _KEPT_WHOLE |= {"aten::matmul", "aten::linear", "aten::scaled_dot_product_attention", "aten::select_scatter"}
+_INDEXING = (torch.ops.aten.index.Tensor, torch.ops.aten.index_put.default)
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,8 @@ class _Traceable(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func in (torch.bincount, torch.Tensor.bincount):
             func = _bincount
+        if func is functional.cross_entropy and free_unbacked_symbols(args[0]):
+            func = _cross_entropy
         # `torch.tensor(0.5)` would lose its value.
         if func is torch.tensor and args and isinstance(args[0], int | float):
             func, args = torch.full, ((), args[0])
@@ -60,6 +64,23 @@ def _bincount(input: torch.Tensor, weights: torch.Tensor | None = None, minlengt
     return added.new_zeros(minlength).scatter_add(0, input.long(), added)
 
 
+def _cross_entropy(logits: torch.Tensor, target: torch.Tensor, **options: Any) -> torch.Tensor:
+    """torch's own asks whether there are any rows, which is not known of those that a mask picks."""
+    unusual = any(options[name] is not None for name in ("weight", "size_average", "reduce"))
+    if unusual or options["label_smoothing"] or logits.dim() != 2 or target.dim() != 1:
+        return functional.cross_entropy(logits, target, **options)
+    counts = target != options["ignore_index"]
+    chosen = logits.log_softmax(1).gather(1, torch.where(counts, target, 0).unsqueeze(1)).squeeze(1)
+    losses = torch.where(counts, -chosen, 0.0)
+    if options["reduction"] == "none":
+        return losses
+    return (
+        losses.sum()
+        if options["reduction"] == "sum"
+        else (losses.float().sum() / counts.sum()).to(losses.dtype)
+    )
+
+
 def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None) -> ExportTrace:
     """Only the `free` sizes may change, if they are given. Raises NoDraft."""
     logging.disable(logging.CRITICAL)
@@ -73,6 +94,8 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         with torch.no_grad(), on_device(torch.device("meta")), _Traceable(), _sizes_kept_free(model):
             whole = _exported(model, inputs, shapes)
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
+        for lookup in (node for node in program.graph.nodes if node.target in _INDEXING):
+            _guard_masks(*map_arg(lookup.args[:2], lambda node: node.meta["val"]))
         for write in program.graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
             _guard_write(*map_arg(write.args, lambda node: node.meta["val"]))
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
@@ -100,10 +123,20 @@ def _exported(model: torch.nn.Module, inputs: list[Any], shapes: Any) -> Exporte
         return torch.export.export(model, (tensors(inputs),), dynamic_shapes=shapes, strict=False)
 
 
+def _guard_masks(table: Any, indices: list[Any]) -> None:
+    """On meta tensors, torch does not check that a mask has the sizes of what it picks from."""
+    sizes = iter(table.shape)
+    for index in indices:
+        if index is None or index.dtype not in (torch.bool, torch.uint8):
+            next(sizes)
+        else:
+            _guard([ours == theirs for ours, theirs in zip(index.shape, sizes, strict=False)])
+
+
 def _guard_write(table: Any, indices: list[Any], values: torch.Tensor, accumulate: bool = False) -> None:
     """On meta tensors, torch does not check that the values of an indexed write fit its places."""
     used = [(index, size) for index, size in zip(indices, table.shape, strict=False) if index is not None]
-    if any(index.dtype in (torch.bool, torch.uint8) or free_unbacked_symbols(index) for index, _ in used):
+    if any(index.dtype in (torch.bool, torch.uint8) for index, _ in used):
         return
     with table.fake_mode:
         places = torch.ops.aten.index(table, indices)
@@ -112,6 +145,10 @@ def _guard_write(table: Any, indices: list[Any], values: torch.Tensor, accumulat
         # Otherwise some places would have to repeat.
         count = math.prod(torch.broadcast_shapes(*(index.shape for index, _ in used)))
         tests.append(count <= math.prod(size for _, size in used))
+    _guard(tests)
+
+
+def _guard(tests: list[Any]) -> None:
     for test in tests:
         if isinstance(test, torch.SymBool) and test.node.hint:
             # Asking makes it a guard.
