@@ -66,6 +66,39 @@ def test_rotation_turns_each_pair_by_its_angle():
     close(key, turned.mT.flatten(-2))
 
 
+def test_group_norm_and_swiglu_give_their_statistics():
+    x, gain = randn(2, 6, 5), rand(6)
+    out, mean, rstd = npu.npu_group_norm_swish(x, 3, gain, -gain, swish_scale=2.0)
+    close((mean[1, 2], rstd[1, 2]), (x[1, 4:].mean(), (x[1, 4:].var(correction=0) + 1e-5) ** -0.5))
+    normed = (x[1, 5] - mean[1, 2]) * rstd[1, 2] * gain[5] - gain[5]
+    close(out[1, 5], normed / (1 + (-2 * normed).exp()))
+    x, scales = randn(5, 16), rand(2, 8) + 9
+    hidden = x[:, :8] * torch.nn.functional.silu(x[:, 8:]) * scales[[0, 0, 1, 1, 1]]
+    whole, factor = npu.npu_swiglu_quant(
+        x, smooth_scales=scales, group_index=torch.tensor([2, 5]), quant_mode=1
+    )
+    close(factor, 127 / hidden.abs().amax(1))
+    close(whole.float(), hidden * factor[:, None], atol=0.501, rtol=0)
+    counts = {"group_index": torch.tensor([2, 3]), "group_list_type": 1}
+    fixed, _ = npu.npu_swiglu_quant(x, smooth_scales=scales, offsets=torch.tensor([3.0, 3.0]), **counts)
+    close(fixed.float(), hidden + 3, atol=0.501, rtol=0)
+
+
+def test_a_cache_gets_each_token_in_its_place():
+    kv, gain, cos, sin = randn(2, 1, 1, 12), rand(8), rand(2, 1, 1, 4), rand(2, 1, 1, 4)
+    new = npu.npu_interleave_rope(kv[..., 8:], cos, sin), torch.rms_norm(kv[..., :8], [8], gain, 1e-5)
+    for mode, index, lead in (("PA", [2, 3], (2, 3, 1)), ("Norm", [[2], [0]], (2, 1, 3))):
+        caches = [torch.zeros(*lead, width) for width in (4, 8)]
+        npu.npu_kv_rmsnorm_rope_cache(kv, gain, cos, sin, torch.tensor(index), *caches, cache_mode=mode)
+        for cache, rows in zip(caches, new, strict=True):
+            close(cache.view(6, -1), torch.nn.functional.pad(rows.view(2, -1), (0, 0, 2, 2)))
+    cache, x = torch.zeros(2, 3, 6, 4, dtype=torch.int8), randn(2, 3, 2, 4)
+    got = npu.npu_quant_scatter(cache, torch.tensor([4, 1]), x, torch.full([4], 0.125))
+    assert not cache.any()
+    cache[0, :, 4:], cache[1, :, 1:3] = (x * 8).round()
+    close(got, cache)
+
+
 def test_packed_requests_attend_to_their_own_past():
     query, key, value = randn(5, 4, 8), randn(9, 2, 8), randn(9, 2, 8)
     options = {"atten_mask": torch.ones(2048, 2048, dtype=torch.bool).triu(1), "scale": 0.3, "sparse_mode": 3}

@@ -17,6 +17,8 @@ class Inherited:
     """The parameters of `forward`."""
     names: set[str]
     """Taken at the top of the file."""
+    parameters: set[str]
+    """Taken inside `forward`."""
 
 
 def inherit(source: str, parameters: str = "") -> Inherited:
@@ -33,9 +35,9 @@ def inherit(source: str, parameters: str = "") -> Inherited:
     defaults = [*forward.args.defaults, *filter(None, forward.args.kw_defaults)]
     others = [node for node in tree.body if node is not model]
     kept = _needed(others, set(), [*model.bases, *members, *defaults])
-    for argument in ast.walk(forward.args):
-        if isinstance(argument, ast.arg):
-            argument.annotation = None
+    arguments = [node for node in ast.walk(forward.args) if isinstance(node, ast.arg)]
+    for argument in arguments:
+        argument.annotation = None
     header = [f"class ModelNew({', '.join(map(ast.unparse, model.bases))}):"]
     for member in members:
         text = re.sub(r"super\(Model, self\)", "super()", _text(source, member))
@@ -48,6 +50,7 @@ def inherit(source: str, parameters: str = "") -> Inherited:
         header=header,
         signature=ast.unparse(forward.args),
         names={name for node in kept for name in _defines(node)},
+        parameters={argument.arg for argument in arguments},
     )
 
 

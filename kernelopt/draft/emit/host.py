@@ -34,7 +34,8 @@ class HostWriter:
     def __init__(self, graph: TensorGraph, inherited: Inherited, needs: set[str]) -> None:
         """Adds to `needs` what the file has to import or define."""
         self._graph, self.needs = graph, needs
-        self._names = Names({*inherited.names, *re.findall(r"\w+", inherited.signature)})
+        self._names = Names(inherited.names | inherited.parameters)
+        self.grid = self._names.fresh("grid") if "grid" in inherited.parameters else "grid"
         self._tensors: dict[Value, str] = {}
         self._variables: dict[Variable, str] = {}
         self._derived: list[str] = []

@@ -22,7 +22,7 @@ def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], hos
         ]
         if test := " and ".join(f"{count} < 2**31" for count in growing):
             lines.append(host.expect("32-bit offsets", test, "True"))
-    lines.append(f"grid = ({tidy(_programs(writer, constants, host))},)")
+    lines.append(f"{host.grid} = ({tidy(_programs(writer, constants, host))},)")
     arguments = [
         *map(host.tensor, writer.pointers),
         *map(host.size, writer.at.parameters),
@@ -30,7 +30,7 @@ def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], hos
         *(f"{loop.block}={_covering(loop, writer, host)}" for loop in writer.loops.tiled if loop.whole),
         *(f"{key.lower() if key in _LAUNCH_OPTIONS else key}={value}" for key, value in constants.items()),
     ]
-    return [*lines, *wrapped(f"{name}[grid](", arguments, ")", depth=2)]
+    return [*lines, *wrapped(f"{name}[{host.grid}](", arguments, ")", depth=2)]
 
 
 def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:

@@ -37,9 +37,24 @@ def write_module(name: str, branches: list[Branch], inherited: Inherited, dialec
     writer, body = _ModuleWriter(name, inherited, dialect, numbered), []
     for branch in branches:
         body += writer.branch(branch, last=branch is branches[-1])
+    body, aliases = _unhidden(body, inherited.parameters)
     model = inherited.header + indent([f"def forward({inherited.signature}):", *indent(body)])
     top = "\n\n".join(["\n".join(writer.imports()), "\n".join(writer.constants())])
-    return "\n\n\n".join([top, *inherited.definitions, *writer.functions(), "\n".join(model)]) + "\n"
+    return (
+        "\n\n\n".join([top, *inherited.definitions, *writer.functions(), *aliases, "\n".join(model)]) + "\n"
+    )
+
+
+def _unhidden(body: list[str], parameters: set[str]) -> tuple[list[str], list[str]]:
+    """A parameter such as `min` or `top_k` hides the function of its name, which then gets a second name."""
+    text, aliases = "\n".join(body), []
+    names = Names({*parameters, *re.findall(r"\w+", text)})
+    for name in sorted(parameters):
+        alias = names.fresh(f"{name}_function")
+        text, calls = re.subn(rf"(?<![\w.]){name}\(", f"{alias}(", text)
+        if calls:
+            aliases.append(f"{alias} = {name}")
+    return text.split("\n"), aliases
 
 
 class _ModuleWriter:
@@ -48,7 +63,7 @@ class _ModuleWriter:
     def __init__(self, name: str, inherited: Inherited, dialect: Dialect, numbered: bool) -> None:
         self._inherited, self._dialect, self._numbered = inherited, dialect, numbered
         stem = re.sub(r"^[\d_]+", "", re.sub(r"[^a-z0-9]+", "_", name.lower()))[:_LONGEST_STEM].strip("_")
-        self._stem, self._names = f"{stem or 'fused'}_kernel", Names(inherited.names)
+        self._stem, self._names = f"{stem or 'fused'}_kernel", Names(inherited.names | inherited.parameters)
         self._needs: set[str] = set()
         self._tunables: dict[str, Tunable] = {}
         self._sources: list[str] = []

@@ -66,6 +66,10 @@ class _Form:
         return is_float(self.results[0].dtype) or self.results[0].dtype == "int32"
 
     @property
+    def reduces_by_adding(self) -> bool:
+        return self.args["reduce"] in ("add", "sum") and self.adds_atomically
+
+    @property
     def adds_to_few_bins(self) -> bool:
         base, index = (tensor.shape for tensor in self.operands[:2])
         along_rows = bool(base) and self.args["dim"] % len(base) == len(base) - 1 and base[:-1] == index[:-1]
@@ -82,6 +86,15 @@ class _Form:
         return bool(shape) and shape[self.args["dim"]] <= selection.LONGEST_ROW
 
     @property
+    def has_a_fixed_window(self) -> bool:
+        names = "stride", "padding", "dilation", "output_padding"
+        return all(isinstance(number, int) for name in names for number in self.args[name])
+
+    @property
+    def has_a_batch(self) -> bool:
+        return len(self.operands[0].dims) == len(self.operands[1].dims)
+
+    @property
     def has_a_range(self) -> bool:
         return bool(self.args["min"] != self.args["max"])
 
@@ -91,7 +104,7 @@ class _Form:
         return self.node.overload == "vec" and all(isinstance(factor, float) for factor in factors)
 
 
-_FLOATS_ONLY = {*pooling.LOWERINGS, "mean", "convolution", "scaled_dot_product_attention", "addmm", "baddbmm"}
+_FLOATS_ONLY = {*pooling.LOWERINGS, "mean", "scaled_dot_product_attention", "addmm", "baddbmm"}
 _FLOATS_ONLY |= {"addmv", "linear"}
 _NOT_ON_BOOLEANS = ("amax", "amin", "max", "min", "argmax", "argmin")
 _POOLS_WITH_INDICES = [op for op in pooling.LOWERINGS if op.endswith("_with_indices")]
@@ -113,7 +126,10 @@ _APPLIES: dict[str, Callable[[_Form], bool]] = {
     "index_put": lambda form: (
         form.fills_by_a_mask if form.takes_a_mask else form.adds_atomically or not form.args["accumulate"]
     ),
-    "scatter": lambda form: "reduce" not in form.args,
+    "scatter": lambda form: "reduce" not in form.args or form.reduces_by_adding,
+    "scatter_reduce": lambda form: form.reduces_by_adding and form.args["include_self"],
+    "instance_norm": lambda form: not (form.args["use_input_stats"] and form.args["running_mean"]),
+    "convolution": lambda form: form.on_floats and form.has_a_fixed_window and form.has_a_batch,
     "scatter_add": lambda form: form.adds_atomically or form.adds_to_few_bins,
 }
 

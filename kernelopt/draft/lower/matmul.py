@@ -11,7 +11,6 @@ from kernelopt.draft.ir.tensor import Value
 from kernelopt.draft.ir.views import reshape, spatial_names, transposed
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.pooling import per_dimension
-from kernelopt.errors import NoDraft
 
 
 def _affine(call: AtenCall, left: Value, right: Value, bias: Value | None = None) -> Results:
@@ -66,8 +65,6 @@ def _attention(call: AtenCall) -> Results:
 def _convolution(call: AtenCall) -> Results:
     args = call.args
     x, weight, rank = args["input"], args["weight"], len(args["weight"].shape) - 2
-    if len(x.shape) != rank + 2:
-        raise NoDraft("the draft covers convolution on batches only")
     names = "stride", "padding", "dilation", "output_padding"
     settings: dict[str, Any] = {name: tuple(args[name]) for name in names}
     each_dim = [per_dimension(setting, rank) for setting in settings.values()]

@@ -10,13 +10,10 @@ from kernelopt.draft.ir.poly import ONE, Poly, cdiv, formula, poly, product, slo
 from kernelopt.draft.ir.tensor import Bound, Combiner, Iota, Reindex, Value, WindowReduce
 from kernelopt.draft.ir.views import expanded, spatial_names
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
-from kernelopt.errors import NoDraft
 
 
 def per_dimension(values: Sequence[int] | int, count: int) -> list[int]:
     values = [values] if isinstance(values, int) else list(values)
-    if not all(isinstance(value, int) for value in values):
-        raise NoDraft("the draft does not cover a window that depends on a size")
     return values * (count // len(values))
 
 

@@ -13,7 +13,6 @@ from kernelopt.draft.ir.tensor import Combiner, Dims, Reduce, Shape, Value
 from kernelopt.draft.ir.views import expanded, reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.promotion import promoted
-from kernelopt.errors import NoDraft
 
 _PLAIN_NORMS: dict[float, Combiner] = {1: "sum", math.inf: "max", -math.inf: "min"}
 
@@ -150,8 +149,6 @@ def _channel_norm(call: AtenCall) -> Results:
     running = [reshape(args[name], shape) for name in ("running_mean", "running_var") if args.get(name)]
     if running and not args.get("training", args.get("use_input_stats")):
         return [_normalised(call, x, running[0], running[1], shape)]
-    if instance and running:
-        raise NoDraft("the draft does not cover instance norm that tracks running statistics")
     dims = tuple(range(2, len(x.shape))) if instance else (0, *range(2, len(x.shape)))
     mean, variance = _mean_and_variance(x, dims)
     results: Results = [_normalised(call, x, mean, variance, shape), None, None]

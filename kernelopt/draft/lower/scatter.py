@@ -34,9 +34,9 @@ def _index_put(call: AtenCall) -> Results:
 
 
 def _scatter(call: AtenCall) -> Results:
-    places = gathered(call)
+    places, adds = gathered(call), call.op == "scatter_add" or "reduce" in call.args
     if "value" in call.args:
-        return _writing(places, constant(call.args["value"], call.result.dtype))
+        return _writing(places, constant(call.args["value"], call.result.dtype), adds)
     source = call.args["src"]
     # A source may be larger than its index.
     for dim, size in enumerate(places.shape):
@@ -44,7 +44,7 @@ def _scatter(call: AtenCall) -> Results:
             source = along(source, dim, size, slot(dim))
     if call.op == "scatter_add" and not (source.is_float or source.dtype == "int32"):
         return [add_by_comparing(call.args["self"], call.args["index"], source, call.assume)]
-    return _writing(places, source, call.op == "scatter_add")
+    return _writing(places, source, adds)
 
 
 def assign_in_place(call: AtenCall) -> Results:
@@ -57,4 +57,5 @@ def assign_in_place(call: AtenCall) -> Results:
     return _writing(places, reshape(source, places.shape) if call.op == "select_scatter" else source)
 
 
-LOWERINGS: dict[str, Lowering] = {"index_put": _index_put, "scatter": _scatter, "scatter_add": _scatter}
+LOWERINGS: dict[str, Lowering] = {"index_put": _index_put}
+LOWERINGS |= dict.fromkeys(("scatter", "scatter_add", "scatter_reduce"), _scatter)

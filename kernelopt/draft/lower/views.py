@@ -1,11 +1,10 @@
 """Operations that only rearrange, select or join."""
 
 from kernelopt.draft.ir.poly import ONE, ZERO, Formula, Poly, cdiv, formula, poly, product, slot
-from kernelopt.draft.ir.tensor import Reindex, Shape, Value, is_quantised
+from kernelopt.draft.ir.tensor import Bound, Reindex, Shape, Value, is_quantised
 from kernelopt.draft.ir.views import along, expanded, hints, inset, matching_runs, permuted, placed, reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.promotion import promoted
-from kernelopt.errors import NoDraft
 from kernelopt.records.expr import parse
 
 _TO_THE_END = 2**62
@@ -127,11 +126,15 @@ def _flip(call: AtenCall) -> Results:
 def _pad(call: AtenCall) -> Results:
     x, pads = call.args["self"], list(map(poly, call.args["pad"]))
     for dim, before, after in zip(range(len(x.shape))[::-1], pads[::2], pads[1::2], strict=False):
+        if (before, after) == (ZERO, ZERO):
+            continue
+        size, length = call.assume.dimension(x.shape[dim] + before + after, "padded"), x.shape[dim]
+        fill = promoted(call.args["value"], x.dtype)
+        x = inset(x, dim, before, size, fill)
         if before.variables or after.variables:
-            raise NoDraft("the draft does not cover padding that depends on a size")
-        if (before, after) != (ZERO, ZERO):
-            size = call.assume.dimension(x.shape[dim] + before + after, "padded")
-            x = inset(x, dim, before, size, promoted(call.args["value"], x.dtype))
+            # An end that the example does not pad may be padded at other sizes.
+            x.bounds = (Bound(slot(dim) - before, None if after == ZERO else length, before != ZERO),)
+            x.fill = fill
     return [x]
 
 

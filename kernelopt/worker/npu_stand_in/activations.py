@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from .options import Tensor, plus, refuse, times
-from .quantisation import by_row, groups_of
+from .options import Tensor, meaningless, plus, refuse, times
+from .quantisation import by_row, groups_of, to_integers
 
 
 def npu_silu(self: Tensor) -> Tensor:
@@ -45,6 +45,36 @@ def npu_clipped_swiglu(
     gate, up = (x[..., ::2], x[..., 1::2]) if interleaved else x.chunk(2, dim)
     gate, up = gate.float().clamp(max=limit), up.float().clamp(-limit, limit)
     return (gate * torch.sigmoid(alpha * gate) * (up + bias)).to(x.dtype)
+
+
+def npu_swiglu_quant(
+    x: Tensor,
+    *,
+    smooth_scales: Tensor | None = None,
+    offsets: Tensor | None = None,
+    group_index: Tensor | None = None,
+    activate_left: bool = False,
+    quant_mode: int = 0,
+    group_list_type: int = 0,
+    dst_type: Any = None,
+) -> tuple[Tensor, ...]:
+    """Its scale is the factor that was applied, where the other operators give the inverse."""
+    refuse(dst_type=dst_type not in (None, torch.int8))
+
+    def of_each_row(table: Tensor | None) -> Tensor | None:
+        if table is None or group_index is None:
+            return table
+        ends = group_index.cumsum(0) if group_list_type else group_index
+        return table.reshape(table.shape[0], -1)[groups_of(x, ends)]
+
+    left, right = x.float().chunk(2, -1)
+    gate, up = (left, right) if activate_left else (right, left)
+    hidden = times(functional.silu(gate) * up, of_each_row(smooth_scales))
+    if not quant_mode:
+        whole = to_integers(plus(hidden, of_each_row(offsets)))
+        return whole, meaningless(x.shape[:-1], torch.float32, x.device)
+    whole, scale = by_row(hidden)
+    return whole, 1 / scale
 
 
 def npu_dequant_swiglu_quant(

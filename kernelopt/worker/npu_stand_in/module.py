@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from . import activations, attention, matmul, moe, moves, norms, quantisation, rotary
+from . import activations, attention, caches, matmul, moe, moves, norms, quantisation, rotary
 from .options import Undefined
 
 Operator = Callable[..., Any]
@@ -24,7 +24,7 @@ def _defined_in(*modules: types.ModuleType) -> dict[str, Operator]:
     }
 
 
-_FUSED = _defined_in(activations, attention, matmul, moe, norms, quantisation, rotary)
+_FUSED = _defined_in(activations, attention, caches, matmul, moe, norms, quantisation, rotary)
 DEFINITIONS = _FUSED | _defined_in(moves)
 _watchers: list[Watcher] = []
 

@@ -42,6 +42,15 @@ def npu_add_layer_norm(
     return (normed + beta).to(total.dtype), mean, rstd, kept
 
 
+def npu_group_norm_swish(
+    input: Tensor, num_groups: int, weight: Tensor, bias: Tensor, eps: float = 1e-5, swish_scale: float = 1.0
+) -> tuple[Tensor, ...]:
+    variance, mean = torch.var_mean(input.float().reshape(input.shape[0], num_groups, -1), -1, correction=0)
+    normed = torch.group_norm(input.float(), num_groups, weight.float(), bias.float(), eps)
+    results = normed * torch.sigmoid(swish_scale * normed), mean, torch.rsqrt(variance + eps)
+    return tuple(result.to(input.dtype) for result in results)
+
+
 def npu_add_rms_norm_quant(
     x1: Tensor,
     x2: Tensor,

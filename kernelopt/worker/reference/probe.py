@@ -10,7 +10,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernelopt.records.domain import Shapes
 from kernelopt.worker.calling import invoke
-from kernelopt.worker.reference.values import on_meta
+from kernelopt.worker.reference.values import OnesForValues, on_meta
 from kernelopt.worker.trees import map_tensors, tensors
 
 Path = frozenset[object]
@@ -21,6 +21,8 @@ Filler = Callable[[list[Any]], list[Any]]
 _NOT_THE_USERS = {"torch", "kernelopt", "sympy", "mpmath", *sys.stdlib_module_names}
 # A Python loop over a huge size would never end.
 _MOST_CALLS = 50_000
+# What it copies to the host takes real memory. Past this and twice the example's, shapes are refused.
+_MOST_HOST_BYTES = 1 << 26
 
 
 class _Tracer(TorchFunctionMode):
@@ -61,6 +63,7 @@ class Probe:
             for axis, size in enumerate(shape)
         }
         self._paths: dict[Shapes, Path | None] = {}
+        self._host_bytes = 0
 
     def at(self, shapes: Shapes) -> list[Any]:
         remaining = iter(shapes)
@@ -78,16 +81,23 @@ class Probe:
         return self._paths[shapes]
 
     def _run(self, shapes: Shapes) -> Path | None:
+        if shapes == self.shapes:
+            values = OnesForValues()
+        else:
+            self._path(self.shapes)
+            values = OnesForValues(most_bytes=max(_MOST_HOST_BYTES, 2 * self._host_bytes))
         tracer, before = _Tracer(), sys.gettrace()
         # Python 3.12 reports opcodes only if some frame asked for them before tracing began.
         sys._getframe().f_trace_opcodes = True
         try:
             inputs = self._fill(self.at(shapes))
-            with on_meta(), tracer:
+            with on_meta(values), tracer:
                 sys.settrace(tracer.trace)
                 invoke(self.model, inputs)
         except Exception:  # noqa: BLE001 - however the reference refuses the shapes
             return None
         finally:
             sys.settrace(before)
+        if shapes == self.shapes:
+            self._host_bytes = values.largest_bytes
         return frozenset(tracer.steps)

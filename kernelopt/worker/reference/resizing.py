@@ -13,7 +13,6 @@ Shape = tuple[int, ...]
 
 _SIZES_FIRST = {"rand", "randn", "zeros", "ones", "empty"}
 _SIZES_AFTER_SELF = {"view", "reshape", "expand", "repeat"}
-_COUNTS = {"arange", "eye"}
 _INDEX_DTYPES = (None, torch.int32, torch.int64)
 # A smaller number is too often one more than a size, or a product of two, by chance.
 _LEAST_DERIVED = 16
@@ -48,9 +47,9 @@ class Resizer:
             args = (self._shape(args),)
         elif name in _SIZES_AFTER_SELF and len(args) > 1 and not isinstance(args[1], torch.dtype):
             args = (args[0], self._shape(args[1:]))
-        elif name in _COUNTS:
+        elif name == "eye":
             args = _mapped(args, self._sizes)
-        elif name in ("randperm", "linspace"):
+        elif name in ("arange", "randperm", "linspace"):
             args = _mapped(args, self._counts)
         elif name in ("full", "normal", "randint"):
             args = tuple(self._shape(arg) if isinstance(arg, tuple | list) else arg for arg in args)

@@ -3,6 +3,7 @@
 Its small integer arguments are real, so loops and shapes that follow them are true. Other values are ones.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -30,27 +31,33 @@ _INDEXING = ("index", "index_put", "index_put_")
 class OnesForValues(TorchDispatchMode):
     """Stands in for the values of meta tensors where they are asked for. `note` sees the other operations."""
 
-    def __init__(self, note: Note | None = None) -> None:
+    def __init__(self, note: Note | None = None, most_bytes: float = math.inf) -> None:
+        """It raises MemoryError rather than make a tensor of over `most_bytes`."""
         super().__init__()
-        self._note = note
+        self._note, self._most_bytes = note, most_bytes
         self.asked = False
+        self.largest_bytes = 0
+
+    def _ones(self, tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_meta:
+            return tensor
+        if tensor.nbytes > self._most_bytes:
+            raise MemoryError(f"it reads {tensor.nbytes} bytes on the host")
+        self.asked, self.largest_bytes = True, max(self.largest_bytes, tensor.nbytes)
+        return torch.ones_like(tensor, device="cpu")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = op_name(func), kwargs or {}
         to_host = name == "_to_copy" and str(kwargs.get("device")) == "cpu"
         if (to_host or name == "_local_scalar_dense") and args[0].is_meta:
-            self.asked = True
-            return func(torch.ones_like(args[0], device="cpu"), **kwargs)
+            return func(self._ones(args[0]), **kwargs)
         if name == "_grouped_mm" and not args[1].shape[0]:
             raise ValueError("with no groups, torch leaves its result unwritten")
         if self._note:
             self._note(func, args, kwargs)
         given = tensors((args, kwargs))
         if name in _COUNTING and any(tensor.is_meta for tensor in given) and not kwargs.get("output_size"):
-            self.asked = True
-            args, kwargs = map_tensors(
-                lambda t: torch.ones_like(t, device="cpu") if t.is_meta else t, (args, kwargs)
-            )
+            args, kwargs = map_tensors(self._ones, (args, kwargs))
             return func(*args, **kwargs)
         mixed = any(tensor.is_meta for tensor in given) and any(t.is_cpu and t.dim() for t in given)
         if not mixed or (name in _INDEXING and args[0].is_meta and (name == "index" or args[2].is_meta)):
