@@ -15,6 +15,8 @@ from kernelopt.records.workers import Compiler, Follower, Reference
 
 # No size and no tensor is tried beyond these.
 _MOST_SIZE, _MOST_ELEMENTS = 1 << 30, 1 << 34
+# torch counts a tensor's bytes in int64.
+_MOST_IN_TORCH = 1 << 58
 # Sizes grow by multiples of this, so that a stride or a vector width leaves the same remainder.
 _STEP = 48
 # A small batch of large images may overflow before the first such step, so it is first doubled this often.
@@ -114,7 +116,8 @@ class MaximumFinder(CandidateWorkers):
             equal = [name for name, example in overload.example.items() if example == size.example]
             together = rung | dict.fromkeys(equal, rung[size.name])
             points = [rung, overload.nearest(together)] if len(equal) > 1 else [rung]
-            samples = [planner.solver.at("maximum", sizes) for sizes in points if sizes]
+            possible = [sizes for sizes in points if sizes and overload.elements(sizes) <= _MOST_IN_TORCH]
+            samples = [planner.solver.at("maximum", sizes) for sizes in possible]
             if self._problem(samples, real, compile):
                 failed = index
             else:

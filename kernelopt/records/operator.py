@@ -1,7 +1,7 @@
 """An operator, its cases, and the samples that the gate draws from them."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Literal
@@ -127,6 +127,10 @@ class Case:
     @property
     def matrix_flops(self) -> int:
         return sum(call.matrix_flops for call in self.calls)
+
+    def may_run(self, ops: Container[str]) -> bool:
+        """Also in place, or inside an operator of torch_npu, whose parts are not listed."""
+        return any(call.op.removesuffix("_") in ops or call.op.startswith("npu_") for call in self.calls)
 
     @property
     def outputs_known(self) -> bool:

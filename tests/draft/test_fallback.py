@@ -66,6 +66,15 @@ def test_a_write_is_real_work_even_if_small_samples_write_nothing(gate_for, tmp_
         assert gate.judge(source.replace(" * 2.0", " * 3.0"), Progress()).stage == "correctness"
 
 
+@pytest.mark.slow
+def test_an_instance_norm_updates_its_running_statistics(gate_for, tmp_path):
+    init = "self.m = nn.InstanceNorm1d(8, track_running_stats=True)"
+    path = write_operator(tmp_path / "op.py", "self.m(x)", "randn(4, 8, 50)", init=init)
+    with gate_for(path, "h100", True) as gate:
+        verdict = gate.judge(draft_of(gate), Progress())
+    assert verdict.passed, verdict.message
+
+
 def test_the_bits_of_a_float_are_those_of_its_own_dtype(gate_for, tmp_path):
     path = write_operator(tmp_path / "op.py", "x.abs().view(torch.int32) & 0x7F800000", "randn(40, 30)")
     with gate_for(path, "h100", True, fixed_shapes=True) as gate:

@@ -85,10 +85,10 @@ def test_group_norm_and_swiglu_give_their_statistics():
 
 
 def test_a_cache_gets_each_token_in_its_place():
-    kv, gain, cos, sin = randn(2, 1, 1, 12), rand(8), rand(2, 1, 1, 4), rand(2, 1, 1, 4)
-    new = npu.npu_interleave_rope(kv[..., 8:], cos, sin), torch.rms_norm(kv[..., :8], [8], gain, 1e-5)
+    kv, gain, cos, sin = randn(2, 1, 1, 576), rand(512), rand(2, 1, 1, 64), rand(2, 1, 1, 64)
+    new = npu.npu_interleave_rope(kv[..., 512:], cos, sin), torch.rms_norm(kv[..., :512], [512], gain, 1e-5)
     for mode, index, lead in (("PA", [2, 3], (2, 3, 1)), ("Norm", [[2], [0]], (2, 1, 3))):
-        caches = [torch.zeros(*lead, width) for width in (4, 8)]
+        caches = [torch.zeros(*lead, width) for width in (64, 512)]
         npu.npu_kv_rmsnorm_rope_cache(kv, gain, cos, sin, torch.tensor(index), *caches, cache_mode=mode)
         for cache, rows in zip(caches, new, strict=True):
             close(cache.view(6, -1), torch.nn.functional.pad(rows.view(2, -1), (0, 0, 2, 2)))
@@ -212,6 +212,13 @@ def test_an_operator_gets_a_kernel_and_the_vendors_kernel_is_its_baseline(gate_f
         assert [call.op for call in gate.operator.cases[0].calls] == ["npu_swiglu", "npu_dynamic_quant"]
         verdict = gate.judge(f"import torch_npu\n{cheat}", Progress())
     assert "torch computes `npu_swiglu` for it" in verdict.message
+
+
+def test_a_write_inside_an_operator_has_to_have_one_result(gate_for):
+    forward = "torch_npu.npu_kv_rmsnorm_rope_cache(x, x[0, 0, 0, :512], *[x[..., 512:]] * 2, at, *caches)[:2]"
+    inputs = "randn(2, 1, 3, 576), torch.zeros(2, 3).long(), [randn(2, 1, 9, 64), randn(2, 1, 9, 512)]"
+    with pytest.raises(kernelopt.BadInput, match="writes different values to one place"):
+        kernelopt.optimize(operator_with(forward, inputs, "x, at, caches"), "h100", device="none")
 
 
 @pytest.mark.parametrize(

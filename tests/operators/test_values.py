@@ -67,6 +67,27 @@ def test_the_work_follows_the_values_of_small_integer_arguments(gate_for, tmp_pa
         assert gate.operator.cases[0].matrix_flops == flops
 
 
+def test_sizes_are_tried_only_as_far_as_a_copy_to_the_host_is_small(gate_for, tmp_path):
+    path = write_operator(
+        tmp_path / "op.py", "torch.from_numpy(x.cpu().numpy()).to(x.device)", "randn(64, 4096)"
+    )
+    with gate_for(path, "h100") as gate:
+        assert [size.high for size in gate.operator.cases[0].overload.sizes] == [2**12, 2**18]
+
+
+@pytest.mark.parametrize(
+    "index",
+    [
+        "randint(0, 999, (500, 6))",
+        pytest.param("torch.arange(3000).view(6, 500).T.contiguous() % 3", marks=pytest.mark.slow),
+    ],
+)
+def test_indices_follow_a_size_less_one_and_a_product_of_sizes(gate_for, tmp_path, index):
+    path = write_operator(tmp_path / "op.py", "x[at] * 2", f"randn(1000, 8), {index}", "x, at")
+    with gate_for(path, "h100") as gate:
+        assert any(sample.shapes[0][0] < 100 and 1 < sample.shapes[1][0] < 100 for sample in gate.samples)
+
+
 def test_a_constructor_may_read_what_it_computes(gate_for, tmp_path):
     init = "self.rates = [rate.item() for rate in torch.linspace(0, 1, 5)]"
     path = write_operator(tmp_path / "op.py", "x * self.rates[1]", "randn(40, 30)", init=init)

@@ -128,7 +128,6 @@ _APPLIES: dict[str, Callable[[_Form], bool]] = {
     ),
     "scatter": lambda form: "reduce" not in form.args or form.reduces_by_adding,
     "scatter_reduce": lambda form: form.reduces_by_adding and form.args["include_self"],
-    "instance_norm": lambda form: not (form.args["use_input_stats"] and form.args["running_mean"]),
     "convolution": lambda form: form.on_floats and form.has_a_fixed_window and form.has_a_batch,
     "scatter_add": lambda form: form.adds_atomically or form.adds_to_few_bins,
 }

@@ -9,6 +9,9 @@ from .options import Tensor, meaningless, refuse
 from .quantisation import npu_quantize
 from .rotary import npu_interleave_rope
 
+# The real operator takes no other sizes.
+_LATENT_AND_KEY = [512, 64]
+
 
 def npu_kv_rmsnorm_rope_cache(
     kv: Tensor,
@@ -25,8 +28,8 @@ def npu_kv_rmsnorm_rope_cache(
     **others: Any,
 ) -> tuple[Tensor, ...]:
     refuse(cache_mode=cache_mode not in ("Norm", "PA", "PA_BNSD"), **others)
-    latent = npu_rms_norm(kv[..., : gamma.shape[0]], gamma, epsilon)[0]
-    key = npu_interleave_rope(kv[..., gamma.shape[0] :], cos, sin)
+    latent, key = kv.split(_LATENT_AND_KEY, -1)
+    latent, key = npu_rms_norm(latent, gamma, epsilon)[0], npu_interleave_rope(key, cos, sin)
     for cache, new in ((k_cache, key), (ckv_cache, latent)):
         if cache_mode == "Norm":
             cache[torch.arange(kv.shape[0], device=kv.device).unsqueeze(1), 0, index] = new.squeeze(1)

@@ -16,7 +16,7 @@ _WRITES = ("index_put", "scatter", "index_copy")
 
 
 def writes_by_index(case: Case) -> bool:
-    return any(call.op.removesuffix("_") in _WRITES for call in case.calls)
+    return case.may_run(_WRITES)
 
 
 def collides(model: torch.nn.Module, inputs: list[Any]) -> bool:

@@ -35,7 +35,9 @@ class Resizer:
         derived = [(real + 1, wanted + 1) for real, wanted in each_size]
         derived += [(a * b, c * d) for (a, c), (b, d) in itertools.combinations(set(each_size), 2)]
         derived = [(real, wanted) for real, wanted in derived if real >= _LEAST_DERIVED]
-        self._index_bounds = _least(derived) | self._bounds
+        # People take randint's bound to be inclusive.
+        lasts = [(real - 1, max(wanted - 1, 1)) for real, wanted in each_size if real >= _LEAST_DERIVED]
+        self._index_bounds = _least(lasts) | _least(derived) | self._bounds
         self._counts = _least(derived) | self._sizes
         self._most = 8 * max(math.prod(wanted) for _, wanted in pairs) + (1 << 24)
 

@@ -17,7 +17,7 @@ _SEQUENCES = {"searchsorted": "sorted_sequence", "bucketize": "boundaries"}
 
 def searches_unsorted(case: Case, model: torch.nn.Module, inputs: list[Any]) -> bool:
     """Neither `model` nor `inputs` is changed."""
-    if not any(call.op in _SEQUENCES for call in case.calls):
+    if not case.may_run(_SEQUENCES):
         return False
     twin, copies = copy.deepcopy(model), map_tensors(torch.clone, inputs)
     with (mode := _Checking()):

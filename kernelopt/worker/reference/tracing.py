@@ -19,7 +19,7 @@ from torch.overrides import TorchFunctionMode
 from kernelopt.errors import NoDraft
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import on_device
-from kernelopt.worker.reference.arguments import bound_arguments, named_tensors
+from kernelopt.worker.reference.arguments import aten_arguments, bound_arguments, named_tensors
 from kernelopt.worker.reference.declared import Place
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.symbols import Symbols
@@ -93,7 +93,8 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
     try:
         with torch.no_grad(), on_device(torch.device("meta")), _Traceable(), _sizes_kept_free(model):
             whole = _exported(model, inputs, shapes)
-        program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in _KEPT_WHOLE})
+        kept = _KEPT_WHOLE - {"aten::instance_norm"} if _tracks_instances(whole) else _KEPT_WHOLE
+        program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in kept})
         for lookup in (node for node in program.graph.nodes if node.target in _INDEXING):
             _guard_masks(*map_arg(lookup.args[:2], lambda node: node.meta["val"]))
         for write in program.graph.find_nodes(op="call_function", target=torch.ops.aten.index_put.default):
@@ -121,6 +122,13 @@ def _exported(model: torch.nn.Module, inputs: list[Any], shapes: Any) -> Exporte
 
     with mock.patch.object(model, "forward", forward):
         return torch.export.export(model, (tensors(inputs),), dynamic_shapes=shapes, strict=False)
+
+
+def _tracks_instances(program: ExportedProgram) -> bool:
+    """Whole, an instance norm does not show that it updates its running statistics."""
+    norms = program.graph.find_nodes(op="call_function", target=torch.ops.aten.instance_norm.default)
+    given = (aten_arguments(torch.ops.aten.instance_norm.default, norm.args, norm.kwargs) for norm in norms)
+    return any(each["use_input_stats"] and each["running_mean"] is not None for each in given)
 
 
 def _guard_masks(table: Any, indices: list[Any]) -> None:
