@@ -193,6 +193,8 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
     model = model.float() if wide and any(weight.dtype in HALVES for weight in model.parameters()) else model
     with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
         args, kwargs = inputs = tree_map(moved, inputs)
+        # For layers that forward builds.
+        torch.manual_seed(0)
         output = model(*args, **kwargs)
     return list(filter(torch.is_tensor, tree_flatten([output, inputs, list(model.buffers())])[0]))
 

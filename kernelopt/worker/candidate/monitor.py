@@ -12,6 +12,7 @@ from kernelopt.records.execution import Assignment, is_among
 from kernelopt.records.operator import Call
 from kernelopt.worker.calls import ALLOCATIONS, as_one, cost_of, is_free, op_name
 from kernelopt.worker.candidate.red_zones import RedZones
+from kernelopt.worker.draws import drawn_on_host, draws_weights
 from kernelopt.worker.npu_stand_in.module import DEFINITIONS, watched_by
 from kernelopt.worker.trees import dtype_name, memory_of, tensors
 
@@ -109,7 +110,9 @@ class TorchMonitor(TorchDispatchMode):
             self._read(live)
             if args[0].is_meta:
                 return torch.ones((), dtype=args[0].dtype, device="cpu").item()
-        if name in _LIBRARY and live:
+        if draws_weights(func, args) and not (live or args[0].is_meta):
+            result = args[0].copy_(drawn_on_host(func, args, kwargs))
+        elif name in _LIBRARY and live:
             self._use_library(name)
             result = func(*args, **kwargs)
         elif live and not (is_free(func) or name in _MOVES or self._is_excused((args, kwargs))):

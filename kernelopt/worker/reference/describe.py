@@ -16,6 +16,7 @@ from kernelopt.records.graph import Arrangement, Dim, Graph, TensorType
 from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
 from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
 from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
+from kernelopt.worker.draws import draws_weights
 from kernelopt.worker.meta_masks import let_masks_pick_all
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu, watched_by
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
@@ -42,11 +43,15 @@ class _CallRecorder(OnesForValues):
         super().__init__()
         self.calls: list[Call] = []
         self.touched = Touched()
+        self.random: list[str] = []
+        """Operations that draw anything but a layer's weights."""
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
         if call := cost_of(func, args, kwargs or {}, result):
             self.calls.append(call)
+            if call.op.startswith(_RANDOM) and not draws_weights(func, args):
+                self.random.append(call.op)
             self.touched.note(func, args, kwargs or {}, result)
         return result
 
@@ -131,11 +136,13 @@ class Reader(workers.Reader):
         with self._file.running("making its inputs"):
             given = fill(inputs)
         versions = [tensor._version for tensor in tensors(given)]
+        keys = set(model.state_dict())
         fuser, objects = _Fuser(recorder.calls), rebuilt(given)
         with self._file.running("Model.forward()"), on_meta(recorder), fuser, watched_by(fuser.fuse):
             outputs = invoke(model, objects)
         _check_objects(self._file, given, objects)
-        _check_results(self._file, outputs, recorder.calls)
+        _check_results(self._file, outputs, recorder.random)
+        _check_state(self._file, model, keys)
         written = [tensor._version != old for tensor, old in zip(tensors(given), versions, strict=True)]
         touched = recorder.touched.total((given, model.state_dict()), outputs)
         overload = Overload((), case=case)
@@ -200,14 +207,21 @@ def _check_objects(file: OperatorFile, given: list[Any], objects: list[Any]) -> 
             )
 
 
-def _check_results(file: OperatorFile, outputs: Any, calls: list[Call]) -> None:
+def _check_results(file: OperatorFile, outputs: Any, random: list[str]) -> None:
     if not tensors(outputs):
         raise BadInput(f"{file.path}: Model.forward() returns no tensor, but {type(outputs).__name__}")
-    for call in calls:
-        if call.op.startswith(_RANDOM):
-            raise BadInput(
-                f"{file.path}: Model.forward() draws random numbers ({call.op}), so it cannot be checked"
-            )
+    if random:
+        raise BadInput(
+            f"{file.path}: Model.forward() draws random numbers ({random[0]}), so it cannot be checked"
+        )
+
+
+def _check_state(file: OperatorFile, model: torch.nn.Module, before: set[str]) -> None:
+    if added := sorted(model.state_dict().keys() - before):
+        raise BadInput(
+            f"{file.path}: Model.forward() adds {added[0]} to the module, so no state_dict fits it before "
+            "and after. Build that layer in the constructor"
+        )
 
 
 def _fixed(tensor: torch.Tensor) -> TensorType:

@@ -21,6 +21,7 @@ from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.reference.arguments import aten_arguments, bound_arguments, named_tensors
 from kernelopt.worker.reference.declared import Place
+from kernelopt.worker.reference.layers import drop_draws, traceable_layers
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.symbols import Symbols
 from kernelopt.worker.trees import map_tensors, tensors
@@ -91,7 +92,13 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     table = torch.export.default_decompositions().materialize()
     try:
-        with torch.no_grad(), on_device(torch.device("meta")), _Traceable(), _sizes_kept_free(model):
+        with (
+            torch.no_grad(),
+            on_device(torch.device("meta")),
+            _Traceable(),
+            _sizes_kept_free(model),
+            traceable_layers(),
+        ):
             whole = _exported(model, inputs, shapes)
         kept = _KEPT_WHOLE - {"aten::instance_norm"} if _tracks_instances(whole) else _KEPT_WHOLE
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in kept})
@@ -102,6 +109,7 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
     except Exception as error:  # noqa: BLE001 - export fails in many ways, and all mean "no graph"
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise NoDraft(f"torch.export cannot trace it: {reason[:300]}") from None
+    drop_draws(program.graph)
     given = named_tensors(bound_arguments(model.forward, inputs))
     user_paths = iter(given)
     paths = {}

@@ -5,7 +5,7 @@ import math
 import re
 import secrets
 from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from kernelopt.records.operator import Case, Rules, Sample, Source
 from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import open_device, seed_torch
+from kernelopt.worker.draws import DRAWS, same_draws
 from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.npu.vendor import matching
 from kernelopt.worker.reference.baselines import baselines_of, precompile
@@ -62,6 +63,7 @@ class Reference(workers.Reference):
         self._mailbox = Mailbox()
         # Tensors outside the state_dict match only if both constructors start from one seed.
         self._constructor_seed = secrets.randbits(31)
+        self._call_seed = 0
         self._expected: dict[str, Any] = {}
         self._held: tuple[Any, ...] = ()
         self._sample: Sample | None = None
@@ -82,7 +84,7 @@ class Reference(workers.Reference):
         )
         contents = {"arguments": arguments, "state": state, "inputs": inputs}
         strides = strides_of(self._cases[sample.case], sample)
-        return Mailbox().pack(**contents, seed=0, strides=strides, config=sample.config)
+        return Mailbox().pack(**contents, seed=0, call_seed=0, strides=strides, config=sample.config)
 
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
@@ -151,12 +153,13 @@ class Reference(workers.Reference):
 
     def _with_expected(self, sample: Sample, seed: int | None) -> Parcel:
         self._expected, self._held, self._attributes = {}, (), {}
+        self._call_seed = secrets.randbits(31)
         if sample.strides in ("aliased", "expanded") and self._file.states_structure:
             # make_valid() may undo the equality that these need.
             return {}
         try:
             _, model, inputs = self._held = self._draw(sample, seed)
-            with self._file.running("Model.forward()"):
+            with self._file.running("Model.forward()"), self._same_draws(model, sample):
                 require_valid_indices(model, inputs, sample)
                 if sample.values != "given" and searches_unsorted(self._cases[sample.case], model, inputs):
                     return {}
@@ -209,6 +212,7 @@ class Reference(workers.Reference):
         return self._mailbox.pack(
             **contents,
             seed=self._constructor_seed,
+            call_seed=self._call_seed,
             strides=self._strides,
             attributes=self._attributes if sample.varied else {},
             config=sample.config,
@@ -234,7 +238,7 @@ class Reference(workers.Reference):
         sample, (_, model, inputs) = self._sample, self._held
         if not (sample and any(re.search("top_?k|sort", call.op) for call in self._cases[sample.case].calls)):
             return {}
-        with self._file.running("Model.forward()"), StableOrder():
+        with self._file.running("Model.forward()"), StableOrder(), self._same_draws(model, sample):
             return expect(model, inputs, self._rules.precision, self._widest(sample))
 
     def time_baselines(self, case: int) -> dict[str, float]:
@@ -249,6 +253,10 @@ class Reference(workers.Reference):
             times = {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
         torch.cuda.empty_cache()
         return times
+
+    def _same_draws(self, model: torch.nn.Module, sample: Sample) -> AbstractContextManager[None]:
+        draws = any(call.op in DRAWS for call in self._cases[sample.case].calls)
+        return same_draws(model, self._call_seed) if draws else nullcontext()
 
     def _draw(self, sample: Sample, seed: int | None = None) -> tuple[list[Any], torch.nn.Module, list[Any]]:
         seed_torch(self._constructor_seed)
