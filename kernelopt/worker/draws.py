@@ -8,7 +8,6 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.worker.calls import op_name
-from kernelopt.worker.devices import seed_torch
 
 DRAWS = ("uniform_", "normal_")
 
@@ -44,7 +43,7 @@ def same_draws(model: torch.nn.Module, seed: int) -> Iterator[None]:
     call = ExitStack()
 
     def begin(*_: object) -> None:
-        seed_torch(seed)
+        torch.default_generator.manual_seed(seed)
         call.enter_context(_Replay(drawn))
 
     with (

@@ -69,3 +69,9 @@ def test_non_finite_results_must_match_in_kind():
     assert problem(torch.log, x, x.log()) == ""
     for wrong in ([float("inf"), float("nan"), 0.0], [-float("inf"), 0.0, 0.0]):
         assert "differs in 1 of 3" in problem(torch.log, x, torch.tensor(wrong))
+
+
+@pytest.mark.parametrize(("width", "where"), [(1, "everywhere"), (30, "indices 0 to 25 of dimension 0")])
+def test_one_right_element_at_the_end_is_no_pattern_and_a_right_row_is(width, where):
+    x = torch.ones(27, width)
+    assert where in problem(torch.neg, x, torch.cat([x[:-1], -x[-1:]]))

@@ -21,7 +21,7 @@ from kernelopt.worker.calling import invoke
 from kernelopt.worker.candidate.monitor import TorchMonitor
 from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.candidate.tamper import TamperCheck
-from kernelopt.worker.devices import on_device, open_device, seed_torch, stand_in_for_device
+from kernelopt.worker.devices import on_device, open_device, stand_in_for_device
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.modes import set_modes
 from kernelopt.worker.recipes import values_on_demand
@@ -106,7 +106,7 @@ class CandidateRunner(workers.Runner):
             same = isinstance(strides, int)
             made.append(made[strides] if same else self._red_zones.copy_of(tensor.to(self.device), strides))
         # For layers that forward builds.
-        seed_torch(given["call_seed"])
+        torch.default_generator.manual_seed(given["call_seed"])
         return model, map_tensors(lambda _: made.pop(0), given["inputs"])
 
     def _vary(self, model: torch.nn.Module, given: dict[str, Any]) -> None:

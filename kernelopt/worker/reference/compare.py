@@ -15,6 +15,8 @@ from kernelopt.worker.trees import dtype_name
 _CHUNK = 1 << 20
 _SHORTEST_ROW = 16
 _FEWEST_FOR_BIAS = 256
+# So few right elements beside a run of wrong ones say nothing of where the fault lies.
+_RIGHT_BY_CHANCE = 4
 
 
 def difference(expected: dict[str, Any], got: dict[str, Any], tolerance: Tolerance | None = None) -> str:
@@ -183,7 +185,8 @@ def _where(wrong: torch.Tensor, count: int) -> str:
     for axis, size in enumerate(wrong.shape):
         hit = wrong.movedim(axis, 0).reshape(size, -1).any(1).nonzero().view(-1)
         low, high = int(hit[0]), int(hit[-1])
-        if (high - low + 1) < size * 0.9 or (len(hit) == high - low + 1 < size):
+        spared = (size - len(hit)) * (wrong.numel() // size)
+        if (high - low + 1) < size * 0.9 or (len(hit) == high - low + 1 and spared > _RIGHT_BY_CHANCE):
             span = f"index {low}" if low == high else f"indices {low} to {high}"
             spans.append(f"{span} of dimension {axis}" + (" (its end)" if high == size - 1 else ""))
     if spans:
