@@ -41,7 +41,9 @@ class _Tracer(TorchFunctionMode):
             result = func(*args, **(kwargs or {}))
         finally:
             sys.settrace(self.trace)
-        self.steps.add((getattr(func, "__name__", ""), *(tensor.dim() for tensor in tensors(result))))
+        # A list of values may have millions of them.
+        made = [] if func is torch.Tensor.tolist else tensors(result)
+        self.steps.add((getattr(func, "__name__", ""), *(tensor.dim() for tensor in made)))
         return result
 
     def trace(self, frame: FrameType, event: str, _: Any) -> Callable[..., Any] | None:
@@ -64,6 +66,8 @@ class Probe:
         }
         self._paths: dict[Shapes, Path | None] = {}
         self._host_bytes = 0
+        self.too_large: set[Shapes] = set()
+        """Refused for the memory that they would take, and not by the reference."""
 
     def at(self, shapes: Shapes) -> list[Any]:
         remaining = iter(shapes)
@@ -94,6 +98,9 @@ class Probe:
             with on_meta(values), tracer:
                 sys.settrace(tracer.trace)
                 invoke(self.model, inputs)
+        except MemoryError:
+            self.too_large.add(shapes)
+            return None
         except Exception:  # noqa: BLE001 - however the reference refuses the shapes
             return None
         finally:

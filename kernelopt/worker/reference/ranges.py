@@ -91,10 +91,17 @@ def with_ranges(overload: Overload, probe: Probe) -> tuple[Overload, list[Shapes
 def probed_guards(size: Size, overload: Overload, probe: Probe) -> Iterator[str]:
     """Where there is no trace, the reference shows how far the size can go."""
 
+    def shapes_at(value: int) -> Shapes:
+        return overload.shapes(overload.example | {size.name: value})
+
     def is_alike(value: int) -> bool:
-        return probe.does_the_same(overload.shapes(overload.example | {size.name: value}))
+        return probe.does_the_same(shapes_at(value))
 
     def last_alike(outside: int) -> int:
+        # Each try near that limit is slow, and its exact place means nothing.
+        while outside > real and shapes_at(outside) in probe.too_large:
+            if is_alike(outside := outside // 2):
+                return outside
         return boundary(lambda count: is_alike(count * step), real // step, outside // step)[0] * step
 
     real = size.example
