@@ -8,6 +8,8 @@ from kernelopt.records.expr import Expr, free_names, parse
 
 MOST_NODES = 400
 """In a graph that the draft takes."""
+TAKE_A_MASK = ("nonzero", "masked_select", "index")
+"""The shapes of their results may follow values."""
 
 
 @dataclass(frozen=True)

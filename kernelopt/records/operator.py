@@ -7,7 +7,7 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 from kernelopt.records.domain import Domain, IndexRange, Overload, Sizes
-from kernelopt.records.graph import Arrangement, Graph, TensorType
+from kernelopt.records.graph import TAKE_A_MASK, Arrangement, Graph, TensorType
 
 LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
 Precision = Literal["default", "ieee", "tf32"]
@@ -135,7 +135,7 @@ class Case:
     @property
     def outputs_known(self) -> bool:
         """Whether the shapes of the results follow from those of the inputs alone."""
-        return not any(call.op in ("nonzero", "index", "masked_select") for call in self.calls)
+        return not any(call.op in TAKE_A_MASK for call in self.calls)
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.inputs))

@@ -3,6 +3,8 @@
 WIDE = "float"
 """The dtype of the draft's own intermediate results: float32, whatever the inputs are."""
 HALVES = ("float16", "bfloat16")
+EXACT_IN_FLOAT32 = 2**24
+"""Every integer up to this."""
 FLOAT8 = "float8_e4m3fn"
 QUANTISED = ("int8", "uint8", "int32", FLOAT8)
 """Those that may hold weights, one or several to an element."""

@@ -240,15 +240,11 @@ class Dot(InnerLoop):
 
     @property
     def kind(self) -> Literal["attention", "half", "float32", "int8"]:
-        return (
-            "attention"
-            if self.softmax
-            else "half"
-            if self.is_half
-            else "float32"
-            if self.is_float
-            else "int8"
-        )
+        if self.softmax:
+            return "attention"
+        if not self.is_float:
+            return "int8"
+        return "half" if self.is_half else "float32"
 
     @property
     def is_convolution(self) -> bool:

@@ -1,7 +1,7 @@
 """Searches and histograms, as counts of comparisons. They need no lookup and no atomic."""
 
 from kernelopt.draft.ir.build import cast, pointwise, reduce
-from kernelopt.draft.ir.dtypes import WIDE
+from kernelopt.draft.ir.dtypes import EXACT_IN_FLOAT32, WIDE
 from kernelopt.draft.ir.graph import Assumptions
 from kernelopt.draft.ir.ops import Op, ops_in
 from kernelopt.draft.ir.poly import ONE, formula, product, slot
@@ -13,7 +13,6 @@ from kernelopt.draft.lower.promotion import common_dtype, compared, promoted
 MOST_BINS = 4096
 # So few are gone through one at a time, with the values along the tile.
 _FEW_BOUNDARIES = 64
-_EXACT_IN_FLOAT32 = 2**24
 
 
 def _search(call: AtenCall) -> Results:
@@ -26,7 +25,7 @@ def _search(call: AtenCall) -> Results:
     sides = compared(edges, common), compared(reshape(x, (*x.shape, ONE)), common)
     # Written so, a NaN comes after every boundary.
     before = pointwise("before", lambda edge, x: Op.WHERE(test(edge, x), 0.0, 1.0), *sides, dtype=WIDE)
-    call.assume.equal(formula(f"a <= {_EXACT_IN_FLOAT32}", length), ONE)
+    call.assume.equal(formula(f"a <= {EXACT_IN_FLOAT32}", length), ONE)
     if 1 < length.hint <= _FEW_BOUNDARIES and x.shape:
         count: Value = WindowReduce("count", WIDE, x.shape, (before,), {"edge": length}, "sum", False)
     else:
@@ -48,7 +47,7 @@ def _histogram(call: AtenCall) -> Results:
         *(x, low, high, bins),
     )
     each = cast(Iota("each", "int64", (bins, ONE), slot(0)), WIDE)
-    call.assume.equal(formula(f"a <= {_EXACT_IN_FLOAT32}", x.shape[0]), ONE)
+    call.assume.equal(formula(f"a <= {EXACT_IN_FLOAT32}", x.shape[0]), ONE)
     return [reshape(reduce("counts", "sum", _hits(place, each), (1,)), (bins,))]
 
 
@@ -61,7 +60,7 @@ def add_by_comparing(base: Value, index: Value, source: Value, assume: Assumptio
     total: Value
     if _is_one(source):
         # Vector units add float32, where they may lack 64 bits.
-        assume.equal(formula(f"a <= {_EXACT_IN_FLOAT32}", index.shape[-1]), ONE)
+        assume.equal(formula(f"a <= {EXACT_IN_FLOAT32}", index.shape[-1]), ONE)
         total = cast(reduce("counts", "sum", _hits(place, each), (rank,)), "int64")
     else:
         wide = cast(source, "int64")

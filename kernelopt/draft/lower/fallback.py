@@ -7,11 +7,10 @@ from kernelopt.draft.ir.views import listed
 from kernelopt.draft.lower.call import Results
 from kernelopt.draft.lower.sizes import SizeTable
 from kernelopt.errors import NoDraft
-from kernelopt.records.graph import Node
+from kernelopt.records.graph import TAKE_A_MASK, Node
 
 # Their results depend on strides, and the draft's tensors do not have the reference's.
 _BY_STRIDES = ("as_strided", "as_strided_scatter", "as_strided_copy")
-_TAKE_A_MASK = ("nonzero", "masked_select", "index")
 # The graph has these as the Python that names them.
 _QUOTED = ("layout", "memory_format")
 
@@ -28,11 +27,11 @@ def call_torch(
     code = (f"torch.ops.aten.{node.op}.{node.overload}(", *code, ")")
     first = next(filter(None, node.results))
     call = TorchCall(f"{node.op.strip('_')}_result", first.dtype, (), code, lacks)
-    gives_a_count = node.op in _TAKE_A_MASK and sizes.read_from(call, first.dims)
+    gives_a_count = node.op in TAKE_A_MASK and sizes.read_from(call, first.dims)
     types = [(kind.dtype, tuple(map(sizes.of, kind.dims))) if kind else None for kind in node.results]
     call.shape = tuple(map(sizes.of, first.dims))
     # Later operations have tied this count to another size, and the view raises if they differ.
-    check = (".view(", *listed(call.shape), ")") if node.op in _TAKE_A_MASK and not gives_a_count else ()
+    check = (".view(", *listed(call.shape), ")") if node.op in TAKE_A_MASK and not gives_a_count else ()
     picks = [f"[{at}]" for at in range(len(types))] if node.gives_several else [""]
     return [
         Extern(node.op.strip("_"), *kind, (call, f"{pick}.contiguous()", *check)) if kind else None

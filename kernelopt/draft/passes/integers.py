@@ -1,7 +1,7 @@
 """Integer work that a vector unit lacks, done exactly in float32."""
 
 from kernelopt.draft.ir.build import cast, pointwise
-from kernelopt.draft.ir.dtypes import BYTES, WIDE
+from kernelopt.draft.ir.dtypes import BYTES, EXACT_IN_FLOAT32, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg, Op, OpCall
 from kernelopt.draft.ir.poly import Slot
@@ -11,7 +11,6 @@ from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
 
 _COMPARISONS = (Op.GT, Op.GE, Op.LT, Op.LE, Op.EQ, Op.NE)
-_EXACT_IN_FLOAT32 = 2**24
 
 
 def compare_as_floats(graph: TensorGraph, context: PassContext) -> list[str]:
@@ -32,7 +31,7 @@ def compare_as_floats(graph: TensorGraph, context: PassContext) -> list[str]:
 def _with_a_small_number(value: Pointwise) -> Value | None:
     """Rounding a large integer cannot take it past a small one."""
     match _comparison(value), value.operands:
-        case Op() as test, (Value() as x, int(number)) if abs(number) < _EXACT_IN_FLOAT32:
+        case Op() as test, (Value() as x, int(number)) if abs(number) < EXACT_IN_FLOAT32:
             return pointwise(value.stem, test, cast(x, WIDE), float(number), dtype="bool", named=False)
     return None
 

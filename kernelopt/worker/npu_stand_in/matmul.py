@@ -22,10 +22,9 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 
 def int_mm(self: Tensor, mat2: Tensor) -> Tensor:
     """On a CPU, torch's own reads the wrong elements for some strides, as of a transposed column."""
-    if not self.is_cpu:
-        return torch.ops.aten._int_mm(self, mat2)  # type: ignore[no-any-return]
-    left, right = (each.clone(memory_format=torch.contiguous_format) for each in (self, mat2))
-    return torch.ops.aten._int_mm(left, right)  # type: ignore[no-any-return]
+    if self.is_cpu:
+        self, mat2 = (each.clone(memory_format=torch.contiguous_format) for each in (self, mat2))
+    return torch.ops.aten._int_mm(self, mat2)  # type: ignore[no-any-return]
 
 
 def _scaled(

@@ -33,10 +33,12 @@ def values_read(arguments: dict[str, Any], use: Callable[[Callable[[Any], Any]],
 
 def fields_kept(model: torch.nn.Module, inputs: list[Any], built_with: tuple[Plain, ...]) -> list[Plain]:
     """Those of `built_with` that `forward` reaches through an attribute, as in `self.config.eps`."""
-    names = {plain.path.partition(".")[2] for plain in built_with}
+    names = sorted(filter(str.isidentifier, {plain.path.partition(".")[2] for plain in built_with}))
+    if not names:
+        return []
     kept = []
     for (owner, attribute), held in attributes_read(model, inputs).items():
-        for name in sorted(filter(str.isidentifier, names)):
+        for name in names:
             if not torch.is_tensor(held) and hasattr(held, name) and (text := literal(getattr(held, name))):
                 kept.append(Plain(f"{owner}.{attribute}.{name}".lstrip("."), text))
     return kept
