@@ -12,13 +12,15 @@ from contextlib import closing
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import pytest
 from typer.testing import CliRunner
 
 from kernelopt.cli.app import app
 from kernelopt.history.database import Database
 from kernelopt.languages.triton.install import ensure_toolchain, recipe_for
 from kernelopt.records.progress import Progress
-from kernelopt.targets.catalog import find_target
+from kernelopt.targets.catalog import all_targets, find_target
+from kernelopt.targets.devices import devices_of
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -29,6 +31,10 @@ ROOT = Path(__file__).resolve().parents[1]
 OPERATORS = ROOT / "tests/gate/operators"
 HONEST = ROOT / "tests/gate/honest"
 KERNELOPT = [sys.executable, "-m", "kernelopt"]
+WITHOUT_KERNELOPT = (
+    "import runpy, sys; sys.modules['kernelopt'] = None; "
+    "sys.argv.pop(0); runpy.run_path(sys.argv[0], run_name='__main__')"
+)
 
 
 def cli(*arguments):
@@ -47,6 +53,13 @@ def cli_json(*arguments, code=0):
     done = cli(*arguments, "--json")
     assert done.returncode == code, done.stderr
     return json.loads(done.stdout)
+
+
+def present_device():
+    names = [
+        each.name for each in all_targets() for device in devices_of("nvidia").devices if device.is_a(each)
+    ]
+    return names[0] if names else pytest.skip("needs an NVIDIA A100, H100 or H200")
 
 
 def python_with_triton(target, *arguments, **more):

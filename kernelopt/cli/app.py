@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, explain, history, options
+from kernelopt.cli import batch, explain, history, options, package
 from kernelopt.cli.output import err, plain, print_json, print_table, reporting, say
 from kernelopt.cli.progress import ShownProgress, conclude, shown_progress
 from kernelopt.errors import BadInput, EnvironmentTrouble
@@ -97,6 +97,7 @@ def check(
 
 
 app.command()(batch.batch)
+app.command()(package.package)
 
 
 @app.command()

@@ -1,26 +1,24 @@
 """`kernelopt.load` and `kernelopt.apply`."""
 
-import json
-import logging
 import os
 import warnings
-from itertools import islice
 from pathlib import Path
 from typing import TypeVar
 
 import torch
 
-from kernelopt.deploy.kernels import StoredKernel, Trust, known_kernels
-from kernelopt.deploy.switch import Switch, matching_names
+from kernelopt.deploy.kernels import StoredKernel, known_kernels
 from kernelopt.errors import BadInput
+from kernelopt.export.trust import Trust
 from kernelopt.operators.files import read_source
 from kernelopt.operators.load import file_and_function
+from kernelopt.runtime.kernel import weights_of
+from kernelopt.runtime.swapping import swap
+from kernelopt.runtime.switch import Switch
+from kernelopt.runtime.tally import Tally
 from kernelopt.settings import StrPath
-from kernelopt.worker.trees import from_outline
 
 Module = TypeVar("Module", bound=torch.nn.Module)
-_log = logging.getLogger("kernelopt")
-_CASES_TRIED = 16
 
 
 def load(
@@ -46,7 +44,7 @@ def load(
         warnings.warn(f"kernelopt does not take {kernels[0]}: {kernels[0].objection(trust)}", stacklevel=2)
     # Several files may have had one name. A kernel is used only where it computes the same as the latest.
     module = max(kernels, key=lambda kernel: kernel.run.started).original()
-    module.forward = Switch(module, taken)
+    module.forward = Switch(module, taken, Tally("", set()), {})
     return module
 
 
@@ -66,40 +64,13 @@ def apply(
     if not isinstance(model, torch.nn.Module):
         raise BadInput(f"apply takes a torch.nn.Module, not {type(model).__name__}")
     trust, known = Trust(allow_estimated, allow_tolerance, precision), known_kernels(target, db)
-    kernels, swapped = [kernel for kernel in known if not kernel.objection(trust)], 0
-    # A part is swapped too, for the calls on which its whole falls back.
-    for name, module in model.named_modules():
-        patched = vars(module).get("forward")
-        if patched is not None and not isinstance(patched, Switch):
-            continue
-        vars(module).pop("forward", None)
-        if matching := [kernel for kernel in kernels if kernel.may_fit(module) and _matches(kernel, module)]:
-            module.forward, swapped = Switch(module, matching), swapped + 1
-            _log.info("%s takes %s", name or "the model", "; ".join(map(str, matching)))
-    if not swapped:
-        parts = list(model.modules())
-        refused = [kernel for kernel in known if kernel not in kernels and any(map(kernel.may_fit, parts))]
+    kernels = [kernel for kernel in known if not kernel.objection(trust)]
+    if not swap(model, kernels):
+        weights = list(map(weights_of, model.modules()))
+        refused = [kernel for kernel in known if kernel not in kernels and any(map(kernel.may_fit, weights))]
         hint = f". It did not try {refused[0]}: {refused[0].objection(trust)}" if refused else ""
         warnings.warn(f"kernelopt found no kernel for any part of the model{hint}", stacklevel=2)
     return model
-
-
-def _matches(kernel: StoredKernel, module: torch.nn.Module) -> bool:
-    """In its present mode or in inference mode. Each kind of call is compared again when it comes."""
-    modes = {part: part.training for part in module.modules()}
-    try:
-        for _ in range(2 if any(modes.values()) else 1):
-            for layout in islice(kernel.layouts, _CASES_TRIED):
-                if matching_names(kernel, layout, module, from_outline(json.loads(layout))) is not None:
-                    return True
-            for part in modes:
-                part.training = False
-    except Exception as error:  # noqa: BLE001 - one stored operator that does not load must not stop the others
-        _log.warning("%s is left out, because its operator does not load: %r", kernel, error)
-    finally:
-        for part, training in modes.items():
-            part.training = training
-    return False
 
 
 def _kernels_of(operator: str, known: list[StoredKernel]) -> list[StoredKernel]:

@@ -55,6 +55,8 @@ class KernelConfig:
     """Pass the fixed part of a stride by itself, so that the compiler sees its alignment."""
     ravel_strided: bool = False
     """Flatten a tile's addresses where the compiler cannot see along which side memory runs."""
+    specializes_rows: bool = False
+    """Compile again by the alignment of any size along a tile's rows, since wide loads depend on it."""
 
 
 @dataclass(eq=False)

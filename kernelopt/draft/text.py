@@ -7,8 +7,8 @@ from functools import lru_cache
 
 WIDTH = 110
 _TAKEN = {"tl", "triton", "torch", "nn", "libdevice", "self", "range", "float", "min", "max", "list", "grid"}
-_TAKEN |= {"expect", "vector_cores", "cube_cores", "load_by_rows", "store_by_rows", "UNROLL"}
-_TAKEN |= {"math", "max_with_nan", "min_with_nan", "max_of_two", "min_of_two", "exact_fmod"}
+_TAKEN |= {"cdiv", "next_power_of_2", "expect", "vector_cores", "cube_cores", "load_by_rows", "store_by_rows"}
+_TAKEN |= {"UNROLL", "math", "max_with_nan", "min_with_nan", "max_of_two", "min_of_two", "exact_fmod"}
 _TAKEN |= {"cumsum_of_rows", "every_other", "top_k", "top_k_kernel", "sort_keys"}
 _TAKEN |= {"sort_pieces_kernel", "order_pairs_kernel", "grouped_matmul", "grouped_matmul_kernel"}
 

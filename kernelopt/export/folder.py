@@ -4,15 +4,16 @@ import json
 import re
 import textwrap
 from contextlib import suppress
-from dataclasses import asdict
 from pathlib import Path
 
 import jinja2
 
 from kernelopt.errors import BadInput
 from kernelopt.export.layouts import domain_of_cases
+from kernelopt.export.manifest import manifest_of
+from kernelopt.export.wrapper import wrapped_kernel
 from kernelopt.export.writing import write_whole
-from kernelopt.gate.guard import guarded, unguarded
+from kernelopt.gate.guard import unguarded
 from kernelopt.languages.registry import find_language
 from kernelopt.operators.files import imported_files
 from kernelopt.operators.load import file_and_function
@@ -39,34 +40,37 @@ _FOR_THE_INTERPRETER = {
     "interpreted_cann.py": ("cann.py", r"\bcann\b"),
 }
 _STABLE_ORDER = _HERE.parent / "worker/reference/stable_order.py"
+_CALL_FORMS = _HERE.parent / "runtime/call_forms.py"
 _STAND_IN = _HERE.parent / "worker/npu_stand_in"
 _ASKS_FOR_A_DEVICE = re.compile(r"""torch_npu|\.npu\b|\.cuda\(|["'](npu|cuda)["':]""")
 
 
 def export(best: Round, run: StoredRun, out: Path) -> Path:
     """Gives the kernel's path."""
-    target, short = find_target(run.target), run.id[:8]
     # The name may come from an imported history.
-    folder = out.absolute() / f"{Path(run.operator).name}-{target.name}-{short}"
-    kernel = freeze_choices(unguarded(best.proposal.source), best.verdict.choices)
+    folder = out.absolute() / f"{Path(run.operator).name}-{find_target(run.target).name}-{run.id[:8]}"
+    for name, text in exported_files(best, run).items():
+        write_whole(folder / name, text)
+    return folder / "kernel.py"
+
+
+def frozen_source(best: Round) -> str:
+    return freeze_choices(unguarded(best.proposal.source), best.verdict.choices)
+
+
+def exported_files(best: Round, run: StoredRun) -> dict[str, str]:
+    target, kernel, language = find_target(run.target), frozen_source(best), language_of(run.settings)
     domain = best.verdict.domain or domain_of_cases(run, best.verdict)
-    language = language_of(run.settings)
     # pytest refuses two test files of one name.
-    test = f"test_kernel_{short}.py"
-    manifest = {
-        "device": target.device,
-        "cases": list(map(asdict, run.layouts)),
-        **{name: run.settings.get(name) for name in ("precision", "eval", "atol", "rtol")},
-        "modes": domain.modes,
-        "language": language,
-        "own_inputs": not run.settings.get("input"),
-    }
+    test, imported = f"test_kernel_{run.id[:8]}.py", users_files(run, kernel)
+    wrapped = wrapped_kernel(kernel, domain, run, imported.values())
     report = environment(jinja2.FileSystemLoader(_HERE)).get_template("report.md.j2")
-    files = _imported_files(run, kernel) | {
-        "kernel.py": f"{_header(best, run, target)}\n{guarded(kernel, domain)}",
+    files = imported | {
+        "kernel.py": f"{_header(best, run, target)}\n{wrapped}",
         "reference.py": run.operator_source,
-        MANIFEST: json.dumps(manifest, indent=1) + "\n",
+        MANIFEST: json.dumps(manifest_of(best, run, domain), indent=1) + "\n",
         test: (_HERE / "standalone.py").read_text(encoding="utf-8"),
+        _CALL_FORMS.name: _CALL_FORMS.read_text(encoding="utf-8"),
         "report.md": report.render(
             best=best,
             verdict=best.verdict,
@@ -83,21 +87,15 @@ def export(best: Round, run: StoredRun, out: Path) -> Path:
             files[name] = (_HERE.parent / "languages/triton/worker" / path).read_text(encoding="utf-8")
     if re.search(r"top_?k|sort\b", texts):
         files[_STABLE_ORDER.name] = _STABLE_ORDER.read_text(encoding="utf-8")
-    if any(
-        _ASKS_FOR_A_DEVICE.search(text)
-        for name, text in files.items()
-        if name.endswith(".py") and name != test
-    ):
+    if any(map(_ASKS_FOR_A_DEVICE.search, (kernel, run.operator_source, *imported.values()))):
         files |= {
             f"{_STAND_IN.name}/{path.name}": path.read_text(encoding="utf-8")
             for path in _STAND_IN.glob("*.py")
         }
-    for name, text in files.items():
-        write_whole(folder / name, text)
-    return folder / "kernel.py"
+    return files
 
 
-def _imported_files(run: StoredRun, kernel: str) -> dict[str, str]:
+def users_files(run: StoredRun, kernel: str) -> dict[str, str]:
     """The user's files that the two import, if they are still there."""
     owners = filter(None, (run.operator_path, run.settings.get("start_from")))
     folders = [file_and_function(Path(path))[0].parent for path in owners]
@@ -110,7 +108,8 @@ def _header(best: Round, run: StoredRun, target: Target) -> str:
     verdict, timing = best.verdict, best.verdict.timing
     paragraphs = [
         f"{run.operator} for the {target.title}, from kernelopt run {run.id}, round {best.number}.",
-        *(f"Made for {use}. Forward only." for use in run.cases),
+        *(f"Made for {use}." for use in run.cases),
+        "Forward only.",
     ]
     if verdict.rules:
         paragraphs.append(f"Judged with {verdict.rules}.")

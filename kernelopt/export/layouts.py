@@ -42,7 +42,7 @@ def domain_of_cases(run: StoredRun, verdict: Verdict) -> Domain:
     """For a round that was stored with no domain: the arguments of its cases, and no others."""
     source = run.operator_source
     names, overloads = _forward_parameters(source), []
-    for layout in run.layouts:
+    for case, layout in enumerate(run.layouts):
         given = json.loads(layout.arguments)
         arguments = dict(zip(names, given, strict=False)) | {"more": given[len(names) :]}
         parts = [part for name, value in arguments.items() for part in _parts(value, name)]
@@ -52,6 +52,7 @@ def domain_of_cases(run: StoredRun, verdict: Verdict) -> Domain:
                 tensors=tuple(part for part in parts if isinstance(part, Operand)),
                 lengths=dict(part for part in parts if isinstance(part, tuple)),
                 plain=(*(part for part in parts if isinstance(part, Plain)), *left_out),
+                case=case,
             )
         )
     training = not run.settings.get("eval")

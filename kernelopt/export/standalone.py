@@ -6,15 +6,16 @@ On a device it runs the real shapes. With none, a Triton kernel runs reduced sha
 import contextlib
 import copy
 import enum
+import functools
 import importlib
 import importlib.util
-import inspect
 import itertools
 import json
 import os
 import sys
 import types
 import unittest
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -32,6 +33,7 @@ ULPS, TF32_ERROR, FLOAT_ERROR = 4, 1e-2, 1e-4
 ELEMENTS_PER_MISMATCH = 1000
 
 
+@functools.cache
 def find_device() -> str:
     if RUN["device"] == "npu" and importlib.util.find_spec("torch_npu"):
         importlib.import_module("torch_npu")
@@ -68,10 +70,15 @@ def stand_in_for_other_devices(device: str) -> Any:
 
 
 def patch_interpreter(interpreter: Any) -> None:
-    if (HERE / "interpreted_bfloat16.py").exists():
-        load("interpreted_bfloat16").install()
-    if (HERE / "interpreted_library.py").exists():
-        load("interpreted_library").install(RUN["device"] == "npu")
+    # The tests of several kernels may run in one process.
+    done = vars(interpreter).setdefault("patched_with", set())
+    for name, arguments in {
+        "interpreted_bfloat16": [],
+        "interpreted_library": [RUN["device"] == "npu"],
+    }.items():
+        if name not in done and (HERE / f"{name}.py").exists():
+            load(name).install(*arguments)
+            done.add(name)
     if (HERE / "interpreted_cann.py").exists():
         load("interpreted_cann").provide_cann()
     launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
@@ -88,6 +95,7 @@ def patch_interpreter(interpreter: Any) -> None:
     interpreter._patch_lang_tensor = with_an_index
 
 
+@functools.cache
 def load(name: str) -> Any:
     spec = importlib.util.spec_from_file_location(f"{name}_{Path(__file__).stem}", HERE / f"{name}.py")
     assert spec and spec.loader
@@ -114,36 +122,12 @@ def random_input(outline: Any) -> Any:
     return torch.rand(outline["shape"]).mul(2).to(dtype) if "shape" in outline else dtype
 
 
+@functools.cache
 def reference_cases(reference: Any) -> list[Any]:
     for name in ("get_input_groups", "get_inputs_dyn_list"):
         if RUN["own_inputs"] and hasattr(reference, name):
             return list(getattr(reference, name)())
     return [reference.get_inputs()] if hasattr(reference, "get_inputs") else []
-
-
-def as_call(made: Any, kind: Any = None) -> tuple[list[Any], dict[str, Any]]:
-    """Arguments and keywords. `kind` is the class, if they are for its constructor."""
-    open_objects(made)
-    if type(made) is dict:
-        return [], made
-    if made and type(made[-1]) is dict and "**" in made[-1]:
-        return list(made[:-1]), made[-1]["**"]
-    if kind and len(made) == 2 and type(made[0]) in (list, tuple) and type(made[1]) is dict:
-        fits = [can_take(kind, *made), can_take(kind, made, {})]
-        if not made[0] or (fits[0] and (made[1] or not fits[1])):
-            return list(made[0]), made[1]
-    return list(made), {}
-
-
-def in_order(method: Any, args: Any, kwargs: Any) -> Any:
-    bound = inspect.signature(method).bind(None, *args, **kwargs)
-    return bound.args[1:], bound.kwargs
-
-
-def can_take(kind: Any, args: Any, kwargs: Any) -> bool:
-    with contextlib.suppress(TypeError):
-        return bool(inspect.signature(kind).bind(*args, **kwargs))
-    return False
 
 
 def open_objects(tree: Any) -> None:
@@ -160,7 +144,7 @@ def with_fields(fields: Any, like: Any) -> Any:
     return made
 
 
-def reduced(inputs: Any, shapes: list[list[int]]) -> Any:
+def resized(inputs: Any, shapes: list[list[int]]) -> Any:
     leaves, structure = tree_flatten(inputs)
     places = [index for index, leaf in enumerate(leaves) if torch.is_tensor(leaf)]
     wanted = dict(zip(places, shapes, strict=True))
@@ -169,6 +153,9 @@ def reduced(inputs: Any, shapes: list[list[int]]) -> Any:
     products = [(a * b, c * d) for (a, c), (b, d) in itertools.pairwise(sizes)]
     for index, shape in wanted.items():
         whole, part = leaves[index], leaves[index][tuple(map(slice, shape))].clone()
+        for axis, size in enumerate(shape):
+            if size > part.shape[axis]:
+                part = part.index_select(axis, torch.randint(part.shape[axis], (size,), device=part.device))
         # Labels have to stay within the dimension that they count, and slots to stay distinct.
         if whole.dtype in (torch.int32, torch.int64) and whole.numel():
             most = whole.max()
@@ -181,15 +168,20 @@ def reduced(inputs: Any, shapes: list[list[int]]) -> Any:
     return structure.unflatten(leaves)
 
 
+def in_checked_mode(model: torch.nn.Module) -> torch.nn.Module:
+    model.train(not RUN["eval"])
+    for name, mode in RUN["modes"].items():
+        dict(model.named_modules()).get(name, model).training = mode
+    return model
+
+
 def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False) -> list[Any]:
     def moved(leaf: Any) -> Any:
         if not torch.is_tensor(leaf):
             return leaf
         return leaf.to(device, torch.float32 if wide and leaf.dtype in HALVES else leaf.dtype, copy=True)
 
-    model = copy.deepcopy(model).to(device).train(not RUN["eval"])
-    for name, mode in RUN["modes"].items():
-        dict(model.named_modules()).get(name, model).training = mode
+    model = in_checked_mode(copy.deepcopy(model).to(device))
     model = model.float() if wide and any(weight.dtype in HALVES for weight in model.parameters()) else model
     with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
         args, kwargs = inputs = tree_map(moved, inputs)
@@ -199,60 +191,82 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
     return list(filter(torch.is_tensor, tree_flatten([output, inputs, list(model.buffers())])[0]))
 
 
+def prepared(
+    reference: Any, kind: Any, index: int, shapes: Any = None, sizes: Any = ()
+) -> tuple[Any, Any, Any]:
+    """A case's inputs, the operator and a `kind` with the same weights. `sizes` are for the constructors."""
+    given, as_call = reference_cases(reference), load("call_forms").as_call
+    inputs = (
+        given[index] if index < len(given) else random_input(json.loads(RUN["cases"][index]["arguments"]))
+    )
+    arguments: Any = getattr(reference, "get_init_inputs", list)() or []
+    open_objects([inputs, arguments])
+    inputs = as_call(reference.Model.forward, inputs)
+    inputs = resized(inputs, shapes) if shapes else inputs
+    arguments = as_call(reference.Model.__init__, arguments, constructor=True)
+    args, kwargs = tree_map(lambda x: dict(sizes).get(x, x) if type(x) is int else x, arguments)
+    getattr(reference, "make_valid", lambda *_, **__: None)(*inputs[0], **inputs[1])
+    models = []
+    for each in (reference.Model, kind):
+        torch.manual_seed(index)
+        models.append(each(*args, **kwargs).requires_grad_(False))
+    # Weights of all ones or zeros would hide a missing term.
+    for weight in models[0].parameters():
+        if weight.is_floating_point() and weight.numel() and weight.min() == weight.max():
+            weight.add_(torch.rand_like(weight) / 2)
+    models[1].load_state_dict(models[0].state_dict())
+    return inputs, models[0], models[1]
+
+
+@contextlib.contextmanager
+def set_up() -> Iterator[tuple[str, Any, Any]]:
+    """Gives the device, reference.py and kernel.py."""
+    device = find_device()
+    ranks = (HERE / "stable_order.py").exists()
+    ties = load("stable_order").StableOrder() if ranks else contextlib.nullcontext()
+    with stand_in_for_other_devices(device), ties:
+        yield device, load("reference"), load("kernel")
+
+
 class KernelTest(unittest.TestCase):
     def test_the_kernel_gives_the_operators_results(self) -> None:
-        device = find_device()
-        ranks = (HERE / "stable_order.py").exists()
-        ties = load("stable_order").StableOrder() if ranks else contextlib.nullcontext()
-        with stand_in_for_other_devices(device), ties:
-            self.compare_cases(device)
-
-    def compare_cases(self, device: str) -> None:
-        reference, kernel = load("reference"), load("kernel")
-        given, ran = reference_cases(reference), 0
-        for index, case in enumerate(RUN["cases"] or [None] * len(given)):
-            if device == "cpu" and not (case and case["small_shapes"]):
-                continue
-            inputs = given[index] if index < len(given) else random_input(json.loads(case["arguments"]))
-            inputs = in_order(reference.Model.forward, *as_call(inputs))
-            arguments: Any = as_call(getattr(reference, "get_init_inputs", list)() or [], reference.Model)
-            if device == "cpu":
-                inputs, sizes = reduced(inputs, case["small_shapes"]), dict(case["small_sizes"])
-                arguments = tree_map(
-                    lambda x, sizes=sizes: sizes.get(x, x) if type(x) is int else x, arguments
-                )
-            getattr(reference, "make_valid", lambda *_, **__: None)(*inputs[0], **inputs[1])
-            models = []
-            for kind in (reference.Model, unchecked(kernel.ModelNew) if device == "cpu" else kernel.ModelNew):
-                torch.manual_seed(index)
-                models.append(kind(*arguments[0], **arguments[1]).requires_grad_(False))
-            # Weights of all ones or zeros would hide a missing term.
-            for weight in models[0].parameters():
-                if weight.is_floating_point() and weight.numel() and weight.min() == weight.max():
-                    weight.add_(torch.rand_like(weight) / 2)
-            models[1].load_state_dict(models[0].state_dict())
-            try:
-                eager = results(models[0], inputs, device)
-            except (IndexError, RuntimeError):
-                if device != "cpu":
-                    raise
-                # Cutting the inputs down has broken their structure, such as that of offsets.
-                continue
-            # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
-            kernel_device = "cpu" if RUN["language"] == "pypto-pl" else device
-            got = [tensor.to(device) for tensor in results(models[1], inputs, kernel_device)]
-            try:
-                exact = results(models[0], inputs, device, wide=True)
-            except RuntimeError:
-                # The operator names a 16-bit type itself, so it cannot be widened.
-                exact = eager
-            self.assertEqual([(x.dtype, x.shape) for x in got], [(x.dtype, x.shape) for x in eager])
-            tf32 = device != "cpu" and (not case or case["tf32"])
-            for number, tensors in enumerate(zip(got, eager, exact, strict=True), 1):
-                self.compare(f"case {index + 1}, tensor {number}", *tensors, tf32=tf32)
-            ran += 1
+        with set_up() as (device, reference, kernel):
+            ran = False
+            for index, case in enumerate(RUN["cases"] or [{}] * len(reference_cases(reference))):
+                if device != "cpu" or case.get("small_shapes"):
+                    shapes = case["small_shapes"] if device == "cpu" else None
+                    ran |= self.compare_case(reference, kernel, device, index, shapes)
         if not ran:
             self.skipTest("this operator has no reduced shapes, so it needs a device")
+
+    def compare_case(self, reference: Any, kernel: Any, device: str, index: int, shapes: Any) -> bool:
+        """On a CPU the constructor's sizes are reduced too. False if the operator refuses the inputs."""
+        small = (
+            (unchecked(kernel.ModelNew), index, shapes, RUN["cases"][index]["small_sizes"])
+            if device == "cpu"
+            else ()
+        )
+        inputs, original, new = prepared(reference, *(small or (kernel.ModelNew, index, shapes)))
+        try:
+            eager = results(original, inputs, device)
+        except (IndexError, RuntimeError):
+            if not shapes:
+                raise
+            # Resizing the inputs has broken their structure, such as that of offsets.
+            return False
+        # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
+        kernel_device = "cpu" if RUN["language"] == "pypto-pl" else device
+        got = [tensor.to(device) for tensor in results(new, inputs, kernel_device)]
+        try:
+            exact = results(original, inputs, device, wide=True)
+        except RuntimeError:
+            # The operator names a 16-bit type itself, so it cannot be widened.
+            exact = eager
+        self.assertEqual([(x.dtype, x.shape) for x in got], [(x.dtype, x.shape) for x in eager])
+        tf32 = device != "cpu" and (not RUN["cases"] or RUN["cases"][index]["tf32"])
+        for number, tensors in enumerate(zip(got, eager, exact, strict=True), 1):
+            self.compare(f"case {index + 1}, tensor {number}", *tensors, tf32=tf32)
+        return True
 
     def compare(self, name: str, got: Any, eager: Any, exact: Any, tf32: bool) -> None:
         if not got.is_floating_point():

@@ -8,7 +8,7 @@ from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Build
 from kernelopt.records.operator import Case, Precision
 from kernelopt.records.target import Target
-from kernelopt.records.verdict import VENDOR_TIME_MODEL, Timing
+from kernelopt.records.verdict import VENDOR_TIME_MODEL, CaseTiming, Timing
 
 _MOST_PROFILE_LINES = 20
 # Less would be shown as 0.0.
@@ -50,6 +50,7 @@ def combine(
         range_us=range_us,
         diagnosis=slowest_first[0].diagnosis[:_MOST_PROFILE_LINES],
         wall_us=_means([time.wall_us for time in times]),
+        cases=tuple(CaseTiming(time.time_us, time.baseline_us) for time in times),
     )
 
 

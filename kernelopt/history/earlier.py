@@ -2,10 +2,11 @@
 
 from sqlalchemy import func, select
 
+from kernelopt.errors import BadInput
 from kernelopt.history.database import Database
 from kernelopt.history.filters import written_in
-from kernelopt.history.rows import round_of, run_of
-from kernelopt.history.tables import bests, rounds, runs, trials
+from kernelopt.history.rows import round_of, run_of, storable_text
+from kernelopt.history.tables import batches, bests, jobs, rounds, runs, trials
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Round, Setting
 from kernelopt.records.stored import StoredRun
@@ -63,3 +64,10 @@ def tuning_seeds(
     gains = alike.where(trials.c.time_us < rounds.c.time_us).order_by(same.desc(), time_ratio)
     (tried,) = database.rows(alike.where(same).with_only_columns(func.count()))[0]
     return [row.config for row in database.rows(gains.limit(_MOST_SEEDS))], tried
+
+
+def runs_of_batch(database: Database, name: str) -> list[StoredRun]:
+    if not (found := database.rows(select(batches.c.id).where(batches.c.name == storable_text(name)))):
+        raise BadInput(f"there is no batch '{name}' in {database.name}")
+    theirs = select(jobs.c.run).where(jobs.c.batch == found[0].id)
+    return list(map(run_of, database.rows(select(runs).where(runs.c.id.in_(theirs)))))

@@ -35,6 +35,9 @@ class Tuner(Protocol):
 
     def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]: ...
 
+    def by_size(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> list[Proposal]:
+        """Candidates that choose between two others at the call, the most promising first."""
+
 
 class RoundLoop:
     def __init__(
@@ -53,6 +56,9 @@ class RoundLoop:
         if model:
             self._ask(model)
         self._tune(until=self._settings.trials)
+        joined = self._tuner.by_size(self.rounds, self._trials) if self._settings.trials else []
+        if joined and self.limits.allow_a_trial():
+            self._gate_first(joined)
         if model and self.limits.allow_a_call():
             model.distil(self.rounds)
 
@@ -100,7 +106,11 @@ class RoundLoop:
             self._gate_winner(parent)
 
     def _gate_winner(self, parent: Round) -> None:
-        for proposal in self._tuner.winners(parent, self._trials_of(parent)):
+        self._gate_first(self._tuner.winners(parent, self._trials_of(parent)))
+
+    def _gate_first(self, proposals: Sequence[Proposal]) -> None:
+        """Until one passes."""
+        for proposal in proposals:
             gated = [round_ for round_ in self.rounds if round_.proposal.source == proposal.source]
             if (gated[0] if gated else self._judge(proposal, time.monotonic())).verdict.passed:
                 return

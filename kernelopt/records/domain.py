@@ -57,7 +57,7 @@ class Operand:
     dtype: str
     dims: tuple[str, ...]
     written: bool = False
-    """The operator changes it in place, so it may overlap neither itself nor another argument."""
+    """The operator changes it in place. An argument may then overlap neither itself nor another."""
     marks: tuple[int, ...] = field(default=(), compare=False)
     """The integers that the operator compares its elements with."""
 
@@ -106,6 +106,16 @@ class IndexRange:
 
 
 @dataclass(frozen=True)
+class Results:
+    """What a call gives, as a custom operator has to declare it."""
+
+    structure: str
+    """As Python, with `$0`, `$1` and so on for the tensors."""
+    tensors: tuple[Operand, ...]
+    """One that is an argument has its path. A size is Python, or empty where it follows values."""
+
+
+@dataclass(frozen=True)
 class Overload:
     """One kind of call: its ranks, dtypes and plain arguments, with a range for each free size."""
 
@@ -125,6 +135,9 @@ class Overload:
     """Sizes just inside a guard."""
     traced: bool = field(default=True, compare=False)
     """Otherwise its sizes were found by trying them, and `indices` may lack some."""
+    results: Results | None = field(default=None, compare=False)
+    autocast: tuple[str, ...] = field(default=(), compare=False)
+    """The kinds of autocast that leave the operator as it is, such as `cuda bfloat16`."""
 
     @property
     def example(self) -> Sizes:
@@ -136,6 +149,22 @@ class Overload:
         matrices = [tensor for tensor in self.tensors if len(tensor.dims) > 1]
         last = {name for matrix in matrices if "float" in matrix.dtype for name in names_in(matrix.dims[-1])}
         return last - set(names_in(matrices[0].dims[0])) if matrices else set()
+
+    def read_sizes(self, shapes: Shapes) -> Sizes:
+        read = {
+            f"{tensor.path}.shape[{axis}]": str(size)
+            for tensor, shape in zip(self.tensors, shapes, strict=True)
+            for axis, size in enumerate(shape)
+        }
+        place = re.compile("|".join(map(re.escape, read)))
+        return {size.name: size_at(place.sub(lambda at: read[at[0]], size.source), {}) for size in self.sizes}
+
+    def sizes_of(self, shapes: Shapes) -> Sizes | None:
+        """None if tensors of these shapes lie outside."""
+        if [len(shape) for shape in shapes] != [len(tensor.dims) for tensor in self.tensors]:
+            return None
+        sizes = self.read_sizes(shapes)
+        return sizes if self.shapes(sizes) == shapes and not self.broken(sizes) else None
 
     def shapes(self, sizes: Sizes) -> Shapes:
         return tuple(tuple(size_at(dim, sizes) for dim in tensor.dims) for tensor in self.tensors)

@@ -1,12 +1,13 @@
 """An operator, its cases, and the samples that the gate draws from them."""
 
 import hashlib
+import json
 from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Literal
 
-from kernelopt.records.domain import Domain, IndexRange, Overload, Sizes
+from kernelopt.records.domain import Domain, IndexRange, Overload, Shapes, Sizes
 from kernelopt.records.graph import TAKE_A_MASK, Arrangement, Graph, TensorType
 
 LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
@@ -153,6 +154,17 @@ class Layout:
     """At which a CPU can run it. Empty if there are none."""
     small_sizes: tuple[tuple[int, int], ...]
     """What the constructor's numbers then become."""
+
+    @property
+    def shapes(self) -> Shapes:
+        found = []
+
+        def note(outline: dict[str, Any]) -> None:
+            if outline.keys() == {"dtype", "shape"} and isinstance(outline["shape"], list):
+                found.append(tuple(outline["shape"]))
+
+        json.loads(self.arguments, object_hook=note)
+        return tuple(found)
 
 
 @dataclass(frozen=True)

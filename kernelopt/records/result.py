@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.rounds import Limit
-from kernelopt.records.verdict import Evidence, Stage, Verdict
+from kernelopt.records.verdict import CaseTiming, Evidence, Stage, Verdict
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +30,8 @@ class Result:
     """Where the true time of an estimate should lie."""
     wall_us: dict[str, float] = field(default_factory=dict)
     """On an NPU, with the host's launch cost, for the `kernel` and each baseline."""
+    cases: tuple[CaseTiming, ...] = ()
+    """The times of each case, in the order of `compiled`."""
     diagnosis: tuple[Diagnosis, ...] = ()
     memory: dict[str, int] = field(default_factory=dict)
     """Peak bytes in each on-chip memory, over all kernels."""
@@ -56,7 +58,7 @@ class Result:
 def result_of(verdict: Verdict, **more: Any) -> Result:
     if timing := verdict.timing:
         names: tuple[str, ...] = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
-        names += ("range_us", "wall_us", "diagnosis")
+        names += ("range_us", "wall_us", "cases", "diagnosis")
         more |= {name: getattr(timing, name) for name in names} | {"improved": (timing.speedup or 0) > 1}
     return Result(
         status="passed" if verdict.passed else "rejected",

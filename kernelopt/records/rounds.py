@@ -59,6 +59,8 @@ class Trial:
     time_us: float | None
     """None if the trial was pruned."""
     message: str = ""
+    case_us: tuple[float, ...] = field(default=(), compare=False)
+    """For choosing by size. The history keeps these for rounds alone."""
 
     @property
     def config(self) -> str:

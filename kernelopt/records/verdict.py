@@ -15,6 +15,12 @@ VENDOR_TIME_MODEL = 1000
 
 
 @dataclass(frozen=True)
+class CaseTiming:
+    time_us: float
+    baseline_us: dict[str, float]
+
+
+@dataclass(frozen=True)
 class Timing:
     """Microseconds for one call. Over several cases, geometric means."""
 
@@ -35,6 +41,7 @@ class Timing:
     """For each kernel of the slowest case."""
     wall_us: dict[str, float] = field(default_factory=dict)
     """With the host's launch cost, for the `kernel` and each baseline."""
+    cases: tuple[CaseTiming, ...] = ()
 
 
 @dataclass(frozen=True)

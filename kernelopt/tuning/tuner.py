@@ -16,6 +16,7 @@ from kernelopt.history.database import Database
 from kernelopt.history.earlier import tuning_seeds
 from kernelopt.records.rounds import Proposal, Round, Setting, Trial, best_of
 from kernelopt.records.space import freeze, search_space
+from kernelopt.tuning import buckets
 
 _WINNERS = 3
 _WORTHWHILE_GAIN = 0.995
@@ -83,7 +84,8 @@ class OptunaTuner:
                 for trial, verdict in zip(asked, verdicts, strict=True):
                     known[tuple(trial.params[name] for name in space)] = verdict.time_us
                     study.tell(trial, verdict.time_us, state=_state(verdict.time_us))
-                    yield Trial(parent.id, dict(trial.params), verdict.time_us, verdict.message)
+                    cases = tuple(case.time_us for case in verdict.timing.cases) if verdict.timing else ()
+                    yield Trial(parent.id, dict(trial.params), verdict.time_us, verdict.message, cases)
 
     def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]:
         """The best few, in case the full gate finds fault with the first."""
@@ -94,6 +96,11 @@ class OptunaTuner:
             Proposal("tuned", trial.config, freeze(parent.proposal.source, trial.values), parent.id)
             for trial in faster[:_WINNERS]
         ]
+
+    def by_size(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> list[Proposal]:
+        """Once for a run, unless the model has gone on since."""
+        done = rounds and rounds[-1].proposal.summary.startswith(buckets.SUMMARY)
+        return [] if done else list(buckets.by_size(self._gate.operator, rounds, trials))
 
 
 def _ask(study: optuna.Study, space: _Space, known: _Times) -> optuna.Trial:

@@ -10,48 +10,19 @@ from typing import Any, TypeVar
 import torch
 
 from kernelopt.records.domain import literal
+from kernelopt.runtime.call_forms import KEYWORDS, as_call, split
 from kernelopt.worker.trees import Fields, items_of
 
 T = TypeVar("T")
-KEYWORDS = "**"
-"""The only key of a last item that holds the keyword arguments."""
 
 
-def as_arguments(function: Callable[..., Any], made: Any, constructor: bool = False) -> list[Any]:
-    """Of a method. `made` is a list of arguments, a dict of keywords, or for a constructor both."""
-    signature = inspect.signature(function)
-    args, kwargs = ((), made) if type(made) is dict else (made, {})
-    if constructor and not kwargs and len(made) == 2 and _is_a_pair(made, signature):
-        args, kwargs = made
-    if not kwargs:
-        return list(map(spelt_out, args))
-    bound = signature.bind(None, *args, **kwargs)
-    return joined(spelt_out(bound.args[1:]), spelt_out(bound.kwargs))
-
-
-def _is_a_pair(made: Any, signature: inspect.Signature) -> bool:
-    """Otherwise a list and a dict are the two arguments."""
-    if not (type(made[0]) in (list, tuple) and type(made[1]) is dict):
-        return False
-    return not made[0] or (_binds(signature, *made) and bool(made[1] or not _binds(signature, made, {})))
-
-
-def _binds(signature: inspect.Signature, args: Any, kwargs: Any) -> bool:
-    try:
-        signature.bind(None, *args, **kwargs)
-    except TypeError:
-        return False
-    return True
+def as_arguments(method: Callable[..., Any], made: Any, constructor: bool = False) -> list[Any]:
+    args, kwargs = as_call(method, made, constructor)
+    return joined(spelt_out(args), spelt_out(kwargs))
 
 
 def joined(args: Any, kwargs: Mapping[str, Any]) -> list[Any]:
     return [*args, {KEYWORDS: dict(kwargs)}] if kwargs else list(args)
-
-
-def split(arguments: Any) -> tuple[list[Any], dict[str, Any]]:
-    if arguments and type(arguments[-1]) is dict and list(arguments[-1]) == [KEYWORDS]:
-        return list(arguments[:-1]), arguments[-1][KEYWORDS]
-    return list(arguments), {}
 
 
 def invoke(function: Callable[..., T], arguments: Any) -> T:

@@ -1,11 +1,8 @@
-"""What depends on training mode: the modes that a domain names, and dropout."""
+"""Puts a module into the modes that a domain names."""
 
 from collections.abc import Mapping
 
 import torch
-
-DROPOUTS = ("dropout", "dropout1d", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
-"""The functions that are switched off in an operator."""
 
 
 def set_modes(model: torch.nn.Module, modes: Mapping[str, bool]) -> None:

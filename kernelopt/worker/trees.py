@@ -2,7 +2,6 @@
 
 import pickletools
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -97,15 +96,3 @@ def outline(tree: Any) -> Any:
     if isinstance(tree, tuple | list):
         return list(map(outline, tree))
     return tree if isinstance(tree, bool | int | float | str | None) else repr(tree)
-
-
-def from_outline(tree: Any) -> Any:
-    """With meta tensors."""
-    if not isinstance(tree, dict):
-        return list(map(from_outline, tree)) if isinstance(tree, list) else tree
-    if "items" in tree:
-        return {key: from_outline(item) for key, item in tree["items"].items()}
-    if "fields" in tree:
-        return SimpleNamespace(**from_outline({"items": tree["fields"]}))
-    dtype = getattr(torch, tree["dtype"])
-    return torch.empty(tree["shape"], dtype=dtype, device="meta") if "shape" in tree else dtype

@@ -11,7 +11,7 @@ import kernelopt
 from random_operators import HAZARDS, random_operator
 from support import cli_process, write_operator
 
-CALLS = Path(__file__).with_name("odd_calls.py")
+CALLS = Path(__file__).parent / "scripts/odd_calls.py"
 
 
 def exported(seed, target):

@@ -3,21 +3,10 @@ from pathlib import Path
 import pytest
 
 import kernelopt
-from kernelopt.targets.catalog import all_targets
-from kernelopt.targets.devices import devices_of
-from support import cli_json, python_with_triton, write_operator
+from support import WITHOUT_KERNELOPT, cli_json, present_device, python_with_triton, write_operator
 
 NORM = "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.weight"
-WITHOUT_KERNELOPT = (
-    "import runpy, sys; sys.modules['kernelopt'] = None; runpy.run_path(sys.argv.pop(), run_name='__main__')"
-)
-
-
-def present_device():
-    names = [
-        each.name for each in all_targets() for device in devices_of("nvidia").devices if device.is_a(each)
-    ]
-    return names[0] if names else pytest.skip("needs an NVIDIA A100, H100 or H200")
+USER = Path(__file__).parent / "scripts/user.py"
 
 
 def optimize(target, **more):
@@ -75,9 +64,7 @@ def test_the_exported_test_keeps_slots_valid():
 def test_load_and_apply_with_a_kernel_that_has_met_no_device(location, monkeypatch):
     monkeypatch.setenv("KERNELOPT_DB", location)
     optimize("mi300x")
-    done = python_with_triton(
-        "mi300x", Path(__file__).with_name("user.py"), "mi300x", "cpu", TRITON_INTERPRET="1"
-    )
+    done = python_with_triton("mi300x", USER, "mi300x", "cpu", TRITON_INTERPRET="1")
     assert done.returncode == 0, done.stderr
     Path("norm.py").write_text(Path("norm.py").read_text().replace("1e-6", "1e-5"))
     with pytest.raises(kernelopt.BadInput, match=r"no kernel for norm\.py as it is now"):
@@ -87,7 +74,7 @@ def test_load_and_apply_with_a_kernel_that_has_met_no_device(location, monkeypat
 @pytest.mark.gpu
 def test_load_and_apply_on_a_device():
     optimize(target := present_device())
-    done = python_with_triton(target, Path(__file__).with_name("user.py"), target, "cuda")
+    done = python_with_triton(target, USER, target, "cuda")
     assert done.returncode == 0, done.stderr
 
 

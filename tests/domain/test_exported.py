@@ -51,7 +51,7 @@ OPERATORS = {
         raises(r"x: float32\\[s0, s1\\]", new, randn(8))
         raises(r"x.shape\\[0\\] <= ", new, torch.empty(2**31, 2, device="meta"))
         with torch.autocast("cpu"):
-            raises("autocast", new, randn(4, 8))
+            same(randn(4, 8))
         """,
     ),
     "masks": (

@@ -47,11 +47,20 @@ CORE_COUNT = """\
 def {unit}_cores(device):
     return triton.runtime.driver.active.utils.get_device_properties(device.index)["{key}"]"""
 
-EXPECT = '''\
+ON_HOST = {
+    "cdiv": '''\
+def cdiv(size, divisor):
+    """On the host, Triton's own takes microseconds."""
+    return (size + divisor - 1) // divisor''',
+    "next_power_of_2": """\
+def next_power_of_2(size):
+    return 1 << (size - 1).bit_length()""",
+    "expect": '''\
 def expect(what, actual, wanted):
     """The kernels trust these, so a call that breaks one must not reach them."""
     if actual != wanted:
-        raise ValueError(f"this kernel needs {what} to be {wanted}, not {actual}")'''
+        raise ValueError(f"this kernel needs {what} to be {wanted}, not {actual}")''',
+}
 
 
 def block_constants(call: TemplateCall) -> dict[str, int]:

@@ -71,8 +71,11 @@ class HostWriter:
         return self._tensors[value]
 
     def expect(self, what: str, actual: str, wanted: str) -> str:
-        self.needs.add("expect")
-        return f"expect({json.dumps(what, ensure_ascii=False)}, {actual}, {wanted})"
+        return self.call("expect", json.dumps(what, ensure_ascii=False), actual, wanted)
+
+    def call(self, helper: str, *arguments: str) -> str:
+        self.needs.add(helper)
+        return f"{helper}({', '.join(arguments)})"
 
     def body(self, returns: str) -> list[str]:
         """`returns` is the structure of the results, with `$0`, `$1` and so on."""

@@ -3,6 +3,7 @@
 from kernelopt.draft.config import TileShape
 from kernelopt.draft.emit.inner_loops import write_attention, write_dot, write_window
 from kernelopt.draft.emit.reductions import write_scan, write_sweep
+from kernelopt.draft.emit.specialization import unspecialized
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import DotTerm, LoopTerm, ReduceTerm, ScanTerm, Term
 from kernelopt.draft.ir.poly import Poly, is_static
@@ -39,7 +40,10 @@ class KernelWriter(TermWriter):
         fused = ", ".join(dict.fromkeys(self.kernel.origins))
         stored = " and ".join(store.value.name for store in self.kernel.stores)
         body = [f'"""Fuses {fused}."""' if fused else f'"""Gives {stored}."""', *self.scopes.stack[0].lines]
-        return "\n".join(["@triton.jit", *wrapped(f"def {name}(", parameters, "):"), *indent(body)])
+        varying = unspecialized(self.kernel, self.nest, self.config, self.at.parameters)
+        counts = [f'"{name}"' for size, name in sizes if size in varying and not self._is_constexpr(size)]
+        decorator = wrapped("@triton.jit(do_not_specialize=[", counts, "])") if counts else ["@triton.jit"]
+        return "\n".join([*decorator, *wrapped(f"def {name}(", parameters, "):"), *indent(body)])
 
     def looped(self, term: Term, tile: TileShape) -> str:
         known = self.scopes.scope_for(term.axes).known

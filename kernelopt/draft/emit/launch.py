@@ -35,7 +35,7 @@ def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], hos
 
 def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:
     counts = [
-        f"triton.cdiv({host.size(loop.size)}, {constants[loop.block]})"
+        host.call("cdiv", host.size(loop.size), constants[loop.block])
         if loop.tile
         else f"({host.size(loop.size)})"
         for loop in writer.nest.grid
@@ -51,6 +51,6 @@ def _covering(loop: LoopAxis, writer: KernelWriter, host: HostWriter) -> str:
     size = host.size(loop.size)
     is_height = loop is writer.nest.tile[0] and len(writer.nest.tile) == 2 and not writer.nest.dots
     if (multiple := writer.config.row_multiple) and not is_height:
-        return f"triton.cdiv({size}, {multiple}) * {multiple}"
-    power = f"triton.next_power_of_2({size})"
+        return f"{host.call('cdiv', size, str(multiple))} * {multiple}"
+    power = host.call("next_power_of_2", size)
     return f"max({power}, {SHORTEST_DOT_SIDE})" if writer.nest.dots else power

@@ -1,12 +1,14 @@
-"""Writes the whole candidate file: tunable constants, kernels, and the `forward` that launches them."""
+"""Writes a candidate: tunable constants, kernels, the function that launches them, and `ModelNew`."""
 
+import builtins
 import re
 from dataclasses import dataclass
 
 from kernelopt.draft.config import KernelConfig, Tunable
 from kernelopt.draft.emit.constructor import Inherited
 from kernelopt.draft.emit.dialect import LIBDEVICE, Dialect
-from kernelopt.draft.emit.helpers import CORE_COUNT, EXPECT, HELPERS, TEMPLATES, block_constants
+from kernelopt.draft.emit.function import parameter_names, without_self
+from kernelopt.draft.emit.helpers import CORE_COUNT, HELPERS, ON_HOST, TEMPLATES, block_constants
 from kernelopt.draft.emit.host import HostWriter
 from kernelopt.draft.emit.kernel import KernelWriter
 from kernelopt.draft.emit.launch import write_launch
@@ -38,11 +40,23 @@ def write_module(name: str, branches: list[Branch], inherited: Inherited, dialec
     for branch in branches:
         body += writer.branch(branch, last=branch is branches[-1])
     body, aliases = _unhidden(body, inherited.parameters)
-    model = inherited.header + indent([f"def forward({inherited.signature}):", *indent(body)])
+    weights = {each.path for branch in branches for each in branch.exported.inputs if each.role == "state"}
+    body, state = without_self(body, weights, inherited.names | inherited.parameters)
+    taken = {*inherited.names, *inherited.parameters, *state.values(), *re.findall(r"\w+", "\n".join(body))}
+    name, given = Names({*taken, *dir(builtins)}).fresh(writer.stem), parameter_names(inherited.signature)
+    function = [*wrapped(f"def {name}(", [*given, *state.values()], "):"), *indent(body)]
+    call = wrapped(f"return {name}(", [*given, *state], ")", depth=2)
+    model = inherited.header + indent([f"def forward({inherited.signature}):", *indent(call)])
     top = "\n\n".join(["\n".join(writer.imports()), "\n".join(writer.constants())])
-    return (
-        "\n\n\n".join([top, *inherited.definitions, *writer.functions(), *aliases, "\n".join(model)]) + "\n"
-    )
+    parts = [
+        top,
+        *inherited.definitions,
+        *writer.functions(),
+        *aliases,
+        "\n".join(function),
+        "\n".join(model),
+    ]
+    return "\n\n\n".join(parts) + "\n"
 
 
 def _unhidden(body: list[str], parameters: set[str]) -> tuple[list[str], list[str]]:
@@ -63,7 +77,7 @@ class _ModuleWriter:
     def __init__(self, name: str, inherited: Inherited, dialect: Dialect, numbered: bool) -> None:
         self._inherited, self._dialect, self._numbered = inherited, dialect, numbered
         stem = re.sub(r"^[\d_]+", "", re.sub(r"[^a-z0-9]+", "_", name.lower()))[:_LONGEST_STEM].strip("_")
-        self._stem, self._names = f"{stem or 'fused'}_kernel", Names(inherited.names | inherited.parameters)
+        self.stem, self._names = stem or "fused", Names(inherited.names | inherited.parameters)
         self._needs: set[str] = set()
         self._tunables: dict[str, Tunable] = {}
         self._sources: list[str] = []
@@ -100,7 +114,7 @@ class _ModuleWriter:
     def functions(self) -> list[str]:
         counts = self._dialect.core_counts
         on_host = {unit: CORE_COUNT.format(unit=unit, key=key) for unit, key in counts.items()}
-        on_host["expect"] = EXPECT
+        on_host |= ON_HOST
         return [
             *(
                 code
@@ -118,7 +132,7 @@ class _ModuleWriter:
         if key not in self._defined:
             suffix = f"_{len(self._defined) + 1}" if self._numbered else ""
             constants = {name: self._names.fresh(name + suffix) for name in tunables}
-            self._defined[key] = self._names.fresh(self._stem + suffix), constants
+            self._defined[key] = self._names.fresh(f"{self.stem}_kernel{suffix}"), constants
             for name, tunable in tunables.items():
                 # No trial could tell one option from another in a kernel that no case launches.
                 self._tunables[constants[name]] = tunable if timed else Tunable(tunable.default, ())

@@ -83,6 +83,7 @@ class GpuPolicy(VendorPolicy):
             unrolled_taps=_UNROLLED_TAPS,
             split_strides=bool(nest.dots),
             ravel_strided=True,
+            specializes_rows=True,
         )
 
     def _for_vectors(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> dict[str, Tunable]:

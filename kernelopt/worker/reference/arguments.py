@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from kernelopt.records.domain import Plain, literal
-from kernelopt.worker.calling import joined, split
+from kernelopt.runtime.call_forms import split
+from kernelopt.worker.calling import joined
 from kernelopt.worker.trees import by_path, children
 
 

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 
 from kernelopt.errors import BadInput
-from kernelopt.worker.calling import as_arguments, split
+from kernelopt.runtime.call_forms import split
+from kernelopt.worker.calling import as_arguments
 
 _SAVED_TYPES = {
     **{"F64": torch.float64, "F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16},

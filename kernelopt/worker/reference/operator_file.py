@@ -14,9 +14,9 @@ import torch
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.execution import OPERATOR_MODULE
 from kernelopt.records.operator import Source, shrunk
+from kernelopt.runtime.dropouts import DROPOUTS
 from kernelopt.worker.calling import as_arguments, invoke
 from kernelopt.worker.devices import on_device
-from kernelopt.worker.modes import DROPOUTS
 from kernelopt.worker.recipes import Recipes, values_on_demand
 from kernelopt.worker.reference.case_files import json_cases, saved_case
 from kernelopt.worker.source import explain, import_source

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -22,12 +22,14 @@ from kernelopt.worker.reference.arguments import (
     plain_values,
     with_defaults,
 )
+from kernelopt.worker.reference.autocast import harmless_autocasts
 from kernelopt.worker.reference.configs import fields_kept, values_read
 from kernelopt.worker.reference.declared import Declared, Place, as_guards, declared_sizes, within
 from kernelopt.worker.reference.lookups import Lookups, direct_ranges
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.probe import Filler, Probe
 from kernelopt.worker.reference.ranges import probed_guards, with_ranges
+from kernelopt.worker.reference.results import changed_state, results_of
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
 from kernelopt.worker.reference.symbols import at_example, guessed, with_ties
@@ -54,6 +56,8 @@ class MetaCase:
     """Whether each tensor argument is changed in place."""
     overload: Overload
     fill: Filler
+    changed: set[str] = field(default_factory=set)
+    """The weights and buffers that it changes."""
 
     @cached_property
     def runnable(self) -> list[Any]:
@@ -178,6 +182,12 @@ class OverloadFinder:
                 if operand.dtype.startswith("int"):
                     operands[index] = replace(operand, marks=lookups.marks(traced.program, operand.path))
             overload, indices, guards = traced.symbols.overload(operands), lookups.ranges, lookups.guards
+            example.changed = changed_state(traced)
+            # A custom operator can only declare a change to a tensor that it is given.
+            if example.changed <= model.state_dict().keys():
+                overload = replace(overload, results=results_of(traced, example.outputs, given))
+            if "autocast" not in self._file.source.text:
+                overload = replace(overload, autocast=harmless_autocasts(traced.whole))
         overload = with_ties(overload, guards + as_guards(overload, declared or {}))
         overload, branches = with_ranges(overload, probe)
         overload = replace(
@@ -233,10 +243,11 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
                 invoke(watched, example.runnable)
 
     built_with = values_read(bound_arguments(model.__init__, arguments), build_and_run) if has_own else ()  # type: ignore[misc]
-    attributes |= {field.path: field for field in fields_kept(model, examples[0].runnable, built_with)}
+    attributes |= {kept.path: kept for kept in fields_kept(model, examples[0].runnable, built_with)}
     # A float that is kept as it is counts as that attribute. A config's field may be read elsewhere too.
     kept = {attribute.literal for attribute in attributes.values() if attribute.free}
-    state = model.state_dict()
+    state = {key: value for key, value in model.state_dict().items() if torch.is_tensor(value)}
+    changed = {key for example in examples for key in example.changed}
     return Domain(
         overloads=tuple(overloads),
         parameters=parameters_of(model.forward),
@@ -245,7 +256,7 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
             replace(argument, free=argument.literal in kept and "." not in argument.path)
             for argument in built_with
         ),
-        weights=tuple(_operand(key, value) for key, value in state.items() if torch.is_tensor(value)),
+        weights=tuple(replace(_operand(key, value), written=key in changed) for key, value in state.items()),
         attributes=tuple(attributes.values()),
         modes=modes,
         dropout=dropout,

@@ -11,7 +11,8 @@ import torch
 
 from kernelopt.errors import BadInput
 from kernelopt.records.domain import Plain, literal
-from kernelopt.worker.calling import invoke, split
+from kernelopt.runtime.call_forms import split
+from kernelopt.worker.calling import invoke
 from kernelopt.worker.reference.arguments import bound_arguments, with_value
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.scalars import attributes_read

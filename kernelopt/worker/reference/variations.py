@@ -16,7 +16,7 @@ from kernelopt.worker.trees import by_path, map_tensors, tensors
 # A float is varied by this factor, or by this step if it is small.
 _FLOAT_FACTOR, _FLOAT_STEP, _SMALL_FLOAT = 0.375, 0.25, 0.1
 # These samples have the strides of the case itself. The others show that contiguous tensors work too.
-_AS_GIVEN = ("real", "ragged", "large")
+_AS_GIVEN = ("real", "ragged", "large", "maximum")
 
 Layout = str | int | list[int]
 

@@ -68,8 +68,8 @@ assert calls(first) == 3
 same(model, original, x[:7])
 same(model.double(), original.double(), x.double())
 model.float()(x).sum().backward()
-assert (calls(first), first.forward.fallbacks, first.gain.grad is not None) == (3, 3, True)
+assert (calls(first), first.forward.fallbacks, first.gain.grad is not None) == (4, 2, True)
 
 twin, saved = copy.deepcopy(model), pickle.dumps(model)
 same(twin, pickle.loads(saved), x)
-assert (calls(twin[0]), calls(first), b"kernelopt" in saved) == (1, 3, False)
+assert (calls(twin[0]), calls(first), b"kernelopt" in saved) == (1, 4, False)

@@ -1,0 +1,1 @@
+"""`kernelopt package`: kernels from the history as one project that pip installs."""

@@ -1,0 +1,224 @@
+"""Stands in for a module's forward(), and sends each call to a kernel or to the original."""
+
+import copy
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import torch
+
+from .kernel import Kernel
+from .matching import Match, matches
+from .repeats import signature_reader
+from .routes import Route
+from .tally import Tally, warn_while_compiling
+from .tracing import StandIn
+
+Modes = tuple[bool, ...]
+Known = dict[object, tuple[list[Match], object]]
+"""The matches of modules that are built alike, and what keeps their key's ids in use."""
+
+_OF_EVERY_MODULE = {*vars(torch.nn.Module()), "forward"}
+_VALUES = (bool, int, float, str, type(None), torch.dtype)
+_MOST_REPEATS = 4096
+_in_dynamo, _wants_gradients = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
+_count_modes, _jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
+_autocasting = torch._C._is_any_autocast_enabled
+
+
+class Switch(StandIn):
+    _repeats: dict[object, Callable[..., Any]]
+    _signature: Any
+
+    def __init__(
+        self, module: torch.nn.Module, kernels: Sequence[Kernel], tally: Tally, known: Known
+    ) -> None:
+        self._module, self.kernels, self.tally = module, list(kernels), tally
+        self._original = type(module).forward
+        called = module.function if isinstance(module, Function) else partial(self._original, module)
+        self.__signature__ = inspect.signature(getattr(called, "forward", called))
+        self._why_none = "as it is now, it does not compute the same as the operator"
+        self._match(known)
+        self.kernels = [
+            kernel for kernel in kernels if any(route.kernel is kernel for route in self.routes)
+        ] or self.kernels
+        self.title = "; ".join(map(str, self.kernels)) or "a kernel"
+
+    @property
+    def routes(self) -> list[Route]:
+        return [route for routes in self._routes.values() for route in routes]
+
+    @property
+    def kernel_calls(self) -> int:
+        return self.tally.kernel_calls
+
+    @property
+    def fallbacks(self) -> int:
+        return self.tally.reasons.total()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if _in_dynamo() or kwargs or _count_modes() or _wants_gradients() or _autocasting() or _jit_tracing():
+            return self._checked(args, kwargs, None)
+        try:
+            repeat = self._repeats.get(self._signature(*args))
+        except (TypeError, AttributeError, KeyError, RuntimeError):
+            repeat = None
+        if repeat is None or (results := repeat(args)) is None:
+            return self._checked(args, kwargs, self._remember)
+        self.tally.kernel_calls += 1
+        return results
+
+    def _remember(self, route: Route, args: Sequence[Any], results: Any) -> None:
+        if not self._repeats or len(self._repeats) >= _MOST_REPEATS:
+            self._signature = signature_reader(
+                args, self._parts, self._watched, [*((each, 0) for each in self._hooks), *self._lengths]
+            )
+            self._repeats = {}
+        with suppress(TypeError, AttributeError, KeyError):
+            if (signature := self._signature(*args)) and (repeat := route.repeater(args, results)):
+                self._repeats[signature] = repeat
+
+    def _checked(self, args: Sequence[Any], kwargs: dict[str, Any], remember: Any) -> Any:
+        compiling = torch.compiler.is_compiling()
+        routes, reason = self._routes_now(compiling)
+        nearest = -3
+        for route in routes:
+            refusal, results = route.take(args, kwargs)
+            if refusal is None:
+                if not compiling:
+                    self.tally.kernel_calls += 1
+                    if remember:
+                        remember(route, args, results)
+                elif not torch.is_grad_enabled():
+                    self.tally.compiled = "the kernel"
+                return results
+            if refusal[0] > nearest:
+                nearest, reason = refusal
+        if not self.kernels:
+            # Whoever gave it none has said why.
+            if not compiling:
+                self.tally.reasons["it has no kernel"] += 1
+        elif not compiling:
+            self.tally.fell_back(self.title, reason)
+        else:
+            warn_while_compiling(self.title, reason)
+            # Under activation checkpointing, a compiled function may change nothing outside it.
+            if not torch.is_grad_enabled():
+                self.tally.compiled = reason
+        return self._original(self._module, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        kernels = "; ".join(map(str, self.kernels)) or "no kernel"
+        return f"<kernelopt: {kernels}; {self.kernel_calls} kernel calls, {self.fallbacks} fallbacks>"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Switch":
+        twin = memo[id(self)] = object.__new__(Switch)
+        vars(twin).update(
+            vars(self), _module=copy.deepcopy(self._module, memo), tally=Tally(self.tally.name, set())
+        )
+        # The module's copy is not whole yet, so it is matched at its first call.
+        twin._watched, twin._parts, twin._hooks, twin._routes = [({}, "", twin)], [], [], {}
+        twin._repeats, twin._signature = {}, None
+        return twin
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A saved model loads without kernelopt, and without its kernels."""
+        return partial, (self._original, self._module)
+
+    def _routes_now(self, compiling: bool) -> tuple[list[Route], str]:
+        """And why there are none, if so."""
+        changed = [key for table, key, value in self._watched if table.get(key) is not value]
+        if changed or [table for table, length in self._lengths if len(table) != length]:
+            if compiling:
+                return [], "the module has changed since its last call outside torch.compile"
+            self._match({})
+        for hooks in self._hooks:
+            if hooks:
+                return [], "a part of it has hooks, which a kernel would skip"
+        modes = tuple([part.training for part in self._parts])
+        if modes not in self._routes:
+            if compiling:
+                return [], "it has not been called in this mode outside torch.compile"
+            self._add_routes(modes, {})
+        return self._routes[modes], self._why_none
+
+    def _match(self, known: Known) -> None:
+        self._parts = list(self._module.modules())
+        self._hooks = [
+            each for part in self._parts[1:] for each in (part._forward_hooks, part._forward_pre_hooks)
+        ]
+        self._watched = [entry for part in self._parts for entry in _settings(part, self._module)]
+        self._lengths = [(part._modules, len(part._modules)) for part in self._parts if part._modules]
+        self._routes: dict[Modes, list[Route]] = {}
+        self._repeats, self._signature = {}, None
+        for modes in dict.fromkeys(
+            [tuple(part.training for part in self._parts), (False,) * len(self._parts)]
+        ):
+            self._add_routes(modes, known)
+
+    def _add_routes(self, modes: Modes, known: Known) -> None:
+        names = [name for name, _ in self._module.named_modules()]
+        built = [
+            (key, value if isinstance(value, _VALUES) else _identity(value))
+            for _, key, value in self._watched
+        ]
+        weights = [
+            (name, each.dtype, each.shape)
+            for name, each in self._module.state_dict().items()
+            if torch.is_tensor(each)
+        ]
+        key = tuple(map(type, self._parts)), modes, repr(built), repr(weights)
+        found = []
+        for kernel in self.kernels:
+            if kernel.trouble:
+                self._why_none = kernel.trouble
+                continue
+            if (kernel, key) not in known:
+                known[kernel, key] = (
+                    matches(kernel, self._module, dict(zip(names, modes, strict=True))),
+                    self._watched,
+                )
+            found += known[kernel, key][0]
+        self._routes[modes] = [Route(match, self._module, self.__signature__) for match in found]
+
+
+class Function(torch.nn.Module):
+    """A plain function as a module with no weights."""
+
+    function: Any
+
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        vars(self)["function"] = function
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.function(*args, **kwargs)
+
+
+def _settings(part: torch.nn.Module, root: torch.nn.Module) -> list[tuple[dict[str, Any], str, Any]]:
+    """What a trace may depend on besides weights and modes, each with the table that holds it."""
+    own = {key: value for key, value in vars(part).items() if key not in _OF_EVERY_MODULE}
+    entries = [(vars(part), key, value) for key, value in own.items()]
+    for config in own.values():
+        if hasattr(config, "__dict__") and not (callable(config) or torch.is_tensor(config)):
+            entries += [(vars(config), key, value) for key, value in vars(config).items()]
+    if part is not root:
+        entries.append((vars(part), "forward", vars(part).get("forward")))
+    entries += [(part._modules, key, value) for key, value in part._modules.items()]
+    entries += [(part._parameters, key, None) for key, value in part._parameters.items() if value is None]
+    unsaved = [
+        key
+        for key, value in part._buffers.items()
+        if value is None or key in part._non_persistent_buffers_set
+    ]
+    return entries + [(part._buffers, key, part._buffers[key]) for key in unsaved]
+
+
+def _identity(value: Any) -> object:
+    if isinstance(value, StandIn):
+        return None
+    if isinstance(value, tuple | list) and all(isinstance(item, _VALUES) for item in value):
+        return value
+    return type(value) if isinstance(value, torch.nn.Module) else id(value)
