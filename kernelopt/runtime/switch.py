@@ -130,7 +130,8 @@ class Switch(StandIn):
     def _routes_now(self, compiling: bool) -> tuple[list[Route], str]:
         """And why there are none, if so."""
         changed = [key for table, key, value in self._watched if table.get(key) is not value]
-        if changed or [table for table, length in self._lengths if len(table) != length]:
+        resized = [length for table, length in self._lengths if len(table) != length]
+        if changed or resized:
             if compiling:
                 return [], "the module has changed since its last call outside torch.compile"
             self._match({})

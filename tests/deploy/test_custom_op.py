@@ -6,7 +6,15 @@ from pathlib import Path
 import pytest
 
 import kernelopt
-from support import HONEST, OPERATORS, cli_json, cli_process, write_operator
+from support import (
+    HONEST,
+    OPERATORS,
+    cli_json,
+    cli_process,
+    present_device,
+    python_with_triton,
+    write_operator,
+)
 
 SCRIPT = Path(__file__).parent / "scripts/custom_op.py"
 NORM = "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + self.eps) * self.weight"
@@ -164,3 +172,22 @@ def test_the_gate_takes_a_kernel_whose_wrapper_was_formatted():
     kernel = Path(kernelopt.optimize(path, "h100", trials=0, device="none").kernel)
     kernel.write_text(kernel.read_text().replace("    # Helpers.\n", ""))
     assert cli_json("check", path, kernel, "--target", "h100", "--device", "none")["status"] == "passed"
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_replays_it():
+    checks = """
+        (eager, new), x = (each.cuda() for each in built()), torch.randn(8, 64, device="cuda")
+        new.warm_up()
+        graph = torch.cuda.CUDAGraph()
+        with torch.no_grad():
+            with torch.cuda.graph(graph):
+                out = new(x)
+            x.normal_()
+            graph.replay()
+            torch.testing.assert_close(out, eager(x))
+        """
+    target = present_device()
+    result = kernelopt.optimize(write_operator(Path("rms.py"), *CASES["a_norm"][0]), target, trials=0)
+    done = python_with_triton(target, SCRIPT, Path(result.kernel).parent, textwrap.dedent(checks))
+    assert done.returncode == 0, done.stderr

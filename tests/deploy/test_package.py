@@ -10,6 +10,7 @@ import pytest
 import kernelopt
 from support import (
     ROOT,
+    WITHOUT_KERNELOPT,
     cli,
     cli_json,
     cli_process,

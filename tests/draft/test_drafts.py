@@ -117,7 +117,7 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
     )
     with gate_for(path, with_graph=True) as gate:
         source = best_draft(gate).proposal.source
-    assert "float(self.scale)" in source
+    assert "float(scale)" in source and "return op(x, self.shift, self.dim, self.scale)" in source
     assert "x * scale + 0.25" in source
     assert 'expect("self.shift", self.shift, 4.0)' in source
     assert 'expect("self.dim", self.dim, -1)' in source
@@ -178,7 +178,7 @@ def test_cases_that_need_another_graph_get_a_branch(gate_for, tmp_path, forward,
     path.write_text(path.read_text().replace("get_inputs", "get_input_groups"))
     with gate_for(path, "h100", True) as gate:
         source = best_draft(gate).proposal.source
-    assert re.findall(r"^        if (.*):$", source, re.MULTILINE) == tests
+    assert re.findall(r"^    if ((?!actual).*):$", source, re.MULTILINE) == tests
 
 
 def test_the_constructor_comes_with_what_it_needs_and_no_more():

@@ -121,10 +121,10 @@ def test_where_the_library_may_be_faster_both_are_offered(gate_for, tmp_path, op
 def test_no_other_operation_or_dtype_may_stay(gate_for, tmp_path):
     with gate_for(write_operator(tmp_path / "op.py", *FORMS["mul"]), "h100", True) as gate:
         source = draft_of(gate)
-        assert source.count("        return out") == 1
+        assert source.count("\n    return out") == 1
         for op, code in {"mul": "out * 1.0", "add": "out + 0.0"}.items():
             verdict = gate.judge(
-                source.replace("        return out", f"        out = {code}\n        return out"), Progress()
+                source.replace("\n    return out", f"\n    out = {code}\n    return out"), Progress()
             )
             assert f"torch computes `{op}` for it. Apart from " in verdict.message
             assert "mul to complex64, " in verdict.message
