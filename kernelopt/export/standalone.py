@@ -82,10 +82,18 @@ def patch_interpreter(interpreter: Any) -> None:
     if (HERE / "interpreted_cann.py").exists():
         load("interpreted_cann").provide_cann()
     launch, patch = interpreter.GridExecutor.__call__, interpreter._patch_lang_tensor
-    # Triton 3.2 hands options such as `multibuffer` on to the kernel.
-    interpreter.GridExecutor.__call__ = lambda self, *args, **named: launch(
-        self, *args, **{name: value for name, value in named.items() if name in self.arg_names}
-    )
+
+    def scalars(*bounds: Any) -> Any:
+        return map(interpreter._implicit_cvt, range(*bounds))
+
+    def as_compiled(self: Any, *args: Any, **named: Any) -> Any:
+        # Triton 3.2 hands options such as `multibuffer` on to the kernel.
+        named = {name: value for name, value in named.items() if name in self.arg_names}
+        # The compiler makes a scalar of a loop's counter.
+        with mock.patch.dict(self.fn.__globals__, range=scalars):
+            return launch(self, *args, **named)
+
+    interpreter.GridExecutor.__call__ = as_compiled
 
     def with_an_index(tensor: Any, *more: Any) -> None:
         patch(tensor, *more)

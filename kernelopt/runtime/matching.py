@@ -14,7 +14,8 @@ from torch.utils._sympy.printers import PythonPrinter
 from .equivalence import bind
 from .graphs import ROWS, Graph, MixesRows, graph_of
 from .kernel import Kernel
-from .tracing import Trace, symbol, trace
+from .settings import is_config, settings_of
+from .tracing import StandIn, Trace, symbol, trace
 
 # Examples for the leading sizes. Unequal, so that code which mixes them up fails.
 _LEADING = {"a": 3, "b": 5, "c": 7}
@@ -70,12 +71,11 @@ class _Comparison:
             inspect.signature(type(self._module).forward).bind(None, *args, **kwargs)
         except TypeError:
             return
-        same = self._compare(0, 0)
-        if same and (not self._samples.floats or self._compare(0, 0, _ODD_FACTOR)):
-            yield same
-        elif self._is_the_operator():
+        if self._is_the_operator():
             floats = {path: operator.attrgetter(path)(self._module) for path in self._odd}
             yield Match(self._kernel, self._number, {name: name for name in self._wrapper.state}, floats)
+        elif (same := self._compare(0, 0)) and (not self._samples.floats or self._compare(0, 0, _ODD_FACTOR)):
+            yield same
         flat = not kwargs and len(list(filter(torch.is_tensor, args))) == len(self._tensors(self._symbols()))
         if flat and not self._wrapper.calls[self._number].writes and (taken := self._leading()):
             # A module that is written for more dimensions may not take the operator's own.
@@ -83,19 +83,23 @@ class _Comparison:
             yield from filter(None, others)
 
     def _is_the_operator(self) -> bool:
-        """For one that cannot be traced."""
-        reference = self._kernel.reference
-        if type(self._module) is not type(reference) or self._operator({}, {}, 1.0):
+        """Then it needs no trace, which some operators do not allow."""
+        ours, theirs = (dict(each.named_modules()) for each in (self._kernel.reference, self._module))
+        if [(name, type(part)) for name, part in ours.items()] != [
+            (name, type(part)) for name, part in theirs.items()
+        ]:
             return False
-        parts = [dict(each.named_modules()) for each in (reference, self._module)]
-        for name, part in parts[0].items():
-            wanted = {key: value for key, value in vars(part).items() if not key.startswith("_")}
+        for name, part in ours.items():
+            wanted, held = (
+                {key: value for _, key, value in settings_of(each)} for each in (part, theirs[name])
+            )
+            if wanted.keys() != held.keys():
+                return False
             for key, value in wanted.items():
-                path, held = f"{name}.{key}".lstrip("."), vars(parts[1].get(name, self)).get(key)
-                if key != "training" and path not in self._odd and repr(held) != repr(value):
+                if not _is_alike(value, held[key], f"{name}.{key}".lstrip(".") in self._odd):
                     return False
-        wanted = self._kernel.manifest["modes"]
-        return all(self._modes[f"{name}.training".lstrip(".")] == mode for name, mode in wanted.items())
+        modes = self._kernel.manifest["modes"].items()
+        return all(self._modes[f"{name}.training".lstrip(".")] == mode for name, mode in modes)
 
     def _compare(self, given: int, taken: int, factor: float = 1.0) -> Match | None:
         leading, ours = list(_LEADING)[:given], self._first_sizes(taken)
@@ -203,3 +207,14 @@ class _Comparison:
                     graph_of(traced, names, self._samples.multiples)
                     return count
         return 0
+
+
+def _is_alike(ours: Any, theirs: Any, free: bool) -> bool:
+    """A submodule and a config are compared by their own settings."""
+    if isinstance(theirs, StandIn) or type(ours) is not type(theirs):
+        return ours is None and isinstance(theirs, StandIn)
+    if torch.is_tensor(ours):
+        return ours.dtype == theirs.dtype and not theirs.is_meta and torch.equal(ours, theirs.cpu())
+    if free:
+        return bool(ours * theirs > 0)
+    return isinstance(ours, torch.nn.Module) or is_config(ours) or repr(ours) == repr(theirs)

@@ -13,6 +13,7 @@ from .kernel import Kernel
 from .matching import Match, matches
 from .repeats import signature_reader
 from .routes import Route
+from .settings import settings_of
 from .tally import Tally, warn_while_compiling
 from .tracing import StandIn
 
@@ -20,7 +21,6 @@ Modes = tuple[bool, ...]
 Known = dict[object, tuple[list[Match], object]]
 """The matches of modules that are built alike, and what keeps their key's ids in use."""
 
-_OF_EVERY_MODULE = {*vars(torch.nn.Module()), "forward"}
 _VALUES = (bool, int, float, str, type(None), torch.dtype)
 _MOST_REPEATS = 4096
 _in_dynamo, _wants_gradients = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
@@ -150,7 +150,10 @@ class Switch(StandIn):
         self._hooks = [
             each for part in self._parts[1:] for each in (part._forward_hooks, part._forward_pre_hooks)
         ]
-        self._watched = [entry for part in self._parts for entry in _settings(part, self._module)]
+        settings = [entry for part in self._parts for entry in settings_of(part)]
+        self._watched = [
+            each for each in settings if each[0] is not vars(self._module) or each[1] != "forward"
+        ]
         self._lengths = [(part._modules, len(part._modules)) for part in self._parts if part._modules]
         self._routes: dict[Modes, list[Route]] = {}
         self._repeats, self._signature = {}, None
@@ -196,25 +199,6 @@ class Function(torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
-
-
-def _settings(part: torch.nn.Module, root: torch.nn.Module) -> list[tuple[dict[str, Any], str, Any]]:
-    """What a trace may depend on besides weights and modes, each with the table that holds it."""
-    own = {key: value for key, value in vars(part).items() if key not in _OF_EVERY_MODULE}
-    entries = [(vars(part), key, value) for key, value in own.items()]
-    for config in own.values():
-        if hasattr(config, "__dict__") and not (callable(config) or torch.is_tensor(config)):
-            entries += [(vars(config), key, value) for key, value in vars(config).items()]
-    if part is not root:
-        entries.append((vars(part), "forward", vars(part).get("forward")))
-    entries += [(part._modules, key, value) for key, value in part._modules.items()]
-    entries += [(part._parameters, key, None) for key, value in part._parameters.items() if value is None]
-    unsaved = [
-        key
-        for key, value in part._buffers.items()
-        if value is None or key in part._non_persistent_buffers_set
-    ]
-    return entries + [(part._buffers, key, part._buffers[key]) for key in unsaved]
 
 
 def _identity(value: Any) -> object:

@@ -1,6 +1,7 @@
 """Runs a module on fake tensors whose sizes are symbols, and lists the operations."""
 
 import copy
+import inspect
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
@@ -170,7 +171,12 @@ def trace(
             made.state = {name: fakes[id(tensor)] for name, tensor in state.items()}
             twin = _twin(module, fakes, fake, attributes)
             before = [dict(vars(part)) for part in twin.modules()]
-            with mode, _Operations(made, fake), _Functions(shape_env, without_dropout):
+            with (
+                _lengths_kept_free(twin),
+                mode,
+                _Operations(made, fake),
+                _Functions(shape_env, without_dropout),
+            ):
                 shape_env.in_torch = False
                 made.outputs = twin.forward(*args, **kwargs)
                 shape_env.in_torch = True
@@ -208,6 +214,23 @@ def _twin(
         owner, _, name = path.rpartition(".")
         setattr(twin.get_submodule(owner), name, value)
     return twin
+
+
+@contextmanager
+def _lengths_kept_free(module: torch.nn.Module) -> Iterator[None]:
+    """Python's own `len` would turn a size into a number, and so fix it."""
+
+    def length(value: Any) -> Any:
+        return value.shape[0] if torch.is_tensor(value) and value.dim() else len(value)
+
+    functions = [vars(part).get("function", type(part).forward) for part in module.modules()]
+    files = [getattr(inspect.unwrap(each), "__globals__", {}) for each in functions]
+    patched = [names for names in files if names.setdefault("len", length) is length]
+    try:
+        yield
+    finally:
+        for names in patched:
+            names.pop("len", None)
 
 
 @contextmanager

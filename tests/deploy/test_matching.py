@@ -31,6 +31,7 @@ def graph(function, leading=(), shape=("a", "b", "w")):
         (lambda x: x.split([2, x.shape[2] - 2], 2)[1] + 1, lambda x: x[..., 2:] + 1, True),
         (lambda x: x.chunk(2, -1)[1].exp(), lambda x: x[..., x.shape[-1] // 2 :].exp(), True),
         (lambda x: x.chunk(2, 1)[1].exp(), lambda x: x[:, x.shape[1] // 2 :].exp(), False),
+        (lambda x: x / len(x), lambda x: x / x.shape[0], True),
         (lambda x: x.exp() - x, lambda x: x - x.exp(), False),
         (lambda x: x.exp().add(x, alpha=2), lambda x: x.add(x.exp(), alpha=2), False),
         (lambda x: x.cumsum(1), lambda x: x.cumsum(2), False),

@@ -3,7 +3,15 @@ from pathlib import Path
 import pytest
 
 import kernelopt
-from support import WITHOUT_KERNELOPT, cli_json, present_device, python_with_triton, write_operator
+from support import (
+    HONEST,
+    WITHOUT_KERNELOPT,
+    cli_json,
+    cli_process,
+    present_device,
+    python_with_triton,
+    write_operator,
+)
 
 NORM = "x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6) * self.weight"
 USER = Path(__file__).parent / "scripts/user.py"
@@ -97,3 +105,25 @@ def test_the_folders_test_gets_a_bfloat16_product_right_with_no_device():
     (test,) = Path(result.kernel).parent.glob("test_*.py")
     done = python_with_triton("910b", "-c", WITHOUT_KERNELOPT, test)
     assert (done.returncode, "skipped" in done.stderr) == (0, False), done.stderr
+
+
+@pytest.mark.slow
+def test_an_operator_that_reads_values_loads_and_its_own_test_counts_loops_as_the_compiler_does():
+    source = (HONEST / "add_relu.py").read_text().replace("at = start +", "at = start.to(tl.int64) +")
+    Path("mine.py").write_text(source)
+    write_operator(
+        Path("op.py"),
+        "F.relu(x + y) if x[0, 0] == x[0, 0] else (y + x).relu()",
+        "rand(9, 8), rand(9, 8)",
+        "x, y",
+    )
+    result = kernelopt.optimize("op.py", "h100", trials=0, start_from="mine.py", device="none")
+    (test,) = Path(result.kernel).parent.glob("test_*.py")
+    done = python_with_triton("h100", test)
+    assert done.returncode == 0, done.stderr
+    Path("user.py").write_text(
+        "import torch, kernelopt\nmodel = kernelopt.load('op.py', allow_estimated=True)\n"
+        "model(*torch.rand(2, 5, 8))\nassert model.forward.kernel_calls == 1\n"
+    )
+    done = cli_process("emulate", "--target", "h100", "user.py")
+    assert done.returncode == 0, done.stderr
