@@ -63,7 +63,7 @@ def calibrate(settings: Settings, limit: int, progress: Progress) -> Calibration
                 f"needs {_FEWEST_MEASUREMENTS}. `kernelopt run` and `kernelopt verify` add some on a device"
             )
     progress.doing(f"fitting to {len(points)} measurements")
-    fitted = fit(points, find_target(target.name))
+    fitted = fit(points, [find_target(target.name)])[target.name]
     errors = median_error(points, target), median_error(points, fitted)
     return Calibration(target.name, len(points), *errors, fitted.time_model)
 
@@ -84,7 +84,7 @@ def measured(gate: Gate, source: str | None, time_us: float) -> Measured:
     else:
         builds = zip(gate.builds(source), cases, strict=True)
         workloads = [Workload(build.launches, build.calls, case, target, precision) for build, case in builds]
-    return Measured(tuple(workloads), time_us)
+    return Measured(tuple(workloads), time_us, target.name)
 
 
 def _points_of(database: Database, run: str, site: Site, progress: Progress) -> Iterator[Measured]:

@@ -4,7 +4,7 @@ from typing import Any
 
 import jinja2
 
-from kernelopt.records.text import markdown, printable, time_model_name
+from kernelopt.records.text import markdown, printable, standing, time_model_name
 
 
 def environment(loader: jinja2.BaseLoader, **options: Any) -> jinja2.Environment:
@@ -12,5 +12,6 @@ def environment(loader: jinja2.BaseLoader, **options: Any) -> jinja2.Environment
         loader=loader, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True, **options
     )
     templates.filters |= {"markdown": markdown, "printable": printable, "time_model_name": time_model_name}
+    templates.filters["standing"] = standing
     templates.filters["us"] = "{:,.1f}".format
     return templates

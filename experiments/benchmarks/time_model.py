@@ -1,118 +1,90 @@
-"""Compares the Ascend time model with measured times, and prints Markdown tables.
+"""Compares the Ascend time model with published times that it was not fitted to, and prints Markdown tables.
 
-python experiments/benchmarks/time_model.py FOLDER
+python experiments/benchmarks/time_model.py KernelBench/ akg/ [--fit]
 
-FOLDER has NAME/operator.py and NAME/kernel.py for each name in experiments/measurements.
+The folders are KernelBench at commit 21fbe5a, and mindspore-ai/akg at 6ec75bd. With neither, only the
+operators of cann-bench are compared.
 """
 
 import argparse
-import csv
 import itertools
 import math
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
+import measurements
 from kernelopt.calibrate import measured
-from kernelopt.errors import CandidateError
-from kernelopt.estimate.eager import matrix_us
-from kernelopt.estimate.fit import Measured, fit
+from kernelopt.errors import BadInput, CandidateError
+from kernelopt.estimate.fit import fit
 from kernelopt.gate.site import Site
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.space import freeze
 from kernelopt.records.target import Target
-from kernelopt.settings import load_settings
 from kernelopt.sites import open_gate, open_site
+from kernelopt.targets.catalog import find_target
+from measurements import B4, Point
 
-MEASUREMENTS = Path(__file__).resolve().parents[1] / "measurements"
-SETTINGS = load_settings(target="910b4", device="none")
-
-
-@dataclass(frozen=True)
-class Problem:
-    number: int
-    points: tuple[Measured, Measured]
-    """The kernel, and eager."""
-    rooflines: tuple[float, float]
-
-    def estimates(self, target: Target) -> tuple[float, ...]:
-        return tuple(point.workloads[0].estimate(target).time_us for point in self.points)
+CLEAR = 1.3
 
 
-def rows_of(name: str) -> list[dict[str, str]]:
-    return list(csv.DictReader((MEASUREMENTS / name).read_text().splitlines()))
+def print_errors(points: list[Point], targets: dict[str, Target]) -> None:
+    eager = [point for point in points if "eager" in point.group]
+    groups = {"eager, all": eager, "eager, with a convolution": [point for point in eager if point.convolves]}
+    groups |= {"all": points} | {group: [] for group in sorted({point.group for point in points})}
+    print(
+        "| what | times | median error factor | within 2 times | within the range |\n|---|---:|---:|---:|---:|"
+    )
+    for name, group in groups.items():
+        errors, inside = [], 0
+        for point in (each.measured for each in group or points if group or each.group == name):
+            low, high = point.workloads[0].estimate(targets[point.chip]).range_us
+            errors.append(math.exp(abs(point.error(targets[point.chip]))))
+            inside += low <= point.time_us <= high
+        near = sum(error <= 2 for error in errors)
+        print(f"| {name} | {len(errors)} | {median(errors):.2f} | {near} | {inside / len(errors):.0%} |")
 
 
-def read_problem(site: Site, folder: Path, row: dict[str, str]) -> Problem:
-    with open_gate(
-        site, read_operator(folder / "operator.py", SETTINGS), SETTINGS, Progress(), False
-    ) as gate:
-        kernel = measured(gate, (folder / "kernel.py").read_text(), float(row["kernel_us"]))
-        eager = measured(gate, None, float(row["eager_us"]))
-        rate, calls = site.target.bandwidth_gb_s * 1e3, gate.operator.cases[0].calls
-        roofline = sum(max(call.bytes / rate, matrix_us(call, site.target, "default")) for call in calls)
-        return Problem(int(row["problem"]), (kernel, eager), (gate.floors_us[0], roofline))
+def print_winners(points: list[Point], target: Target) -> None:
+    ours, theirs = (
+        {point.name: point.measured for point in points if point.group.startswith(f"910b4, {side}")}
+        for side in ("kernels", "eager")
+    )
+    clear, wrong, claimed, false = 0, [], 0, []
+    for name, kernel in ours.items():
+        true = math.log(theirs[name].time_us / kernel.time_us)
+        estimates = [each.workloads[0].estimate(target) for each in (kernel, theirs[name])]
+        guess = math.log(estimates[1].time_us / estimates[0].time_us)
+        clear += abs(true) >= math.log(CLEAR)
+        wrong += [name] if abs(true) >= math.log(CLEAR) and true * guess < 0 else []
+        if guess > math.hypot(*(math.log(each.range_us[1] / each.time_us) for each in estimates)):
+            claimed, false = claimed + 1, false + [name] * (true <= 0)
+    print(
+        f"\nOf {clear} pairs that differ by {CLEAR} times or more, it names the slower as faster in {wrong}."
+    )
+    print(f"It calls {claimed} kernels improved. Of those, these were not: {false}.\n")
 
 
-def scores(problems: list[Problem], guesses: list[tuple[float, ...]]) -> list[str]:
-    truths = [[point.time_us for point in each.points] for each in problems]
-    pairs = list(zip(guesses, truths, strict=True))
-    errors = [[math.exp(abs(math.log(guess[at] / true[at]))) for guess, true in pairs] for at in (0, 1)]
-    clear = [
-        (guess[0] <= guess[1]) == (true[0] < true[1]) for guess, true in pairs if max(true) > 1.2 * min(true)
-    ]
-    return [
-        *(f"{median(each):.2f}" for each in errors),
-        *(f"{sum(error <= 2 for error in each)} of {len(each)}" for each in errors),
-        f"{sum(clear)} of {len(clear)}",
-    ]
-
-
-def print_problems(problems: list[Problem], target: Target) -> None:
-    odd, even = ([each for each in problems if each.number % 2 == rest] for rest in (1, 0))
-    columns = [
-        scores(even, [each.estimates(target) for each in even]),
-        scores(even, [each.rooflines for each in even]),
-        scores(odd, [each.estimates(target) for each in odd]),
-    ]
-    names = ["median error factor, kernels", "median error factor, eager"]
-    names += ["within 2 times, kernels", "within 2 times, eager"]
-    names += ["right about which is faster, where they differ by over 20%"]
-    print("| | time model, even | roofline, even | time model, odd (fitted) |\n|---|---:|---:|---:|")
-    for row in zip(names, *columns, strict=True):
-        print(f"| {' | '.join(row)} |")
-    print("\n| problem | what | measured, us | estimated, us |\n|---:|---|---:|---:|")
-    inside = 0
-    for each in even:
-        for what, point in zip(("kernel", "eager"), each.points, strict=True):
-            estimate = point.workloads[0].estimate(target)
-            inside += estimate.range_us[0] <= point.time_us <= estimate.range_us[1]
-            if abs(point.error(target)) > math.log(1.5):
-                print(f"| {each.number} | {what} | {point.time_us:,.1f} | {estimate.time_us:,.1f} |")
-    print(f"\nOf the {2 * len(even)} even-numbered times, {inside} lie within the estimate's range.\n")
-
-
-def print_configs(site: Site, root: Path) -> None:
+def print_configs(site: Site, folder: Path) -> None:
     print("| kernel | configs that compile | the pick, over the best | the worst, over the best |")
     print("|---|---:|---:|---:|")
-    for name, group in itertools.groupby(rows_of("910b4-configs.csv"), lambda row: row["kernel"]):
-        times, source, found = (
-            [float(row["us"]) for row in group],
-            (root / name / "kernel.py").read_text(),
-            [],
+    for name, group in itertools.groupby(
+        measurements.rows_of("910b4-configs.csv"), lambda row: row["kernel"]
+    ):
+        times, found = [float(row["us"]) for row in group], []
+        operator, kernel = (
+            next((folder / part).rglob(f"{name}.py")) for part in ("static_shape", "triton_ascend")
         )
+        source = measurements.as_candidate(operator, kernel)
         with (
-            open_gate(
-                site, read_operator(root / name / "operator.py", SETTINGS), SETTINGS, Progress(), False
-            ) as gate,
-            suppress(CandidateError),
+            suppress(BadInput, CandidateError),
+            open_gate(site, read_operator(operator, B4), B4, Progress(), False) as gate,
         ):
-            kernel = list(gate.builds(source)[0].choices)[-1]
+            tuned = list(gate.builds(source)[0].choices)[-1]
             for index, us in enumerate(times):
                 with suppress(CandidateError):
-                    point = measured(gate, freeze(source, {f"autotune:{kernel}": index}), us)
+                    point = measured(gate, freeze(source, {f"autotune:{tuned}": index}), us)
                     found.append((point.workloads[0].estimate(site.target).time_us, us))
         picked = f"{min(found)[1] / min(times):.2f}" if len(found) > 1 else ""
         print(
@@ -123,21 +95,30 @@ def print_configs(site: Site, root: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("folders", type=Path, nargs="*")
     parser.add_argument(
-        "--fit", action="store_true", help="first fit the constants to the odd-numbered problems"
+        "--fit", action="store_true", help="first fit the constants to the odd-numbered times"
     )
     options = parser.parse_args()
-    with open_site(SETTINGS, Progress()) as site:
-        problems = [
-            read_problem(site, options.folder / row["problem"], row) for row in rows_of("910b4-problems.csv")
-        ]
-        target = site.target
+    points, targets = (
+        list(measurements.eager_operators()),
+        {name: find_target(name) for name in ("910b2", "910b4")},
+    )
+    with open_site(B4, Progress()) as site:
+        if options.folders:
+            problems, akg = options.folders[0] / "KernelBench", options.folders[1] / "akg_agents"
+            points += [point for chip in targets for point in measurements.eager_problems(problems, chip)]
+            points += measurements.kernels(problems, akg, site)
         if options.fit:
-            target = fit([point for each in problems if each.number % 2 for point in each.points], target)
-            print(*(f"{name} = {value:g}" for name, value in target.time_model.items()), "", sep="\n")
-        print_problems(problems, target)
-        print_configs(site, options.folder)
+            targets = fit([point.measured for point in points if point.number % 2], list(targets.values()))
+            for name, value in targets["910b2"].time_model.items():
+                other = targets["910b4"].time_model[name]
+                print(f"{name} = {value:g}" + (f"  # 910b4: {other:g}" if other != value else ""))
+        even = [point for point in points if point.number % 2 == 0]
+        print_errors(even, targets)
+        if options.folders:
+            print_winners(even, targets["910b4"])
+            print_configs(site, akg / "benchmark/akg_kernels_bench")
 
 
 if __name__ == "__main__":

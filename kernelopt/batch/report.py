@@ -13,7 +13,7 @@ from kernelopt.batch.result import JobResult
 from kernelopt.batch.summary import FAST_P, BatchReport, Group
 from kernelopt.export.writing import write_whole
 from kernelopt.history.queue import OPEN
-from kernelopt.records.text import printable, time_model_name
+from kernelopt.records.text import printable, standing, time_model_name
 from kernelopt.templating import environment
 
 
@@ -115,7 +115,7 @@ def _before(job: JobResult) -> str:
 
 def _row(job: JobResult, folder: Path) -> list[object]:
     kernel = job.kernel and Link((job.run or "")[:8], quote(str(Path(job.kernel).relative_to(folder))))
-    slower = ["The baseline is best."] if job.time_us and not job.improved else []
+    slower = [f"{words.capitalize()}."] if (words := standing(job.speedup, job.speedup_range)) else []
     return [
         job.path,
         job.target,

@@ -14,7 +14,7 @@ from kernelopt.errors import Paused
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.records.rounds import Round, Trial
-from kernelopt.records.text import speed
+from kernelopt.records.text import speed, standing
 
 
 class ShownProgress(Progress):
@@ -82,11 +82,12 @@ def _labelled_lines(result: Result, details: bool) -> Iterator[tuple[str, str]]:
         times = result.time_us / (result.floor_us or result.time_us)
         yield "floor", f"{result.floor_us:,.1f} us; this kernel takes {times:,.1f} times that"
         if result.range_us:
-            yield "range", "{:,.1f} to {:,.1f} us".format(*result.range_us)
+            speedups = "; {:.2f}x to {:.2f}x".format(*result.speedup_range) if result.speedup_range else ""
+            yield "range", "{:,.1f} to {:,.1f} us".format(*result.range_us) + speedups
         if result.wall_us:
             yield "wall time", _times(result.wall_us)
-        if result.speedup and not result.improved:
-            yield "", "The baseline is best: this kernel is no faster."
+        if words := standing(result.speedup, result.speedup_range):
+            yield "", f"{words.capitalize()}."
         if result.kernel_share is not None and result.kernel_share < 1:
             yield "share", f"{result.kernel_share:.0%} of the time is in the candidate's own kernels"
     if result.status == "passed" and evidence != "measured":

@@ -1,4 +1,4 @@
-"""The time of an ATen operation that the vendor's library runs."""
+"""The time of an ATen operation that the vendor's library runs, and how far off that may be."""
 
 from kernelopt.estimate.pipes import overlapped
 from kernelopt.estimate.work import VECTOR_BYTES
@@ -11,28 +11,55 @@ _USUAL_CYCLES = 2
 _CYCLES = {
     4: "div reciprocal linalg_vector_norm norm",
     8: "sigmoid silu elu hardsigmoid hardswish rsqrt pow mse_loss l1_loss smooth_l1_loss kl_div var std",
-    12: "tanh softplus _softmax _log_softmax logsumexp scaled_dot_product_attention",
-    16: "gelu erf mish sin cos native_layer_norm native_group_norm native_batch_norm",
+    12: "scaled_dot_product_attention npu_fusion_attention npu_fused_infer_attention_score",
+    16: "tanh gelu erf sin cos logsumexp",
+    32: "softplus",
+    56: "mish",
 }
 _CYCLES_OF = {op: cycles for cycles, ops in _CYCLES.items() for op in ops.split()}
-_SLOW_CYCLES = {"indices": "index_cycles", "scan": "scan_cycles", "scattered": "scatter_cycles"}
+
+# Four in five measured times lie within this factor of the estimate, in a cross-validation of the fit.
+_USUAL_SPREAD = 1.6
+_SPREADS = {
+    1.3: "stream sort scan flip",
+    1.4: "convolution transposed_convolution fused_product",
+    2.0: "lookup loss serial group_norm grouped_convolution pool resize",
+    2.5: "broadcast transpose index volume_pool",
+    3.0: "scatter indexed_write",
+    6.0: "wide gather column_gather host",
+}
+_SPREAD_OF = {kind: spread for spread, kinds in _SPREADS.items() for kind in kinds.split()}
+
+
+def call_spread(call: Call) -> float:
+    return _SPREAD_OF.get(call.work.kind, _USUAL_SPREAD)
 
 
 def call_us(call: Call, target: Target, precision: Precision, memory_us: float) -> float:
-    """`memory_us` is what its tensors take at the memory's rate, if each moves once."""
-    constants = target.time_model
-    copies = constants["relayout_copies"] if call.kind == "window" else 1
+    """`memory_us` is what its tensors take at the memory's rate, if each moves once.
+
+    Each kind of work has the constants that matter to it, with its name in front.
+    """
+    constants, work = target.time_model, call.work
+
+    def own(name: str, otherwise: float) -> float:
+        return constants.get(f"{work.kind}_{name}", otherwise)
+
     through_cores = call.bytes / (target.cores * constants["core_gb_s"] * 1e3)
-    if call.kind in _SLOW_CYCLES:
-        element_cycles = constants[_SLOW_CYCLES[call.kind]]
-    else:
-        element_cycles = _CYCLES_OF.get(call.op, _USUAL_CYCLES) * _FLOAT32_BYTES / VECTOR_BYTES
-    vector = call.elements * element_cycles / target.cores / target.mhz
-    cube = matrix_us(call, target, precision) / constants["cube_share"]
-    set_up = constants["operator_us"]
-    if call.kind in ("reduction", "indices"):
-        set_up += constants["reduction_us"]
-    return set_up + overlapped(copies * memory_us, copies * through_cores, vector, cube)
+    copies = own("copies", constants["relayout_copies"] if work.padded_bytes else 1)
+    moving = copies * overlapped(memory_us, through_cores) * max(work.padded_bytes / max(call.bytes, 1), 1)
+    usual = _CYCLES_OF.get(call.op.removesuffix("_"), _USUAL_CYCLES) * _FLOAT32_BYTES / VECTOR_BYTES
+    cores = min(work.shares, target.cores) or target.cores
+    elements = call.elements / (target.cores if work.kind == "serial" else cores)
+    vector = (elements * own("cycles", usual) + work.rows / cores * own("row_cycles", 0)) / target.mhz
+    padding = max(work.padded_flops / max(call.matrix_flops, 1), 1)
+    cube = padding * matrix_us(call, target, precision) / constants["cube_share"]
+    set_up = constants["operator_us"] + own("us", 0)
+    if not work.fed_bytes:
+        return set_up + overlapped(moving, vector, cube * own("slowdown", 1))
+    rate = constants["volume_feed_gb_s" if work.volume else "feed_gb_s"] * 1e3 * target.cube_cores
+    # The changes of layout are kernels of their own, so nothing hides them.
+    return set_up + moving + overlapped(cube, work.fed_bytes / rate * own("slowdown", 1))
 
 
 def matrix_us(call: Call, target: Target, precision: Precision) -> float:

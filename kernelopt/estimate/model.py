@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from kernelopt.estimate.eager import call_us
+from kernelopt.estimate.eager import call_spread, call_us
 from kernelopt.estimate.launches import Traffic, least_and_likely
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Launch
@@ -12,9 +12,9 @@ from kernelopt.records.operator import Call, Case, Precision
 from kernelopt.records.target import Target
 from kernelopt.targets.catalog import find_target
 
-VERSION = 2
+VERSION = 3
 """Raise it when a formula or a constant changes: estimates of different versions are never ranked."""
-# The factor by which an estimate may be off, and that where it rests on little evidence.
+# The factor by which a kernel's estimate may be off, and that where it rests on little evidence.
 _SPREAD, _WIDE_SPREAD = 1.3, 2.0
 _SPREAD_OF_A_GUESS = 4.0
 
@@ -23,6 +23,7 @@ _SPREAD_OF_A_GUESS = 4.0
 class Estimate:
     time_us: float
     range_us: tuple[float, float]
+    """Four in five true times should lie in it."""
     kernels: tuple[Diagnosis, ...]
     library_us: float
 
@@ -38,7 +39,7 @@ class Workload:
         target: Target,
         precision: Precision,
     ) -> None:
-        self._launches, self._calls, self._bytes, self._precision = launches, calls, case.bytes, precision
+        self._launches, self.calls, self._bytes, self._precision = launches, calls, case.bytes, precision
         self._traced = {launch: least_and_likely(launch, target) for launch in set(launches)}
 
     @property
@@ -48,7 +49,7 @@ class Workload:
     def estimate(self, target: Target) -> Estimate:
         traced = [self._traced[launch] for launch in self._launches]
         traffic = [likely.traffic for _, likely in traced]
-        traffic += [Traffic(call.bytes - call.written, call.written, 0) for call in self._calls]
+        traffic += [Traffic(call.bytes - call.written, call.written, 0) for call in self.calls]
         memory = _Memory(traffic, self._bytes, target)
         distinct = {launch for pair in self._traced.values() for launch in pair}
         diagnoses = {launch: launch.diagnosis(target, memory.time_us(launch.traffic)) for launch in distinct}
@@ -59,9 +60,9 @@ class Workload:
             us = diagnoses[likely].time_us
             upper_spread = spread if least is likely else _SPREAD_OF_A_GUESS
             parts.append((diagnoses[least].time_us / spread, us, us * upper_spread))
-        for call, call_traffic in zip(self._calls, traffic[len(traced) :], strict=True):
+        for call, call_traffic in zip(self.calls, traffic[len(traced) :], strict=True):
             us = call_us(call, target, self._precision, memory.time_us(call_traffic))
-            spread = _SPREAD if call.kind in ("stream", "reduction") else _WIDE_SPREAD
+            spread = call_spread(call)
             parts.append((us / spread, us, us * spread))
         low, time_us, high = map(sum, zip(*parts, strict=True))
         library_us = sum(part[1] for part in parts[1 + len(traced) :])
@@ -80,8 +81,9 @@ class _Memory:
         self._dirty = self._constants["dirty_share"] * min(self._l2 / max(read, 1), 1)
 
     def time_us(self, step: Traffic) -> float:
-        missing = self._missing(step)
-        first = step.read * missing * (1 + self._dirty) + step.written * max(missing, self._dirty)
+        # What is written stays in L2, until that has to make room.
+        evicted = max(1 - self._l2 * self._constants["kept_share"] / max(step.read + step.written, 1), 0)
+        first = step.read * self._missing(step) * (1 + self._dirty) + step.written * max(evicted, self._dirty)
         return (first + step.again * self._constants["miss_share"]) / self._rate
 
     def _missing(self, step: Traffic) -> float:

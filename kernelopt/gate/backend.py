@@ -28,6 +28,8 @@ class CaseTime:
     range_us: tuple[float, float] | None = None
     diagnosis: tuple[Diagnosis, ...] = ()
     wall_us: dict[str, float] = field(default_factory=dict)
+    baseline_spread: float = 1.0
+    """The factor by which an estimate of a baseline may be off."""
 
 
 def left_to_torch(time_us: float, ops: list[str], remark: str = "") -> tuple[str, ...]:

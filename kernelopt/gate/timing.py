@@ -1,5 +1,6 @@
 """The floor of a case, and one timing from the times of several."""
 
+import math
 from statistics import geometric_mean
 
 from kernelopt.estimate.eager import matrix_us
@@ -39,10 +40,19 @@ def combine(
     range_us = None
     if ranges := [time.range_us for time in times if time.range_us]:
         range_us = geometric_mean(low for low, _ in ranges), geometric_mean(high for _, high in ranges)
+    time_us = geometric_mean(time.time_us for time in times)
+    speedup = None if model == VENDOR_TIME_MODEL else geometric_mean(speedups)
+    speedup_range = None
+    if speedup and range_us:
+        # The errors of the two sides are taken to be independent.
+        theirs = math.log(geometric_mean(time.baseline_spread for time in times))
+        up, down = (math.exp(math.hypot(math.log(end / time_us), theirs)) for end in range_us)
+        speedup_range = speedup / down, speedup * up
     return Timing(
-        time_us=geometric_mean(time.time_us for time in times),
+        time_us=time_us,
         baseline_us=_means([time.baseline_us for time in times]),
-        speedup=None if model == VENDOR_TIME_MODEL else geometric_mean(speedups),
+        speedup=speedup,
+        speedup_range=speedup_range,
         floor_us=geometric_mean(floors),
         kernel_share=sum(shares) / len(times) if len(shares) == len(times) else None,
         profile=(*list(dict.fromkeys(lines))[:_MOST_PROFILE_LINES], *notes),

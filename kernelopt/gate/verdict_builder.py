@@ -56,7 +56,8 @@ class VerdictBuilder:
 
     def timed(self, timing: Timing | None) -> None:
         notes = []
-        if timing and timing.time_us < _FLOOR_SHARE * timing.floor_us:
+        # The time model lets results stay in L2, so it may rightly go below.
+        if timing and timing.time_us < _FLOOR_SHARE * timing.floor_us / (2 if timing.time_model else 1):
             notes.append(
                 "The time is below the floor. Either not all of the input is needed, or the time is wrong."
             )

@@ -9,11 +9,10 @@ from typing import Any, Literal
 
 from kernelopt.records.domain import Domain, IndexRange, Overload, Shapes, Sizes
 from kernelopt.records.graph import TAKE_A_MASK, Arrangement, Graph, TensorType
+from kernelopt.records.library import Work
 
 LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
 Precision = Literal["default", "ieee", "tf32"]
-CallKind = Literal["stream", "reduction", "indices", "scan", "scattered", "window"]
-"""How a vendor's kernel has to go about it."""
 Values = Literal["given", "signed", "large", "small", "special", "masked", "negative", "marked"]
 """`special` has NaN, infinities, zeros and ties, and `masked` has rows that are -inf up to their last few.
 
@@ -93,7 +92,7 @@ class Call:
     """Of those bytes."""
     elements: int = 0
     """Of its largest tensor."""
-    kind: CallKind = "stream"
+    work: Work = Work()
 
 
 @dataclass(frozen=True)

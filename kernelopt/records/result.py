@@ -28,6 +28,8 @@ class Result:
     kernel_share: float | None = None
     range_us: tuple[float, float] | None = None
     """Where the true time of an estimate should lie."""
+    speedup_range: tuple[float, float] | None = None
+    """The same for its speed-up. `improved` needs all of it to be over 1."""
     wall_us: dict[str, float] = field(default_factory=dict)
     """On an NPU, with the host's launch cost, for the `kernel` and each baseline."""
     cases: tuple[CaseTiming, ...] = ()
@@ -58,8 +60,8 @@ class Result:
 def result_of(verdict: Verdict, **more: Any) -> Result:
     if timing := verdict.timing:
         names: tuple[str, ...] = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
-        names += ("range_us", "wall_us", "cases", "diagnosis")
-        more |= {name: getattr(timing, name) for name in names} | {"improved": (timing.speedup or 0) > 1}
+        names += ("range_us", "speedup_range", "wall_us", "cases", "diagnosis")
+        more |= {name: getattr(timing, name) for name in names} | {"improved": timing.improved}
     return Result(
         status="passed" if verdict.passed else "rejected",
         stage=verdict.stage,

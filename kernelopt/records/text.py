@@ -1,6 +1,7 @@
 """Wording that the terminal and the reports share."""
 
 import re
+from collections.abc import Sequence
 
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
 
@@ -30,3 +31,11 @@ def time_model_name(version: int) -> str:
 def markdown(text: object) -> str:
     """On one line, and with nothing that Markdown would obey."""
     return re.sub(r"[\\`*\[\]<>|&~$]|\b_|_\b", r"\\\g<0>", " ".join(printable(text).split()))
+
+
+def standing(speedup: float | None, speedup_range: Sequence[float] | None) -> str:
+    """Empty if the kernel is clearly the faster, or was not compared."""
+    low, high = speedup_range or (speedup, speedup)
+    if low is None or high is None or low > 1:
+        return ""
+    return "too close to tell without a card" if high > 1 else "the baseline is best"

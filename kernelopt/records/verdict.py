@@ -42,6 +42,12 @@ class Timing:
     wall_us: dict[str, float] = field(default_factory=dict)
     """With the host's launch cost, for the `kernel` and each baseline."""
     cases: tuple[CaseTiming, ...] = ()
+    speedup_range: tuple[float, float] | None = None
+    """Where the true speed-up of an estimate should lie."""
+
+    @property
+    def improved(self) -> bool:
+        return (self.speedup_range[0] if self.speedup_range else self.speedup or 0) > 1
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ def all_targets() -> tuple[Target, ...]:
     rows = []
     for path in (shipped("configs") / "targets").glob("*.toml"):
         family = read_toml(path)
-        rows += [{"name": name, **family["defaults"], **chip} for name, chip in family["chips"].items()]
+        for name, chip in family["chips"].items():
+            constants = family["defaults"].get("time_model", {}) | chip.get("time_model", {})
+            rows.append({"name": name, **family["defaults"], **chip, "time_model": constants})
     return TypeAdapter(tuple[Target, ...]).validate_python(sorted(rows, key=lambda row: row["name"]))
 
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import flop_registry
 
-from kernelopt.records.operator import Call, CallKind
+from kernelopt.records.operator import Call
+from kernelopt.worker.library_work import fused_work, work_of
 from kernelopt.worker.trees import dtype_name, meta_like, tensors
 
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
@@ -21,7 +22,7 @@ _FREE = ALLOCATIONS | {
 FUSED_BY_THE_VENDOR = {"scaled_dot_product_attention", "kl_div", "l1_loss", "isclose", "isfinite", "cdist"}
 _LOOKUPS = {"embedding", "index_select", "index", "gather"}
 _WRITES_IN_PLACE = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_", "scatter_reduce_"}
-_SCATTERED = {"flip", "gather", "scatter", "scatter_add", "sort", "topk"}
+_ATTENTION_BLOCK = 1024
 
 Access = tuple[torch.Tensor, int]
 """A tensor, and how many of its bytes an operation touches."""
@@ -96,7 +97,7 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
         matrix_flops=int(flops),
         written=stored,
         elements=elements,
-        kind="stream" if flops and name != "convolution" else _kind(name, given, read, written),
+        work=work_of(name, given, read, written, bool(flops)),
     )
 
 
@@ -111,7 +112,10 @@ def as_one(name: str, parts: list[Call], args: Any, kwargs: Any, result: Any) ->
     moved = stored + sum(map(touched_bytes, tensors((args, kwargs))))
     product = max(parts, key=lambda part: part.matrix_flops)
     # The parts of a matmul may spell out operands that the real one never makes.
-    elements = first.numel() if "matmul" in name else max(part.elements for part in parts) // share
+    elements = first.numel() if "matmul" in name else max(part.elements for part in parts)
+    if causal:
+        # Only whole blocks of scores are skipped.
+        elements = int(elements * min(0.5 + _ATTENTION_BLOCK / 2 / max(args[1].shape[-2], 1), 1))
     return [
         Call(
             op=name,
@@ -120,24 +124,6 @@ def as_one(name: str, parts: list[Call], args: Any, kwargs: Any, result: Any) ->
             matrix_flops=sum(part.matrix_flops for part in parts) // share,
             written=stored,
             elements=elements,
-            kind="reduction" if first.numel() == 1 else "stream",
+            work=fused_work(name, tensors((args, kwargs)), first),
         )
     ]
-
-
-def _kind(
-    name: str, given: dict[str, Any], read: list[torch.Tensor], written: list[torch.Tensor]
-) -> CallKind:
-    if name == "convolution" or "pool" in name:
-        return "window"
-    if not read:
-        return "stream"
-    dims = given.get("dims", given.get("dim", -1))
-    along_last = not {-1, read[0].dim() - 1}.isdisjoint(dims if isinstance(dims, list | tuple) else [dims])
-    if name.removesuffix("_") in _SCATTERED and (along_last or name != "flip"):
-        return "scattered"
-    if name.startswith(("cum", "logcum")) and along_last:
-        return "scan"
-    if name.endswith(("max", "min")) and written[-1].dtype == torch.int64 != read[0].dtype:
-        return "indices"
-    return "reduction" if name not in _LOOKUPS and written[0].numel() < read[0].numel() else "stream"

@@ -65,7 +65,10 @@ class _TritonAttempt(OfflineAttempt):
         profile = left_to_torch(estimate.library_us, [call.op for call in build.calls])
         share = 1 - estimate.library_us / estimate.time_us
         baseline_us = {"eager": eager.time_us}
-        return CaseTime(estimate.time_us, baseline_us, share, profile, estimate.range_us, estimate.kernels)
+        spread = eager.range_us[1] / eager.time_us
+        return CaseTime(
+            estimate.time_us, baseline_us, share, profile, estimate.range_us, estimate.kernels, {}, spread
+        )
 
     def _fastest(self, first: Build, real: Sample, case: Case) -> Build:
         """The time model stands in for Triton's autotuner."""

@@ -7,72 +7,30 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records import workers
 from kernelopt.records.domain import Domain, Overload
 from kernelopt.records.graph import Arrangement, Dim, Graph, TensorType
-from kernelopt.records.operator import Call, Case, Description, Rules, Source, shrunk
+from kernelopt.records.operator import Case, Description, Rules, Source, shrunk
 from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
-from kernelopt.worker.calls import FUSED_BY_THE_VENDOR, as_one, cost_of, touched_bytes
-from kernelopt.worker.draws import draws_weights
+from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.meta_masks import let_masks_pick_all
-from kernelopt.worker.npu_stand_in.module import stand_in_for_npu, watched_by
+from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
 from kernelopt.worker.reference.probe import Filler
+from kernelopt.worker.reference.recording import CallRecorder
 from kernelopt.worker.reference.tracing import trace
-from kernelopt.worker.reference.traffic import Touched
-from kernelopt.worker.reference.values import OnesForValues, on_meta, with_integers
+from kernelopt.worker.reference.values import OnesForValues, with_integers
 from kernelopt.worker.strides import arrangement_of
 from kernelopt.worker.trees import dtype_name, holds_objects, leaves, map_tensors, meta_like, outline, tensors
 
-_RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 # Halving both a width and its number of heads would leave the head size as it was.
 _PROBE_SHRINK = 4
 _DROPOUT = "It has dropout, which no kernel does, so a kernel is for eval mode alone."
-
-
-class _CallRecorder(OnesForValues):
-    """Lists what eager runs."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.calls: list[Call] = []
-        self.touched = Touched()
-        self.random: list[str] = []
-        """Operations that draw anything but a layer's weights."""
-
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = super().__torch_dispatch__(func, types, args, kwargs)
-        if call := cost_of(func, args, kwargs or {}, result):
-            self.calls.append(call)
-            if call.op.startswith(_RANDOM) and not draws_weights(func, args):
-                self.random.append(call.op)
-            self.touched.note(func, args, kwargs or {}, result)
-        return result
-
-
-class _Fuser(TorchFunctionMode):
-    """Replaces the parts of a function that the vendor runs as one kernel by a single call."""
-
-    def __init__(self, calls: list[Call]) -> None:
-        super().__init__()
-        self._calls = calls
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        return self.fuse(name, func, args, kwargs) if name in FUSED_BY_THE_VENDOR else func(*args, **kwargs)
-
-    def fuse(self, name: str, func: Any, args: Any, kwargs: Any) -> Any:
-        before = len(self._calls)
-        result = func(*args, **kwargs)
-        if not any(part.op.startswith(_RANDOM) for part in self._calls[before:]):
-            self._calls[before:] = as_one(name, self._calls[before:], args, kwargs, result)
-        return result
 
 
 class Reader(workers.Reader):
@@ -112,7 +70,7 @@ class Reader(workers.Reader):
     def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
         _check_arguments(file, inputs)
-        recorder = _CallRecorder()
+        recorder = CallRecorder()
         try:
             example = self._run(model, inputs, case, list, recorder)
         except BadInput:
@@ -128,17 +86,17 @@ class Reader(workers.Reader):
                 file.make_valid(filled)
             return filled
 
-        return self._run(model, inputs, case, fill, _CallRecorder())
+        return self._run(model, inputs, case, fill, CallRecorder())
 
     def _run(
-        self, model: torch.nn.Module, inputs: list[Any], case: int, fill: Filler, recorder: _CallRecorder
+        self, model: torch.nn.Module, inputs: list[Any], case: int, fill: Filler, recorder: CallRecorder
     ) -> MetaCase:
         with self._file.running("making its inputs"):
             given = fill(inputs)
         versions = [tensor._version for tensor in tensors(given)]
         keys = set(model.state_dict())
-        fuser, objects = _Fuser(recorder.calls), rebuilt(given)
-        with self._file.running("Model.forward()"), on_meta(recorder), fuser, watched_by(fuser.fuse):
+        objects = rebuilt(given)
+        with self._file.running("Model.forward()"), recorder.recording():
             outputs = invoke(model, objects)
         _check_objects(self._file, given, objects)
         _check_results(self._file, outputs, recorder.random)
