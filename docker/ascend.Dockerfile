@@ -5,12 +5,10 @@ FROM $CANN
 
 # On x86-64, torch-npu accepts only the CPU build of torch.
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-ARG TORCH=2.7.1
-ARG TORCH_NPU=2.7.1.post2
-RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" "torch==$TORCH"
+RUN pip install --no-cache-dir --index-url "$TORCH_INDEX" torch==2.7.1
 
 COPY . /opt/kernelopt
-RUN pip install --no-cache-dir "torch-npu==$TORCH_NPU" "/opt/kernelopt[npu,postgres,ray]"
+RUN pip install --no-cache-dir "/opt/kernelopt[npu,postgres,ray]"
 
 WORKDIR /data
 ENTRYPOINT ["/bin/bash", "-c", "source /usr/local/Ascend/ascend-toolkit/set_env.sh && exec kernelopt \"$@\"", "kernelopt"]

@@ -1,10 +1,14 @@
 """`kernelopt calibrate`: fits the Ascend time model to the measured rounds in the history."""
 
 import re
+import tempfile
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
+
+from pydantic import TypeAdapter
 
 from kernelopt.errors import BadInput, CandidateError
 from kernelopt.estimate.fit import Measured, fit, median_error
@@ -18,6 +22,7 @@ from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queries import find_run
 from kernelopt.launch.protocol import WorkerLost
 from kernelopt.operators.load import stored_operator
+from kernelopt.records.operator import Source
 from kernelopt.records.progress import Progress
 from kernelopt.records.space import freeze, freeze_choices
 from kernelopt.settings import FILE, Settings, judged_as, load_settings
@@ -45,18 +50,45 @@ class Calibration:
         return f"[time_model.{self.target}]\n" + "".join(lines)
 
 
-def calibrate(settings: Settings, limit: int, progress: Progress) -> Calibration:
+@dataclass(frozen=True)
+class CardTime:
+    """An operator and a kernel for it, as `doctor --card` has measured them."""
+
+    name: str
+    operator: str
+    kernel: str
+    kernel_us: float
+    eager_us: float
+
+
+@dataclass(frozen=True)
+class _CardFile:
+    target: str
+    times: list[CardTime]
+
+
+def calibrate(settings: Settings, limit: int, progress: Progress, file: Path | None = None) -> Calibration:
+    """To the history's measurements, and to those in a file from `doctor --card`."""
+    card = _read_card(file) if file else None
+    settings = settings.model_copy(update={"target": settings.target or (card and card.target)})
     target = target_of(settings)
+    if card and card.target != target.name:
+        raise BadInput(f"{file} is from a {card.target}, and the target is {target.name}")
     if not target.time_model:
         raise BadInput(f"there is no time model for the {target.title}, only for Ascend chips")
     offline = settings.model_copy(update={"target": target.name, "device": "none", "host": None})
     with closing(Database(settings.db, create=False)) as database:
         points = []
-        if runs := measured_runs(database, target.name):
+        if (runs := measured_runs(database, target.name)) or card:
             with open_site(offline, progress) as site:
                 all_points = (point for run in runs for point in _points_of(database, run, site, progress))
                 points = list(islice(all_points, limit))
                 all_points.close()
+                points += [
+                    point
+                    for time in (card.times if card else ())
+                    for point in points_of_card(time, site, offline)
+                ]
         if len(points) < _FEWEST_MEASUREMENTS:
             raise BadInput(
                 f"{database.name} has {len(points)} usable measurements from a {target.name}, and a fit "
@@ -85,6 +117,23 @@ def measured(gate: Gate, source: str | None, time_us: float) -> Measured:
         builds = zip(gate.builds(source), cases, strict=True)
         workloads = [Workload(build.launches, build.calls, case, target, precision) for build, case in builds]
     return Measured(tuple(workloads), time_us, target.name)
+
+
+def points_of_card(time: CardTime, site: Site, settings: Settings) -> tuple[Measured, Measured]:
+    """Eager's and the kernel's. The site has no device."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = Source(str(Path(folder, "operator.py")), time.operator)
+        with open_gate(site, source, settings, Progress(), False) as gate:
+            return measured(gate, None, time.eager_us), measured(gate, time.kernel, time.kernel_us)
+
+
+def _read_card(path: Path) -> _CardFile:
+    try:
+        return TypeAdapter(_CardFile).validate_json(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise BadInput(f"cannot read {path}: {error.strerror}") from None
+    except ValueError:
+        raise BadInput(f"{path} is not a file in which `kernelopt doctor --card` has found a card") from None
 
 
 def _points_of(database: Database, run: str, site: Site, progress: Progress) -> Iterator[Measured]:

@@ -33,9 +33,7 @@ def print_errors(points: list[Point], targets: dict[str, Target]) -> None:
     eager = [point for point in points if "eager" in point.group]
     groups = {"eager, all": eager, "eager, with a convolution": [point for point in eager if point.convolves]}
     groups |= {"all": points} | {group: [] for group in sorted({point.group for point in points})}
-    print(
-        "| what | times | median error factor | within 2 times | within the range |\n|---|---:|---:|---:|---:|"
-    )
+    print("| what | times | median error factor | within 2 times | in the range |\n|---|---:|---:|---:|---:|")
     for name, group in groups.items():
         errors, inside = [], 0
         for point in (each.measured for each in group or points if group or each.group == name):

@@ -48,7 +48,9 @@ def job_result(database: Database, job: Job, entry: Entry, out: Path) -> JobResu
         result = result_of(final_verdict(rounds))
     result = replace(result, target=job.target, history=database.name)
     if run:
-        result = replace(result, run=run.id, evidence=run.evidence, stopped_by=run.stopped_by)
+        result = replace(
+            result, run=run.id, target=run.target, evidence=run.evidence, stopped_by=run.stopped_by
+        )
     if run and best:
         kernel = str(export(best, run, out))
         result = replace(result, kernel=kernel)

@@ -125,6 +125,7 @@ def verify(
 @app.command()
 def calibrate(
     context: typer.Context,
+    card: Annotated[Path | None, typer.Argument(metavar="[FILE]", help="From `doctor --card`.")] = None,
     target: options.Target = None,
     write: Annotated[bool, typer.Option("--write", help="Put the constants into ./kernelopt.toml.")] = False,
     limit: Annotated[
@@ -139,7 +140,7 @@ def calibrate(
         from kernelopt.settings import FILE, load_settings
 
         with shown_progress() as progress:
-            fitted = calibrate(load_settings(**options.given(context)), limit, progress)
+            fitted = calibrate(load_settings(**options.given(context)), limit, progress, card)
         if write:
             save(fitted)
     where = f"The constants are in {FILE}." if write else f"--write puts the constants into {FILE}."
@@ -255,13 +256,36 @@ def targets(as_json: options.Json = False) -> None:
 
 
 @app.command()
-def doctor(host: options.Host = None, db: options.Db = None, as_json: options.Json = False) -> None:
+def doctor(
+    card: Annotated[
+        bool, typer.Option("--card", help="Also try all that kernelopt needs of an NPU.")
+    ] = False,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="Where --card writes.")] = Path(
+        "kernelopt-card.json"
+    ),
+    target: Annotated[str | None, typer.Option(help="The card's chip, if it is no 910B.")] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="N", help="The card's number, if it is not 0.")
+    ] = None,
+    host: options.Host = None,
+    db: options.Db = None,
+    as_json: options.Json = False,
+) -> None:
     """Check the toolchains, devices and history. Exits with 3 if one is broken."""
     with reporting(as_json):
         from kernelopt.doctor import examine
         from kernelopt.settings import load_settings
 
-        findings = examine(load_settings(db=db, host=host))
+        settings = load_settings(db=db, host=host, target=target, device=device)
+        findings = examine(settings)
+        if card:
+            from kernelopt.card import examine_card
+            from kernelopt.export.writing import check_writable
+
+            check_writable(out.parent)
+            with shown_progress() as progress:
+                findings = examine_card(settings, findings, out, progress)
+            err.print(plain(f"All this is in {out}. Send us that file, or give it to `kernelopt calibrate`."))
     colours = {"ok": "green", "note": "yellow", "problem": "red"}
     if as_json:
         print_json(list(map(asdict, findings)))

@@ -21,6 +21,7 @@ from kernelopt.records.text import printable
 from kernelopt.targets.catalog import find_target
 from kernelopt.templating import environment
 
+_FORMATS = Path(__file__).parents[1] / "runtime/formats.py"
 _COMMENT_WIDTH = 104
 # A parameter of forward may have the name of any of these.
 _CALLED = re.compile(r"(?<![\w.])(min|max|abs|len|round)(?=\()")
@@ -41,24 +42,29 @@ class _Op:
 def wrapped_kernel(source: str, domain: Domain, run: StoredRun, imported: Iterable[str]) -> str:
     """Its ModelNew raises OutsideDomain on any call that the domain does not hold."""
     template = environment(jinja2.FileSystemLoader(Path(__file__).parent)).get_template("wrapper.py.j2")
-    wrapper = _Wrapper(source, domain, may_pack_weights("\n".join([source, *imported]), domain))
+    text = "\n".join([source, *imported])
+    wrapper = _Wrapper(source, domain, may_pack_weights(text, domain))
     stem = re.sub(r"\W+", "_", run.operator, flags=re.ASCII).lstrip("_0123456789").lower() or "kernel"
-    text = template.render(
+    code = template.render(
         wrapper=wrapper,
         domain=domain,
         device=find_target(run.target).device,
+        formats=textwrap.indent(
+            _FORMATS.read_text(encoding="utf-8").split("\n\n", 1)[1].replace("\n\n\n", "\n\n"), "    "
+        ),
+        convolves="conv" in text.lower(),
         counts_of=lambda overload: token_counts(overload, run.layouts),
         op_name=f"{stem}_{digest(source + repr(domain))[:8]}",
         comments=[
             line
-            for text in domain.lines()
-            for line in textwrap.wrap(printable(text), _COMMENT_WIDTH, subsequent_indent="  ")
+            for words in domain.lines()
+            for line in textwrap.wrap(printable(words), _COMMENT_WIDTH, subsequent_indent="  ")
         ],
         as_tuple=as_tuple,
         passed_on=passed_on,
         python=repr,
     )
-    return guarded(source, text.rstrip() + "\n")
+    return guarded(source, code.rstrip() + "\n")
 
 
 class _Wrapper:

@@ -92,7 +92,7 @@ class Call:
     """Of those bytes."""
     elements: int = 0
     """Of its largest tensor."""
-    work: Work = Work()
+    work: Work = field(default_factory=Work)
 
 
 @dataclass(frozen=True)

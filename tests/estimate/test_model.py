@@ -1,7 +1,16 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+from typing import get_args
+
 import pytest
 
+import kernelopt
 from kernelopt.estimate import hivm
-from support import HONEST, OPERATORS, write_operator
+from kernelopt.records.library import Kind
+from kernelopt.targets.catalog import find_target
+from support import HONEST, OPERATORS, ROOT, write_operator
 
 SOURCE = (HONEST / "add_relu.py").read_text().replace("BLOCK = 1024", "BLOCK = 8192")
 
@@ -21,9 +30,9 @@ def timing(gate_for):
 
 def test_bytes_cores_and_programs_each_cost_time(timing):
     good = timing()
-    assert good.floor_us < good.range_us[0] < good.time_us < good.range_us[1] < 3.5 * good.floor_us
+    assert good.floor_us / 2 < good.range_us[0] < good.time_us < good.range_us[1] < 3.5 * good.floor_us
     assert (good.time_model, good.diagnosis[0].bottleneck, good.diagnosis[0].pipelining) == (
-        2,
+        3,
         "memory",
         "on",
     )
@@ -89,3 +98,61 @@ def test_what_the_vendor_fuses_is_one_kernel_of_eager(gate_for, tmp_path):
 )
 def test_integer_arithmetic_in_the_ir(line, value):
     assert hivm.evaluate(hivm.parse(line)[0], {"%a": -7, "%b": 3}) == value
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs", "kinds"),
+    [
+        ("x.softmax(-1), x.softmax(0), x.mT.exp()", "randn(8, 8)", "softmax column_softmax transpose"),
+        (
+            "x.cumsum(1), x.cumprod(1), x.argmax(1), x.argmax(0)",
+            "randn(8, 8)",
+            "scan serial index column_index",
+        ),
+        ("x.topk(2)[0], x.long().topk(2)[0], x * x[0]", "randn(8, 8)", "sort stream host broadcast"),
+        ("x @ x.T, x[:, :7].clone() @ x[:7]", "randn(8, 8)", "product broadcast ragged_product"),
+        (
+            "F.conv2d(x, x), F.conv_transpose2d(x, x)",
+            "randn(4, 4, 3, 3)",
+            "convolution transposed_convolution",
+        ),
+    ],
+)
+def test_a_library_call_is_estimated_by_its_kind(gate_for, tmp_path, forward, inputs, kinds):
+    with gate_for(write_operator(tmp_path / "op.py", forward, inputs)) as gate:
+        assert [call.work.kind for call in gate.operator.cases[0].calls] == kinds.split()
+
+
+def test_each_kind_of_constant_belongs_to_a_kind_of_work():
+    prefixes = {
+        name.removesuffix(end)
+        for name in find_target("910b").time_model
+        for end in ("_copies", "_slowdown", "_row_cycles")
+        if name.endswith(end)
+    }
+    assert prefixes - set(get_args(Kind)) == {"relayout"}
+
+
+@pytest.mark.parametrize(
+    ("forward", "words"),
+    [
+        ("(x * 2 + 1).relu() * x - 3", ""),
+        ("x + 1", "too close to tell without a card"),
+    ],
+)
+def test_a_kernel_is_improved_only_if_the_ranges_say_so(forward, words):
+    path = write_operator(Path("op.py"), forward, "randn(2048, 4096)")
+    result = kernelopt.optimize(path, "910b", trials=0, device="none")
+    low, high = result.speedup_range
+    assert (result.improved, low > 1, high > 1) == (not words, not words, True)
+    assert not result.improved or result.range_us[1] < result.baseline_us["eager"]
+    assert ("too close" in Path(result.kernel).with_name("report.md").read_text()) == bool(words)
+
+
+@pytest.mark.slow
+def test_a_fit_to_the_odd_cases_holds_on_the_even_ones():
+    script = [sys.executable, ROOT / "experiments/benchmarks/time_model.py"]
+    for flags in ([], ["--fit"]):
+        table = subprocess.run([*script, *flags], capture_output=True, text=True, check=True).stdout
+        count, error, _, inside = re.search(r"^\| eager, all \| (.*)% \|", table, re.M)[1].split(" | ")
+        assert (int(count), float(error) <= 1.3, 75 <= int(inside) <= 90) == (250, True, True)

@@ -236,7 +236,7 @@ def test_what_has_no_definition_is_named(forward, cause):
         kernelopt.optimize(operator_with(forward, "randn(4, 64)"), "h100", device="none")
 
 
-CALLS = ROOT / "tests/npu/calls.toml"
+CALLS = ROOT / "configs/card/npu_calls.toml"
 CASES = tomllib.loads(CALLS.read_text())
 
 

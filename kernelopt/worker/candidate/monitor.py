@@ -17,6 +17,7 @@ from kernelopt.worker.npu_stand_in.module import DEFINITIONS, watched_by
 from kernelopt.worker.trees import dtype_name, memory_of, tensors
 
 _MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
+_MOVES |= {"npu_format_cast", "_npu_format_cast", "get_npu_format"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
 # On an NPU these are not taken apart first.

@@ -2,11 +2,15 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
+from typing import Any
 
 import torch
 
+from kernelopt.errors import CandidateError
 from kernelopt.records import workers
 from kernelopt.records.execution import Assignment, Measurement
+from kernelopt.runtime.formats import PlainConvolutions, is_private
 from kernelopt.worker.candidate.device import DeviceRunner
 from kernelopt.worker.npu.timer import NpuTimer, link_seed
 
@@ -16,6 +20,17 @@ class NpuRunner(DeviceRunner, workers.NpuRunner):
         link_seed()
         super().__init__(assignment, os.environ["TRITON_CACHE_DIR"], "npu")
         self._timer = NpuTimer(assignment.target, self.device)
+        if "conv" in "\n".join([assignment.source, *assignment.files.values()]).lower():
+            # As in the exported file, so that the cast's time counts.
+            PlainConvolutions().__enter__()
+
+    def _launch(self, run: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
+        if any(map(is_private, (*args, *kwargs.values()))):
+            raise CandidateError(
+                f"{kernel.fn.__name__} is given a tensor in a private layout, such as NZ, and would read the "
+                "wrong elements. Cast it first with torch_npu.npu_format_cast(x, 2)"
+            )
+        return super()._launch(run, kernel, *args, **kwargs)
 
     def measure(self) -> Measurement:
         with self.blame(), torch.no_grad():

@@ -1,0 +1,146 @@
+"""The real torch_npu, on a stand-in for CANN. That shows what its own code does, and nothing about a card."""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+import cann
+import kernelopt
+from kernelopt.languages.triton.install import ASCEND, ensure_toolchain
+from kernelopt.records.progress import Progress
+from kernelopt.targets.stack import review
+from services import Sshd
+from support import (
+    HONEST,
+    OPERATORS,
+    ROOT,
+    cli_json,
+    cli_process,
+    python_with_triton,
+    tomllib,
+    write_operator,
+)
+
+KERNEL = HONEST / "add_relu.py"
+
+
+def marked(test):
+    return pytest.mark.slow(pytest.mark.cann(test))
+
+
+@pytest.fixture
+def operator():
+    Path("op.py").write_text((OPERATORS / "small_add_relu.py").read_text().replace("384", "38"))
+    return "op.py"
+
+
+@pytest.fixture
+def npu(monkeypatch):
+    for name, value in cann.environment().items():
+        monkeypatch.setenv(name, value)
+
+
+def output(*arguments, code=0):
+    """A process asks torch_npu for its devices only once, so each command gets its own."""
+    done = cli_process(*arguments, "--json")
+    assert done.returncode == code, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+@marked
+def test_run_check_verify_and_the_exported_test(operator, npu):
+    estimated = output("run", operator, "--target", "910b4", "--trials", 0, "--device", "none")
+    verified = output("verify", estimated["run"])
+    assert (verified["evidence"], verified["target"]) == ("measured", "910b4")
+    # The stand-in's profiler gives every kernel 10 us.
+    assert (verified["time_us"], verified["baseline_us"]["eager"]) == pytest.approx((10, 20))
+    assert [each["kernel"] for each in verified["diagnosis"]] == ["op_kernel"]
+    (test,) = Path(verified["kernel"]).parent.glob("test_*.py")
+    done = python_with_triton("910b", test)
+    assert (done.returncode, "no device" in done.stderr) == (0, False), done.stderr
+    Path("nz.py").write_text(
+        "import torch_npu\n"
+        + KERNEL.read_text()
+        .replace("torch.empty_like(x)", "torch_npu.npu_format_cast(torch.empty_like(x), 29)")
+        .replace("class ModelNew", "torch.npu.config.allow_internal_format = True\n\n\nclass ModelNew")
+    )
+    assert "private layout" in output("check", operator, "nz.py", "--target", "910b", code=1)["message"]
+
+
+@marked
+def test_no_private_layout_reaches_an_exported_kernel(request):
+    init = "self.conv, self.gain = nn.Conv2d(16, 32, 3, dtype=fp16), nn.Parameter(rand(8, 8, dtype=fp16))"
+    inputs = "randn(2, 16, 10, 10, dtype=fp16), randn(2, 32, 8, 8, dtype=fp16)"
+    path = write_operator(
+        Path("op.py"), "total.add_(self.conv(x).relu() * self.gain)", inputs, "x, total", init
+    )
+    source = cli_json("explain", path, "--target", "910b", "--variant", "library", "--source")["source"]
+    Path("mine.py").write_text(source)
+    result = kernelopt.optimize(path, "910b", trials=0, device="none", start_from="mine.py")
+    request.getfixturevalue("npu")
+    done = python_with_triton(
+        "910b", Path(__file__).parent / "scripts/private_layouts.py", Path(result.kernel).parent
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@marked
+def test_a_batch_over_ssh_reports_the_chip_that_it_found(operator, tmp_path, monkeypatch):
+    variables = cann.environment()
+    variables["PYTHONPATH"] += f"{os.pathsep}{ensure_toolchain(ASCEND, Progress()).folder or ''}"
+    python = shlex.join(["env", *(f"{name}={value}" for name, value in variables.items()), sys.executable])
+    with closing(Sshd(tmp_path / "sshd")) as server:
+        monkeypatch.setenv("KERNELOPT_SSH", server.command)
+        monkeypatch.setenv("KERNELOPT_HOST_PYTHON", python)
+        (job,) = output("batch", ".", "--target", "910b", "--host", server.address, "--trials", 0)["results"]
+    assert (job["target"], job["evidence"]) == ("910b4", "measured")
+
+
+@marked
+def test_doctor_tries_the_card_and_calibrate_takes_its_file(npu):
+    # The stand-in has few operators, and interprets its kernels.
+    configs = shutil.copytree(ROOT / "configs/card", "configs/card")
+    calls = Path(configs, "npu_calls.toml").read_text()
+    Path(configs, "npu_calls.toml").write_text(calls[: calls.index("[quantised_norms]")])
+    probe = '[{}]\nforward = "(x + y).relu()"\narguments = "x, y"\ninputs = "randn({}, 64), randn(64)"\n'
+    Path(configs, "operators.toml").write_text(
+        "".join(probe.format(f"rows_{rows}", rows) for rows in (3, 20, 50))
+    )
+    main = (
+        "from pathlib import Path; from kernelopt import card; card.shipped = Path; import kernelopt.__main__"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", main, "doctor", "--card", "--json"], capture_output=True, text=True
+    )
+    assert done.returncode == 3, done.stderr
+    found = {each["subject"]: each for each in json.loads(done.stdout)}
+    assert [subject for subject, each in found.items() if each["state"] == "problem"] == [
+        "npu_* definitions: norms"
+    ]
+    # The stand-in's operator does nothing.
+    assert "npu_add_rms_norm(...)[0] differs" in found["npu_* definitions: norms"]["detail"]
+    assert found["timer"]["detail"] == "one kernel takes 10.0 us, and two in a row 20.0 us"
+    assert "measured at 10.0 us" in found["estimate: rows_3, kernel"]["detail"]
+    fitted = output("calibrate", "kernelopt-card.json")
+    assert (fitted["target"], fitted["measurements"]) == ("910b4", 6)
+    assert fitted["error_after"] < 1.2 < fitted["error_before"]
+
+
+def test_with_no_card_doctor_still_writes_its_file():
+    findings = cli_json("doctor", "--card", code=3)
+    assert json.loads(Path("kernelopt-card.json").read_text())["findings"] == findings
+    assert (findings[-1]["subject"], findings[-1]["state"]) == ("launch and profiler", "problem")
+    assert "has found a card" in cli_json("calibrate", "kernelopt-card.json", code=2)["message"]
+
+
+def test_the_npu_extra_installs_releases_that_belong_together():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    pins = dict(each.split("==") for each in extras["ascend"] + extras["npu"] if "==" in each)
+    assert review(pins | {"cann": "8.5.0"}) == ([], [])
