@@ -64,7 +64,7 @@ def exported_files(best: Round, run: StoredRun) -> dict[str, str]:
     # pytest refuses two test files of one name.
     test, imported = f"test_kernel_{run.id[:8]}.py", users_files(run, kernel)
     wrapped = wrapped_kernel(kernel, domain, run, imported.values())
-    report = environment(jinja2.FileSystemLoader(_HERE)).get_template("report.md.j2")
+    report = environment(jinja2.FileSystemLoader(_HERE / "templates")).get_template("report.md.j2")
     files = imported | {
         "kernel.py": f"{_header(best, run, target)}\n{wrapped}",
         "reference.py": run.operator_source,

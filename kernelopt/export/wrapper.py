@@ -41,11 +41,13 @@ class _Op:
 
 def wrapped_kernel(source: str, domain: Domain, run: StoredRun, imported: Iterable[str]) -> str:
     """Its ModelNew raises OutsideDomain on any call that the domain does not hold."""
-    template = environment(jinja2.FileSystemLoader(Path(__file__).parent)).get_template("wrapper.py.j2")
+    templates = environment(
+        jinja2.FileSystemLoader(Path(__file__).with_name("templates")), keep_trailing_newline=True
+    )
     text = "\n".join([source, *imported])
     wrapper = _Wrapper(source, domain, may_pack_weights(text, domain))
     stem = re.sub(r"\W+", "_", run.operator, flags=re.ASCII).lstrip("_0123456789").lower() or "kernel"
-    code = template.render(
+    code = templates.get_template("wrapper.py.j2").render(
         wrapper=wrapper,
         domain=domain,
         device=find_target(run.target).device,

@@ -114,7 +114,12 @@ class _Comparison:
                 traced = self._operator(theirs.pinned, floats, factor)
                 binding = traced and bind(graph_of(traced, ours, self._samples.multiples), graph, ())
                 if traced and binding:
-                    match = Match(self._kernel, self._number, binding.weights, floats)
+                    # The kernel may read a tied weight under either of its names.
+                    bound = {id(traced.state[key]): name for key, name in binding.weights.items()}
+                    weights = {
+                        key: bound[id(each)] for key, each in traced.state.items() if id(each) in bound
+                    }
+                    match = Match(self._kernel, self._number, weights, floats)
                     return self._within_guards(match, theirs, traced, graph, leading, taken)
         return None
 
@@ -161,7 +166,7 @@ class _Comparison:
         key, kernel = (self._number, *pinned.items(), *floats.items(), factor), self._kernel
         if key not in kernel.traces:
             make, sizes = self._maker([], [], factor), self._samples.example
-            kernel.traces[key] = trace(kernel.reference, make, sizes, pinned, floats, without_dropout=True)
+            kernel.traces[key] = trace(kernel.reference, make, sizes, pinned, floats, is_operator=True)
         found: Trace | None = kernel.traces[key]
         return found
 

@@ -11,17 +11,15 @@ import torch
 
 from .kernel import Kernel
 from .matching import Match, matches
-from .repeats import signature_reader
 from .routes import Route
-from .settings import settings_of
 from .tally import Tally, warn_while_compiling
 from .tracing import StandIn
+from .watch import Watch
 
 Modes = tuple[bool, ...]
 Known = dict[object, tuple[list[Match], object]]
 """The matches of modules that are built alike, and what keeps their key's ids in use."""
 
-_VALUES = (bool, int, float, str, type(None), torch.dtype)
 _MOST_REPEATS = 4096
 _in_dynamo, _wants_gradients = torch.compiler.is_dynamo_compiling, torch.is_grad_enabled
 _count_modes, _jit_tracing = torch._C._len_torch_dispatch_stack, torch._C._is_tracing
@@ -29,7 +27,10 @@ _autocasting = torch._C._is_any_autocast_enabled
 
 
 class Switch(StandIn):
+    _watch: Watch | None
+    _routes: dict[Modes, list[Route]]
     _repeats: dict[object, Callable[..., Any]]
+    """By their signatures, the calls that have taken a kernel and need not be checked again."""
     _signature: Any
 
     def __init__(
@@ -71,11 +72,8 @@ class Switch(StandIn):
         return results
 
     def _remember(self, route: Route, args: Sequence[Any], results: Any) -> None:
-        if not self._repeats or len(self._repeats) >= _MOST_REPEATS:
-            self._signature = signature_reader(
-                args, self._parts, self._watched, [*((each, 0) for each in self._hooks), *self._lengths]
-            )
-            self._repeats = {}
+        if self._watch and not 0 < len(self._repeats) < _MOST_REPEATS:
+            self._signature, self._repeats = self._watch.signature_reader(args), {}
         with suppress(TypeError, AttributeError, KeyError):
             if (signature := self._signature(*args)) and (repeat := route.repeater(args, results)):
                 self._repeats[signature] = repeat
@@ -119,8 +117,7 @@ class Switch(StandIn):
             vars(self), _module=copy.deepcopy(self._module, memo), tally=Tally(self.tally.name, set())
         )
         # The module's copy is not whole yet, so it is matched at its first call.
-        twin._watched, twin._parts, twin._hooks, twin._routes = [({}, "", twin)], [], [], {}
-        twin._repeats, twin._signature = {}, None
+        twin._watch, twin._routes, twin._repeats, twin._signature = None, {}, {}, None
         return twin
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -129,62 +126,38 @@ class Switch(StandIn):
 
     def _routes_now(self, compiling: bool) -> tuple[list[Route], str]:
         """And why there are none, if so."""
-        changed = [key for table, key, value in self._watched if table.get(key) is not value]
-        resized = [length for table, length in self._lengths if len(table) != length]
-        if changed or resized:
+        watch = self._watch
+        if watch is None or watch.has_changed(compiling):
             if compiling:
                 return [], "the module has changed since its last call outside torch.compile"
-            self._match({})
-        for hooks in self._hooks:
+            watch = self._match({})
+        for hooks in watch.hooks:
             if hooks:
                 return [], "a part of it has hooks, which a kernel would skip"
-        modes = tuple([part.training for part in self._parts])
+        modes = tuple([part.training for part in watch.parts])
         if modes not in self._routes:
             if compiling:
                 return [], "it has not been called in this mode outside torch.compile"
-            self._add_routes(modes, {})
+            self._add_routes(watch, modes, {})
         return self._routes[modes], self._why_none
 
-    def _match(self, known: Known) -> None:
-        self._parts = list(self._module.modules())
-        self._hooks = [
-            each for part in self._parts[1:] for each in (part._forward_hooks, part._forward_pre_hooks)
-        ]
-        settings = [entry for part in self._parts for entry in settings_of(part)]
-        self._watched = [
-            each for each in settings if each[0] is not vars(self._module) or each[1] != "forward"
-        ]
-        self._lengths = [(part._modules, len(part._modules)) for part in self._parts if part._modules]
-        self._routes: dict[Modes, list[Route]] = {}
-        self._repeats, self._signature = {}, None
-        for modes in dict.fromkeys(
-            [tuple(part.training for part in self._parts), (False,) * len(self._parts)]
-        ):
-            self._add_routes(modes, known)
+    def _match(self, known: Known) -> Watch:
+        watch = self._watch = Watch(self._module)
+        self._routes, self._repeats, self._signature = {}, {}, None
+        for modes in {tuple(part.training for part in watch.parts), (False,) * len(watch.parts)}:
+            self._add_routes(watch, modes, known)
+        return watch
 
-    def _add_routes(self, modes: Modes, known: Known) -> None:
-        names = [name for name, _ in self._module.named_modules()]
-        built = [
-            (key, value if isinstance(value, _VALUES) else _identity(value))
-            for _, key, value in self._watched
-        ]
-        weights = [
-            (name, each.dtype, each.shape)
-            for name, each in self._module.state_dict().items()
-            if torch.is_tensor(each)
-        ]
-        key = tuple(map(type, self._parts)), modes, repr(built), repr(weights)
-        found = []
+    def _add_routes(self, watch: Watch, modes: Modes, known: Known) -> None:
+        named = dict(zip((name for name, _ in self._module.named_modules()), modes, strict=True))
+        found, built = [], watch.key()
         for kernel in self.kernels:
             if kernel.trouble:
                 self._why_none = kernel.trouble
                 continue
-            if (kernel, key) not in known:
-                known[kernel, key] = (
-                    matches(kernel, self._module, dict(zip(names, modes, strict=True))),
-                    self._watched,
-                )
-            found += known[kernel, key][0]
+            if (key := (kernel, modes, built)) not in known:
+                known[key] = matches(kernel, self._module, named), watch
+            found += known[key][0]
         self._routes[modes] = [Route(match, self._module, self.__signature__) for match in found]
 
 
@@ -199,11 +172,3 @@ class Function(torch.nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
-
-
-def _identity(value: Any) -> object:
-    if isinstance(value, StandIn):
-        return None
-    if isinstance(value, tuple | list) and all(isinstance(item, _VALUES) for item in value):
-        return value
-    return type(value) if isinstance(value, torch.nn.Module) else id(value)

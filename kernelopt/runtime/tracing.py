@@ -138,9 +138,12 @@ def trace(
     sizes: Mapping[str, int],
     pinned: Mapping[str, int],
     attributes: Mapping[str, Any],
-    without_dropout: bool = False,
+    is_operator: bool = False,
 ) -> Trace | None:
-    """With those attributes changed. None if it cannot be called so, or decides by its tensors' values."""
+    """With those attributes changed. None if it cannot be called so, or decides by its tensors' values.
+
+    The gate has judged an operator with no dropout, and with its weights tied as they are.
+    """
     shape_env = _ShapeEnv()
     mode = FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
     made = Trace(shape_env, {name: pinned.get(name) or _size(shape_env, name, sizes[name]) for name in sizes})
@@ -170,12 +173,14 @@ def trace(
             fakes = {id(tensor): empty(tensor.shape, tensor.dtype) for tensor in state.values()}
             made.state = {name: fakes[id(tensor)] for name, tensor in state.items()}
             twin = _twin(module, fakes, fake, attributes)
+            if not is_operator:
+                made.state = _untied(twin, empty)
             before = [dict(vars(part)) for part in twin.modules()]
             with (
                 _lengths_kept_free(twin),
                 mode,
                 _Operations(made, fake),
-                _Functions(shape_env, without_dropout),
+                _Functions(shape_env, without_dropout=is_operator),
             ):
                 shape_env.in_torch = False
                 made.outputs = twin.forward(*args, **kwargs)
@@ -214,6 +219,17 @@ def _twin(
         owner, _, name = path.rpartition(".")
         setattr(twin.get_submodule(owner), name, value)
     return twin
+
+
+def _untied(twin: torch.nn.Module, empty: Callable[..., torch.Tensor]) -> dict[str, torch.Tensor]:
+    """Gives each weight a tensor of its own, since the user may untie two at any time."""
+    state = {}
+    for prefix, part in twin.named_modules():
+        for table in (part._parameters, part._buffers):
+            for key, value in table.items():
+                if value is not None and key not in part._non_persistent_buffers_set:
+                    table[key] = state[f"{prefix}.{key}".lstrip(".")] = empty(value.shape, value.dtype)
+    return state
 
 
 @contextmanager

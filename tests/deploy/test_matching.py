@@ -82,7 +82,10 @@ def test_modules_and_functions_that_users_write():
     init = "self.weight, self.eps = nn.Parameter(torch.ones(sizes)), 1e-6"
     write_operator(Path("norm.py"), NORM, "randn(24, 32)", init=init, init_inputs="32")
     write_operator(Path("gate.py"), "gate, up = x.chunk(2, -1)\nF.silu(gate) * up", "randn(24, 32)")
-    for path in ("norm.py", "gate.py"):
+    init = "self.a, self.b = (nn.Parameter(rand(8)) for _ in 'ab')"
+    init += "; self.register_buffer('ramp', torch.arange(8.0), persistent=False)"
+    write_operator(Path("shift.py"), "(x * self.a + self.b + self.ramp).sin()", "randn(24, 8)", init=init)
+    for path in ("norm.py", "gate.py", "shift.py"):
         assert kernelopt.optimize(path, "h100", trials=0, device="none").status == "passed"
     done = cli_process("emulate", "--target", "h100", Path(__file__).parent / "scripts/matching.py")
     assert done.returncode == 0, done.stderr

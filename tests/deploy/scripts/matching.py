@@ -1,4 +1,4 @@
-"""Which modules and calls take the kernels for norm.py and gate.py. Run it under `kernelopt emulate`."""
+"""Which modules and calls take the kernels of test_matching.py. Run it under `kernelopt emulate`."""
 
 import copy
 import pickle
@@ -117,7 +117,7 @@ expect(
 
 
 # Calls that repeat are known by their signature, which has to show each of those changes.
-def twice(change):
+def twice(change, x=x):
     return lambda model: (model(x), model(x), change(model), model(x))[-1]
 
 
@@ -131,6 +131,39 @@ for change in (
     lambda model: model.append(nn.Tanh()),
 ):
     assert served(nn.Sequential(Norm()), twice(change)) == [True]
+
+
+class Listed(Norm):
+    def __init__(self):
+        super().__init__()
+        self.signs, self.options = [1], {"sign": 1}
+
+    def forward(self, x):
+        return super().forward(x) if self.signs[0] * self.options["sign"] > 0 else x
+
+
+for change in (lambda model: model.signs.insert(0, -1), lambda model: model.options.update(sign=-1)):
+    assert served(Listed(), twice(change)) == [True]
+
+
+# Weights that are tied on one side alone, and a buffer that is not saved.
+class Shifted(nn.Module):
+    def __init__(self, tied):
+        super().__init__()
+        self.a = nn.Parameter(torch.rand(8))
+        self.b = self.a if tied else nn.Parameter(torch.rand(8))
+        self.register_buffer("ramp", torch.arange(8.0), persistent=False)
+
+    def forward(self, x):
+        return (x * self.a + self.b + self.ramp).sin()
+
+
+expect(served(nn.Sequential(Shifted(False), Shifted(True)), (3, 8)), True)
+for change in (
+    lambda model: setattr(model, "b", nn.Parameter(torch.ones(8))),
+    lambda model: model.ramp.neg_(),
+):
+    assert served(Shifted(True), twice(change, x[:, :8])) == [True]
 
 
 # A function that forward() calls is swapped in this model alone.
