@@ -59,9 +59,10 @@ def print_summary(report: dict) -> None:
     }
     if timed:
         figures |= {
-            "faster than the baseline": f"{sum(each['improved'] for each in timed)} of {len(timed)}",
+            "faster than the baseline": f"{sum(each['speedup'] > 1 for each in timed)} of {len(timed)}",
+            "improved": sum(each["improved"] for each in timed),
             "geometric mean of the speed-up": f"{geometric_mean(each['speedup'] for each in timed):.2f}",
-            "the same, with 1.0 where the baseline is best": (
+            "the same, with 1.0 where the kernel is not improved": (
                 f"{geometric_mean(each['speedup'] if each['improved'] else 1 for each in timed):.2f}"
             ),
         }
