@@ -46,7 +46,8 @@ def test_the_main_job(width):
 
 def test_check_says_that_a_kernel_loses_and_exits_with_1_for_a_wrong_one(tmp_path):
     kernel = tmp_path / "wrong.py"
-    kernel.write_text((HONEST / "softmax.py").read_text() + "\nprint('{')")
+    thrice = (HONEST / "softmax.py").read_text().replace("softmax[(", "for _ in range(3): softmax[(")
+    kernel.write_text(thrice + "\nprint('{')")
     done = cli("check", OPERATORS / "softmax.py", kernel, "--target", "910b")
     assert (done.returncode, "The baseline is best" in done.stdout) == (0, True)
     kernel.write_text(kernel.read_text().replace("exps /", "exps *"))

@@ -106,7 +106,9 @@ def test_each_memory_bound_example_is_one_kernel_near_the_floor(gate_for, path):
         verdict = gate.trial(DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source)
     assert len(verdict.kernels) == 1, verdict.message
     (kernel,) = verdict.timing.diagnosis
-    assert kernel.time_us < 1.3 * kernel.busy_us["memory"] < 3.3 * verdict.timing.floor_us
+    # The floor counts bytes alone, and layernorm and softmax wait for the vector unit.
+    assert kernel.busy_us["memory"] < 1.3 * verdict.timing.floor_us
+    assert kernel.time_us < 2.5 * verdict.timing.floor_us
     assert not [note for note in verdict.notes if not note.startswith("Not compared")]
 
 
@@ -119,8 +121,8 @@ def test_floats_stay_variables_and_other_settings_are_checked(gate_for, tmp_path
         source = best_draft(gate).proposal.source
     assert "float(scale)" in source and "return op(x, self.shift, self.dim, self.scale)" in source
     assert "x * scale + 0.25" in source
-    assert 'expect("self.shift", self.shift, 4.0)' in source
-    assert 'expect("self.dim", self.dim, -1)' in source
+    assert 'expect("self.shift", shift, 4.0)' in source
+    assert 'expect("self.dim", dim, -1)' in source
 
 
 @pytest.mark.parametrize(

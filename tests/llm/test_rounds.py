@@ -60,7 +60,7 @@ def test_an_overflow_is_repaired_and_a_later_run_is_told(model, tmp_path):
 def test_the_profile_of_the_draft_reaches_the_prompt_and_a_slower_reply_does_not_win(model):
     model.replies = [whole(GOOD.replace("[(40,)]", "[(2,)]"))]
     result = optimize(model, 1, draft=True, model="gpt-4o")
-    assert "in 40 programs, bound by memory; busy us: memory" in model.prompts[0]
+    assert re.search(r"in 40 programs, bound by (\w+); busy us: \1", model.prompts[0])
     assert "Times are estimated" in model.prompts[0]
     draft, reply = cli_json("history", "show", result.run)["rounds"]
     assert reply["time_us"] > draft["time_us"] == result.time_us
