@@ -37,6 +37,12 @@ mkdir -p "$folder/mindstudio_profiler_output"
     echo 'Task Wait Time(us),Block Dim,aiv_vec_ratio,aiv_mte2_ratio'
     cat "$folder/rows"
 } > "$folder/mindstudio_profiler_output/op_summary_20260101.csv"
+# torch_npu polls for that file, and gives up if msprof has ended first. The real one takes seconds.
+for _ in $(seq 100); do
+    grep -qs 'CANNTimelineParser finish' "$folder"/../logs/* && break
+    sleep 0.1
+done
+sleep 0.1
 """
 
 
