@@ -13,7 +13,7 @@ import torch
 from kernelopt.errors import BadInput
 from kernelopt.export.folder import frozen_source, users_files
 from kernelopt.export.layouts import domain_of_cases
-from kernelopt.export.manifest import case_timings, loses, manifest_of
+from kernelopt.export.manifest import always_loses, manifest_of
 from kernelopt.export.trust import Trust
 from kernelopt.export.wrapper import wrapped_kernel
 from kernelopt.history.database import Database
@@ -42,8 +42,9 @@ class StoredKernel(Kernel):
         """The operator's file. The files that it imports lie beside it."""
 
     def objection(self, trust: Trust) -> str:
-        timed = case_timings(self.run, self.verdict.timing)
-        slower = "it is slower than the operator itself" if timed and all(map(loses, timed)) else ""
+        slower = (
+            "it is slower than the operator itself" if always_loses(self.run, self.verdict.timing) else ""
+        )
         return trust.objection(self.run, self._round) or slower
 
     @cached_property

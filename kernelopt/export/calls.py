@@ -4,8 +4,8 @@ import ast
 from collections.abc import Mapping
 from typing import Any
 
-from kernelopt.export.thin import parsed_parameters
 from kernelopt.records.domain import Overload
+from kernelopt.records.forward import parsed_parameters
 
 # The domain knows a class, a function or an enum by these alone.
 _IDENTITIES = (".__name__", ".__repr__()", ".name")

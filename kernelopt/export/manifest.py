@@ -46,6 +46,11 @@ def case_timings(run: StoredRun, timing: Timing | None) -> tuple[CaseTiming, ...
     return timing.cases or (CaseTiming(timing.time_us, timing.baseline_us),) * len(run.layouts)
 
 
+def always_loses(run: StoredRun, timing: Timing | None) -> bool:
+    timed = case_timings(run, timing)
+    return bool(timed) and all(map(loses, timed))
+
+
 def _call(overload: Overload, run: StoredRun, timing: Timing | None) -> dict[str, Any]:
     """`slower` has the ranges of one tensor's elements in which the operator itself is the faster."""
     kind = _but_for_sizes(run.layouts[overload.case])

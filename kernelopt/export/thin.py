@@ -6,8 +6,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from kernelopt.records.domain import Domain
+from kernelopt.records.forward import FROM_SELF, parsed_parameters
 
-_FROM_SELF = re.compile(r"self(\.\w+|\[\d+\])+")
 # A packed weight has to be renewed on `load_state_dict`, and these are the ways to notice that.
 _SIGNS_OF_PACKING = re.compile(r"\b_version\b|state_dict")
 
@@ -42,7 +42,7 @@ def thin_call(source: str, domain: Domain, known: Collection[str]) -> ThinCall |
         for call in calls
         for each in (*call.args, *(named.value for named in call.keywords))
     ]
-    paths = [state_key(text) for text in given if _FROM_SELF.fullmatch(text)]
+    paths = [state_key(text) for text in given if FROM_SELF.fullmatch(text)]
     uses = [node for node in ast.walk(result) if isinstance(node, ast.Name) and node.id in ("self", "super")]
     if len(uses) != len(paths) or not set(paths) <= set(known):
         return None
@@ -58,12 +58,6 @@ def _result(body: list[ast.stmt]) -> ast.expr | None:
             one, other = _result(then), _result(otherwise + rest)
             return one and other and ast.IfExp(test, one, other)
     return None
-
-
-def parsed_parameters(parameters: str) -> ast.arguments:
-    (function,) = ast.parse(f"def f({parameters}): pass").body
-    assert isinstance(function, ast.FunctionDef)
-    return function.args
 
 
 def state_key(path: str) -> str:

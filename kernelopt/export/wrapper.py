@@ -12,9 +12,10 @@ import jinja2
 
 from kernelopt.export.calls import as_tuple, can_be_rebuilt, passed_on, rebuilt_call
 from kernelopt.export.counts import token_counts
-from kernelopt.export.thin import may_pack_weights, parsed_parameters, state_key, thin_call
+from kernelopt.export.thin import may_pack_weights, state_key, thin_call
 from kernelopt.gate.guard import guarded
 from kernelopt.records.domain import Domain, Overload, Results
+from kernelopt.records.forward import FROM_SELF, parsed_parameters
 from kernelopt.records.operator import digest
 from kernelopt.records.stored import StoredRun
 from kernelopt.records.text import printable
@@ -25,7 +26,6 @@ _FORMATS = Path(__file__).parents[1] / "runtime/formats.py"
 _COMMENT_WIDTH = 104
 # A parameter of forward may have the name of any of these.
 _CALLED = re.compile(r"(?<![\w.])(min|max|abs|len|round)(?=\()")
-_FROM_SELF = re.compile(r"(?<![\w.])self(?:\.\w+|\[\d+\])+")
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class _Wrapper:
         fixed |= {path: str(mode) for path, mode in self.modes.items()}
         self.state = [*(weight.path for weight in domain.weights), *self.free]
         tests = " ".join(self._in_state(each.test) for call in domain.overloads for each in call.indices)
-        stateless = not (packs or _FROM_SELF.search(tests))
+        stateless = not (packs or FROM_SELF.search(tests))
         self._thin = thin_call(source, domain, [*self.state, *fixed]) if stateless else None
         self.fixed = {path: fixed[path] for path in (self._thin.paths if self._thin else ()) if path in fixed}
         self.state += self.fixed
@@ -191,7 +191,7 @@ class _Wrapper:
                     return f"_state[{self.state.index(key)}]{''.join(steps[count:])}"
             return chain[0]
 
-        return _FROM_SELF.sub(replaced, expression)
+        return FROM_SELF.sub(replaced, expression)
 
 
 def _names(paths: Sequence[str]) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from kernelopt.errors import BadInput
 from kernelopt.export.folder import MANIFEST
-from kernelopt.export.manifest import case_timings, loses
+from kernelopt.export.manifest import always_loses
 from kernelopt.export.trust import Trust
 from kernelopt.export.writing import check_writable, write_whole
 from kernelopt.history.database import Database
@@ -50,7 +50,7 @@ def make_package(
     rows = []
     for kernel in kernels:
         verdict = kernel.best.verdict
-        if (timed := case_timings(kernel.run, verdict.timing)) and all(map(loses, timed)):
+        if always_loses(kernel.run, verdict.timing):
             progress.say(
                 f"{kernel.name} is slower than its operator in every case, so `apply` will not call it."
             )

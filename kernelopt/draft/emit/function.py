@@ -1,18 +1,17 @@
 """Makes a plain function of `forward`'s body: what it reads from the module becomes a parameter."""
 
-import ast
 import re
 from collections.abc import Collection
 
 from kernelopt.draft.text import Names
+from kernelopt.records.forward import FROM_SELF, parsed_parameters
 
-_FROM_SELF = re.compile(r"(?<![\w.])self(?:\.\w+|\[\d+\])+")
 # Text stays as it is, so that a message still names `self.weight`.
-_PIECES = re.compile(rf"""("(?:[^"\\]|\\.)*"|'[^']*')|{_FROM_SELF.pattern}""")
+_PIECES = re.compile(rf"""("(?:[^"\\]|\\.)*"|'[^']*')|{FROM_SELF.pattern}""")
 
 
 def parameter_names(signature: str) -> list[str]:
-    arguments = ast.parse(f"def forward({signature}): pass").body[0].args  # type: ignore[attr-defined]
+    arguments = parsed_parameters(signature)
     every = [
         *arguments.posonlyargs,
         *arguments.args,
