@@ -52,7 +52,7 @@ def open_gate(
     chip = site.device.name if site.device else site.target.title
     where = f"{chip} on {settings.host}" if settings.host else chip
     progress.say(f"{what} for the {where}; {_EVIDENCE[backend.evidence]}")
-    unlowered = left_to_torch(operator.description.traces)
+    unlowered = left_to_torch(operator.description)
     with open_reference(launcher, operator, backend.tensor_device, rules) as reference:
         yield Gate(
             operator, site.target, rules, backend, language.check_source, reference, baselines, unlowered

@@ -13,10 +13,26 @@ import time
 
 import llama_kernels
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 from triton.compiler import CompiledKernel
 
 TEXT = "A kernel that passes is right for every input that it accepts, however many tokens there are. "
+
+
+def pretrained(name: str) -> tuple[torch.nn.Module, torch.Tensor]:
+    text = AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
+    return AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16), text
+
+
+def made_up() -> tuple[torch.nn.Module, torch.Tensor]:
+    """With the sizes of SmolLM2-135M."""
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": 30, "vocab_size": 49152}
+    heads = {"num_attention_heads": 9, "num_key_value_heads": 3, "max_position_embeddings": 8192}
+    config = LlamaConfig(**sizes, **heads, rms_norm_eps=1e-5, tie_word_embeddings=True, pad_token_id=0)
+    return AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval(), torch.randint(
+        3, 49152, (1, 97)
+    )
 
 
 def generate(model: torch.nn.Module, prompt: torch.Tensor, count: int) -> tuple[object, float]:
@@ -31,13 +47,15 @@ def generate(model: torch.nn.Module, prompt: torch.Tensor, count: int) -> tuple[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
+    parser.add_argument("--random", action="store_true", help="its shapes with random weights: no download")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("--lengths", type=int, nargs="+", default=[1, 2, 7, 16, 33, 100, 257, 1000, 4099])
     parser.add_argument("--new-tokens", type=int, default=64)
     given = parser.parse_args()
-    original = AutoModelForCausalLM.from_pretrained(given.model, dtype=torch.bfloat16).to(given.device)
+    original, text = (
+        each.to(given.device) for each in (made_up() if given.random else pretrained(given.model))
+    )
     exact, model = copy.deepcopy(original).float(), llama_kernels.apply(copy.deepcopy(original))
-    text = AutoTokenizer.from_pretrained(given.model)(TEXT, return_tensors="pt").input_ids.to(given.device)
     llama_kernels.warm_up(model)
     compiles, build = [], CompiledKernel.__init__
     CompiledKernel.__init__ = lambda *args: compiles.append(1) or build(*args)

@@ -19,6 +19,7 @@ from kernelopt.draft.passes.matmul import implement_matmuls
 from kernelopt.draft.passes.sorts import implement_sorts
 from kernelopt.draft.passes.split_reductions import split_reductions
 from kernelopt.draft.policy import PassContext
+from kernelopt.draft.schedule.launches import shared_launches
 from kernelopt.draft.schedule.loops import schedule
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph
@@ -66,7 +67,8 @@ def compile_graph(exported: Graph, context: PassContext, observe: Observer = lam
     configs = {kernel: schedule(kernel, context) for kernel in fusion.kernels}
     for kernel, config in configs.items():
         _verify("schedule", config_faults(config, kernel))
-    return Branch(exported, graph, configs)
+    alone = [{kernel: config} for kernel, config in configs.items()]
+    return Branch(exported, graph, shared_launches(configs) if context.policy.shares_launches else alone)
 
 
 def _verify(stage: str, faults: Iterator[str]) -> None:

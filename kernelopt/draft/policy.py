@@ -24,8 +24,8 @@ class Style:
     """Otherwise sorts, searches, upsampling, grouped matmuls and float8 are left to torch."""
     whole_rows: bool = True
     """Hold a reduced row in one tile, instead of looping over it."""
-    growing_rows: bool = False
-    """Loop over every row whose length can change from call to call."""
+    any_sizes: bool = False
+    """Take nothing for granted of a size that can change from call to call: loop over such rows."""
     halvings: int = 0
     """How often the default tiles have been halved to make them fit."""
 
@@ -43,6 +43,10 @@ class VendorPolicy(ABC):
     """`//` and `%` on index vectors are cheap, so one side of a tile may span axes that are not adjacent."""
     mixes_dots: ClassVar[bool]
     """A kernel with a dot may also hold a second dot, a window or a reduction."""
+    reduces_both_ways: ClassVar[bool]
+    """A program is cheap enough to take one small matrix, and reduce along its rows and its columns."""
+    shares_launches: ClassVar[bool]
+    """Kernels that do not wait for each other gain from one launch, with some programs for each."""
     sorts_integers: ClassVar[bool]
     compares_integers: ClassVar[bool]
     """On its vector unit."""

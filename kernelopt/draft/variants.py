@@ -2,13 +2,14 @@
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import chain
 
 from kernelopt.draft.config import bind
 from kernelopt.draft.emit.constructor import inherit
-from kernelopt.draft.emit.module import Branch, write_module
+from kernelopt.draft.emit.module import Branch, write_module, write_outlined
 from kernelopt.draft.ir.dtypes import QUANTISED
 from kernelopt.draft.ir.kernel import FusedKernel
-from kernelopt.draft.ir.poly import SizeVar
+from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
 from kernelopt.draft.ir.tensor import Packed, Reindex, TorchCall, same_elements
 from kernelopt.draft.lower import matmul
 from kernelopt.draft.lower.coverage import unlowered
@@ -30,12 +31,23 @@ class Variant:
 
 class Drafter:
     def __init__(self, operator: Operator, target: Target, rules: Rules) -> None:
-        self.graphs = operator.description.graphs
+        description = operator.description
+        self._outline, self.graphs = description.outline, description.graphs
+        if self._outline:
+            self.graphs = tuple(replace(block.graph, when="") for block in self._outline.blocks)
         if not self.graphs:
-            raise NoDraft(operator.description.untraced)
+            raise NoDraft(description.untraced)
+        if rules.strict and self._between:
+            raise NoDraft(f"its loops and tests leave {self._between} to torch, and --strict allows none")
         self._name, self._rules = operator.name, rules
-        self._inherited = inherit(operator.source.text, operator.description.domain.parameters)
+        body = self._outline.body if self._outline else ""
+        self._inherited = inherit(operator.source.text, description.domain.parameters, body)
         self._policy, self._dialect = policy_for(target), dialect_of(target)
+
+    @property
+    def _between(self) -> str:
+        """The operations outside the blocks."""
+        return ", ".join(dict.fromkeys(op for op, _ in self._outline.between)) if self._outline else ""
 
     def styles(self) -> dict[str, Style]:
         """Those that may win, by name."""
@@ -61,23 +73,30 @@ class Drafter:
     def draft(self, style: Style) -> Variant:
         """Raises NoDraft."""
         try:
-            branches = [branch for graph in self.graphs for branch in self._branches(graph, style)]
-            timed = [branch for branch in branches if branch.exported.timed]
-            for idle in (branch for branch in timed if not (branch.kernels or branch.templates)):
-                if lacks := _lacks(idle):
+            each = [self._branches(graph, style) for graph in self.graphs]
+            timed = [branch for branches in each for branch in branches if branch.exported.timed]
+            # Of several blocks, one with work to do is enough.
+            enough = any if self._outline else all
+            if not enough(branch.kernels or branch.templates for branch in timed):
+                if lacks := _lacks(
+                    next(branch for branch in timed if not (branch.kernels or branch.templates))
+                ):
                     raise NoDraft(f"the draft does not cover {lacks}, and there is nothing else to fuse")
                 raise NoDraft("the operator computes nothing; it only returns views of its arguments")
-            computes = all(branch.templates or any(map(_computes, branch.kernels)) for branch in timed)
+            computes = enough(branch.templates or any(map(_computes, branch.kernels)) for branch in timed)
             if style.matmuls == "library" and not computes:
                 raise NoDraft("the library would leave it nothing to compute")
-            source = write_module(self._name, branches, self._inherited, self._dialect)
+            if self._outline:
+                source = write_outlined(self._name, self._outline, each, self._inherited, self._dialect)
+            else:
+                source = write_module(self._name, list(chain(*each)), self._inherited, self._dialect)
         except RecursionError:
             # Building and writing a kernel recurse along its longest chain of values.
             raise NoDraft("its graph is too deep for the draft") from None
-        return Variant(source, _summary(timed, style))
+        return Variant(source, _summary(timed, style, self._between if self._outline else None))
 
     def _branches(self, graph: Graph, style: Style) -> list[Branch]:
-        """A row that is held whole has to fit a tile, so longer ones get kernels that loop."""
+        """A row that is held whole has to fit a tile, and halves to be even. Other sizes get others."""
         try:
             branch = compile_graph(graph, self.context(style))
             if self._rules.strict and (lacks := _lacks(branch)):
@@ -86,22 +105,34 @@ class Drafter:
             if graph.timed:
                 raise
             return []
-        if fits := _rows_fit(branch):
+        if fits := _sizes_fit(branch):
             with suppress(NoDraft):
-                context = self.context(replace(style, growing_rows=True))
+                context = self.context(replace(style, any_sizes=True))
                 looping = compile_graph(replace(graph, timed=False), context)
                 short = replace(graph, when=" and ".join(filter(None, (graph.when, *fits))))
                 return [replace(branch, exported=short), looping]
         return [branch] if branch.kernels or branch.templates or graph.timed else []
 
 
-def _rows_fit(branch: Branch) -> list[str]:
-    """Tests of the arguments: that no row which is held whole, and can grow, is longer than its tile."""
+def _sizes_fit(branch: Branch) -> list[str]:
+    """Tests of the arguments: that no row which is held whole is longer than its tile, and the conditions."""
     nests = [bind(config, kernel) for kernel, config in branch.kernels.items()]
     # No sample of the gate's would reach the looping kernel for a count of pieces, or a product of sizes.
     rows = [row.size.sole for nest in nests if not nest.dots for row in nest.reduction if row.whole]
     growing = [size for size in dict.fromkeys(rows) if isinstance(size, SizeVar) and not size.static]
-    return [f"{tidy(size.source)} <= {size.hint}" for size in growing]
+    tests = [f"{tidy(size.source)} <= {size.hint}" for size in growing]
+    conditions = (pair for kernel in branch.kernels for pair in kernel.conditions.items())
+    return [*tests, *dict.fromkeys(" == ".join(map(_from_arguments, pair)) for pair in conditions)]
+
+
+def _from_arguments(size: Poly) -> str:
+    def source(variable: Variable) -> str:
+        if isinstance(variable, Formula):
+            return f"({variable.code(_from_arguments)})"
+        assert isinstance(variable, SizeVar)
+        return f"({variable.source})"
+
+    return tidy(size.code(source))
 
 
 def _leaves_a_choice(graph: Graph) -> bool:
@@ -124,15 +155,18 @@ def _computes(kernel: FusedKernel) -> bool:
     return not all(isinstance(value, Reindex | Packed) or same_elements(value) for value in kernel.computed)
 
 
-def _summary(branches: list[Branch], style: Style) -> str:
+def _summary(branches: list[Branch], style: Style, between: str | None) -> str:
+    """`between` is None unless the branches are blocks."""
     origins = [op for branch in branches for kernel in branch.kernels for op in kernel.origins]
     origins += [call.template for branch in branches for call in branch.templates]
     fused = ", ".join(dict.fromkeys(origins)) or "a copy"
-    most = max(len(branch.kernels) + len(branch.templates) for branch in branches)
-    lacks = ", ".join(dict.fromkeys(filter(None, map(_lacks, branches))))
+    counts = [len(branch.launches) + len(branch.templates) for branch in branches]
+    most = max(counts) if between is None else sum(counts)
+    lacks = ", ".join(dict.fromkeys(filter(None, (*map(_lacks, branches), between))))
     remarks = {
         f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}": True,
-        f"for each of {len(branches)} kinds of case": len(branches) > 1,
+        f"for each of {len(branches)} kinds of case": len(branches) > 1 and between is None,
+        "inside the operator's own loops and tests": between is not None,
         "with the library's products": style.matmuls == "library",
         f"with {lacks} left to torch": bool(lacks),
         "weights unpacked first": not style.unpacks,

@@ -39,7 +39,10 @@ class Corners:
         sizes = self.overload.example | dict.fromkeys(tokens, 1)
         if not tokens or self.overload.broken(sizes):
             return None
-        return self.planner.solver.at("one", sizes)
+        solver = self.planner.solver
+        sample = solver.at("one", sizes)
+        # A device runs it, so the file has to be able to make its inputs.
+        return None if solver.on_device and solver.objection(sample) else sample
 
     @cached_property
     def ones(self) -> list[Sample]:

@@ -56,7 +56,7 @@ class RoundLoop:
         if model:
             self._ask(model)
         self._tune(until=self._settings.trials)
-        joined = self._tuner.by_size(self.rounds, self._trials) if self._settings.trials else []
+        joined = self._tuner.by_size(self.rounds, self._trials)
         if joined and self.limits.allow_a_trial():
             self._gate_first(joined)
         if model and self.limits.allow_a_call():

@@ -142,3 +142,28 @@ class Graph:
     """Of several graphs, the first applies whose test of the arguments holds. The last has none."""
     timed: bool = True
     """Some case of the operator's own takes it."""
+
+
+@dataclass(frozen=True)
+class Block:
+    """A basic block: statements of `forward` that run straight through, on tensors alone."""
+
+    parameters: tuple[str, ...]
+    results: tuple[str, ...]
+    graph: Graph
+    """Its `when` has to hold in every call."""
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A `forward` whose loops or tests keep it from having one graph."""
+
+    body: str
+    """Its Python, with a mark in place of each block."""
+    blocks: tuple[Block, ...]
+    between: tuple[tuple[str, str], ...]
+    """The operations outside the blocks, each with the dtype of its first result."""
+
+    @staticmethod
+    def mark(block: int) -> str:
+        return f"__block_{block}__"

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from typing import Any, Literal
 
 from kernelopt.records.domain import Domain, IndexRange, Overload, Shapes, Sizes
-from kernelopt.records.graph import TAKE_A_MASK, Arrangement, Graph, TensorType
+from kernelopt.records.graph import TAKE_A_MASK, Arrangement, Graph, Outline, TensorType
 from kernelopt.records.library import Work
 
 LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
@@ -183,6 +183,8 @@ class Description:
     """One for each overload, with Python values built in. They are there without `graphs` too."""
     takes_objects: bool = False
     """Their classes may be the operator file's own."""
+    outline: Outline | None = None
+    """Where some case has no trace."""
 
 
 @dataclass(frozen=True)

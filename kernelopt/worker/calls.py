@@ -10,6 +10,8 @@ from kernelopt.worker.library_work import fused_work, work_of
 from kernelopt.worker.trees import dtype_name, meta_like, tensors
 
 ALLOCATIONS = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
+MOVES |= {"npu_format_cast", "_npu_format_cast", "get_npu_format"}
 _FREE = ALLOCATIONS | {
     "_unsafe_view",
     "lift_fresh",
@@ -20,7 +22,7 @@ _FREE = ALLOCATIONS | {
 }
 # torch runs these as their parts, and torch-npu as one kernel (op_plugin_functions.yaml in its op-plugin).
 FUSED_BY_THE_VENDOR = {"scaled_dot_product_attention", "kl_div", "l1_loss", "isclose", "isfinite", "cdist"}
-_LOOKUPS = {"embedding", "index_select", "index", "gather"}
+LOOKUPS = {"embedding", "index_select", "index", "gather"}
 _WRITES_IN_PLACE = {"index_put_", "index_copy_", "index_add_", "scatter_", "scatter_add_", "scatter_reduce_"}
 _ATTENTION_BLOCK = 1024
 
@@ -53,7 +55,7 @@ def accesses_of(func: Any, args: Any, kwargs: Any, result: Any) -> tuple[list[Ac
         read = read[1:]
     reads = [(tensor, touched_bytes(tensor)) for tensor in {id(tensor): tensor for tensor in read}.values()]
     writes = [(tensor, touched_bytes(tensor)) for tensor in written]
-    if name in _LOOKUPS:
+    if name in LOOKUPS:
         reads[0] = read[0], min(reads[0][1], writes[0][1])
     elif name in _WRITES_IN_PLACE:
         given = _by_name(func, args, kwargs)
@@ -88,7 +90,7 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
     flops = counter(*args, **kwargs, out_val=result) if counter else 0
     if name in ("_int_mm", "_grouped_mm", "grouped_mm") and not flops:
         flops = 2 * args[0].shape[-1] * result.numel()
-    given, sparse = _by_name(func, args, kwargs), name in _LOOKUPS or name in _WRITES_IN_PLACE
+    given, sparse = _by_name(func, args, kwargs), name in LOOKUPS or name in _WRITES_IN_PLACE
     elements = stored // written[0].element_size() if sparse else max(map(torch.numel, read + written))
     return Call(
         op=name,

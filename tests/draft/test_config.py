@@ -21,9 +21,9 @@ CONFIG = TypeAdapter(KernelConfig)
 def source_with(stored, graph_and_context):
     def write(name, target, change=lambda config: config):
         branch = compile_graph(*graph_and_context(name, target))
-        kernels = {kernel: change(config) for kernel, config in branch.kernels.items()}
+        launches = [{kernel: change(config) for kernel, config in each.items()} for each in branch.launches]
         inherited, dialect = inherit(stored(name).source.text), dialect_of(find_target(target))
-        return write_module(name, [replace(branch, kernels=kernels)], inherited, dialect)
+        return write_module(name, [replace(branch, launches=launches)], inherited, dialect)
 
     return write
 

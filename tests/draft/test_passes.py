@@ -24,6 +24,7 @@ from kernelopt.targets.catalog import find_target
 
 ROWS, COLS = (poly(SizeVar(name, hint, name, static=False)) for name, hint in (("m", 300), ("n", 200)))
 X = Placeholder("x", "float32", (ROWS, COLS), "x")
+LONG = Placeholder("x", "float32", (ROWS, poly(SizeVar("n", 5000, "n", static=False))), "x")
 GPU = PassContext(policy_for(find_target("h100")), "default", Style())
 
 
@@ -76,7 +77,8 @@ def regrouped():
     [
         (centred(centred(X, 1), 1), {}),
         (both_ways(), {"sum0": "OTHER_AXES"}),
-        (Scan("running", "float32", X.shape, "cumsum", centred(X, 1), 1), {"sum1": "BESIDE_SCAN"}),
+        (Scan("running", "float32", X.shape, "cumsum", centred(X, 1), 1), {}),
+        (Scan("running", "float32", LONG.shape, "cumsum", centred(LONG, 1), 1), {"sum1": "BESIDE_SCAN"}),
         (window("out", centred(X, 1)), {"sum1": "REDUCTION_IN_LOOP"}),
         (window("out", window("inner", X)), {"inner": "OVERLAP"}),
         (window("out", window("inner", X), overlapping=False), {}),

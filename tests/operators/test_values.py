@@ -1,10 +1,13 @@
 """Operators that read values on the host, and inputs whose values have a structure."""
 
 import pytest
+import torch
 
 from kernelopt.draft.proposer import DraftProposer
 from kernelopt.errors import BadInput
 from kernelopt.records.progress import Progress
+from kernelopt.worker.recipes import RecordedCall
+from kernelopt.worker.reference.resizing import Resizer
 from support import write_operator
 
 OFFSETS = "F.pad(randint(0, 600, (6,)).sort().values, (1, 0))"
@@ -143,3 +146,19 @@ def test_a_file_may_say_how_to_make_its_inputs_valid(gate_for, tmp_path):
     path.write_text(path.read_text() + "    return x, offsets\n")
     with pytest.raises(BadInput, match="has to change its tensors in place"), gate_for(path, "h100"):
         pass
+
+
+def test_what_the_reference_never_writes_may_hold_anything(gate_for, tmp_path):
+    forward = "out = torch.empty_like(x)\nout[1:] = x[1:] * 2\nout"
+    with gate_for(write_operator(tmp_path / "op.py", forward, "randn(40, 30)"), "h100", True) as gate:
+        source = draft_of(gate)
+        sevens = source.replace("tl.full([], 0.0, tl.float32)", "tl.full([], 7.0, tl.float32)")
+        assert sevens != source
+        assert gate.judge(sevens, Progress()).passed
+        assert gate.judge(source.replace("* 2.0", "* 3.0"), Progress()).stage == "correctness"
+
+
+def test_lengths_from_one_up_to_a_size_of_one_are_one():
+    step = RecordedCall(torch.randint, (1, 4096, (16,)), {}, [])
+    resizer = Resizer([((16,), (3,)), ((4096,), (1,))], few=False, distinct=False)
+    assert resizer.perform(step, step.args, {}).tolist() == [1, 1, 1]

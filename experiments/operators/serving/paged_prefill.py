@@ -26,6 +26,10 @@ class Model(nn.Module):
         return out
 
 
+def make_valid(q, key_cache, value_cache, block_table, offsets, cached):
+    cached.clamp_(max=max(block_table.shape[1] * key_cache.shape[1] - len(q), 0))
+
+
 def case(requests, tokens):
     caches = [torch.randn(PAGES, PAGE_SIZE, KV_HEADS, HEAD_SIZE, dtype=torch.bfloat16) for _ in range(2)]
     return [

@@ -21,8 +21,8 @@ class Inherited:
     """Taken inside `forward`."""
 
 
-def inherit(source: str, parameters: str = "") -> Inherited:
-    """`parameters` are those of `forward`, for a class that has it from elsewhere."""
+def inherit(source: str, parameters: str = "", body: str = "") -> Inherited:
+    """`parameters` are those of `forward`, for a class that has it from elsewhere. `body` stays in it."""
     tree = ast.parse(source)
     classes = {node.name: node for node in tree.body if isinstance(node, ast.ClassDef)}
     # A class that the file only imports, or names, becomes the base.
@@ -30,11 +30,12 @@ def inherit(source: str, parameters: str = "") -> Inherited:
     forward = next((node for node in model.body if _defines(node) == {"forward"}), None)
     if not isinstance(forward, ast.FunctionDef):
         forward = cast(ast.FunctionDef, ast.parse(f"def forward(self, {parameters}): pass").body[0])
-    members = _needed([node for node in model.body if node is not forward], {"__init__"}, [])
+    stays = ast.parse(body)
+    members = _needed([node for node in model.body if node is not forward], {"__init__"}, [stays])
     members = [node for node in model.body if node in members or isinstance(node, ast.Assign | ast.AnnAssign)]
     defaults = [*forward.args.defaults, *filter(None, forward.args.kw_defaults)]
     others = [node for node in tree.body if node is not model]
-    kept = _needed(others, set(), [*model.bases, *members, *defaults])
+    kept = _needed(others, set(), [*model.bases, *members, *defaults, stays])
     arguments = [node for node in ast.walk(forward.args) if isinstance(node, ast.arg)]
     for argument in arguments:
         argument.annotation = None
@@ -49,7 +50,7 @@ def inherit(source: str, parameters: str = "") -> Inherited:
         definitions=[_text(source, node) for node in kept if node not in imports],
         header=header,
         signature=ast.unparse(forward.args),
-        names={name for node in kept for name in _defines(node)},
+        names={name for node in (*kept, stays) for name in _defines(node)},
         parameters={argument.arg for argument in arguments},
     )
 

@@ -61,6 +61,9 @@ class Dialect:
     spellings: Mapping[Op, Spelling] = field(default_factory=dict)
     helpers: Mapping[str, str] = field(default_factory=dict)
     """The source of each function that those spellings need."""
+    barrier: str = ""
+    """Keeps a program's stores behind its loads, where it has several threads."""
+    atomic_options: str = ""
 
     def spell(self, body: Body, operands: list[str], needs: set[str]) -> str:
         """Adds to `needs` what the file must then import or define."""

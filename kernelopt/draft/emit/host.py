@@ -70,6 +70,10 @@ class HostWriter:
             self.lines.append(f"{self._tensors[value]} = {code}")
         return self._tensors[value]
 
+    def let(self, wish: str, code: str) -> str:
+        self.lines.append(f"{(name := self._names.fresh(wish))} = {code}")
+        return name
+
     def expect(self, what: str, actual: str, wanted: str) -> str:
         return self.call("expect", json.dumps(what, ensure_ascii=False), actual, wanted)
 

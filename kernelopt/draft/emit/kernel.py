@@ -1,49 +1,87 @@
 """Writes one fused kernel as Triton."""
 
-from kernelopt.draft.config import TileShape
-from kernelopt.draft.emit.inner_loops import write_attention, write_dot, write_window
+from dataclasses import dataclass
+from typing import Literal
+
+from kernelopt.draft.config import LoopAxis, TileShape
+from kernelopt.draft.emit.attention import write_attention
+from kernelopt.draft.emit.inner_loops import write_dot, write_window
 from kernelopt.draft.emit.reductions import write_scan, write_sweep
 from kernelopt.draft.emit.specialization import unspecialized
 from kernelopt.draft.emit.terms import TermWriter
-from kernelopt.draft.ir.kernel import DotTerm, LoopTerm, ReduceTerm, ScanTerm, Term
+from kernelopt.draft.ir.kernel import DotTerm, LoopTerm, ReduceTerm, ScanTerm, StoreTerm, Term
 from kernelopt.draft.ir.poly import Poly, is_static
+from kernelopt.draft.ir.tensor import Constant, Value
 from kernelopt.draft.text import indent, wrapped
+
+Kind = Literal["plain", "count", "constant", "block"]
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    kind: Kind = "plain"
+    """A new count must not compile the kernel again. A block size is a constant that is passed by name."""
+
+    @property
+    def of_a_part(self) -> "Parameter":
+        """Only the kernel that is launched says what to specialise."""
+        return Parameter(self.name) if self.kind == "count" else self
+
+
+def header(name: str, parameters: list[Parameter]) -> list[str]:
+    counts = [f'"{each.name}"' for each in parameters if each.kind == "count"]
+    decorator = wrapped("@triton.jit(do_not_specialize=[", counts, "])") if counts else ["@triton.jit"]
+    written = [each.name + ": tl.constexpr" * (each.kind in ("constant", "block")) for each in parameters]
+    return [*decorator, *wrapped(f"def {name}(", written, "):")]
 
 
 class KernelWriter(TermWriter):
-    def write_body(self) -> None:
+    def write_body(self, is_part: bool) -> None:
         """A sweep for each level of reductions, the stores that need none, and a sweep for the others."""
-        kernel, tile = self.kernel, self.nest.tile
+        kernel = self.kernel
         reductions = [term for term in kernel.terms if isinstance(term, ReduceTerm)]
         whole_rows = [store for store in kernel.stores if store.axes & kernel.reduced]
-        with self.loops.grid():
+        with self.loops.grid(is_part):
             for level in sorted({kernel.levels[term] for term in reductions}):
                 write_sweep(self, [term for term in reductions if kernel.levels[term] == level])
-            for store in kernel.stores:
-                if store not in whole_rows:
-                    self.store(store, tile)
+            self._write_stores([store for store in kernel.stores if store not in whole_rows])
             if whole_rows:
                 with self.loops.over(self.nest.reduction):
-                    for store in whole_rows:
-                        self.store(store, tile)
+                    self._write_stores(whole_rows)
 
-    def source(self, name: str) -> str:
-        sizes = self.at.parameters.items()
-        parameters = [
-            *self.pointers.values(),
-            *(f"{name}: tl.constexpr" if self._is_constexpr(size) else name for size, name in sizes),
-            *self.scalars.values(),
-            *(f"{loop.block}: tl.constexpr" for loop in self.loops.tiled),
-        ]
-        if "UNROLL" in self.config.tunables:
-            parameters.append("UNROLL: tl.constexpr")
-        fused = ", ".join(dict.fromkeys(self.kernel.origins))
-        stored = " and ".join(store.value.name for store in self.kernel.stores)
-        body = [f'"""Fuses {fused}."""' if fused else f'"""Gives {stored}."""', *self.scopes.stack[0].lines]
+    def _write_stores(self, stores: list[StoreTerm]) -> None:
+        tile = self.nest.tile
+        if any(store.value in self.kernel.overwritten for store in stores):
+            for store in stores:
+                self.code(store.operands[0], tile)
+            self.scopes.write(*filter(None, [self.dialect.barrier]))
+        for store in stores:
+            self.store(store, tile)
+
+    @property
+    def parameters(self) -> dict[Parameter, Value | Constant | LoopAxis | None]:
+        """Each with what the host passes for it. A tunable's name says that."""
         varying = unspecialized(self.kernel, self.nest, self.config, self.at.parameters)
-        counts = [f'"{name}"' for size, name in sizes if size in varying and not self._is_constexpr(size)]
-        decorator = wrapped("@triton.jit(do_not_specialize=[", counts, "])") if counts else ["@triton.jit"]
-        return "\n".join([*decorator, *wrapped(f"def {name}(", parameters, "):"), *indent(body)])
+        parameters: dict[Parameter, Value | Constant | LoopAxis | None]
+        parameters = {Parameter(name): value for value, name in self.pointers.items()}
+        for size, name in self.at.parameters.items():
+            kind: Kind = "constant" if self._is_constexpr(size) else "count" if size in varying else "plain"
+            parameters[Parameter(name, kind)] = size
+        parameters |= {Parameter(name): scalar for scalar, name in self.scalars.items()}
+        parameters |= {
+            Parameter(loop.block, "block"): loop if loop.whole else None for loop in self.loops.tiled
+        }
+        return parameters | ({Parameter("UNROLL", "block"): None} if "UNROLL" in self.config.tunables else {})
+
+    def source(self, name: str, is_part: bool) -> str:
+        parameters = list(self.parameters)
+        if is_part:
+            parameters = [Parameter(self.loops.number), *(each.of_a_part for each in parameters)]
+        fused = ", ".join(dict.fromkeys(self.kernel.origins))
+        stored = " and ".join(dict.fromkeys(store.value.name for store in self.kernel.stores))
+        body = [f'"""Fuses {fused}."""' if fused else f'"""Gives {stored}."""', *self.scopes.stack[0].lines]
+        return "\n".join([*header(name, parameters), *indent(body)])
 
     def looped(self, term: Term, tile: TileShape) -> str:
         known = self.scopes.scope_for(term.axes).known

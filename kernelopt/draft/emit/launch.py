@@ -2,16 +2,15 @@
 
 from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis
 from kernelopt.draft.emit.host import HostWriter
-from kernelopt.draft.emit.kernel import KernelWriter
+from kernelopt.draft.emit.kernel import KernelWriter, Parameter
 from kernelopt.draft.ir.poly import is_static, product
-from kernelopt.draft.ir.tensor import Strided
+from kernelopt.draft.ir.tensor import Constant, Strided, Value
 from kernelopt.draft.text import tidy, wrapped
 
-_LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")
+LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")
 
 
-def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], host: HostWriter) -> list[str]:
-    """`constants` has the file's name for each of the kernel's tunables."""
+def offset_checks(writer: KernelWriter, host: HostWriter) -> list[str]:
     lines = []
     if writer.config.offset_bits == 32:
         by_size = {product(value.shape): value for value in writer.pointers}
@@ -22,18 +21,31 @@ def write_launch(writer: KernelWriter, name: str, constants: dict[str, str], hos
         ]
         if test := " and ".join(f"{count} < 2**31" for count in growing):
             lines.append(host.expect("32-bit offsets", test, "True"))
-    lines.append(f"{host.grid} = ({tidy(_programs(writer, constants, host))},)")
-    arguments = [
-        *map(host.tensor, writer.pointers),
-        *map(host.size, writer.at.parameters),
-        *map(host.constant, writer.scalars),
-        *(f"{loop.block}={_covering(loop, writer, host)}" for loop in writer.loops.tiled if loop.whole),
-        *(f"{key.lower() if key in _LAUNCH_OPTIONS else key}={value}" for key, value in constants.items()),
-    ]
-    return [*lines, *wrapped(f"{name}[{host.grid}](", arguments, ")", depth=2)]
+    return lines
 
 
-def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:
+def arguments_for(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> dict[Parameter, str]:
+    """`constants` has the file's name for each of the kernel's tunables."""
+
+    def code(parameter: Parameter, given: Value | Constant | LoopAxis | None) -> str:
+        if isinstance(given, LoopAxis):
+            return _covering(given, writer, host)
+        if given is None:
+            return constants[parameter.name]
+        return host.tensor(given) if isinstance(given, Value) else host.constant(given)
+
+    return {parameter: code(parameter, given) for parameter, given in writer.parameters.items()}
+
+
+def write_launch(
+    name: str, programs: str, arguments: dict[Parameter, str], constants: dict[str, str], host: HostWriter
+) -> list[str]:
+    written = [f"{each.name}={code}" if each.kind == "block" else code for each, code in arguments.items()]
+    written += [f"{key.lower()}={value}" for key, value in constants.items() if key in LAUNCH_OPTIONS]
+    return [f"{host.grid} = ({programs},)", *wrapped(f"{name}[{host.grid}](", written, ")", depth=2)]
+
+
+def programs_of(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:
     counts = [
         host.call("cdiv", host.size(loop.size), constants[loop.block])
         if loop.tile
@@ -41,10 +53,10 @@ def _programs(writer: KernelWriter, constants: dict[str, str], host: HostWriter)
         for loop in writer.nest.grid
     ]
     if not (counts and writer.config.persistent):
-        return " * ".join(counts) or "1"
+        return tidy(" * ".join(counts) or "1")
     host.needs.add(unit := "cube" if writer.nest.dots else "vector")
     # A device may refuse a launch with no programs, as an empty tensor would give.
-    return f"min({' * '.join(counts)}, {unit}_cores({host.device})) or 1"
+    return tidy(f"min({' * '.join(counts)}, {unit}_cores({host.device})) or 1")
 
 
 def _covering(loop: LoopAxis, writer: KernelWriter, host: HostWriter) -> str:

@@ -16,6 +16,7 @@ class LoopWriter:
         self.first: dict[LoopAxis, str] = {}
         """The first index in the present tile of each side that is shared out."""
         self._starts = {loop: scopes.names.fresh(f"{loop.tile}_start") for loop in self.tiled}
+        self.number = scopes.names.fresh("tile")
         for loop in (*self.tiled, *nest.grid):
             at.declare(loop)
         for loop in self.tiled:
@@ -23,41 +24,57 @@ class LoopWriter:
                 scopes.write(f"{at.variables[loop]} = tl.arange(0, {loop.block})")
 
     @contextmanager
-    def grid(self) -> Iterator[None]:
-        """Only scalars are divided here: `//` and `%` on index vectors may become scalar loops."""
-        grid, scopes = self._nest.grid, self._scopes
-        number = scopes.names.fresh("tile")
+    def grid(self, is_part: bool) -> Iterator[None]:
+        """A part is given the number of its program."""
+        grid, scopes, number = self._nest.grid, self._scopes, self.number
         with ExitStack() as stack:
             if grid and self._config.persistent:
-                total = " * ".join(map(self._count, grid))
+                total = " * ".join(map(self.count, grid))
                 header = f"for {number} in range(tl.program_id(0), {total}, tl.num_programs(0)):"
                 axes = frozenset(axis for loop in grid for axis in loop.axes)
                 stack.enter_context(scopes.inside(header, axes))
             elif grid:
                 # A single flat axis can itself be longer than 2**31.
                 long = self._at.wide and len(self._nest.loops) == 1
-                scopes.write(f"{number} = tl.program_id(0){'.to(tl.int64)' if long else ''}")
-            lines = []
-            for loop in reversed(grid):
-                position = number
-                if loop is not grid[0]:
-                    count = self._count(loop)
-                    if loop.tile:
-                        count = scopes.let(f"{loop.tile.removesuffix('s')}_tiles", count, frozenset())
-                    position, number = f"{number} % {count}", f"{number} // {count}"
-                if loop.tile:
-                    self.first[loop] = f"({position}) * {loop.block}"
-                    position = f"{self.first[loop]} + tl.arange(0, {loop.block})"
-                lines.append(f"{self._at.variables[loop]} = {tidy(position)}")
-            scopes.write(*reversed(lines))
+                given = number if is_part else "tl.program_id(0)"
+                if long or not is_part:
+                    scopes.write(f"{number} = {given}{'.to(tl.int64)' if long else ''}")
+            self._set_variables(grid, number)
             yield
 
     @contextmanager
-    def over(self, loops: list[LoopAxis], unroll: bool = False, stop: str = "") -> Iterator[None]:
+    def steps(self, loops: list[LoopAxis], first: str, stop: str) -> Iterator[None]:
+        """One loop for them all, so that it can be pipelined. `first` and `stop` are the outermost's."""
+        number = self._scopes.names.fresh("step")
+        within = "".join(f" * {self.count(loop)}" for loop in loops[1:])
+        ends = [tidy(f"({end}){within}") for end in (first, stop) if end != "0"]
+        axes = frozenset(axis for loop in loops for axis in loop.axes)
+        with self._scopes.inside(f"for {number} in range({', '.join(ends)}):", axes):
+            self._set_variables(loops, number)
+            yield
+
+    def _set_variables(self, loops: list[LoopAxis], number: str) -> None:
+        """Only scalars are divided here: `//` and `%` on index vectors may become scalar loops."""
+        lines = []
+        for loop in reversed(loops):
+            position = number
+            if loop is not loops[0]:
+                count = self.count(loop)
+                if loop.tile:
+                    count = self._scopes.let(f"{loop.tile.removesuffix('s')}_tiles", count, frozenset())
+                position, number = f"{number} % {count}", f"{number} // {count}"
+            if loop.tile:
+                self.first[loop] = f"({position}) * {loop.block}"
+                position = f"{self.first[loop]} + tl.arange(0, {loop.block})"
+            lines.append(f"{self._at.variables[loop]} = {tidy(position)}")
+        self._scopes.write(*reversed(lines))
+
+    @contextmanager
+    def over(self, loops: list[LoopAxis], unroll: bool = False) -> Iterator[None]:
         """Nested, the first outermost. A side that one tile covers needs none."""
         with ExitStack() as stack:
             for loop in (loop for loop in loops if not loop.whole):
-                name, axes, size = self._at.variables[loop], frozenset(loop.axes), stop or self._at.size(loop)
+                name, axes, size = self._at.variables[loop], frozenset(loop.axes), self._at.size(loop)
                 if loop.tile:
                     start, steps = self._starts[loop], f"range(0, {size}, {loop.block})"
                     if loop in self._nest.reduction and "UNROLL" in self._config.tunables:
@@ -75,5 +92,6 @@ class LoopWriter:
         """The first index in its present tile."""
         return self.first.get(loop) or self._starts[loop]
 
-    def _count(self, loop: LoopAxis) -> str:
+    def count(self, loop: LoopAxis) -> str:
+        """Of its steps."""
         return f"tl.cdiv({self._at.size(loop)}, {loop.block})" if loop.tile else self._at.size(loop)

@@ -2,7 +2,7 @@
 
 import builtins
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from kernelopt.draft.config import KernelConfig, Tunable
 from kernelopt.draft.emit.constructor import Inherited
@@ -11,12 +11,19 @@ from kernelopt.draft.emit.function import parameter_names, without_self
 from kernelopt.draft.emit.helpers import CORE_COUNT, HELPERS, ON_HOST, TEMPLATES, block_constants
 from kernelopt.draft.emit.host import HostWriter
 from kernelopt.draft.emit.kernel import KernelWriter
-from kernelopt.draft.emit.launch import write_launch
+from kernelopt.draft.emit.launch import (
+    LAUNCH_OPTIONS,
+    arguments_for,
+    offset_checks,
+    programs_of,
+    write_launch,
+)
+from kernelopt.draft.emit.parts import Part, write_parts
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.tensor import TemplateCall
 from kernelopt.draft.text import Names, indent, wrapped
-from kernelopt.records.graph import Graph
+from kernelopt.records.graph import Graph, Outline
 
 _LONGEST_STEM = 32
 
@@ -27,7 +34,11 @@ class Branch:
 
     exported: Graph
     graph: TensorGraph
-    kernels: dict[FusedKernel, KernelConfig]
+    launches: list[dict[FusedKernel, KernelConfig]]
+
+    @property
+    def kernels(self) -> dict[FusedKernel, KernelConfig]:
+        return {kernel: config for launch in self.launches for kernel, config in launch.items()}
 
     @property
     def templates(self) -> list[TemplateCall]:
@@ -36,27 +47,26 @@ class Branch:
 
 def write_module(name: str, branches: list[Branch], inherited: Inherited, dialect: Dialect) -> str:
     numbered = sum(len(branch.kernels) for branch in branches if branch.exported.timed) > 1
-    writer, body = _ModuleWriter(name, inherited, dialect, numbered), []
-    for branch in branches:
-        body += writer.branch(branch, last=branch is branches[-1])
-    body, aliases = _unhidden(body, inherited.parameters)
-    weights = {each.path for branch in branches for each in branch.exported.inputs if each.role == "state"}
-    body, state = without_self(body, weights, inherited.names | inherited.parameters)
-    taken = {*inherited.names, *inherited.parameters, *state.values(), *re.findall(r"\w+", "\n".join(body))}
-    name, given = Names({*taken, *dir(builtins)}).fresh(writer.stem), parameter_names(inherited.signature)
-    function = [*wrapped(f"def {name}(", [*given, *state.values()], "):"), *indent(body)]
-    call = wrapped(f"return {name}(", [*given, *state], ")", depth=2)
-    model = inherited.header + indent([f"def forward({inherited.signature}):", *indent(call)])
-    top = "\n\n".join(["\n".join(writer.imports()), "\n".join(writer.constants())])
-    parts = [
-        top,
-        *inherited.definitions,
-        *writer.functions(),
-        *aliases,
-        "\n".join(function),
-        "\n".join(model),
-    ]
-    return "\n\n\n".join(parts) + "\n"
+    writer = _ModuleWriter(name, inherited, dialect, numbered)
+    function, arguments = writer.function(
+        writer.stem, parameter_names(inherited.signature), branches, inherited
+    )
+    return writer.file(wrapped(f"return {function}(", arguments, ")", depth=2))
+
+
+def write_outlined(
+    name: str, outline: Outline, blocks: list[list[Branch]], inherited: Inherited, dialect: Dialect
+) -> str:
+    """`forward` keeps its loops and tests, and calls a function for each block."""
+    writer, body = _ModuleWriter(name, inherited, dialect, numbered=True), outline.body
+    for number, (block, branches) in enumerate(zip(outline.blocks, blocks, strict=True)):
+        scope, wish = (
+            replace(inherited, parameters=set(block.parameters)),
+            f"{writer.stem}_block_{number + 1}",
+        )
+        function, arguments = writer.function(wish, list(block.parameters), branches, scope, block.graph.when)
+        body = body.replace(Outline.mark(number), f"{function}({', '.join(arguments)})")
+    return writer.file(body.split("\n"))
 
 
 def _unhidden(body: list[str], parameters: set[str]) -> tuple[list[str], list[str]]:
@@ -81,29 +91,54 @@ class _ModuleWriter:
         self._needs: set[str] = set()
         self._tunables: dict[str, Tunable] = {}
         self._sources: list[str] = []
+        self._launchers: list[str] = []
+        self._count = 0
         self._defined: dict[object, tuple[str, dict[str, str]]] = {}
 
-    def branch(self, branch: Branch, last: bool) -> list[str]:
-        host = HostWriter(branch.graph, self._inherited, self._needs)
-        for kernel, config in branch.kernels.items():
-            host.equalities |= kernel.ties
-            tensors = {term.value: host.tensor(term.value) for term in kernel.accesses}
-            writer = KernelWriter(kernel, config, self._dialect, tensors)
-            writer.write_body()
-            host.lines += write_launch(writer, *self._define(writer, branch.exported.timed), host)
+    def function(
+        self, wish: str, given: list[str], branches: list[Branch], scope: Inherited, guard: str = ""
+    ) -> tuple[str, list[str]]:
+        """Adds one that launches the branches' kernels. Gives its name, and what `forward` passes to it."""
+        body: list[str] = []
+        for branch in branches:
+            host = HostWriter(branch.graph, scope, self._needs)
+            if guard and not body:
+                body.append(host.expect(guard, host.quoted(guard), "True"))
+            body += self._branch(branch, host, last=branch is branches[-1])
+        body, aliases = _unhidden(body, scope.parameters)
+        weights = {
+            each.path for branch in branches for each in branch.exported.inputs if each.role == "state"
+        }
+        body, state = without_self(body, weights, scope.names | scope.parameters)
+        taken = {*scope.names, *scope.parameters, *state.values(), *re.findall(r"\w+", "\n".join(body))}
+        name = Names({*taken, *self._inherited.parameters, *dir(builtins)}).fresh(wish)
+        lines = [*wrapped(f"def {name}(", [*given, *state.values()], "):"), *indent(body)]
+        self._launchers += [*aliases, "\n".join(lines)]
+        return name, [*given, *state]
+
+    def file(self, forward: list[str]) -> str:
+        inherited = self._inherited
+        model = inherited.header + indent([f"def forward({inherited.signature}):", *indent(forward)])
+        top = "\n\n".join(["\n".join(self._imports()), "\n".join(self._constants())])
+        parts = [top, *inherited.definitions, *self._functions(), *self._launchers, "\n".join(model)]
+        return "\n\n\n".join(parts) + "\n"
+
+    def _branch(self, branch: Branch, host: HostWriter, last: bool) -> list[str]:
+        for launch in branch.launches:
+            self._launch(launch, host, branch.exported.timed)
         for name, size in (item for call in branch.templates for item in block_constants(call).items()):
             self._tunables.setdefault(name, Tunable(size, (size // 2, size, size * 2) if size > 32 else ()))
         body = host.body(branch.exported.returns)
         return body if last else [f"if {host.quoted(branch.exported.when)}:", *indent(body)]
 
-    def imports(self) -> list[str]:
+    def _imports(self) -> list[str]:
         lines = {*self._inherited.imports, "import torch", "import triton", "import triton.language as tl"}
         optional = {LIBDEVICE: f"from {self._dialect.libdevice} import libdevice", "math": "import math"}
         optional |= dict.fromkeys(self._dialect.core_counts, "import functools")
         lines |= {line for need, line in optional.items() if need in self._needs}
         return sorted(lines, key=lambda line: ("__future__" not in line, line.startswith("from"), line))
 
-    def constants(self) -> list[str]:
+    def _constants(self) -> list[str]:
         tunables = self._tunables.items()
         space = [
             f'"{name}": {list(tunable.options)}' for name, tunable in tunables if len(tunable.options) > 1
@@ -111,7 +146,7 @@ class _ModuleWriter:
         defaults = [f"{name} = {tunable.default}" for name, tunable in tunables]
         return [*defaults, *wrapped("SEARCH_SPACE = {", space, "}")]
 
-    def functions(self) -> list[str]:
+    def _functions(self) -> list[str]:
         counts = self._dialect.core_counts
         on_host = {unit: CORE_COUNT.format(unit=unit, key=key) for unit, key in counts.items()}
         on_host |= ON_HOST
@@ -125,17 +160,50 @@ class _ModuleWriter:
             *(code for name, code in on_host.items() if name in self._needs),
         ]
 
-    def _define(self, writer: KernelWriter, timed: bool) -> tuple[str, dict[str, str]]:
-        """The kernel's name, and that of each of its tunables."""
-        tunables = writer.config.tunables
-        key = writer.source(""), *tunables.items()
+    def _launch(self, launch: dict[FusedKernel, KernelConfig], host: HostWriter, timed: bool) -> None:
+        parts: list[Part] = []
+        options: dict[str, str] = {}
+        for kernel, config in launch.items():
+            host.equalities |= kernel.ties
+            tensors = {term.value: host.tensor(term.value) for term in kernel.accesses}
+            writer = KernelWriter(kernel, config, self._dialect, tensors)
+            writer.write_body(is_part=len(launch) > 1)
+            tunables = {
+                name: each
+                for name, each in config.tunables.items()
+                if not parts or name not in LAUNCH_OPTIONS
+            }
+            name, constants = self._define(writer, tunables, len(launch) > 1, timed)
+            host.lines += offset_checks(writer, host)
+            programs, options = programs_of(writer, constants, host), options or constants
+            parts.append(Part(name, arguments_for(writer, constants, host), programs))
+        whole = parts[0] if len(parts) == 1 else self._joined(parts, host)
+        host.lines += write_launch(whole.name, whole.programs, whole.arguments, options, host)
+
+    def _joined(self, parts: list[Part], host: HostWriter) -> Part:
+        ends: list[str] = []
+        for part in parts:
+            ends.append(host.let("programs", " + ".join([*ends[-1:], part.programs])))
+        key, arguments = write_parts("", parts, ends)
         if key not in self._defined:
-            suffix = f"_{len(self._defined) + 1}" if self._numbered else ""
+            self._defined[key] = self._names.fresh(parts[0].name.replace("_part_", "_kernel_")), {}
+            self._sources.append(write_parts(self._defined[key][0], parts, ends)[0])
+        return Part(self._defined[key][0], arguments, ends[-1])
+
+    def _define(
+        self, writer: KernelWriter, tunables: dict[str, Tunable], is_part: bool, timed: bool
+    ) -> tuple[str, dict[str, str]]:
+        """The kernel's name, and that of each of its tunables."""
+        key = writer.source("", is_part), *tunables.items()
+        if key not in self._defined:
+            self._count += 1
+            suffix = f"_{self._count}" if self._numbered or is_part else ""
             constants = {name: self._names.fresh(name + suffix) for name in tunables}
-            self._defined[key] = self._names.fresh(f"{self.stem}_kernel{suffix}"), constants
+            kind = "part" if is_part else "kernel"
+            self._defined[key] = self._names.fresh(f"{self.stem}_{kind}{suffix}"), constants
             for name, tunable in tunables.items():
                 # No trial could tell one option from another in a kernel that no case launches.
                 self._tunables[constants[name]] = tunable if timed else Tunable(tunable.default, ())
-            self._sources.append(writer.source(self._defined[key][0]))
+            self._sources.append(writer.source(self._defined[key][0], is_part))
             self._needs |= writer.needs
         return self._defined[key]

@@ -35,7 +35,7 @@ def write_sweep(writer: TermWriter, reductions: list[ReduceTerm]) -> None:
 
 def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tuple[str, str]:
     """The tile that is left to reduce after the sweep, and each element's place in the row."""
-    value, scopes, tile, row = term.value, writer.scopes, writer.nest.tile, writer.nest.reduction[-1]
+    value, scopes, tile, row = term.value, writer.scopes, writer.nest.tile, _row_of(term, writer)
     neutral, dtype = (NEUTRAL[value.kind], "tl.float32") if value.operand.is_float else _for_integers(value)
     code = writer.code(term.operands[0], tile)
     if value.kind != "sum" and not value.operand.is_float:
@@ -59,6 +59,10 @@ def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tupl
     return partial, places
 
 
+def _row_of(term: ReduceTerm, writer: TermWriter) -> LoopAxis:
+    return [loop for loop in writer.nest.reduction if loop.touches(term.over)][-1]
+
+
 def _for_integers(value: Reduce) -> tuple[str, str]:
     """What padding must hold, and the dtype of the partial results."""
     if value.kind == "sum":
@@ -68,7 +72,7 @@ def _for_integers(value: Reduce) -> tuple[str, str]:
 
 
 def _combined(writer: TermWriter, term: ReduceTerm, values: str, places: str) -> str:
-    value, along = term.value, _along(writer.nest.reduction[-1], writer.nest.tile)
+    value, along = term.value, _along(_row_of(term, writer), writer.nest.tile)
     if not value.gives_index:
         passes_nan = value.kind != "sum" and value.is_float and not value.may_skip_nan
         function = writer.helper(f"{value.kind}_with_nan") if passes_nan else f"tl.{value.kind}"

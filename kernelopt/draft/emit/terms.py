@@ -28,9 +28,15 @@ class TermWriter(ABC):
         """`tensors` holds the host's name for everything that the kernel loads or stores."""
         self.kernel, self.config, self.dialect, self._tensors = kernel, config, dialect, tensors
         self.nest, self.scopes = bind(config, kernel), Scopes()
-        self.pointers = {value: self.scopes.names.fresh(f"{name}_ptr") for value, name in tensors.items()}
+        self.pointers = {
+            value: self.scopes.names.fresh(f"{name}_ptr")
+            for value, name in tensors.items()
+            if value not in kernel.overwritten
+        }
         self.scalars: dict[Scalar | SizePower, str] = {}
         """Further arguments that the host has to pass."""
+        self.log_totals: dict[Term, str] = {}
+        """An expression for that of each attention."""
         self.needs: set[str] = set()
         """What the file has to import or define for this kernel."""
         self.at = Addressing(self.nest, config, self.scopes, self.code)
@@ -56,6 +62,10 @@ class TermWriter(ABC):
                 inside, outside = (self.code(operand, tile) for operand in term.operands)
                 holds = self.masks.of(frozenset(), tile, term.bounds)
                 return self.scopes.let(value.name, f"tl.where({holds}, {inside}, {outside})", axes)
+            case terms.LogTotalTerm():
+                dot = term.needs()[0]
+                self.looped(dot, tile)
+                return self.scopes.let(term.value.name, self.log_totals[dot], dot.axes)
             case terms.PointwiseTerm():
                 return self._pointwise(term, tile)
             case Term():
@@ -83,12 +93,15 @@ class TermWriter(ABC):
                 self._store_pairs(term, second, tile)
                 return
         code, address = self.code(term.operands[0], tile), self._address(term, tile)
-        mask = self.masks.of(term.axes, tile, term.bounds)
+        mask, options = self.masks.of(term.axes, tile, term.bounds), ""
+        if isinstance(term.operands[0], terms.LogTotalTerm):
+            # Every tile of a row has it.
+            mask += f" & ({self.loops.first[tile[-1]]} == 0)"
         if term.adds:
-            function = "tl.atomic_add"
+            function, options = "tl.atomic_add", self.dialect.atomic_options
         else:
             function = self.helper("store_by_rows") if self._hides_its_order(term, tile) else "tl.store"
-        self.scopes.write(tidy(f"{function}({address}, {code}{f', mask={mask}' if mask else ''})"))
+        self.scopes.write(tidy(f"{function}({address}, {code}{f', mask={mask}' if mask else ''}{options})"))
 
     def helper(self, name: str) -> str:
         self.needs.add(name)
@@ -110,7 +123,7 @@ class TermWriter(ABC):
         )
         pairs = self.scopes.let("joined", f"tl.interleave({', '.join(codes)})", first.axes)
         offsets, mask = self._pairs.place(first, tile, self._tensors[first.value], whole=True)
-        self.scopes.write(tidy(f"tl.store({self.pointers[first.value]} + ({offsets}), {pairs}, mask={mask})"))
+        self.scopes.write(tidy(f"tl.store({self._pointer(first)} + ({offsets}), {pairs}, mask={mask})"))
 
     def _pointwise(self, term: terms.PointwiseTerm, tile: TileShape) -> str:
         value, operands = term.value, [self.code(operand, tile) for operand in term.operands]
@@ -130,11 +143,12 @@ class TermWriter(ABC):
             return self.scalars[constant]
         return literal(constant)
 
+    def _pointer(self, term: IndexedTerm) -> str:
+        """One for a tensor that is read and written, so that the compiler keeps the two in order."""
+        return self.pointers[self.kernel.overwritten.get(term.value, term.value)]
+
     def _address(self, term: IndexedTerm, tile: TileShape) -> str:
-        pointer, offsets = (
-            self.pointers[term.value],
-            self.at.offsets(term.index, tile, self._tensors[term.value]),
-        )
+        pointer, offsets = self._pointer(term), self.at.offsets(term.index, tile, self._tensors[term.value])
         if self._starts_before_its_tensor(term):
             # Triton-Ascend refuses a negative offset that it knows when it compiles.
             offsets += " + tl.minimum(tl.program_id(0), 0)"

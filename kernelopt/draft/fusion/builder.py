@@ -1,15 +1,28 @@
 """Builds one kernel backwards from its result, fusing all that fits."""
 
+import functools
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from typing import cast
 
 from kernelopt.draft.config import SHORTEST_DOT_SIDE
 from kernelopt.draft.fusion.cuts import Cut, CutReason
 from kernelopt.draft.fusion.indices import IndexSpace, Indices
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir import tensor
-from kernelopt.draft.ir.kernel import Axis, FusedKernel, IndirectIndex, LoadTerm, Term, axes_of, indirect_in
-from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, poly, row_major
+from kernelopt.draft.ir.kernel import (
+    Axes,
+    Axis,
+    AxisKey,
+    FusedKernel,
+    IndirectIndex,
+    LoadTerm,
+    Term,
+    axes_of,
+    indirect_in,
+)
+from kernelopt.draft.ir.ops import Arg, Body, Op
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, is_static, poly, product, row_major
 from kernelopt.draft.ir.tensor import (
     Bound,
     Constant,
@@ -21,7 +34,16 @@ from kernelopt.draft.ir.tensor import (
     Scatter,
     Shape,
     Value,
+    counts_in,
+    is_short,
+    sums_few_rows,
 )
+from kernelopt.draft.policy import PassContext
+
+_COMBINERS = {"sum": Op.ADD, "max": Op.MAX, "min": Op.MIN}
+_LONGEST_SHARED_SCAN = 1024
+# Of a matrix that is reduced both ways. Each takes a program, so very many are better done in steps.
+_LONGEST_SIDE, _MOST_MATRICES = 64, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -41,29 +63,58 @@ class KernelBuilder:
         loaded: set[Value],
         stored: set[Value],
         space: IndexSpace,
-        by_pairs: bool = False,
+        context: PassContext,
+        written_out: AxisKey | None = None,
     ) -> None:
-        """`roots` have one shape. It computes all but the `loaded` values, and stores the `stored` ones too.
+        """It computes all but the `loaded` values, and stores the `stored` ones too.
 
-        Raises Cut, or the AxisSplit of `space`, if it has to be tried again.
+        The first root gives the axes. Raises Cut, or the AxisSplit of `space`, if it has to be tried again.
         """
-        self._loaded, self._stored, self._space, self._by_pairs = loaded, stored, space, by_pairs
+        self._loaded, self._stored, self._space, self._context = loaded, stored, space, context
         self._terms: dict[object, Term] = {}
-        shape = roots[0].source.shape if isinstance(roots[0], Scatter) else roots[0].shape
+        self._indirect: dict[Term, Poly] = {}
+        shape = _runs_over(roots[0])
         at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(shape))
-        self.kernel = FusedKernel(space.axes_in(at), ties=space.ties)
-        places: list[dict[Variable, Poly]] = [{}]
-        if by_pairs:
-            pair = self.kernel.axes.pop()
-            places = [{pair: ZERO}, {pair: ONE}]
-        for place in places:
-            use = _Use(tuple(index.substituted(place) for index in at), _bounds_at(space.bounds, place))
-            for root in roots:
+        self._axes = space.axes_in(at)
+        self._short = next((axis for axis in self._axes if written_out and axis.key == written_out), None)
+        self._decides_bounds, self._both_ways, self._has_rows = bool(self._short), False, False
+        self._incidental: Value | None = None
+        """A reduction that lacks some of the kernel's axes. It may only ride along with one that has all."""
+        axes = [axis for axis in self._axes if axis is not self._short]
+        self.kernel = FusedKernel(axes, ties=space.ties, conditions=space.conditions)
+        for root in roots:
+            if root in self.kernel.stored:
+                continue
+            own, short = (at, self._short) if _runs_over(root) == shape else self._on_axes(root)
+            for place in self._written_out(short):
+                use = _Use(_indices_at(own, place), _bounds_at(space.bounds, place))
                 if isinstance(root, Scatter):
                     self._scatter(root, use)
                 else:
                     self._terms[root, use] = term = self._compute(root, use)
                     self._store(root, use, term)
+        if self._incidental and not self._has_rows:
+            raise Cut(self._incidental, CutReason.OTHER_AXES)
+
+    def _on_axes(self, root: Value) -> tuple[Indices, Axis | None]:
+        """A further root's indices, and the axis that is written out for it alone."""
+        shape, kernel = list(_runs_over(root)), self.kernel
+        if not (self._short or self._space.bounds):
+            for axes in (kernel.axes, [axis for axis in kernel.axes if axis not in kernel.reduced]):
+                if (at := self._space.joined(axes, shape)) is not None:
+                    return tuple(at), None
+            for dim in (dim for dim, size in enumerate(shape) if is_short(size)):
+                if at := self._space.joined(kernel.axes, shape[:dim] + shape[dim + 1 :]):
+                    short = Axis("", 0, shape[dim], None)
+                    return (*at[:dim], poly(short), *at[dim:]), short
+        raise Cut(root, CutReason.OTHER_AXES)
+
+    def _written_out(self, axis: Axis | None) -> list[dict[Variable, Poly]]:
+        if not axis:
+            return [{}]
+        self._space.require(axis.size, poly(axis.size.hint))
+        self._decides_bounds = True
+        return [{axis: poly(place)} for place in range(axis.size.hint)]
 
     def _term(self, value: Value, use: _Use) -> Term:
         at = tuple(ZERO if size == ONE else index for size, index in zip(value.shape, use.at, strict=True))
@@ -92,7 +143,8 @@ class KernelBuilder:
         if use.loops or use.bounds or not self._space.covers(use.at, value.shape):
             raise Cut(value, CutReason.SECOND_RESULT)
         term, every = self._compute(value, use), set(self.kernel.axes)
-        if axes_of(*use.at) not in (every, every - self.kernel.reduced):
+        of_rows = isinstance(term, terms.LogTotalTerm)
+        if not of_rows and axes_of(*use.at) not in (every, every - self.kernel.reduced):
             raise Cut(value, CutReason.SECOND_RESULT)
         self._store(value, use, term)
         return term
@@ -138,6 +190,10 @@ class KernelBuilder:
                 term = self._reduction(value, use)
             case InnerLoop():
                 term = self._loop(value, use)
+            case tensor.LogTotal():
+                if not (dots := [term for term in self._terms.values() if term.value is value.dot]):
+                    raise Cut(value, CutReason.ASKED_FOR)
+                term = terms.LogTotalTerm(value, axes_of(*use.at), [dots[-1]])
             case _ if source:
                 term = self._broadcast(source, value.shape, use)
             case _:
@@ -165,19 +221,19 @@ class KernelBuilder:
         for index, size in zip(indices, within, strict=True):
             if isinstance(index, Value):
                 loaded = self._broadcast(index, shape, replace(use, by_dot=False))
-                at.append(poly(IndirectIndex("", 0, loaded)))
+                at.append(self._indirect.setdefault(loaded, poly(IndirectIndex("", 0, loaded))))
                 # torch would raise an error. Here a bad index must at least not reach memory.
                 in_range.append(Bound(at[-1], size, True))
             else:
-                at.append(index.substituted(_slots(use.at)))
+                at.append(self._space.in_halves(index.substituted(_slots(use.at))))
         return tuple(at), in_range
 
     def _reindex(self, value: Reindex, use: _Use) -> Term:
         bounds = _bounds_at(value.bounds, _slots(use.at))
-        if self._by_pairs:
-            if isinstance(value.fill, Value) and False in map(_is_met, bounds):
+        if self._decides_bounds:
+            if isinstance(value.fill, Value) and False in map(self._space.holds, bounds):
                 return self._broadcast(value.fill, value.shape, use)
-            bounds = tuple(bound for bound in bounds if not _is_met(bound))
+            bounds = tuple(bound for bound in bounds if not self._space.holds(bound))
         at, in_range = self._places(value.indices, value.operand.shape, value.shape, use)
         inner_use = replace(use, at=at, bounds=(*use.bounds, *bounds, *in_range))
         inside = self._term(value.operand, inner_use)
@@ -195,38 +251,84 @@ class KernelBuilder:
         return terms.SelectTerm(value, axes, [inside, fill], bounds)
 
     def _reduction(self, value: Reduce | Scan, use: _Use) -> Term:
-        """All the reductions of a kernel share their axes, and a scan has a kernel to itself."""
+        """The reductions of a kernel share their axes, and a long scan has a kernel to itself."""
         kernel, at = self.kernel, list(use.at)
         if use.loops or indirect_in(*at):
             raise Cut(value, CutReason.REDUCTION_IN_LOOP)
-        if any(isinstance(other, Scan) for other in kernel.computed - {value}):
+        if any(map(_is_long_scan, kernel.computed - {value})):
             raise Cut(value, CutReason.BESIDE_SCAN)
+        if isinstance(value, Reduce) and sums_few_rows(value):
+            (dim,) = value.dims
+            rows = Axis("", 0, value.operand.shape[dim], None)
+            at[dim] = poly(rows)
+            return self._combined(value, _Use(tuple(at), use.bounds), rows)
         dims = value.dims if isinstance(value, Reduce) else (value.dim,)
         kept = axes_of(*(index for dim, index in enumerate(at) if dim not in dims))
         indices = self._reduced_indices(value, use.at, [axis for axis in kernel.axes if axis not in kept])
-        over = axes_of(*indices)
+        short = self._short if self._short in axes_of(*indices) else None
+        over = axes_of(*indices) - {short}
         bounded = axes_of(*(bound.index for bound in (*use.bounds, *self._space.bounds)))
-        if not indices or over & bounded or kernel.reduced not in (over, frozenset()):
+        if not over or over & bounded:
             raise Cut(value, CutReason.OTHER_AXES)
+        has_all = (kept | over).issuperset(kernel.axes)
+        if not self._may_reduce(over) or (self._both_ways and (self._incidental or not has_all)):
+            raise Cut(value if self._has_rows else self._incidental or value, CutReason.OTHER_AXES)
+        self._has_rows |= has_all
+        self._incidental = self._incidental or (None if has_all else value)
         for dim, index in zip(dims, indices, strict=True):
             at[dim] = index
-        if not kernel.reduced:
-            kernel.reduced, kernel.axes = over, self._space.axes_in(tuple(at))
-        operand = self._term(value.operand, _Use(tuple(at), use.bounds))
+        if has_all and not kernel.reduced:
+            kernel.axes = [axis for axis in self._space.axes_in(tuple(at)) if axis is not short]
+        kernel.reduced |= over
+        inner = _Use(tuple(at), use.bounds)
         if isinstance(value, Scan):
-            return terms.ScanTerm(value, kept | over, [operand])
-        return terms.ReduceTerm(value, kept, [operand])
+            return terms.ScanTerm(value, kept | over, [self._term(value.operand, inner)])
+        operand = self._combined(value, inner, short) if short else self._term(value.operand, inner)
+        # One that does not follow every other axis is still worked out for each tile.
+        return terms.ReduceTerm(value, frozenset(kernel.axes) - over, [operand], over=over)
+
+    def _combined(self, value: Reduce, use: _Use, short: Axis) -> Term:
+        """The operand, reduced over an axis that is written out."""
+        parts: list[Term | Constant] = [
+            self._term(value.operand, replace(use, at=_indices_at(use.at, place)))
+            for place in self._written_out(short)
+        ]
+        body = functools.reduce(_COMBINERS[value.kind], map(Arg, range(1, len(parts))), cast(Body, Arg(0)))
+        combined = tensor.Pointwise(value.stem, value.dtype, value.shape, body, (value.operand,) * len(parts))
+        return terms.PointwiseTerm(combined, _axes_in(parts), parts)
+
+    def _may_reduce(self, over: Axes) -> bool:
+        """A small matrix lies whole in a tile, which can be reduced both ways."""
+        kernel, context = self.kernel, self._context
+        if not kernel.reduced or (over == kernel.reduced and not self._both_ways):
+            return True
+        sides = kernel.reduced | over
+        if len(sides) != 2 or len(over) != 1 or (len(kernel.reduced) == 2 and not self._both_ways):
+            return False
+        if any(isinstance(value, Scan) for value in kernel.computed):
+            return False
+        sizes = [axis.size for axis in sides]
+        count = product(axis.size for axis in kernel.axes if axis not in sides).hint
+        grows = counts_in(*sizes) or (context.style.any_sizes and not all(map(is_static, sizes)))
+        small = max(size.hint for size in sizes) <= _LONGEST_SIDE and count <= _MOST_MATRICES
+        self._both_ways = context.policy.reduces_both_ways and small and not grows
+        return self._both_ways
 
     def _reduced_indices(self, value: Reduce | Scan, at: Indices, spare: list[Axis]) -> list[Poly]:
         """Made of the `spare` axes of the kernel, or of new ones. Empty if neither can be."""
+        kernel = self.kernel
         if isinstance(value, Scan):
-            return [at[value.dim]] if [at[value.dim].sole] == spare and not self.kernel.reduced else []
+            shares = not self._both_ways and not (kernel.reduced and _is_long_scan(value))
+            return [at[value.dim]] if [at[value.dim].sole] == spare and shares else []
         sizes = {dim: value.operand.shape[dim] for dim in value.dims}
-        if spare:
-            return self._space.joined(spare, list(sizes.values())) or []
-        if self.kernel.reduced:
-            return []
-        return [self._space.new((value, dim), size, exact=True) for dim, size in sizes.items()]
+        if not spare:
+            fresh = (self._space.new((value, dim), size, exact=True) for dim, size in sizes.items())
+            return [] if kernel.reduced or self._short else list(fresh)
+        choices = [spare]
+        if self._short and value.is_float and not value.gives_index:
+            choices.append([axis for axis in self._axes if axis in (*spare, self._short)])
+        choices += [[axis] for axis in spare if axis in (kernel.reduced or spare) and not self._short]
+        return next(filter(None, (self._space.joined(axes, list(sizes.values())) for axes in choices)), [])
 
     def _loop(self, value: InnerLoop, use: _Use) -> Term:
         if any(isinstance(outer, tensor.WindowReduce) and outer.overlapping for outer in use.loops):
@@ -234,7 +336,7 @@ class KernelBuilder:
         sizes = {name: size.substituted(_slots(use.at)) for name, size in value.loop.items()}
         inner, indices = self._inner_axes(value, sizes)
         at, dot = (*use.at, *indices), value if isinstance(value, tensor.Dot) else None
-        computed = (dot.softmax, dot.unpacks) if dot else (True,)
+        computed = (dot.softmax, dot.unpacks, True) if dot else (True,)
         inside = [_Use(at, use.bounds, (*use.loops, value), by_dot=not each) for each in computed]
         if dot and dot.splits:
             # The second operand says how the axis is split.
@@ -263,13 +365,17 @@ def _bounds_at(bounds: Iterable[Bound], place: dict[Variable, Poly]) -> tuple[Bo
     return tuple(replace(bound, index=bound.index.substituted(place)) for bound in bounds)
 
 
-def _is_met(bound: Bound) -> bool | None:
-    """None unless it is about constants."""
-    if bound.index.variables or (bound.limit and bound.limit.variables):
-        return None
-    return (bound.index.hint >= 0 or not bound.low) and (
-        not bound.limit or bound.index.hint < bound.limit.hint
-    )
+def _indices_at(at: Indices, place: dict[Variable, Poly]) -> Indices:
+    return tuple(index.substituted(place) for index in at)
+
+
+def _runs_over(root: Value) -> Shape:
+    return root.source.shape if isinstance(root, Scatter) else root.shape
+
+
+def _is_long_scan(value: Value) -> bool:
+    """Each sweep over the row would run it again."""
+    return isinstance(value, Scan) and value.shape[value.dim].hint > _LONGEST_SHARED_SCAN
 
 
 def _axes_in(operands: list[Term | Constant]) -> frozenset[Axis]:

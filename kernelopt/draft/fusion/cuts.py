@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import Enum
 
+from kernelopt.draft.fusion.in_place import reads_only_its_places
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, LoopTerm, ReduceTerm, ScanTerm, Term, needed_by
 from kernelopt.draft.ir.order import postorder
@@ -24,7 +25,7 @@ class CutReason(Enum):
     RESHAPE = "it is reshaped so that fusing it would take a division of index vectors"
     OTHER_AXES = "it runs along other axes than the kernel that uses it can reduce over"
     REDUCTION_IN_LOOP = "it is a reduction or a scan that a window, a dot or an indirect index reads"
-    BESIDE_SCAN = "the kernel that uses it has a scan, which shares its kernel with no reduction or scan"
+    BESIDE_SCAN = "the kernel that uses it has a long scan, which shares its kernel with no reduction or scan"
     OVERLAP = "overlapping windows read it, and each would run its loop again"
     BROADCAST = "it is broadcast, so its loop would run again for each element that uses it"
     NO_TILE = "no tile suits both its loop and the rest of the kernel that uses it"
@@ -34,7 +35,9 @@ class CutReason(Enum):
     SWEEPS = "each sweep over a long row would run its loop again"
     SCATTER = "it is a write to some places, and the kernel runs over those alone"
     SCATTER_BASE = "a write to some of its places starts from it"
-    SCATTER_SOURCE = "it goes into a write to some places, and reads the same tensor or needs a loop"
+    SCATTER_SOURCE = (
+        "it goes into a write to some places, and reads other places of that tensor or needs a loop"
+    )
     ASKED_FOR = "a pass has found that it cannot, or should not, be worked out where it is used"
     SHARED = "it is costly, and two kernels need it"
 
@@ -52,6 +55,9 @@ def check_legal(kernel: FusedKernel, context: PassContext) -> None:
     if isinstance(scatter := kernel.stores[-1].value, Scatter):
         _check_scatter(scatter, kernel)
     loops, dots = kernel.loops, kernel.outer_dots
+    if kernel.reduces_both_ways and (loops or kernel.scalar_axes & kernel.reduced):
+        first = next(term for term in kernel.terms if isinstance(term, ReduceTerm))
+        raise Cut(first.value, CutReason.OTHER_AXES)
     nested = [term for dot in dots for term in needed_by(dot) if isinstance(term, LoopTerm)]
     for loop in loops:
         repeated = not set(kernel.axes) <= loop.axes and loop not in nested
@@ -74,8 +80,7 @@ def check_legal(kernel: FusedKernel, context: PassContext) -> None:
 
 def _check_scatter(scatter: Scatter, kernel: FusedKernel) -> None:
     """No program may read what another writes, and the tile of a dot or a window cannot follow an index."""
-    reads_base = storage_of(scatter.base) in kernel.loaded
-    if not (reads_base or kernel.loops):
+    if reads_only_its_places(scatter, kernel) and not kernel.loops:
         return
     for value in (scatter.source, *(index for index in scatter.indices if isinstance(index, Value))):
         if storage_of(value) in kernel.computed:

@@ -1,7 +1,9 @@
 """Finds the scatters that may write into their base, because nothing needs its old elements afterwards."""
 
 from kernelopt.draft.ir.graph import TensorGraph
-from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.kernel import Axis, FusedKernel, LoadTerm, StoreTerm, Term, axes_of
+from kernelopt.draft.ir.order import postorder
+from kernelopt.draft.ir.poly import Poly
 from kernelopt.draft.ir.tensor import Extern, Placeholder, Scatter, Value, operands_of, storage_of
 
 
@@ -13,13 +15,47 @@ def mark_in_place(graph: TensorGraph, kernels: list[FusedKernel]) -> None:
     ]
     needed = set(map(storage_of, [*graph.results, *on_host]))
     for kernel in reversed(kernels):
-        needed |= kernel.loaded
         for scatter in (value for value in kernel.stored if isinstance(value, Scatter)):
             base = storage_of(scatter.base)
-            scatter.in_place = base not in needed and _is_ours(base, graph)
+            scatter.in_place = (
+                base not in needed and _is_ours(base, graph) and reads_only_its_places(scatter, kernel)
+            )
             needed.add(base)
+        needed |= kernel.loaded
 
 
 def _is_ours(base: Value, graph: TensorGraph) -> bool:
     """An argument is ours to change only if the operator changes it."""
     return base.path in graph.updates if isinstance(base, Placeholder) else not isinstance(base, Extern)
+
+
+def reads_only_its_places(scatter: Scatter, kernel: FusedKernel) -> bool:
+    """Whether each element of the base that the kernel reads is read by the one program that writes it."""
+    base = storage_of(scatter.base)
+    loads = [term for term in kernel.terms if isinstance(term, LoadTerm) and term.value is base]
+    if not loads:
+        return True
+    stores = [store for store in kernel.stores if store.value is scatter]
+    places = {store.index for store in stores}
+    if scatter.adds or kernel.loops or any(load.index not in places for load in loads):
+        return False
+    return _told_apart(stores) >= set(kernel.axes)
+
+
+def _told_apart(stores: list[StoreTerm]) -> set[Axis]:
+    """The axes along which no place is written twice.
+
+    An index may repeat where it would write the same value again, as in `x[ids] /= 2`. Where it would write
+    another, torch leaves the result open, so the indices have to be distinct.
+    """
+
+    def values_behind(term: Term) -> list[Term]:
+        return [operand for operand in term.operands if isinstance(operand, Term)]
+
+    written = [term for term in postorder(list[Term](stores), values_behind) if isinstance(term, LoadTerm)]
+    varying = {axis for term in (*stores, *written) for axis in _direct_axes(term.index)}
+    return varying & axes_of(stores[0].index)
+
+
+def _direct_axes(index: Poly) -> list[Axis]:
+    return [leaf for leaf in index.leaves if isinstance(leaf, Axis)]

@@ -2,8 +2,20 @@
 
 from dataclasses import dataclass
 
-from kernelopt.draft.ir.kernel import Axis, AxisKey, axes_of
-from kernelopt.draft.ir.poly import ONE, ZERO, Poly, as_size, cdiv, poly, product, row_major
+from kernelopt.draft.ir.kernel import Axis, AxisKey, axes_of, indirect_in
+from kernelopt.draft.ir.poly import (
+    ONE,
+    ZERO,
+    Formula,
+    Poly,
+    Variable,
+    as_size,
+    cdiv,
+    is_static,
+    poly,
+    product,
+    row_major,
+)
 from kernelopt.draft.ir.tensor import Bound, Reshape, Shape
 from kernelopt.draft.ir.views import hints, matching_runs
 
@@ -23,14 +35,17 @@ class AxisSplit(Exception):
 
 
 class IndexSpace:
-    def __init__(self, splits: dict[AxisKey, AxisSplit]) -> None:
-        self._splits = splits
+    def __init__(self, splits: dict[AxisKey, AxisSplit], halving: AxisSplit | None = None) -> None:
+        """`halving` splits an axis whose size is only taken to be even."""
+        self._splits = splits | {halving.key: halving} if halving else splits
+        self._halving, self._halved = halving, ZERO
         self._extents: dict[Poly, Poly] = {ZERO: ONE}
         """The indices that take each value below some size exactly once."""
         self._exact_only: set[AxisKey] = set()
         self.bounds: list[Bound] = []
         self.ties: dict[Poly, Poly] = {}
         """Sizes that the kernel takes to be equal."""
+        self.conditions: dict[Poly, Poly] = {}
 
     def new(self, key: AxisKey, size: Poly, exact: bool = False) -> Poly:
         """An index that runs through a dimension."""
@@ -41,12 +56,63 @@ class IndexSpace:
             index = outer * split.inner + inner
             if not split.exact:
                 self.bounds.append(Bound(index, size, False))
+            if split is self._halving:
+                self._halved = size
+                self.require(size, 2 * split.inner)
         else:
             index = poly(Axis("", 0, size, key))
             if exact:
                 self._exact_only.add(key)
         self._extents[index] = size
         return index
+
+    def require(self, size: Poly, wanted: Poly) -> None:
+        if size != wanted:
+            self.ties[size] = wanted
+            if not is_static(size - wanted):
+                self.conditions[size] = wanted
+
+    def is_same(self, size: Poly, other: Poly) -> bool:
+        """Fixed sizes that are equal are taken to stay so."""
+        if other in (size, self.ties.get(size)):
+            return True
+        if fixed := size.hint == other.hint and is_static(size - other):
+            self.require(size, other)
+        return fixed
+
+    def in_halves(self, index: Poly) -> Poly:
+        """With one expression for the half of a halved axis, where slices have given it several."""
+        if not self._halving:
+            return index
+        half, sizes = self._halving.inner, set(self._halved.leaves)
+        others: dict[Variable, Poly] = {
+            variable: half
+            for variable in index.variables
+            if isinstance(variable, Formula) and variable.hint == half.hint
+            if sizes.issuperset(poly(variable).leaves)
+        }
+        for variable in others:
+            self.require(poly(variable), half)
+        return index.substituted(others)
+
+    def holds(self, bound: Bound) -> bool | None:
+        """Whether it does for all places along the axes, or for none. Otherwise None."""
+        index, limit = self.in_halves(bound.index), bound.limit and self.in_halves(bound.limit)
+        axes = axes_of(index)
+        if indirect_in(index) or any(index.coefficient(axis) != ONE for axis in axes):
+            return None
+        if not axes and is_static(index) and is_static(limit or ZERO):
+            for size in filter(None, (index, limit)):
+                self.require(size, poly(size.hint))
+            index, limit = poly(index.hint), limit and poly(limit.hint)
+        first = index.substituted(dict.fromkeys(axes, ZERO))
+        end = first + sum((axis.size - 1 for axis in axes), ONE)
+        if (bound.low and _is_never_negative(ZERO - end)) or (limit and _is_never_negative(first - limit)):
+            return False
+        inside = (not bound.low or _is_never_negative(first)) and (
+            not limit or _is_never_negative(limit - end)
+        )
+        return inside or None
 
     def axes_in(self, at: Indices) -> list[Axis]:
         axes = (axis for index in at for axis in sorted(axes_of(index), key=lambda axis: axis.serial))
@@ -65,10 +131,13 @@ class IndexSpace:
             while waiting and extent.hint < size.hint:
                 axis = waiting.pop(0)
                 index, extent = index * axis.size + poly(axis), extent * axis.size
-            if size not in (extent, self._extent(index)):
+            if size != self._extent(index) and not self._is_whole(size, extent):
                 return None
             indices.append(index)
         return None if waiting else indices
+
+    def _is_whole(self, size: Poly, extent: Poly) -> bool:
+        return self.is_same(size, extent) or (size.hint == extent.hint and self.ties.get(extent) == size)
 
     def through(self, value: Reshape, at: Indices) -> Indices | None:
         """The same element's place in the operand. None if that needs a division."""
@@ -91,7 +160,7 @@ class IndexSpace:
     def _split(self, index: Poly, total: Poly, outer: Poly, inner: Poly) -> None:
         axis = index.sole
         if isinstance(axis, Axis) and axis.key and axis.key not in self._splits:
-            if axis.size in (total, self.ties.get(total)):
+            if self.is_same(total, axis.size):
                 raise AxisSplit(axis.key, outer, inner, True)
             if inner.constant and axis.key not in self._exact_only:
                 raise AxisSplit(axis.key, as_size(cdiv(axis.size, inner)), inner, False)
@@ -117,4 +186,12 @@ class IndexSpace:
             return True
         last = index.substituted({axis: axis.size - 1 for axis in axes_of(index)})
         rising = all(factor > 0 for factor, _ in index.monomials)
-        return rising and ((size - last).constant or 0) > 0
+        size = 2 * self._halving.inner if self._halving and size == self._halved else size
+        return rising and _is_never_negative(size - last - 1)
+
+
+def _is_never_negative(size: Poly) -> bool:
+    return all(
+        factor > 0 and all(variable.hint > 0 for variable in variables)
+        for factor, variables in size.monomials
+    )

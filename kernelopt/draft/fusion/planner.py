@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 from kernelopt.draft.fusion.builder import KernelBuilder
 from kernelopt.draft.fusion.cuts import Cut, CutReason, check_legal
-from kernelopt.draft.fusion.in_place import mark_in_place
+from kernelopt.draft.fusion.in_place import mark_in_place, reads_only_its_places
 from kernelopt.draft.fusion.indices import AxisSplit, IndexSpace
+from kernelopt.draft.fusion.written_out import axis_to_write_out
 from kernelopt.draft.ir import tensor
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import AxisKey, FusedKernel
@@ -64,7 +65,7 @@ class _Fuser:
             except Cut as cut:
                 self._cut(self._in_place_of(cut.value, root), root, cut.reason)
                 continue
-            if not self._cut_shared_work(kernel):
+            if not (self._join_its_scatter(root, kernel, waiting) or self._cut_shared_work(kernel)):
                 self._planned[root] = kernel
             if len(self._planned) > _MOST_KERNELS:
                 raise NoDraft(f"the draft would need more than {_MOST_KERNELS} kernels")
@@ -82,24 +83,38 @@ class _Fuser:
 
     def _build(self, roots: list[Value], loaded: set[Value], stored: set[Value]) -> FusedKernel:
         splits: Splits = {}
+        context = self._context
         while True:
             try:
-                kernel = KernelBuilder(roots, loaded, stored, IndexSpace(splits)).kernel
+                kernel = KernelBuilder(roots, loaded, stored, IndexSpace(splits), context).kernel
+                break
             except AxisSplit as split:
                 splits[split.key] = split
-            else:
-                check_legal(kernel, self._context)
-                return self._by_pairs(kernel, roots, loaded, stored, splits)
-
-    def _by_pairs(
-        self, kernel: FusedKernel, roots: list[Value], loaded: set[Value], stored: set[Value], splits: Splits
-    ) -> FusedKernel:
-        """With a last axis of 2 written out, so that tiles can run along the one before it."""
-        plain = len(kernel.axes) > 1 and not (kernel.reduced or kernel.loops)
-        if plain and kernel.axes[-1].size.constant == 2 and not self._context.policy.moves_any_tile:
+        if short := axis_to_write_out(kernel, context.style.any_sizes):
             with suppress(Cut, AxisSplit):
-                return KernelBuilder(roots, loaded, stored, IndexSpace(splits), by_pairs=True).kernel
+                space = IndexSpace(splits, short.halving)
+                written_out = KernelBuilder(roots, loaded, stored, space, context, short.key).kernel
+                check_legal(written_out, context)
+                return written_out
+        check_legal(kernel, context)
         return kernel
+
+    def _join_its_scatter(self, root: Value, kernel: FusedKernel, waiting: set[Value]) -> bool:
+        """A result that is worked out from a state joins the kernel that then overwrites that state."""
+        if isinstance(root, Scatter) or any(
+            self._reasons[each] != CutReason.RESULT for each in kernel.stored
+        ):
+            return False
+        for scatter, later in self._planned.items():
+            if not (isinstance(scatter, Scatter) and storage_of(scatter.base) in kernel.loaded):
+                continue
+            loaded = {value for value in waiting if self._position[scatter] >= self._loaded_from[value]}
+            with suppress(Cut):
+                joined = self._build([root, scatter], loaded | later.loaded, kernel.stored)
+                if joined.stored == kernel.stored | later.stored and reads_only_its_places(scatter, joined):
+                    self._planned[scatter] = joined
+                    return True
+        return False
 
     def _in_place_of(self, value: Value, root: Value) -> Value:
         """A loop is stored after its epilogue, unless that is the root itself."""
@@ -132,12 +147,12 @@ class _Fuser:
         return False
 
     def _with_siblings_joined(self, roots: list[Value]) -> list[FusedKernel]:
-        """A pointwise result moves into an earlier kernel of its shape, if all that it needs is there."""
+        """A result moves into an earlier kernel with its axes, if all that it needs is there."""
         groups: list[tuple[list[Value], FusedKernel]] = []
         for root in roots:
             kernel = self._planned[root]
             ready: set[Value] = set()
-            for at, (members, earlier) in enumerate(() if kernel.reduced or kernel.loops else groups):
+            for at, (members, earlier) in enumerate(() if kernel.loops else groups):
                 if joined := self._joined([*members, root], earlier, kernel, ready):
                     groups[at] = [*members, root], joined
                     break
@@ -149,22 +164,20 @@ class _Fuser:
     def _joined(
         self, roots: list[Value], first: FusedKernel, second: FusedKernel, ready: set[Value]
     ) -> FusedKernel | None:
-        if (
-            roots[0].shape != roots[-1].shape
-            or first.loops
-            or any(isinstance(root, Scatter) for root in roots)
-        ):
+        if first.loops or any(isinstance(root, Scatter) for root in roots):
             return None
         stored, loaded = first.stored | second.stored, first.loaded | second.loaded
         late = any(not isinstance(value, Placeholder) for value in loaded - stored - ready - first.loaded)
         # Large kernels with nothing in common would only need more room on chip.
         unrelated = second.loaded.isdisjoint(first.loaded | first.stored)
-        if late or (unrelated and product(roots[0].shape).hint > _SMALL):
+        plain = roots[0].shape == roots[-1].shape and not second.reduced
+        if late or (unrelated and not (plain and product(roots[0].shape).hint <= _SMALL)):
+            return None
+        if not plain and not (first.reduced and second.reduced):
             return None
         try:
             kernel = self._build(roots, loaded - stored, stored)
         except Cut:
             return None
-        each_once = kernel.stored == stored and len(kernel.stores) == len(stored)
         grid_ranks = {len(choose_loops(part, self._context).grid) for part in (first, second, kernel)}
-        return kernel if each_once and len(grid_ranks) == 1 else None
+        return kernel if kernel.stored == stored and len(grid_ranks) == 1 else None

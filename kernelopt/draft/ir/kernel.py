@@ -5,7 +5,18 @@ from functools import cached_property
 
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import Formula, Poly, Variable
-from kernelopt.draft.ir.tensor import Bound, Constant, Dot, InnerLoop, Pointwise, Reduce, Scan, Scatter, Value
+from kernelopt.draft.ir.tensor import (
+    Bound,
+    Constant,
+    Dot,
+    InnerLoop,
+    Pointwise,
+    Reduce,
+    Scan,
+    Scatter,
+    Value,
+    storage_of,
+)
 
 AxisKey = tuple[object, ...]
 
@@ -52,10 +63,15 @@ class SelectTerm(Term):
     """The first operand where the bounds hold, and the second elsewhere."""
 
 
+@dataclass(eq=False)
 class ReduceTerm(Term):
-    """Across the kernel's reduced axes."""
-
     value: Reduce
+    over: Axes = field(kw_only=True)
+    """The kernel's reduced axes, or one of the two sides of a tile that holds a small matrix."""
+
+
+class LogTotalTerm(Term):
+    """Of the dot that is its operand."""
 
 
 class ScanTerm(Term):
@@ -107,6 +123,8 @@ class FusedKernel:
     computed: set[Value] = field(default_factory=set)
     ties: dict[Poly, Poly] = field(default_factory=dict)
     """Sizes that it takes to be equal, though their expressions differ."""
+    conditions: dict[Poly, Poly] = field(default_factory=dict)
+    """Those of the ties that only this kernel needs, and that another call may break."""
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -140,6 +158,18 @@ class FusedKernel:
     @property
     def stored(self) -> set[Value]:
         return {store.value for store in self.stores}
+
+    @property
+    def reduces_both_ways(self) -> bool:
+        return any(isinstance(term, ReduceTerm) and term.over != self.reduced for term in self.terms)
+
+    @property
+    def overwritten(self) -> dict[Value, Value]:
+        """Each scatter that it makes in memory which it also reads, with the value that was there."""
+        bases = {
+            each: storage_of(each.base) for each in self.stored if isinstance(each, Scatter) and each.in_place
+        }
+        return {scatter: base for scatter, base in bases.items() if base in self.loaded}
 
     @cached_property
     def scalar_axes(self) -> Axes:

@@ -130,6 +130,8 @@ class Printer:
                 return self._body(term.value.body, operands)
             case terms.SelectTerm():
                 return operands[0] + self._guarded(term.bounds, term.operands[1])
+            case terms.LogTotalTerm():
+                kind = "log_total"
             case terms.DotTerm():
                 kind = "softmax_dot" if term.value.softmax else "dot"
             case terms.ReduceTerm() if term.value.gives_index:

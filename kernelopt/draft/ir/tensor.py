@@ -7,12 +7,15 @@ from typing import Literal
 from kernelopt.draft.ir.dtypes import HALVES, QUANTISED, is_float
 from kernelopt.draft.ir.ops import IDENTITY, Body
 from kernelopt.draft.ir.order import postorder
-from kernelopt.draft.ir.poly import Poly, SizeVar, Variable, product
+from kernelopt.draft.ir.poly import Poly, SizeVar, Variable, is_static, product
 from kernelopt.records.graph import Scalar
 
 Shape = tuple[Poly, ...]
 Dims = tuple[int, ...]
 Combiner = Literal["sum", "max", "min"]
+
+_MOST_WRITTEN_OUT = 4
+_LONG_ROW = 64
 
 
 @dataclass(frozen=True)
@@ -230,7 +233,8 @@ class Dot(InnerLoop):
     tf32: bool
     softmax: bool = False
     """Attention: the first operand goes through a softmax along the loop."""
-    causal: bool = False
+    pieces: int | None = None
+    """Each place along the first dimension takes a share of the keys. A third operand has that place."""
     empty_rows_give_zero: bool = False
     """Where every key is masked, torch's attention gives 0, and a softmax gives NaN."""
     unpacks: bool = False
@@ -249,6 +253,13 @@ class Dot(InnerLoop):
     @property
     def is_convolution(self) -> bool:
         return len(self.loop) > 1
+
+
+@dataclass(eq=False)
+class LogTotal(Value):
+    """For each row of an attention, the logarithm of its softmax's divisor. It comes after the dot itself."""
+
+    dot: Dot
 
 
 _NO_OPERANDS = frozenset(Value.__dataclass_fields__) | {"epilogue"}
@@ -294,6 +305,18 @@ def same_elements(value: Value) -> Value | None:
 def storage_of(value: Value) -> Value:
     """The value whose tensor holds this one."""
     return value.operand if isinstance(value, Reshape) else value
+
+
+def is_short(size: Poly) -> bool:
+    """A kernel may write out each of its places."""
+    return is_static(size) and 1 < size.hint <= _MOST_WRITTEN_OUT
+
+
+def sums_few_rows(value: Reduce) -> bool:
+    """Then it is written out, and needs no axis of the kernel's."""
+    (dim, *more), shape = value.dims, value.operand.shape
+    few = not more and is_short(shape[dim]) and product(shape[dim + 1 :]).hint >= _LONG_ROW
+    return few and value.kind == "sum" and value.is_float
 
 
 def is_quantised(x: Value) -> bool:

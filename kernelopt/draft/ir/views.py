@@ -15,6 +15,7 @@ from kernelopt.draft.ir.tensor import (
     Stored,
     Value,
     copied_by,
+    same_elements,
     storage_of,
 )
 
@@ -111,3 +112,12 @@ def is_contiguous_along(x: Value, dim: int) -> bool:
         return len(places) == 1 and is_contiguous_along(x.operand, places[0])
     source = copied_by(x)
     return is_contiguous_along(source, dim) if source else dim == len(x.shape) - 1
+
+
+def is_looked_up(x: Value) -> bool:
+    """Whether it is a view of rows that a tensor of indices picks."""
+    while inner := (x.operand if isinstance(x, Reindex) else same_elements(x)):
+        if isinstance(x, Reindex) and any(isinstance(index, Value) for index in x.indices):
+            return True
+        x = inner
+    return False

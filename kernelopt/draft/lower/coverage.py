@@ -1,6 +1,6 @@
 """Which nodes the draft lowers. The others stay calls to torch, and the gate allows those and no more."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from kernelopt.draft.ir.dtypes import BYTES, FLOAT8, is_float
@@ -19,6 +19,7 @@ from kernelopt.draft.lower.call import Lowering
 from kernelopt.draft.lower.counts import takes_its_counts
 from kernelopt.draft.lower.pointwise import DIVISIONS, POINTWISE, has_integer_form
 from kernelopt.records.graph import Graph, Node, Ref, TensorType
+from kernelopt.records.operator import Description
 
 LOWERINGS: dict[str, Lowering] = matmul.LOWERINGS | views.LOWERINGS | indexing.LOWERINGS
 LOWERINGS |= reductions.LOWERINGS | pooling.LOWERINGS | scatter.LOWERINGS
@@ -146,10 +147,11 @@ def unlowered(graph: Graph, own_irregular: bool, float8: bool) -> dict[str, str]
     return {name: lack for name, lack in lacks.items() if lack}
 
 
-def left_to_torch(graphs: Iterable[Graph]) -> tuple[tuple[str, str], ...]:
+def left_to_torch(description: Description) -> tuple[tuple[str, str], ...]:
     """The operations that any variant may leave to torch, each with the dtype of its first result."""
-    left = []
-    for graph in graphs:
+    outline = description.outline
+    left = list(outline.between) if outline else []
+    for graph in (*description.traces, *(block.graph for block in (outline.blocks if outline else ()))):
         names = unlowered(graph, own_irregular=False, float8=False)
         left += [
             (node.op, next(filter(None, node.results)).dtype) for node in graph.nodes if node.name in names

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from kernelopt.draft.ir.build import broadcast, cast, pointwise
-from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE, Poly, cdiv, poly, slot
 from kernelopt.draft.ir.tensor import Iota, Reindex, Scan, Value
 from kernelopt.draft.ir.views import reshape
@@ -41,7 +40,7 @@ def _look_up(x: Value, lookups: Mapping[int, Value]) -> Reindex:
 def indexed(call: AtenCall) -> Reindex:
     x = call.args["self"]
     lookups = {
-        at: pointwise("place", lambda i, n: Op.WHERE(i < 0, i + n, i), index, x.shape[at])
+        at: call.sizes.from_the_front(index, x.shape[at])
         for at, index in enumerate(call.args["indices"])
         if index is not None
     }

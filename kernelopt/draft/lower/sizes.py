@@ -4,9 +4,11 @@ import operator
 import re
 from collections.abc import Callable
 
+from kernelopt.draft.ir.build import pointwise
 from kernelopt.draft.ir.graph import Assumptions
+from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import Poly, SizeVar, formula, poly
-from kernelopt.draft.ir.tensor import Count, TorchCall
+from kernelopt.draft.ir.tensor import Count, TorchCall, Value
 from kernelopt.draft.ir.views import spatial_names
 from kernelopt.errors import NoDraft
 from kernelopt.records.expr import Apply, Expr, Name, free_names, parse, to_python
@@ -39,6 +41,7 @@ class SizeTable:
         self.settings: list[SizeVar] = []
         self.inputs = sorted(graph.inputs, key=lambda tensor: tensor.role == "state")
         self._known: dict[Expr, Poly] = {}
+        self._places: dict[tuple[Value, Poly], Value] = {}
         images = any(_IMAGE_OPERATIONS.search(node.op) for node in graph.nodes)
         dims = [(tensor, at, dim) for tensor in self.inputs for at, dim in enumerate(tensor.type.dims)]
         for tensor, at, dim in dims:
@@ -67,6 +70,11 @@ class SizeTable:
         new = [at for at in new if dims[at].expr not in self._known]
         self._known |= {dims[at].expr: poly(Count("picked", dims[at].size, call, at)) for at in new}
         return bool(new)
+
+    def from_the_front(self, index: Value, size: Poly) -> Value:
+        """Indices may count from the end. One value serves all uses, so that fusion sees them agree."""
+        place = pointwise("place", lambda i, n: Op.WHERE(i < 0, i + n, i), index, size)
+        return self._places.setdefault((index, size), place)
 
     def count(self, dim: Dim | int) -> Poly:
         """A number of groups or heads, which a module may hold."""

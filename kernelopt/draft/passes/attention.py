@@ -2,18 +2,33 @@
 
 import math
 
-from kernelopt.draft.ir.build import pointwise
+from kernelopt.draft.ir.build import broadcast, pointwise, reduce
 from kernelopt.draft.ir.composite import Attention, Matmul, Softmax, matmul_of, sum_exp
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg, Body, Op
 from kernelopt.draft.ir.order import postorder
-from kernelopt.draft.ir.poly import ONE, Poly, slot
-from kernelopt.draft.ir.tensor import Dot, Iota, Reindex, Value, operands_of, same_elements
-from kernelopt.draft.ir.views import reshape, transposed
+from kernelopt.draft.ir.poly import ONE, Poly, poly, slot, slots
+from kernelopt.draft.ir.tensor import (
+    Dot,
+    Iota,
+    LogTotal,
+    Pointwise,
+    Reduce,
+    Reindex,
+    Value,
+    operands_of,
+    same_elements,
+)
+from kernelopt.draft.ir.views import expanded, hints, is_looked_up, reshape, stored, transposed
 from kernelopt.draft.passes.matmul import dot, with_bias
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
+
+_ROWS_OF_A_TILE = 128
+_PIECES_PER_PROGRAM, _MOST_PIECES = 4, 32
+# Of a piece.
+_FEWEST_KEYS, _KEYS_PER_ROW = 256, 4
 
 
 def expand_attention(graph: TensorGraph, context: PassContext) -> list[str]:
@@ -30,10 +45,82 @@ def _online_softmax(attention: Attention, context: PassContext) -> Value | None:
     extents = attention.query.shape[-2], *attention.value.shape[-2:]
     if context.style.matmuls != "fused" or ONE in extents:
         return None
-    result = dot("attended", *_scores_and_values(attention), context)
-    result.softmax, result.causal, result.empty_rows_give_zero = True, attention.is_causal, True
-    result.splits = _is_paged(attention.value)
-    return reshape(result, attention.shape)
+    return reshape(
+        _attended(*_scores_and_values(attention), context, masked_gives_zero=True), attention.shape
+    )
+
+
+def _attended(
+    scores: Value, values: Value, context: PassContext, masked_gives_zero: bool, sink: Value | None = None
+) -> Value:
+    """A `sink` is one more score for each row, with no value."""
+    whole = _softmax_dot(scores, values, context)
+    if (pieces := _pieces(whole, context)) > 1:
+        return _joined_pieces(scores, values, pieces, context, masked_gives_zero, sink)
+    whole.empty_rows_give_zero = masked_gives_zero or bool(sink)
+    if not sink:
+        return whole
+    operands = whole, _log_total(whole), sink
+    whole.epilogue = pointwise("attended", _beside_a_sink, *operands)
+    return whole.epilogue
+
+
+def _beside_a_sink(x: Arg, log_total: Arg, sink: Arg) -> Body:
+    share, lost = (Op.EXP(each - Op.MAX(log_total, sink)) for each in (log_total, sink))
+    return x * (share / (share + lost))
+
+
+def _softmax_dot(scores: Value, values: Value, context: PassContext) -> Dot:
+    result = dot("attended", scores, values, context)
+    result.softmax, result.splits = True, is_looked_up(values)
+    return result
+
+
+def _log_total(attended: Dot) -> LogTotal:
+    return LogTotal("log_total", WIDE, (*attended.shape[:-1], ONE), attended)
+
+
+def _pieces(whole: Dot, context: PassContext) -> int:
+    """Into how many the keys are cut, where the rows alone would leave cores idle."""
+    (*batch, rows, _), keys = hints(whole.shape), whole.loop["k"].hint
+    programs, policy = math.prod(batch) * math.ceil(rows / _ROWS_OF_A_TILE), context.policy
+    wanted = policy.target.cores * policy.reductions_per_core
+    if programs > wanted // 2:
+        return 1
+    # Each piece writes a tile of results, which has to stay small beside its keys.
+    most = min(_PIECES_PER_PROGRAM * wanted // programs, keys // max(_KEYS_PER_ROW * rows, _FEWEST_KEYS))
+    return min(1 << max(most.bit_length() - 1, 0), _MOST_PIECES)
+
+
+def _joined_pieces(
+    scores: Value,
+    values: Value,
+    pieces: int,
+    context: PassContext,
+    masked_gives_zero: bool,
+    sink: Value | None,
+) -> Value:
+    batch = broadcast(scores.shape[:-2], values.shape[:-2])
+    each = _softmax_dot(expanded(scores, (poly(pieces), *batch, *scores.shape[-2:])), values, context)
+    each.pieces = pieces
+    each.operands += (Iota("piece", "int64", each.operands[0].shape, slot(0)),)
+    log_totals = _log_total(each)
+    # A piece may have no key that its row sees.
+    parts = pointwise("part", lambda x, total: Op.WHERE(Op.EQ(total, -math.inf), 0.0, x), each, log_totals)
+    peak = reduce("peak", "max", log_totals, (0,), may_skip_nan=True)
+    shift = pointwise("shift", lambda peak: Op.WHERE(Op.EQ(peak, -math.inf), 0.0, peak), peak)
+    if sink:
+        shift = pointwise("shift", Op.MAX, peak, sink)
+    shares = pointwise("shares", lambda total, shift: Op.EXP(total - shift), log_totals, shift)
+    weighted = reduce("weighted", "sum", pointwise("weighted", Op.MUL, stored(parts), shares), (0,))
+    total = reduce("total", "sum", shares, (0,))
+    if sink:
+        total = pointwise(
+            "total", lambda total, sink, shift: total + Op.EXP(sink - shift), total, sink, shift
+        )
+    elif masked_gives_zero:
+        total = pointwise("total", lambda total: Op.WHERE(Op.EQ(total, 0.0), 1.0, total), total)
+    return reshape(pointwise("attended", Op.DIV, weighted, total), each.shape[1:])
 
 
 def _softmax_then_matmul(attention: Attention, context: PassContext) -> Value:
@@ -81,27 +168,57 @@ def _by_group(x: Value, groups: Poly, members: Poly = ONE) -> Value:
 
 
 def _attention_by_hand(matmul: Matmul, context: PassContext) -> Value | None:
-    weights = matmul.left
-    while inner := same_elements(weights):
-        weights = inner
-    if not isinstance(weights, Softmax) or matmul.has_vector or matmul.shape[-2] == ONE:
+    weights = _behind_copies(matmul.left)
+    drops_the_last = isinstance(weights, Reindex) and _is_all_but_the_last(weights)
+    softmax = _behind_copies(operands_of(weights)[0]) if drops_the_last else weights
+    if not isinstance(softmax, Softmax) or matmul.has_vector or matmul.shape[-2] == ONE:
         return None
-    along_keys = weights.dims == (len(weights.shape) - 1,) and weights.shape[-1] == matmul.left.shape[-1]
-    if not (along_keys and any(map(_becomes_a_dot, postorder([weights.operand], operands_of)))):
+    along_keys = softmax.dims == (len(softmax.shape) - 1,) and weights.shape[-1] == matmul.left.shape[-1]
+    if not (along_keys and any(map(_becomes_a_dot, postorder([softmax.operand], operands_of)))):
         return None
-    result = dot("attended", reshape(weights.operand, matmul.left.shape), matmul.right, context)
-    result.softmax, result.splits = True, _is_paged(matmul.right)
-    return with_bias(result, matmul)
+    scores, sink = _without_its_peak(softmax.operand), None
+    if drops_the_last:
+        joined = _behind_copies(scores)
+        if not (isinstance(joined, Reindex) and isinstance(joined.fill, Reindex)):
+            return None
+        scores, sink = joined.operand, joined.fill.operand
+        if (
+            not hints(scores.shape) == hints(weights.shape) == hints(matmul.left.shape)
+            or sink.shape[-1] != ONE
+        ):
+            return None
+    else:
+        scores = reshape(scores, matmul.left.shape)
+    return with_bias(_attended(scores, matmul.right, context, masked_gives_zero=False, sink=sink), matmul)
+
+
+def _behind_copies(x: Value) -> Value:
+    while inner := same_elements(x):
+        x = inner
+    return x
+
+
+def _is_all_but_the_last(part: Reindex) -> bool:
+    *rows, length = hints(part.operand.shape)
+    return part.indices == slots(len(part.shape)) and hints(part.shape) == (*rows, length - 1)
+
+
+def _without_its_peak(scores: Value) -> Value:
+    """A softmax subtracts that anyway."""
+    shifted = _behind_copies(scores)
+    if not (
+        isinstance(shifted, Pointwise) and shifted.body == Arg(0) - Arg(1) and shifted.shape == scores.shape
+    ):
+        return scores
+    x, peak = shifted.operands
+    peak = (
+        _behind_copies(peak) if isinstance(peak, Value) and peak.shape == (*scores.shape[:-1], ONE) else peak
+    )
+    is_peak = isinstance(peak, Reduce) and peak.kind == "max" and not peak.gives_index
+    if is_peak and isinstance(peak, Reduce) and peak.operand is x and peak.dims == (len(scores.shape) - 1,):
+        return peak.operand
+    return scores
 
 
 def _becomes_a_dot(value: Value) -> bool:
     return isinstance(value, Dot) or (isinstance(value, Matmul) and not value.has_vector)
-
-
-def _is_paged(values: Value) -> bool:
-    """Whether they are a view of rows that are looked up."""
-    while inner := (values.operand if isinstance(values, Reindex) else same_elements(values)):
-        if isinstance(values, Reindex) and any(isinstance(index, Value) for index in values.indices):
-            return True
-        values = inner
-    return False

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from kernelopt.draft.ir.build import broadcast, cast, pointwise, reduce
-from kernelopt.draft.ir.composite import Conv, GroupedMatmul, Matmul
+from kernelopt.draft.ir.composite import Composite, Conv, GroupedMatmul, Matmul
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op, ops_in
@@ -12,13 +12,26 @@ from kernelopt.draft.ir.poly import ONE, ZERO, Poly, rounded_up
 from kernelopt.draft.ir.tensor import (
     Dot,
     Pointwise,
+    Reduce,
     Reindex,
     Reshape,
+    TemplateCall,
     Value,
+    WindowReduce,
+    copied_by,
     is_quantised,
     operands_of,
 )
-from kernelopt.draft.ir.views import inset, is_contiguous_along, packed, placed, reshape, stored, transposed
+from kernelopt.draft.ir.views import (
+    inset,
+    is_contiguous_along,
+    is_looked_up,
+    packed,
+    placed,
+    reshape,
+    stored,
+    transposed,
+)
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.passes.templates import template_call
 from kernelopt.draft.policy import PassContext
@@ -27,17 +40,35 @@ from kernelopt.draft.policy import PassContext
 _KNOWN_MULTIPLE = 16
 # Of M, K and N.
 _WORTH_A_COPY = 512
+_FEW, _LONG_ROW = 8, 64
 # A longer one may not fit 32 bits.
 _LONGEST_SUM_OF_BYTES = 2**17 - 1
 
 
 def implement_matmuls(graph: TensorGraph, context: PassContext) -> list[str]:
     """Turns each matmul into a dot, with packed operands where that pays, or into a sum."""
-    rules = _dot_of_bytes, _sum_of_products, _dot_that_unpacks, _dot_of_packed_operands, _dot_in_place
-    return [
-        *rewrite(graph, context, Matmul, *rules),
-        *rewrite(graph, context, GroupedMatmul, _group_by_group),
-    ]
+    rules = (
+        _dot_of_bytes,
+        _sum_of_products,
+        _few_products,
+        _dot_that_unpacks,
+        _dot_of_packed_operands,
+        _dot_in_place,
+    )
+    changes = rewrite(graph, context, Matmul, *rules) + rewrite(
+        graph, context, GroupedMatmul, _group_by_group
+    )
+    if len(graph.outputs) == 1:
+        graph.outputs = [_without_copies(graph.outputs[0])]
+    return changes
+
+
+def _without_copies(result: Value) -> Value:
+    """A template's tensor is new, so it can be the result itself."""
+    source = result
+    while inner := copied_by(source):
+        source = inner
+    return source if isinstance(source, TemplateCall) and source.dtype == result.dtype else result
 
 
 def _group_by_group(matmul: GroupedMatmul, context: PassContext) -> Value:
@@ -107,6 +138,19 @@ def _sum_of_products(matmul: Matmul, context: PassContext) -> Value | None:
     return with_bias(reshape(total, matmul.shape), matmul)
 
 
+def _few_products(matmul: Matmul, context: PassContext) -> Value | None:
+    """A few rows that are mixed. Nearly all of the matrix unit's tile would be padding."""
+    rows, depth, cols = (extent.hint for extent in matmul.extents)
+    if max(rows, depth) > _FEW or cols < _LONG_ROW:
+        return None
+    # A reduction cannot run inside the loop, and the small operand is the cheapest place to cut.
+    parts = postorder([matmul.left], operands_of)
+    left = stored(matmul.left) if any(isinstance(part, Reduce | Composite) for part in parts) else matmul.left
+    name, whole = product_name(matmul), dot("", left, matmul.right, context)
+    products = pointwise(name, Op.MUL, *whole.operands, named=False)
+    return with_bias(WindowReduce(name, WIDE, whole.shape, (products,), whole.loop, "sum", False), matmul)
+
+
 def _dot_of_packed_operands(matmul: Matmul, context: PassContext) -> Value | None:
     large = min(extent.hint for extent in matmul.extents) >= _WORTH_A_COPY
     if not (context.style.packed or (context.policy.packs_operands and large)):
@@ -117,7 +161,10 @@ def _dot_of_packed_operands(matmul: Matmul, context: PassContext) -> Value | Non
 
 
 def _dot_in_place(matmul: Matmul, context: PassContext) -> Value:
-    return with_bias(dot(product_name(matmul), matmul.left, matmul.right, context), matmul)
+    left = matmul.left
+    if not context.policy.moves_any_tile and len(left.shape) == 2 and is_looked_up(left):
+        left = stored(left)
+    return with_bias(dot(product_name(matmul), left, matmul.right, context), matmul)
 
 
 def dot(name: str, left: Value, right: Value, context: PassContext) -> Dot:

@@ -19,6 +19,7 @@ from kernelopt.draft.ir.tensor import (
     Value,
     WindowReduce,
     operands_of,
+    sums_few_rows,
 )
 from kernelopt.draft.ir.views import placed, reshape
 from kernelopt.draft.passes.rewrite import rewrite
@@ -46,8 +47,10 @@ def _row_by_row(whole: Reduce, context: PassContext) -> Value | None:
     """A sum of a few rows that are looked up or joined. No one tile could hold them as they lie."""
     x, (dim, *more) = whole.operand, whole.dims
     few = not more and x.shape[dim].hint <= _FEW_ROWS and product(x.shape[dim + 1 :]).hint >= _COLUMNS
-    if context.policy.moves_any_tile or not (
-        few and whole.kind == "sum" and x.is_float and _is_pieced(x, dim)
+    if (
+        context.policy.moves_any_tile
+        or sums_few_rows(whole)
+        or not (few and whole.kind == "sum" and x.is_float and _is_pieced(x, dim))
     ):
         return None
     rank = len(x.shape)

@@ -70,6 +70,10 @@ def _name_sides(tile: list[LoopAxis]) -> None:
 def _without_dots(kernel: FusedKernel, context: PassContext) -> LoopNest:
     policy, style, scalar = context.policy, context.style, kernel.scalar_axes
     grid = _joined([axis for axis in kernel.axes if axis not in kernel.reduced], kernel, scalar)
+    if kernel.reduces_both_ways:
+        matrix = [LoopAxis([axis], whole=True) for axis in kernel.axes if axis in kernel.reduced]
+        _name_sides(matrix)
+        return LoopNest(grid, matrix)
     reduced = _joined([axis for axis in kernel.axes if axis in kernel.reduced], kernel, scalar)
     ranked = _by_contiguity([loop for loop in (*grid, *reduced) if not loop.touches(scalar)], kernel)
     ranked = policy.tile_candidates(ranked, reduced, kernel)
@@ -82,7 +86,7 @@ def _without_dots(kernel: FusedKernel, context: PassContext) -> LoopNest:
     longest = policy.long_row if style.whole_rows else policy.short_row
     fits = row.size.hint <= (longest if row is tile[-1] else MOST_CHANNELS) >> style.halvings
     fits = fits and not counts_in(row.size)
-    row.whole = len(reduced) == 1 and fits and (is_static(row.size) or not style.growing_rows)
+    row.whole = len(reduced) == 1 and fits and (is_static(row.size) or not style.any_sizes)
     return LoopNest(grid, [*(loop for loop in reduced if loop is not row), row])
 
 

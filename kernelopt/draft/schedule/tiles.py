@@ -4,12 +4,13 @@ import math
 from dataclasses import dataclass
 
 from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis, LoopNest, Tunable
-from kernelopt.draft.ir.kernel import FusedKernel
-from kernelopt.draft.ir.poly import ONE
+from kernelopt.draft.ir.kernel import FusedKernel, LoadTerm
+from kernelopt.draft.ir.poly import ONE, poly
 
 _SMALLEST_ROOM = 64
 # To make more programs, columns are not cut below these lengths.
-_FEWEST_COLUMNS, _FEWEST_COLUMNS_REDUCING = 512, 64
+_FEWEST_COLUMNS, _FEWEST_COLUMNS_LOOPING, _FEWEST_COLUMNS_REDUCING = 512, 128, 64
+_FEW_ROWS = 8
 _HEIGHT_READ_DOWNWARDS = 32
 # Sides of a dot's tile.
 SMALL_SIDE, USUAL_SIDE, LONG_SIDE = 64, 128, 256
@@ -38,13 +39,17 @@ def vector_tiles(
         length, is_columns = side.size.hint, side is tile[-1]
         most = _power_of_two(length)
         if side.whole:
-            elements = _cdiv(length, row_multiple) * row_multiple if row_multiple and is_columns else most
+            elements *= _cdiv(length, row_multiple) * row_multiple if row_multiple and is_columns else most
             continue
         rows_follow = is_columns and elements == 1 and len(tile) == 2
-        if side in nest.grid and (nest.reduction or not rows_follow):
-            fewest = _FEWEST_COLUMNS_REDUCING if nest.reduction else _FEWEST_COLUMNS
+        all_rows = not is_columns and mixes_few_rows(kernel, nest)
+        if side in nest.grid and (nest.reduction or not (rows_follow or all_rows)):
+            fewest = _FEWEST_COLUMNS_LOOPING if nest.inner and len(tile) == 1 else _FEWEST_COLUMNS
+            fewest = _FEWEST_COLUMNS_REDUCING if nest.reduction else fewest
             most = min(most, max(_power_of_two(length * count // programs), fewest if is_columns else 1))
         height = _HEIGHT_READ_DOWNWARDS if rows_follow and is_read_downwards(kernel, nest) else 1
+        if rows_follow and mixes_few_rows(kernel, nest):
+            height = _power_of_two(tile[0].size.hint)
         size = min(most, _power_of_two_below(room // elements // height))
         elements *= size
         if side in nest.grid:
@@ -61,6 +66,20 @@ def is_read_downwards(kernel: FusedKernel, nest: LoopNest) -> bool:
     return rows in nest.reduction or any(
         term.index.coefficient(rows.axes[-1]) == ONE and cols.touches(term.axes) for term in kernel.accesses
     )
+
+
+def mixes_few_rows(kernel: FusedKernel, nest: LoopNest) -> bool:
+    """All the rows of the result read the same elements in a window, so one tile should hold them all."""
+    if not nest.inner or len(nest.tile) < 2 or nest.tile[0].size.hint > _FEW_ROWS:
+        return False
+    rows, cols = nest.tile
+    streams = [term for term in kernel.terms if isinstance(term, LoadTerm) and cols.touches(term.axes)]
+    return not any(rows.touches(term.axes) for term in streams)
+
+
+def takes_every_other(kernel: FusedKernel, nest: LoopNest) -> bool:
+    steps = [term.index.coefficient(side.axes[-1]) for side in nest.tile[-1:] for term in kernel.accesses]
+    return not nest.inner and poly(2) in steps
 
 
 def dot_side(loop: LoopAxis, longest: int) -> int:

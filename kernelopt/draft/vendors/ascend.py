@@ -6,11 +6,18 @@ from typing import ClassVar
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect, Spelling
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
-from kernelopt.draft.ir.kernel import Axes, FusedKernel, IndexedTerm, axes_of, indirect_in
+from kernelopt.draft.ir.kernel import Axes, FusedKernel, axes_of, indirect_in
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import poly
 from kernelopt.draft.policy import VendorPolicy
-from kernelopt.draft.schedule.tiles import Tiles, dot_tiles, halved, usual_dot_tile, vector_tiles
+from kernelopt.draft.schedule.tiles import (
+    Tiles,
+    dot_tiles,
+    halved,
+    takes_every_other,
+    usual_dot_tile,
+    vector_tiles,
+)
 
 _EXACT_FMOD = '''\
 @triton.jit
@@ -91,6 +98,8 @@ class AscendPolicy(VendorPolicy):
     packs_operands = False
     divides_indices = False
     mixes_dots = False
+    reduces_both_ways = False
+    shares_launches = False
     sorts_integers = False
     compares_integers = False
     moves_any_tile = False
@@ -129,7 +138,7 @@ class AscendPolicy(VendorPolicy):
             row_multiple=_ROW_MULTIPLE,
             rectangular_masks=True,
             transpose_on_chip=True,
-            moves_pairs=not nest.inner and any(_is_every_other(term, nest) for term in kernel.accesses),
+            moves_pairs=takes_every_other(kernel, nest),
         )
 
     def _vector_tiles(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> Tiles:
@@ -147,10 +156,6 @@ class AscendPolicy(VendorPolicy):
 
 def _looks_up_neighbours(loop: LoopAxis, indirect: Axes, kernel: FusedKernel) -> bool:
     return not kernel.reduced and kernel.axes[-1] in loop.axes and loop.touches(indirect)
-
-
-def _is_every_other(term: IndexedTerm, nest: LoopNest) -> bool:
-    return bool(nest.tile) and term.index.coefficient(nest.tile[-1].axes[-1]) == poly(2)
 
 
 def _footprint(kernel: FusedKernel, nest: LoopNest) -> int:

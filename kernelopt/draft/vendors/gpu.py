@@ -1,12 +1,13 @@
 """NVIDIA and AMD: one program for each tile, and enough of them to hide the wait for memory."""
 
+import math
 from dataclasses import replace
 from typing import ClassVar
 
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
-from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.kernel import DotTerm, FusedKernel
 from kernelopt.draft.policy import VendorPolicy
 from kernelopt.draft.schedule import tiles
 from kernelopt.draft.schedule.loops import dot_sides
@@ -15,6 +16,9 @@ DIALECT = Dialect(
     libdevice="triton.language.extra",
     tf32="tf32",
     core_counts={"vector": "multiprocessor_count", "cube": "multiprocessor_count"},
+    barrier="tl.debug_barrier()",
+    # The default would order each sum with all other accesses.
+    atomic_options=', sem="relaxed"',
 )
 
 _PROGRAMS_PER_CORE = 8
@@ -27,7 +31,7 @@ _SMALL_TILE, _USUAL_TILE, _LARGE_TILE = 512, 1024, 2048
 _GROWTH_WHEN_LOOPING = {"one sweep": 2, "more sweeps": 8}
 _USUAL_WARPS, _FEWEST_WARPS = 4, 2
 _ELEMENTS_PER_LOOPING_WARP = 256
-_DOT_DEPTH = {"half": 64, "float32": 32, "attention": 64, "int8": 128}
+_DOT_DEPTH = {"half": 64, "float32": 32, "attention": 64, "decoding": 128, "int8": 128}
 _DOT_WARPS = {"usual": 4, "large": 8}
 _DOT_STAGES = {"usual": 3, "shallow": 1}
 _STAGE_OPTIONS, _UNROLL_OPTIONS = (1, 2, 3, 4), (1, 2, 4)
@@ -41,6 +45,8 @@ class GpuPolicy(VendorPolicy):
     packs_operands = True
     divides_indices = True
     mixes_dots = True
+    reduces_both_ways = True
+    shares_launches = True
     sorts_integers = True
     compares_integers = True
     moves_any_tile = True
@@ -79,11 +85,12 @@ class GpuPolicy(VendorPolicy):
         over_images = any(len(dot.value.loop) > 2 for dot in nest.dots)
         return replace(
             config,
-            constexpr="all_but_batch" if over_images else config.constexpr,
+            constexpr="all_but_batch" if over_images else "static",
             unrolled_taps=_UNROLLED_TAPS,
             split_strides=bool(nest.dots),
             ravel_strided=True,
             specializes_rows=True,
+            moves_pairs=tiles.takes_every_other(kernel, nest),
         )
 
     def _for_vectors(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> dict[str, Tunable]:
@@ -93,9 +100,13 @@ class GpuPolicy(VendorPolicy):
         if nest.loops_over_rows:
             rereads = _sweeps(kernel) > 1 and not down_columns
             room *= _GROWTH_WHEN_LOOPING["more sweeps" if rereads else "one sweep"]
+        if tiles.mixes_few_rows(kernel, nest):
+            room *= 2
         chosen = tiles.vector_tiles(kernel, nest, room, self.target.cores * _PROGRAMS_PER_CORE)
         per_warp = _ELEMENTS_PER_LOOPING_WARP if nest.inner or down_columns else usual // _USUAL_WARPS
         warps = min(max(chosen.elements // per_warp, _FEWEST_WARPS), self.most_warps)
+        if warps > _USUAL_WARPS and not nest.loops_over_rows and _is_mostly_padding(nest):
+            warps //= 2
         options = tuple(n for n in (warps // 4, warps // 2, warps, warps * 2) if 1 <= n <= self.most_warps)
         tunables = chosen.blocks | {"NUM_WARPS": Tunable(warps, options)}
         if nest.loops_over_rows:
@@ -104,17 +115,20 @@ class GpuPolicy(VendorPolicy):
 
     def _for_dots(self, nest: LoopNest, halvings: int) -> dict[str, Tunable]:
         dot, (rows, cols), alone = nest.dots[-1].value, nest.tile, len(nest.inner) == 1
-        shallow = all(nest.inner[term][-1].size.hint <= _SHALLOW for term in nest.dots)
+        shallow = all(_depth(term, nest) <= _SHALLOW for term in nest.dots)
         # A long convolution into few channels is fastest in small steps and with few warps.
         slim = alone and dot.is_convolution and rows.size.hint <= tiles.SMALL_SIDE and not shallow
         wanted = tiles.usual_dot_tile(nest, stretch=not shallow)
-        plain_matmul = alone and not (dot.is_convolution or dot.softmax)
+        plain_matmul = alone and dot.is_float and not (dot.is_convolution or dot.softmax)
         if plain_matmul and not cols.whole and cols.size.hint >= tiles.LONG_SIDE:
             wanted[cols] = tiles.LONG_SIDE
-        depth = _DOT_DEPTH[dot.kind]
+        if dot.softmax and cols.size.hint > tiles.USUAL_SIDE:
+            # Each tile of columns works the scores out again.
+            wanted = {rows: tiles.dot_side(rows, tiles.SMALL_SIDE), cols: tiles.LONG_SIDE}
+        depth = _DOT_DEPTH["decoding" if dot.pieces and dot.is_half else dot.kind]
         chosen = tiles.dot_tiles(nest, wanted, depth // 2 if slim else depth, self.target.cores, halvings)
         long = any(block.default == tiles.LONG_SIDE for block in chosen.blocks.values())
-        large = (long or chosen.elements >= tiles.USUAL_SIDE**2) and not slim
+        large = (long or chosen.elements >= tiles.USUAL_SIDE**2) and dot.is_float and not slim
         return chosen.blocks | {
             "NUM_WARPS": Tunable(_DOT_WARPS["large" if large else "usual"], tuple(_DOT_WARPS.values())),
             "NUM_STAGES": Tunable(_DOT_STAGES["shallow" if shallow else "usual"], _STAGE_OPTIONS),
@@ -130,7 +144,23 @@ def _vector_tile(kernel: FusedKernel, nest: LoopNest) -> int:
         short = nest.tile and nest.tile[-1].size.hint < _SMALL_TILE and not nest.reduction
         return _SMALL_TILE if short else _USUAL_TILE
     narrow = any(BYTES[term.value.dtype] < BYTES[WIDE] for term in kernel.accesses)
-    return _LARGE_TILE if narrow or nest.reduction or tiles.is_read_downwards(kernel, nest) else _USUAL_TILE
+    # At a few tokens, short rows of narrow elements are quickest where each thread loads once.
+    rows = [row for row in nest.reduction[-1:] if row.whole and row is nest.tile[-1]]
+    if narrow and any(row.size.hint <= _SMALL_TILE for row in rows):
+        return _USUAL_TILE
+    return _LARGE_TILE if nest.reduction or tiles.is_read_downwards(kernel, nest) else _USUAL_TILE
+
+
+def _is_mostly_padding(nest: LoopNest) -> bool:
+    """Of a row that is held whole, in a power of two, over a quarter is masked."""
+    lengths = [row.size.hint for row in nest.reduction[-1:] if row is nest.tile[-1]]
+    return any(4 * length < 3 << (length - 1).bit_length() for length in lengths)
+
+
+def _depth(dot: DotTerm, nest: LoopNest) -> int:
+    """Of the loop that is pipelined. Attention has one over all its pages."""
+    loops = nest.inner[dot]
+    return math.prod(loop.size.hint for loop in (loops if dot.value.softmax else loops[-1:]))
 
 
 def _sweeps(kernel: FusedKernel) -> int:

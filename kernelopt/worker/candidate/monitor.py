@@ -10,14 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.execution import Assignment, is_among
 from kernelopt.records.operator import Call
-from kernelopt.worker.calls import ALLOCATIONS, as_one, cost_of, is_free, op_name
+from kernelopt.worker.calls import ALLOCATIONS, MOVES, as_one, cost_of, is_free, op_name
+from kernelopt.worker.candidate.known_values import KnownValues
 from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.draws import drawn_on_host, draws_weights
 from kernelopt.worker.npu_stand_in.module import DEFINITIONS, watched_by
 from kernelopt.worker.trees import dtype_name, memory_of, tensors
 
-_MOVES = {"_to_copy", "copy_", "clone", "fill_", "zero_", "cat", "stack", "repeat", "constant_pad_nd"}
-_MOVES |= {"npu_format_cast", "_npu_format_cast", "get_npu_format"}
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
 # On an NPU these are not taken apart first.
@@ -41,10 +40,11 @@ class TorchMonitor(TorchDispatchMode):
         assignment: Assignment,
         red_zones: RedZones,
         refuse: Callable[[str], NoReturn],
+        known: KnownValues,
     ) -> None:
         super().__init__()
         self.calls: list[Call] = []
-        self.values_read = 0
+        self.values_read, self.known = 0, known
         self._assignment, self._red_zones, self._refuse = assignment, red_zones, refuse
         self._paused = self._in_library = False
         self._weights = {memory_of(tensor) for tensor in tensors(weights)}
@@ -77,7 +77,7 @@ class TorchMonitor(TorchDispatchMode):
         if name in _WAYS_OUT and not self._paused and self._is_live(args):
             self._read(args[0].numel())
             if args[0].is_meta:
-                args = (torch.ones(args[0].shape, dtype=args[0].dtype, device="cpu"), *args[1:])
+                args = (self.known.of(args[0]), *args[1:])
         if name != "scaled_dot_product_attention":
             return func(*args, **kwargs)
         # torch may run attention as its parts, softmax included.
@@ -110,13 +110,13 @@ class TorchMonitor(TorchDispatchMode):
         if name == "_local_scalar_dense":
             self._read(live)
             if args[0].is_meta:
-                return torch.ones((), dtype=args[0].dtype, device="cpu").item()
+                return self.known.of(args[0]).item()
         if draws_weights(func, args) and not (live or args[0].is_meta):
             result = args[0].copy_(drawn_on_host(func, args, kwargs))
         elif name in _LIBRARY and live:
             self._use_library(name)
             result = func(*args, **kwargs)
-        elif live and not (is_free(func) or name in _MOVES or self._is_excused((args, kwargs))):
+        elif live and not (is_free(func) or name in MOVES or self._is_excused((args, kwargs))):
             result = self._if_left_to_torch(name, lambda: func(*args, **kwargs))
         else:
             result = func(*args, **kwargs)
@@ -124,6 +124,7 @@ class TorchMonitor(TorchDispatchMode):
             result = self._red_zones.poisoned(result)
         elif live:
             self._taint(result)
+            self.known.follow(func, args, kwargs, result)
         if call := cost_of(func, args, kwargs, result):
             self.calls.append(call)
         return result

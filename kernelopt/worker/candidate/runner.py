@@ -18,6 +18,7 @@ from kernelopt.records import workers
 from kernelopt.records.execution import CANDIDATE_FILE, Assignment, Build, Choice, Execution, Launch, Parcel
 from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.calling import invoke
+from kernelopt.worker.candidate.known_values import KnownValues
 from kernelopt.worker.candidate.monitor import TorchMonitor
 from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.candidate.tamper import TamperCheck
@@ -59,6 +60,7 @@ class CandidateRunner(workers.Runner):
         self._varied = ExitStack()
         self._forced: tuple[str, int] | None = None
         self._autotuned: dict[str, int] = {}
+        self._integers: list[Any] = []
 
     def build(self, parcel: Parcel) -> Build:
         # The first call may pack weights or autotune; the second shows what every call costs.
@@ -67,7 +69,7 @@ class CandidateRunner(workers.Runner):
         output, monitor = self.call(model, inputs)
         outputs = tuple(f"{dtype_name(result.dtype)}{list(result.shape)}" for result in tensors(output))
         guessed = "It reads tensor values on the host; the compile at the real shape took them to be 1."
-        notes = (guessed,) if monitor.values_read and self.device.type == "meta" else ()
+        notes = (guessed,) if monitor.known.guessed else ()
         return Build(
             tuple(self.launches), tuple(monitor.calls), dict(self.choices), outputs, tuple(self._lines), notes
         )
@@ -88,6 +90,7 @@ class CandidateRunner(workers.Runner):
         if parcel["address"] != self._mailbox.address:
             self._mailbox = Mailbox.open(parcel["address"])
         given = self._mailbox.unpack(parcel)
+        self._integers = given.get("integers", [])
         with self.blame():
             # One instance serves every call, as in production, so that anything it caches shows.
             key = repr(parcel["values"]["arguments"])
@@ -122,8 +125,9 @@ class CandidateRunner(workers.Runner):
 
     def call(self, model: torch.nn.Module, inputs: list[Any]) -> tuple[Any, TorchMonitor]:
         self.launches, self._lines = [], set()
+        known = KnownValues(inputs, self._integers)
         monitor = self._monitor = TorchMonitor(
-            inputs, model.state_dict(), self.assignment, self._red_zones, self.tamper_check.refuse
+            inputs, model.state_dict(), self.assignment, self._red_zones, self.tamper_check.refuse, known
         )
         with self.blame():
             try:

@@ -17,6 +17,7 @@ from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
 from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.meta_masks import let_masks_pick_all
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
+from kernelopt.worker.reference.blocks.outline import outline_of
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
 from kernelopt.worker.reference.operator_file import OperatorFile
@@ -24,7 +25,7 @@ from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domai
 from kernelopt.worker.reference.probe import Filler
 from kernelopt.worker.reference.recording import CallRecorder
 from kernelopt.worker.reference.tracing import trace
-from kernelopt.worker.reference.values import OnesForValues, with_integers
+from kernelopt.worker.reference.values import filled_in
 from kernelopt.worker.strides import arrangement_of
 from kernelopt.worker.trees import dtype_name, holds_objects, leaves, map_tensors, meta_like, outline, tensors
 
@@ -65,7 +66,13 @@ class Reader(workers.Reader):
         cases, wider_cases = tuple(map(self._case, examples)), tuple(map(self._case, wider))
         notes = (_DROPOUT,) if domain.dropout else ()
         objects = holds_objects([self._arguments, blanks])
-        return Description(cases, graphs, untraced, notes, domain, wider_cases, tuple(traces), objects)
+        whole = len(traces) == len(self._finder.traces) and all(
+            example.overload.traced for example in examples
+        )
+        outline = None if whole else outline_of(file, examples, domain.modes)
+        return Description(
+            cases, graphs, untraced, notes, domain, wider_cases, tuple(traces), objects, outline
+        )
 
     def _example(self, inputs: list[Any], case: int) -> MetaCase:
         file, model = self._file, self._file.build(self._arguments)
@@ -80,12 +87,7 @@ class Reader(workers.Reader):
             if not recorder.asked:
                 return example
 
-        def fill(blanks: list[Any]) -> list[Any]:
-            filled = with_integers(file.recipes, self._recorded[case], blanks)
-            with OnesForValues():
-                file.make_valid(filled)
-            return filled
-
+        fill = partial(filled_in, file, self._recorded[case])
         return self._run(model, inputs, case, fill, CallRecorder())
 
     def _run(

@@ -24,8 +24,8 @@ class Latitude(IntEnum):
     ANY = 2
 
 
-# What stands in for a non-finite value of unknown kind, and for any value at all.
-PROBES = ((math.nan, math.nan), (math.inf, 1e4), (-math.inf, -1e4))
+# What stands in for a non-finite value of unknown kind, and for any value at all. A zero may be skipped.
+PROBES = ((math.nan, math.nan), (math.inf, 1e4), (-math.inf, -1e4), (math.nan, 0.0))
 _PRODUCTS = re.compile(r"(mm|mv|dot)_?$|^convolution$")
 # By the order and the form of their sums, these give an infinity or NaN.
 _ACCUMULATES = re.compile(r"sum|mean|prod|^var|^std|norm|loss|trace|lerp|logaddexp|_add_?$")

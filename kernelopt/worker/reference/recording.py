@@ -17,8 +17,8 @@ _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_drop
 
 
 class CallRecorder(OnesForValues):
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, stand_in: int = 1) -> None:
+        super().__init__(stand_in=stand_in)
         self.calls: list[Call] = []
         self.touched = Touched()
         self.random: list[str] = []

@@ -61,6 +61,9 @@ class Resizer:
             bounds = self._index_bounds if kwargs.get("dtype") in _INDEX_DTYPES else self._bounds
             args = _mapped(args, bounds)
             kwargs = dict(zip(kwargs, _mapped(tuple(kwargs.values()), bounds), strict=True))
+        if name == "randint" and len(args) > 1 and type(args[0]) is type(args[1]) is int:
+            # Lengths from 1 up to a size of 1 are all 1.
+            args = (args[0], max(args[1], args[0] + 1), *args[2:])
         result = step.func(*args, **kwargs)
         if name == "randint" and (self._few or self._distinct):
             *low, high = [arg for arg in (*args, kwargs.get("low"), kwargs.get("high")) if type(arg) is int]

@@ -106,6 +106,12 @@ class Symbols:
             typed, tuple(self.sizes), tuple(self._guards()), extents=tuple(filter(names_in, extents))
         )
 
+    def own_guards(self) -> list[str]:
+        """As Python: the tests of sizes that the operator's own code made, and not torch."""
+        guards = self._environment.guards if self._environment else []
+        own = (guard.expr for guard in guards if not _INSIDE_TORCH.search(str(guard.sloc.framework_loc)))
+        return [self.python(guard) for guard in own if self.is_known(guard)]
+
     def _guards(self) -> Iterator[str]:
         for node in self._nodes:
             if node.kwargs.get("enable_gqa"):

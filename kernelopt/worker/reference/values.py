@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.worker.calls import op_name
 from kernelopt.worker.devices import on_device
-from kernelopt.worker.recipes import Recipes
+from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.resizing import Resizer
 from kernelopt.worker.reference.samples import remade
 from kernelopt.worker.trees import map_tensors, tensors
@@ -31,10 +31,10 @@ _INDEXING = ("index", "index_put", "index_put_")
 class OnesForValues(TorchDispatchMode):
     """Stands in for the values of meta tensors where they are asked for. `note` sees the other operations."""
 
-    def __init__(self, note: Note | None = None, most_bytes: float = math.inf) -> None:
+    def __init__(self, note: Note | None = None, most_bytes: float = math.inf, stand_in: int = 1) -> None:
         """It raises MemoryError rather than make a tensor of over `most_bytes`."""
         super().__init__()
-        self._note, self._most_bytes = note, most_bytes
+        self._note, self._most_bytes, self._stand_in = note, most_bytes, stand_in
         self.asked = False
         self.largest_bytes = 0
 
@@ -44,7 +44,7 @@ class OnesForValues(TorchDispatchMode):
         if tensor.nbytes > self._most_bytes:
             raise MemoryError(f"it reads {tensor.nbytes} bytes on the host")
         self.asked, self.largest_bytes = True, max(self.largest_bytes, tensor.nbytes)
-        return torch.ones_like(tensor, device="cpu")
+        return torch.full_like(tensor, self._stand_in, device="cpu")
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = op_name(func), kwargs or {}
@@ -81,7 +81,9 @@ def on_meta(mode: OnesForValues | None = None) -> Iterator[None]:
         yield
 
 
-def with_integers(recipes: Recipes, blanks: list[Any], inputs: list[Any]) -> list[Any]:
+def filled_in(
+    file: OperatorFile, blanks: list[Any], inputs: list[Any], most: int = _MOST_ELEMENTS
+) -> list[Any]:
     """`inputs` are the `blanks` at any sizes. Their small integer tensors are made as the file makes them."""
     pairs = [
         (tuple(real.shape), tuple(now.shape))
@@ -91,9 +93,14 @@ def with_integers(recipes: Recipes, blanks: list[Any], inputs: list[Any]) -> lis
 
     def real(tensor: torch.Tensor) -> torch.Tensor:
         blank, pair = next(each)
-        if tensor.is_floating_point() or tensor.is_complex() or tensor.numel() > _MOST_ELEMENTS:
+        if tensor.is_floating_point() or tensor.is_complex() or tensor.numel() > most:
             return tensor
         with on_device(cpu := torch.device("cpu")):
-            return remade(recipes, blank, pair[1], Resizer([pair, *pairs], False, False), "given", cpu, 0)
+            return remade(
+                file.recipes, blank, pair[1], Resizer([pair, *pairs], False, False), "given", cpu, 0
+            )
 
-    return list(map_tensors(real, inputs))
+    filled = list(map_tensors(real, inputs))
+    with OnesForValues():
+        file.make_valid(filled)
+    return filled

@@ -6,6 +6,7 @@ import re
 import secrets
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,6 +29,8 @@ from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.reference.searches import searches_unsorted
 from kernelopt.worker.reference.stable_order import StableOrder
+from kernelopt.worker.reference.unwritten import sparing_unwritten
+from kernelopt.worker.reference.values import filled_in
 from kernelopt.worker.reference.variations import (
     Layout,
     as_laid_out,
@@ -42,6 +45,7 @@ from kernelopt.worker.trees import by_path, map_tensors, tensors
 
 # Past this many elements, float64 on the CPU would take several GB.
 _MOST_WIDE_ELEMENTS = 1 << 26
+_MOST_KNOWN = 1 << 12
 _WEIGHT_DRAWS = 12
 _SPARE_BYTES = 64 << 20
 
@@ -75,7 +79,7 @@ class Reference(workers.Reference):
         self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
 
     def shapes(self, sample: Sample) -> Parcel:
-        """With no values."""
+        """With no values, but for a case's small integer arguments, which a wrapper may loop over."""
         arguments, shapes = self._meta.constructor_arguments(sample.shrink), iter(sample.shapes)
         state = self._meta.build(arguments).state_dict()
         inputs = map_tensors(
@@ -83,8 +87,17 @@ class Reference(workers.Reference):
             self._blanks[sample.case],
         )
         contents = {"arguments": arguments, "state": state, "inputs": inputs}
+        if sample.name == "real":
+            contents["integers"] = self._integers(sample, inputs)
         strides = strides_of(self._cases[sample.case], sample)
         return Mailbox().pack(**contents, seed=0, call_seed=0, strides=strides, config=sample.config)
+
+    def _integers(self, sample: Sample, inputs: list[Any]) -> list[Any]:
+        """As the operator was read with them. None for any other tensor."""
+        with suppress(BadInput), self._meta.running("making its inputs"):
+            filled = filled_in(self._meta, self._blanks[sample.case], inputs, _MOST_KNOWN)
+            return [None if tensor.is_meta else tensor.tolist() for tensor in tensors(filled)]
+        return []
 
     def objection(self, sample: Sample) -> str:
         """Why the reference refuses a sample's shapes, if it does."""
@@ -164,7 +177,7 @@ class Reference(workers.Reference):
                 if sample.values != "given" and searches_unsorted(self._cases[sample.case], model, inputs):
                     return {}
                 self._attributes, usual = vary(model, inputs, sample.varied) if sample.varied else ({}, None)
-                self._expected = expect(model, inputs, self._rules.precision, self._widest(sample))
+                self._expected = self._expect(model, inputs, sample)
                 if usual and not difference(self._expected, usual, self._rules.tolerance):
                     # A kernel that ignored the new value would pass.
                     return {}
@@ -239,7 +252,11 @@ class Reference(workers.Reference):
         if not (sample and any(re.search("top_?k|sort", call.op) for call in self._cases[sample.case].calls)):
             return {}
         with self._file.running("Model.forward()"), StableOrder(), self._same_draws(model, sample):
-            return expect(model, inputs, self._rules.precision, self._widest(sample))
+            return self._expect(model, inputs, sample)
+
+    def _expect(self, model: torch.nn.Module, inputs: list[Any], sample: Sample) -> dict[str, Any]:
+        plain = partial(expect, model, inputs, self._rules.precision, self._widest(sample))
+        return sparing_unwritten(plain, model, inputs) if "empty" in self._file.source.text else plain()
 
     def time_baselines(self, case: int) -> dict[str, float]:
         """Each baseline on the inputs of the last sample."""
