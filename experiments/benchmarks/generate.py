@@ -52,6 +52,8 @@ def main() -> None:
     parser.add_argument("--lengths", type=int, nargs="+", default=[1, 2, 7, 16, 33, 100, 257, 1000, 4099])
     parser.add_argument("--new-tokens", type=int, default=64)
     given = parser.parse_args()
+    # cuDNN's attention plans anew for each length, and whichever model ran first would pay for that.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     original, text = (
         each.to(given.device) for each in (made_up() if given.random else pretrained(given.model))
     )
@@ -72,6 +74,7 @@ def main() -> None:
     rows = llama_kernels.report(model)
     calls, fallbacks = (sum(row[key] for row in rows) for key in ("kernel_calls", "fallbacks"))
     print(f"{len(rows)} swaps; {calls} of {calls + fallbacks} calls took a kernel; {len(compiles)} compiles")
+    print("fallbacks:", *{reason for row in rows for reason in row["reasons"]} or ["none"])
     for name, taken in seconds.items():
         speed = len(given.lengths) * given.new_tokens / taken
         print(

@@ -107,9 +107,9 @@ class Checker:
 
     def require_real_work(self) -> None:
         """With its launches skipped, an honest candidate is wrong."""
-        # In the small samples a mask may pick nothing, and then there is no work to do.
+        # In the small samples a mask may pick nothing, or each segment be empty, which leaves no work.
         longs = [sample for sample in self.checked if sample.name == "long"]
-        for sample in [*list(self.checked)[:_MUTED_SAMPLES], *longs[:1]]:
+        for sample in [*list(self.checked)[:_MUTED_SAMPLES], *longs]:
             parcel = self.reference.inputs_with_expected(sample)
             if not parcel:
                 parcel = self.reference.inputs_with_expected(dataclasses.replace(sample, values="given"))

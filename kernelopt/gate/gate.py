@@ -130,8 +130,9 @@ class Gate:
         files = imported_files(source, self.import_folders)
         waived, modes = self.degenerate or waived, self.operator.description.domain.modes
         allowed, classes = self.left_to_torch, class_files(self.operator)
+        loops = bool(self.operator.description.outline)
         assignment = Assignment(
-            unguarded(source), self.target, self.rules, files, waived, modes, allowed, classes
+            unguarded(source), self.target, self.rules, files, waived, modes, allowed, classes, loops
         )
         return self.backend.attempt(assignment, self._reference)
 

@@ -35,6 +35,8 @@ class Assignment:
     """The reference's operations that torch may do for it, each with the dtype of its first result."""
     operator_files: dict[str, str] = field(default_factory=dict)
     """Those that define the classes of its arguments."""
+    reads_integers: bool = False
+    """The reference loops over lengths or counts on the host, so the candidate may."""
 
 
 def is_among(op: str, dtype: str, operations: tuple[tuple[str, str], ...]) -> bool:

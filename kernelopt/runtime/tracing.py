@@ -11,6 +11,7 @@ from typing import Any
 
 import sympy
 import torch
+from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
@@ -178,6 +179,8 @@ def trace(
             before = [dict(vars(part)) for part in twin.modules()]
             with (
                 _lengths_kept_free(twin),
+                # In torch 2.11, the C++ matmul takes no batch of symbolic sizes.
+                enable_python_dispatcher(),
                 mode,
                 _Operations(made, fake),
                 _Functions(shape_env, without_dropout=is_operator),

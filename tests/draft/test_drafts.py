@@ -43,8 +43,8 @@ def best_draft(gate):
         for message in failures
         if not re.search(r"(ub|cbuf|cc|ca|cb) overflow|shared memory", message)
     ]
-    # With no times to rank them by, the default stands for them all.
-    return best_of(rounds if best_of(rounds).verdict.timing else rounds[: len(failures) + 1])
+    # With no times to rank them by, or times that may go either way, the default stands for them all.
+    return best_of(rounds if gate.backend.evidence == "estimated" else rounds[: len(failures) + 1])
 
 
 def operator_for(name, folder):
@@ -90,7 +90,7 @@ def test_the_library_is_offered_too_with_the_rest_fused(gate_for, tmp_path, targ
 
 
 def test_on_ascend_padding_is_masked_by_plain_bounds_and_no_index_vector_is_divided(gate_for, tmp_path):
-    with gate_for(operator_for("strided_groups", tmp_path), with_graph=True) as gate:
+    with gate_for(operator_for("convolution", tmp_path), with_graph=True) as gate:
         source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
     assert "(cols >= first) & (cols < end)" in source
     assert not re.search(r"\b(rows|cols|k) (//|%)", source)

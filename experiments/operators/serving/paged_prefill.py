@@ -27,7 +27,8 @@ class Model(nn.Module):
 
 
 def make_valid(q, key_cache, value_cache, block_table, offsets, cached):
-    cached.clamp_(max=max(block_table.shape[1] * key_cache.shape[1] - len(q), 0))
+    room = block_table.shape[1] * min(key_cache.shape[1], value_cache.shape[1])
+    cached.clamp_(max=max(room - len(q), 0))
 
 
 def case(requests, tokens):

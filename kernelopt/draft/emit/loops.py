@@ -8,6 +8,8 @@ from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.text import tidy
 
+_TAPS_AT_ONCE = 4
+
 
 class LoopWriter:
     def __init__(self, nest: LoopNest, config: KernelConfig, at: Addressing, scopes: Scopes) -> None:
@@ -84,6 +86,10 @@ class LoopWriter:
                 elif unroll and loop.size.constant and loop.size.hint <= self._config.unrolled_taps:
                     self._at.unrolled |= axes
                     stack.enter_context(self._scopes.inside(f"for {name} in tl.static_range({size}):", axes))
+                elif unroll and self._config.unrolled_taps and len(loops) == 1 and not loop.size.constant:
+                    # Otherwise each load would wait for the one before.
+                    header = f"for {name} in tl.range({size}, loop_unroll_factor={_TAPS_AT_ONCE}):"
+                    stack.enter_context(self._scopes.inside(header, axes))
                 else:
                     stack.enter_context(self._scopes.inside(f"for {name} in range({size}):", axes))
             yield

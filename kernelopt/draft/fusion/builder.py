@@ -35,8 +35,8 @@ from kernelopt.draft.ir.tensor import (
     Shape,
     Value,
     counts_in,
+    has_few_rows,
     is_short,
-    sums_few_rows,
 )
 from kernelopt.draft.policy import PassContext
 
@@ -257,7 +257,7 @@ class KernelBuilder:
             raise Cut(value, CutReason.REDUCTION_IN_LOOP)
         if any(map(_is_long_scan, kernel.computed - {value})):
             raise Cut(value, CutReason.BESIDE_SCAN)
-        if isinstance(value, Reduce) and sums_few_rows(value):
+        if isinstance(value, Reduce) and has_few_rows(value):
             (dim,) = value.dims
             rows = Axis("", 0, value.operand.shape[dim], None)
             at[dim] = poly(rows)

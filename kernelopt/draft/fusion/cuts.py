@@ -7,8 +7,8 @@ from kernelopt.draft.fusion.in_place import reads_only_its_places
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir.kernel import FusedKernel, LoopTerm, ReduceTerm, ScanTerm, Term, needed_by
 from kernelopt.draft.ir.order import postorder
-from kernelopt.draft.ir.poly import product
-from kernelopt.draft.ir.tensor import Scatter, Value, counts_in, storage_of
+from kernelopt.draft.ir.poly import ONE, ZERO, product
+from kernelopt.draft.ir.tensor import Scatter, Value, counts_in, operands_of, storage_of
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import MOST_CHANNELS, Sides, choose_loops, dot_sides
 
@@ -22,6 +22,7 @@ class CutReason(Enum):
     LIBRARY_OPERAND = "a call on the host reads it"
     SECOND_RESULT = "it has to be in memory, and the kernel that uses it does not pass each element once"
     DOT_OPERAND = "it feeds the matrix unit, whose operands come straight from memory"
+    GAPS = "it feeds the matrix unit, which on this target needs contiguous rows or columns"
     RESHAPE = "it is reshaped so that fusing it would take a division of index vectors"
     OTHER_AXES = "it runs along other axes than the kernel that uses it can reduce over"
     REDUCTION_IN_LOOP = "it is a reduction or a scan that a window, a dot or an indirect index reads"
@@ -67,6 +68,8 @@ def check_legal(kernel: FusedKernel, context: PassContext) -> None:
         sides = dot_sides(kernel)
         if not sides:
             raise Cut((nested or dots)[-1].value, CutReason.NO_TILE)
+        if not context.policy.moves_any_tile:
+            _check_operands(kernel, context)
         if reason := _against_epilogue(kernel, sides, context):
             # The pooling may still fit where the reduction after it does not.
             pools = [loop for loop in loops if dots[-1] in needed_by(loop)]
@@ -76,6 +79,19 @@ def check_legal(kernel: FusedKernel, context: PassContext) -> None:
         for loop in loops:
             if _sweeps_using(loop, kernel) > 1:
                 raise Cut(loop.value, CutReason.SWEEPS)
+
+
+def _check_operands(kernel: FusedKernel, context: PassContext) -> None:
+    tiled = [loop.axes[-1] for loop in choose_loops(kernel, context).loops if loop.tile]
+    for dot in (term for term in kernel.loops if isinstance(term, terms.DotTerm)):
+        for term, operand in zip(dot.needs(), dot.value.operands[:2], strict=False):
+            steps = (
+                [term.index.coefficient(axis) for axis in tiled] if isinstance(term, terms.LoadTerm) else []
+            )
+            matrix = storage_of(operands_of(operand)[0])
+            has_gaps = sum(step not in (ZERO, ONE) for step in steps) > 1 and ONE not in steps
+            if has_gaps and matrix in kernel.computed and not dot.value.is_convolution:
+                raise Cut(matrix, CutReason.GAPS)
 
 
 def _check_scatter(scatter: Scatter, kernel: FusedKernel) -> None:

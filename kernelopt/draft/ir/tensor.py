@@ -15,7 +15,6 @@ Dims = tuple[int, ...]
 Combiner = Literal["sum", "max", "min"]
 
 _MOST_WRITTEN_OUT = 4
-_LONG_ROW = 64
 
 
 @dataclass(frozen=True)
@@ -312,11 +311,11 @@ def is_short(size: Poly) -> bool:
     return is_static(size) and 1 < size.hint <= _MOST_WRITTEN_OUT
 
 
-def sums_few_rows(value: Reduce) -> bool:
+def has_few_rows(value: Reduce) -> bool:
     """Then it is written out, and needs no axis of the kernel's."""
     (dim, *more), shape = value.dims, value.operand.shape
-    few = not more and is_short(shape[dim]) and product(shape[dim + 1 :]).hint >= _LONG_ROW
-    return few and value.kind == "sum" and value.is_float
+    few = not more and is_short(shape[dim]) and product(shape[dim + 1 :]).hint > 1
+    return few and value.is_float and not value.gives_index
 
 
 def is_quantised(x: Value) -> bool:

@@ -48,7 +48,10 @@ def _dot_for_each_tap(conv: Conv, context: PassContext) -> Value | None:
         return None
     space = _Space(conv, channels_innermost=True)
     filters = _filters_by_tap(conv, space, (1, 0) if conv.transposed else (0, 1))
-    return space.dot(filters, space.patches(), context)
+    # The cube unit needs one side of a tile to be contiguous. If pixels are not, the channels have to be.
+    apart = conv.shape[-1] == ONE != conv.input.shape[-1] or (conv.stride[-1] > 1 and not conv.transposed)
+    copies = apart and not is_contiguous_along(conv.input, 1)
+    return space.dot(filters, _packed_patches(conv, space) if copies else space.patches(), context)
 
 
 def _filters_by_tap(conv: Conv, space: "_Space", channels: tuple[int, int]) -> Value:

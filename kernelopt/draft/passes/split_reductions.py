@@ -18,8 +18,8 @@ from kernelopt.draft.ir.tensor import (
     Reindex,
     Value,
     WindowReduce,
+    has_few_rows,
     operands_of,
-    sums_few_rows,
 )
 from kernelopt.draft.ir.views import placed, reshape
 from kernelopt.draft.passes.rewrite import rewrite
@@ -49,7 +49,7 @@ def _row_by_row(whole: Reduce, context: PassContext) -> Value | None:
     few = not more and x.shape[dim].hint <= _FEW_ROWS and product(x.shape[dim + 1 :]).hint >= _COLUMNS
     if (
         context.policy.moves_any_tile
-        or sums_few_rows(whole)
+        or has_few_rows(whole)
         or not (few and whole.kind == "sum" and x.is_float and _is_pieced(x, dim))
     ):
         return None

@@ -29,6 +29,8 @@ _FIRST_ARCH_WITH_FLOAT8 = 89
 _SMALL_TILE, _USUAL_TILE, _LARGE_TILE = 512, 1024, 2048
 # With few and large programs, a row is still in L2 when a second sweep comes to it.
 _GROWTH_WHEN_LOOPING = {"one sweep": 2, "more sweeps": 8}
+# Each thread then loads once for all the rows.
+_GROWTH_WHEN_MIXING = 4
 _USUAL_WARPS, _FEWEST_WARPS = 4, 2
 _ELEMENTS_PER_LOOPING_WARP = 256
 _DOT_DEPTH = {"half": 64, "float32": 32, "attention": 64, "decoding": 128, "int8": 128}
@@ -100,11 +102,10 @@ class GpuPolicy(VendorPolicy):
         if nest.loops_over_rows:
             rereads = _sweeps(kernel) > 1 and not down_columns
             room *= _GROWTH_WHEN_LOOPING["more sweeps" if rereads else "one sweep"]
-        if tiles.mixes_few_rows(kernel, nest):
-            room *= 2
-        chosen = tiles.vector_tiles(kernel, nest, room, self.target.cores * _PROGRAMS_PER_CORE)
+        growth = _GROWTH_WHEN_MIXING if tiles.mixes_few_rows(kernel, nest) else 1
+        chosen = tiles.vector_tiles(kernel, nest, room * growth, self.target.cores * _PROGRAMS_PER_CORE)
         per_warp = _ELEMENTS_PER_LOOPING_WARP if nest.inner or down_columns else usual // _USUAL_WARPS
-        warps = min(max(chosen.elements // per_warp, _FEWEST_WARPS), self.most_warps)
+        warps = min(max(chosen.elements // per_warp // growth, _FEWEST_WARPS), self.most_warps)
         if warps > _USUAL_WARPS and not nest.loops_over_rows and _is_mostly_padding(nest):
             warps //= 2
         options = tuple(n for n in (warps // 4, warps // 2, warps, warps * 2) if 1 <= n <= self.most_warps)

@@ -24,7 +24,8 @@ _LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable"}
 _LIBRARY |= {name for name in DEFINITIONS if name.endswith(("matmul", "attention", "attention_score"))}
 _WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
 # A wrapper may read a few values, such as lengths, but not its data.
-_MOST_VALUES_READ = 64
+_MOST_VALUES_READ, _MOST_COUNTS_READ = 64, 1024
+_LENGTHS = (torch.int32, torch.int64, torch.bool)
 
 
 class TorchMonitor(TorchDispatchMode):
@@ -44,7 +45,10 @@ class TorchMonitor(TorchDispatchMode):
     ) -> None:
         super().__init__()
         self.calls: list[Call] = []
-        self.values_read, self.known = 0, known
+        self.known, self._values_left = known, _MOST_VALUES_READ
+        lengths = sum(tensor.numel() for tensor in tensors(inputs) if tensor.dtype in _LENGTHS)
+        # A loop reads an offset as the end of one piece and as the start of the next.
+        self._integers_left = _MOST_COUNTS_READ + 2 * lengths
         self._assignment, self._red_zones, self._refuse = assignment, red_zones, refuse
         self._paused = self._in_library = False
         self._weights = {memory_of(tensor) for tensor in tensors(weights)}
@@ -75,7 +79,7 @@ class TorchMonitor(TorchDispatchMode):
     def call_function(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = getattr(func, "__name__", "")
         if name in _WAYS_OUT and not self._paused and self._is_live(args):
-            self._read(args[0].numel())
+            self._read(args[0])
             if args[0].is_meta:
                 args = (self.known.of(args[0]), *args[1:])
         if name != "scaled_dot_product_attention":
@@ -108,7 +112,8 @@ class TorchMonitor(TorchDispatchMode):
             return func(*args, **kwargs)
         live = name not in _CONSTANTS and self._is_live((args, kwargs))
         if name == "_local_scalar_dense":
-            self._read(live)
+            if live:
+                self._read(args[0])
             if args[0].is_meta:
                 return self.known.of(args[0]).item()
         if draws_weights(func, args) and not (live or args[0].is_meta):
@@ -153,9 +158,14 @@ class TorchMonitor(TorchDispatchMode):
         if self._assignment.rules.strict:
             self._refuse(f"--strict allows no library call, and it calls `{name}`")
 
-    def _read(self, count: int) -> None:
-        self.values_read += 0 if self._in_library else count
-        if self.values_read > _MOST_VALUES_READ:
+    def _read(self, tensor: torch.Tensor) -> None:
+        if self._in_library:
+            return
+        if self._assignment.reads_integers and tensor.dtype in _LENGTHS:
+            self._integers_left -= tensor.numel()
+        else:
+            self._values_left -= tensor.numel()
+        if min(self._integers_left, self._values_left) < 0:
             self._refuse(
                 "it takes its data out of torch, to Python or NumPy. The kernels have to do the work"
             )

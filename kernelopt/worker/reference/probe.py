@@ -35,6 +35,8 @@ class _Tracer(TorchFunctionMode):
         self._calls += 1
         if self._calls > _MOST_CALLS:
             raise RuntimeError("too many calls")
+        if (kwargs or {}).get("enable_gqa") and len({each.shape[-3] for each in args[1:3]}) > 1:
+            raise ValueError("only torch's slowest attention takes keys and values with different heads")
         # Following torch's own Python would be most of the time.
         sys.settrace(None)
         try:

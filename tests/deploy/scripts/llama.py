@@ -27,4 +27,7 @@ for batch, length in ((1, 1), (1, 7), (2, 19)):
     torch.testing.assert_close(torch.stack(made.logits, 1), wanted, rtol=0.03, atol=0.03)
 rows = llama_kernels.report(model)
 assert [row["function"] for row in rows].count("apply_rotary_pos_emb") == 2, rows
-assert [(row["kernel_calls"], row["fallbacks"]) for row in rows] == [(6, 0)] * 9, rows
+assert [row["kernel_calls"] + row["fallbacks"] for row in rows] == [6] * 9, rows
+# Only a device can show that the original is faster.
+excused = {"the original is faster at this size"} if sys.argv[1] == "cuda" else set()
+assert {reason for row in rows for reason in row["reasons"]} <= excused, rows

@@ -22,6 +22,9 @@ from kernelopt.worker.trees import tensors
 
 _MOST_ALTERNATIVES = 11
 _NEEDS_CANN = f"{cann.PACKAGE} needs a later Triton-Ascend than 3.2.0, whose operations stood in for it here."
+# From mojo_opset's notes on tuning a matmul for the 910B.
+_LONGEST_PADDED_K = 512
+_RESHAPED = "tl.dot takes a reshaped tile, which is reported to give wrong values in some kernels on an NPU"
 _AMD_FIGURES = {"registers": "TotalNumVgprs", "scratch_bytes": "ScratchSize", "waves_per_simd": "Occupancy"}
 
 
@@ -116,6 +119,11 @@ class Compiler(CandidateRunner, workers.Compiler):
                 f"{launch.kernel} is launched with {math.prod(launch.grid):,} programs, and Ascend allows "
                 f"{MOST_ASCEND_PROGRAMS:,}. Launch one for each core and loop inside it"
             )
+        if _hangs(compiled.asm["ttir"]):
+            raise CandidateError(
+                f"{launch.kernel} gives tl.dot the hint dot_pad_only_k with {_LONGEST_PADDED_K} or more "
+                "along K, which is reported to hang an NPU. Drop the hint, or take shorter steps"
+            )
         if compiled.hash not in self._reports:
             self._reports[compiled.hash] = bishengir.compile_linalg(compiled, self.assignment)
         report = self._reports[compiled.hash]
@@ -125,7 +133,7 @@ class Compiler(CandidateRunner, workers.Compiler):
         return dataclasses.replace(
             launch,
             memory=report.memory,
-            notes=report.notes,
+            notes=report.notes + ((_RESHAPED,) if _reshapes_an_operand(compiled.asm["ttir"]) else ()),
             ir=report.ir,
             arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
             tensor_bytes=tuple(sum(map(touched_bytes, tensors(argument))) for argument in passed),
@@ -155,6 +163,16 @@ class Precompiler(Compiler, roles.Precompiler):
             CudaUtils()
             CudaLauncher(compiled.src, compiled.metadata)
         return launch
+
+
+def _hangs(ttir: str) -> bool:
+    depths = re.findall(r"tt\.dot .* : tensor<\d+x(\d+)x\w+> \*", ttir)
+    return "dot_pad_only_k" in ttir and any(int(depth) >= _LONGEST_PADDED_K for depth in depths)
+
+
+def _reshapes_an_operand(ttir: str) -> bool:
+    operands = {name for pair in re.findall(r"tt\.dot (%\w+), (%\w+)", ttir) for name in pair}
+    return not operands.isdisjoint(re.findall(r"(%\w+) = tt\.reshape", ttir))
 
 
 def passed_arguments(compiled: Any, arguments: dict[str, Any]) -> list[Any]:

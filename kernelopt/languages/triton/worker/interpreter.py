@@ -35,12 +35,13 @@ def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
     os.environ["TRITON_INTERPRET"] = "1"
     from triton.runtime import interpreter
 
-    from kernelopt.languages.triton.worker.emulation import bfloat16, language, memory
+    from kernelopt.languages.triton.worker.emulation import bfloat16, hazards, language, memory
 
     bfloat16.install()
     loops = language.install(target.vendor == "ascend")
     if target.vendor == "ascend":
         provide_cann()
+        hazards.install()
     # As on a device, a kernel works on its tensors' own memory, and autograd sees no write.
     interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
     interpreter.GridExecutor._restore_args_dev = lambda self, *copies: None

@@ -125,10 +125,10 @@ class Memory:
         if clash.any():
             self._race = (
                 f"race: one program {verb}s element {int(at[clash][0]):,} of `{span.name}` while another "
-                f"may be using it, and programs run in no fixed order{_line()}"
+                f"may be using it, and programs run in no fixed order{source_line()}"
             )
 
 
-def _line() -> str:
+def source_line() -> str:
     frames = [frame for frame in traceback.extract_stack() if frame.filename.endswith(CANDIDATE_FILE)]
     return f" (line {frames[-1].lineno})" if frames else ""
