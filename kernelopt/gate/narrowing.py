@@ -12,6 +12,7 @@ from kernelopt.gate.correctness import Checker, first_line
 from kernelopt.gate.plan import Planner
 from kernelopt.gate.sampling import Corners, Sampling
 from kernelopt.records.domain import Domain, Overload, Plain, fixed
+from kernelopt.records.execution import GAPPED_OPERAND
 from kernelopt.records.operator import Operator, Rules, Sample
 
 
@@ -36,6 +37,7 @@ class Narrowing:
     plans: list[Corners] = field(default_factory=list)
     """Those whose usual samples the candidate has passed."""
     served: dict[Overload, Served] = field(default_factory=dict)
+    _contiguous: bool = False
     _free_attributes: set[str] | None = None
     """The floats, such as `self.eps`, that the candidate reads anew on each call."""
 
@@ -100,17 +102,32 @@ class Narrowing:
             attributes=attributes,
             built_with=fixed(wanted.built_with, free),
             modes=modes,
+            contiguous=wanted.contiguous or self._contiguous,
             most_elements=most_elements,
         )
 
     def _check(self, samples: list[Sample]) -> None:
         for sample in samples:
-            if not (self.degenerate and sample.values == "special"):
+            if sample.strides != "contiguous":
+                self._check_other_strides(sample)
+            elif not (self.degenerate and sample.values == "special"):
                 self.checker.check(sample)
             elif not self.checker.passes(sample):
                 self.checker.notes.append(
                     "It gives its constant for NaN and infinities too, and torch does not."
                 )
+
+    def _check_other_strides(self, sample: Sample) -> None:
+        """A kernel that follows any strides is right as written, and only an NPU would go wrong on some."""
+        try:
+            self.checker.check(sample)
+        except CandidateError as fault:
+            if GAPPED_OPERAND not in str(fault) or any(
+                any(case.arrangements) for case in self.operator.cases
+            ):
+                raise
+            self._contiguous = True
+            self.checker.notes.append(f"It is held to contiguous tensors: {first_line(fault)}")
 
     def _narrowed(self, corners: Corners) -> Overload:
         checker = self.checker

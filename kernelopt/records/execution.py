@@ -13,6 +13,8 @@ LOST_DOUBLE_BUFFERING = "fits in UB only because the compiler turned double buff
 
 MOST_ASCEND_PROGRAMS = 65535
 
+GAPPED_OPERAND = "tl.dot takes a tile that was loaded with gaps along both of its sides"
+
 TURNS = 5
 """How often each contender is timed on a device."""
 

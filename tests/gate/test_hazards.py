@@ -88,3 +88,16 @@ def test_a_block_pointer_may_not_start_before_its_tensor(gate_for, tmp_path):
         assert "negative offset is reported" in gate.judge(SHIFT, Progress()).message
     with gate_for(path, "h100", fixed_shapes=True) as gate:
         assert gate.judge(SHIFT, Progress()).passed
+
+
+def test_a_matmul_that_follows_strides_is_held_to_contiguous_tensors(gate_for, tmp_path):
+    source = PRODUCT.replace("K * STEP + k", "ROW + k").replace("STEP: tl.constexpr", "ROW, STEP")
+    source = source.replace("x[:, ::2].contiguous()", "x").replace("STEP=1", "*x.stride()")
+    path = write_operator(
+        tmp_path / "op.py", "x @ y", "randn(16, 32, dtype=fp16), randn(32, 16, dtype=fp16)", "x, y"
+    )
+    path.write_text(path.read_text() + "\n\ndef get_dynamic_shapes():\n    return [{}, {}]\n")
+    with gate_for(path, "910b") as gate:
+        verdict = gate.judge(source, Progress())
+    assert verdict.passed, verdict.message
+    assert verdict.domain.contiguous and "held to contiguous tensors" in " ".join(verdict.notes)

@@ -10,10 +10,11 @@ from triton.runtime import interpreter
 
 from kernelopt.errors import CandidateError
 from kernelopt.languages.triton.worker.emulation.memory import Array, source_line
+from kernelopt.records.execution import GAPPED_OPERAND
 
 _STRIDED_OPERAND = (
-    "tl.dot takes a tile that was loaded with gaps along both of its sides{}. On an NPU the cube unit is "
-    "reported to read that wrongly. Copy the operand first, so that its rows or its columns are contiguous"
+    "{}{}. On an NPU the cube unit is reported to read that wrongly. "
+    "Copy the operand first, so that its rows or its columns are contiguous"
 )
 _NEGATIVE_OFFSET = (
     "a block pointer is read at the offsets {}{}. On an NPU a negative offset is reported to give zeros for "
@@ -39,7 +40,7 @@ def install() -> None:
 
     def create_dot(self: Any, left: Any, right: Any, *args: Any) -> Any:
         if any(_has_gaps(*tile.attr["loaded from"]) for tile in (left, right) if "loaded from" in tile.attr):
-            raise CandidateError(_STRIDED_OPERAND.format(source_line()))
+            raise CandidateError(_STRIDED_OPERAND.format(GAPPED_OPERAND, source_line()))
         return dot(self, left, right, *args)
 
     def create_tensor_pointer_load(self: Any, pointer: Any, *args: Any) -> Any:
