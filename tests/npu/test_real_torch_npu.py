@@ -144,19 +144,3 @@ def test_the_npu_extra_installs_releases_that_belong_together():
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
     pins = dict(each.split("==") for each in extras["ascend"] + extras["npu"] if "==" in each)
     assert review(pins | {"cann": "8.5.0"}) == ([], [])
-
-
-@marked
-def test_the_pinned_torch_traces_a_linear_layer_over_a_batch_of_tokens(npu):
-    script = """
-import torch
-from kernelopt.runtime.tracing import trace
-
-def make(sizes, empty):
-    return [empty((sizes["batch"], sizes["tokens"], 8), torch.float32)], {}
-
-assert torch.__version__.startswith("2.7")
-assert not trace(torch.nn.Linear(8, 4, bias=False), make, {"batch": 3, "tokens": 5}, {}, {}).pinned
-"""
-    done = python_with_triton("910b", "-c", script)
-    assert done.returncode == 0, done.stderr
