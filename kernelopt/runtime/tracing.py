@@ -5,13 +5,13 @@ import inspect
 import logging
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
 import sympy
 import torch
-from torch._dispatch.python import enable_python_dispatcher
+from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
@@ -108,7 +108,9 @@ class _Functions(TorchFunctionMode):
         # These hand a decision on sizes to the caller.
         self._shape_env.in_torch = name not in ("__len__", "squeeze", "is_same_size")
         try:
-            return func(*args, **(kwargs or {}))
+            # The Python form of a dropout that is switched off makes a copy.
+            with no_python_dispatcher() if name in DROPOUTS else nullcontext():
+                return func(*args, **(kwargs or {}))
         finally:
             self._shape_env.in_torch = False
 

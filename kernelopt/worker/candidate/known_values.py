@@ -1,5 +1,6 @@
 """The values of a meta call's small integer arguments, so that loops over lengths have their real trips."""
 
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -27,8 +28,12 @@ class KnownValues:
         if not (given and small and all(id(tensor) in self._known for tensor in given)) or "device" in kwargs:
             return
         args, kwargs = map_tensors(self.of, (args, kwargs))
-        for blank, value in zip(made, tensors(func(*args, **kwargs)), strict=True):
-            self._known[id(blank)] = blank, value
+        # A fault that only values show, such as an index out of range, is for the samples to find.
+        with suppress(IndexError, RuntimeError):
+            for blank, value in zip(made, tensors(func(*args, **kwargs)), strict=True):
+                # On meta tensors a mask picks every element.
+                if value.shape == blank.shape:
+                    self._known[id(blank)] = blank, value
 
     def of(self, tensor: torch.Tensor) -> torch.Tensor:
         """On the CPU. Ones, where they are not known."""
