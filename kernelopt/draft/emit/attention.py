@@ -59,10 +59,10 @@ def _steps(writer: TermWriter, term: DotTerm, tile: TileShape) -> tuple[str, str
             key = let("last_key", clamped.format(_over_rows("max", bound, writer, tile)))
             stop = f"tl.minimum({stop}, tl.cdiv({key}, {step}))" if number else f"tl.cdiv({key}, {step})"
     if pieces := term.value.pieces:
-        first, stop = first if first == "0" else let("first_step", first), let("last_step", stop)
-        share = let(
-            "share", f"tl.cdiv({stop if first == '0' else f'tl.maximum({stop} - {first}, 0)'}, {pieces})"
-        )
+        first = first if first == "0" else let("first_step", first)
+        stop = let("last_step", stop)
+        steps = stop if first == "0" else f"tl.maximum({stop} - {first}, 0)"
+        share = let("share", f"tl.cdiv({steps}, {pieces})")
         start = f"{writer.code(term.operands[2], tile)} * {share}"
         first = let("own_step", start if first == "0" else f"{first} + {start}")
         stop = f"tl.minimum({first} + {share}, {stop})"

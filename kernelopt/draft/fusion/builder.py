@@ -8,10 +8,10 @@ from typing import cast
 from kernelopt.draft.config import SHORTEST_DOT_SIDE
 from kernelopt.draft.fusion.cuts import Cut, CutReason
 from kernelopt.draft.fusion.indices import IndexSpace, Indices
+from kernelopt.draft.fusion.reduced_axes import ReducedAxes, is_long_scan
 from kernelopt.draft.ir import kernel as terms
 from kernelopt.draft.ir import tensor
 from kernelopt.draft.ir.kernel import (
-    Axes,
     Axis,
     AxisKey,
     FusedKernel,
@@ -22,7 +22,7 @@ from kernelopt.draft.ir.kernel import (
     indirect_in,
 )
 from kernelopt.draft.ir.ops import Arg, Body, Op
-from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, is_static, poly, product, row_major
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, Slot, Variable, poly, row_major
 from kernelopt.draft.ir.tensor import (
     Bound,
     Constant,
@@ -34,16 +34,12 @@ from kernelopt.draft.ir.tensor import (
     Scatter,
     Shape,
     Value,
-    counts_in,
     has_few_rows,
     is_short,
 )
 from kernelopt.draft.policy import PassContext
 
 _COMBINERS = {"sum": Op.ADD, "max": Op.MAX, "min": Op.MIN}
-_LONGEST_SHARED_SCAN = 1024
-# Of a matrix that is reduced both ways. Each takes a program, so very many are better done in steps.
-_LONGEST_SIDE, _MOST_MATRICES = 64, 1 << 15
 
 
 @dataclass(frozen=True)
@@ -70,18 +66,17 @@ class KernelBuilder:
 
         The first root gives the axes. Raises Cut, or the AxisSplit of `space`, if it has to be tried again.
         """
-        self._loaded, self._stored, self._space, self._context = loaded, stored, space, context
+        self._loaded, self._stored, self._space = loaded, stored, space
         self._terms: dict[object, Term] = {}
         self._indirect: dict[Term, Poly] = {}
         shape = _runs_over(roots[0])
         at = tuple(space.new((roots[0], dim), size) for dim, size in enumerate(shape))
-        self._axes = space.axes_in(at)
-        self._short = next((axis for axis in self._axes if written_out and axis.key == written_out), None)
-        self._decides_bounds, self._both_ways, self._has_rows = bool(self._short), False, False
-        self._incidental: Value | None = None
-        """A reduction that lacks some of the kernel's axes. It may only ride along with one that has all."""
-        axes = [axis for axis in self._axes if axis is not self._short]
-        self.kernel = FusedKernel(axes, ties=space.ties, conditions=space.conditions)
+        axes = space.axes_in(at)
+        self._short = next((axis for axis in axes if written_out and axis.key == written_out), None)
+        self._decides_bounds = False
+        kept = [axis for axis in axes if axis is not self._short]
+        self.kernel = FusedKernel(kept, ties=space.ties, conditions=space.conditions)
+        self._reduced = ReducedAxes(self.kernel, space, context, axes)
         for root in roots:
             if root in self.kernel.stored:
                 continue
@@ -93,8 +88,7 @@ class KernelBuilder:
                 else:
                     self._terms[root, use] = term = self._compute(root, use)
                     self._store(root, use, term)
-        if self._incidental and not self._has_rows:
-            raise Cut(self._incidental, CutReason.OTHER_AXES)
+        self._reduced.finish()
 
     def _on_axes(self, root: Value) -> tuple[Indices, Axis | None]:
         """A further root's indices, and the axis that is written out for it alone."""
@@ -255,35 +249,21 @@ class KernelBuilder:
         kernel, at = self.kernel, list(use.at)
         if use.loops or indirect_in(*at):
             raise Cut(value, CutReason.REDUCTION_IN_LOOP)
-        if any(map(_is_long_scan, kernel.computed - {value})):
+        if any(map(is_long_scan, kernel.computed - {value})):
             raise Cut(value, CutReason.BESIDE_SCAN)
         if isinstance(value, Reduce) and has_few_rows(value):
             (dim,) = value.dims
             rows = Axis("", 0, value.operand.shape[dim], None)
             at[dim] = poly(rows)
             return self._combined(value, _Use(tuple(at), use.bounds), rows)
-        dims = value.dims if isinstance(value, Reduce) else (value.dim,)
-        kept = axes_of(*(index for dim, index in enumerate(at) if dim not in dims))
-        indices = self._reduced_indices(value, use.at, [axis for axis in kernel.axes if axis not in kept])
-        short = self._short if self._short in axes_of(*indices) else None
-        over = axes_of(*indices) - {short}
-        bounded = axes_of(*(bound.index for bound in (*use.bounds, *self._space.bounds)))
-        if not over or over & bounded:
-            raise Cut(value, CutReason.OTHER_AXES)
-        has_all = (kept | over).issuperset(kernel.axes)
-        if not self._may_reduce(over) or (self._both_ways and (self._incidental or not has_all)):
-            raise Cut(value if self._has_rows else self._incidental or value, CutReason.OTHER_AXES)
-        self._has_rows |= has_all
-        self._incidental = self._incidental or (None if has_all else value)
-        for dim, index in zip(dims, indices, strict=True):
-            at[dim] = index
-        if has_all and not kernel.reduced:
-            kernel.axes = [axis for axis in self._space.axes_in(tuple(at)) if axis is not short]
-        kernel.reduced |= over
-        inner = _Use(tuple(at), use.bounds)
+        place, over = self._reduced.add(value, use.at, use.bounds)
+        inner, short = _Use(place, use.bounds), self._short
         if isinstance(value, Scan):
-            return terms.ScanTerm(value, kept | over, [self._term(value.operand, inner)])
-        operand = self._combined(value, inner, short) if short else self._term(value.operand, inner)
+            return terms.ScanTerm(value, axes_of(*place), [self._term(value.operand, inner)])
+        if short and short in axes_of(*place):
+            operand = self._combined(value, inner, short)
+        else:
+            operand = self._term(value.operand, inner)
         # One that does not follow every other axis is still worked out for each tile.
         return terms.ReduceTerm(value, frozenset(kernel.axes) - over, [operand], over=over)
 
@@ -296,39 +276,6 @@ class KernelBuilder:
         body = functools.reduce(_COMBINERS[value.kind], map(Arg, range(1, len(parts))), cast(Body, Arg(0)))
         combined = tensor.Pointwise(value.stem, value.dtype, value.shape, body, (value.operand,) * len(parts))
         return terms.PointwiseTerm(combined, _axes_in(parts), parts)
-
-    def _may_reduce(self, over: Axes) -> bool:
-        """A small matrix lies whole in a tile, which can be reduced both ways."""
-        kernel, context = self.kernel, self._context
-        if not kernel.reduced or (over == kernel.reduced and not self._both_ways):
-            return True
-        sides = kernel.reduced | over
-        if len(sides) != 2 or len(over) != 1 or (len(kernel.reduced) == 2 and not self._both_ways):
-            return False
-        if any(isinstance(value, Scan) for value in kernel.computed):
-            return False
-        sizes = [axis.size for axis in sides]
-        count = product(axis.size for axis in kernel.axes if axis not in sides).hint
-        grows = counts_in(*sizes) or (context.style.any_sizes and not all(map(is_static, sizes)))
-        small = max(size.hint for size in sizes) <= _LONGEST_SIDE and count <= _MOST_MATRICES
-        self._both_ways = context.policy.reduces_both_ways and small and not grows
-        return self._both_ways
-
-    def _reduced_indices(self, value: Reduce | Scan, at: Indices, spare: list[Axis]) -> list[Poly]:
-        """Made of the `spare` axes of the kernel, or of new ones. Empty if neither can be."""
-        kernel = self.kernel
-        if isinstance(value, Scan):
-            shares = not self._both_ways and not (kernel.reduced and _is_long_scan(value))
-            return [at[value.dim]] if [at[value.dim].sole] == spare and shares else []
-        sizes = {dim: value.operand.shape[dim] for dim in value.dims}
-        if not spare:
-            fresh = (self._space.new((value, dim), size, exact=True) for dim, size in sizes.items())
-            return [] if kernel.reduced or self._short else list(fresh)
-        choices = [spare]
-        if self._short and value.is_float and not value.gives_index:
-            choices.append([axis for axis in self._axes if axis in (*spare, self._short)])
-        choices += [[axis] for axis in spare if axis in (kernel.reduced or spare) and not self._short]
-        return next(filter(None, (self._space.joined(axes, list(sizes.values())) for axes in choices)), [])
 
     def _loop(self, value: InnerLoop, use: _Use) -> Term:
         if any(isinstance(outer, tensor.WindowReduce) and outer.overlapping for outer in use.loops):
@@ -371,11 +318,6 @@ def _indices_at(at: Indices, place: dict[Variable, Poly]) -> Indices:
 
 def _runs_over(root: Value) -> Shape:
     return root.source.shape if isinstance(root, Scatter) else root.shape
-
-
-def _is_long_scan(value: Value) -> bool:
-    """Each sweep over the row would run it again."""
-    return isinstance(value, Scan) and value.shape[value.dim].hint > _LONGEST_SHARED_SCAN
 
 
 def _axes_in(operands: list[Term | Constant]) -> frozenset[Axis]:

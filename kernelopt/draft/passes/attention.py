@@ -205,18 +205,12 @@ def _is_all_but_the_last(part: Reindex) -> bool:
 
 def _without_its_peak(scores: Value) -> Value:
     """A softmax subtracts that anyway."""
-    shifted = _behind_copies(scores)
-    if not (
-        isinstance(shifted, Pointwise) and shifted.body == Arg(0) - Arg(1) and shifted.shape == scores.shape
-    ):
-        return scores
-    x, peak = shifted.operands
-    peak = (
-        _behind_copies(peak) if isinstance(peak, Value) and peak.shape == (*scores.shape[:-1], ONE) else peak
-    )
-    is_peak = isinstance(peak, Reduce) and peak.kind == "max" and not peak.gives_index
-    if is_peak and isinstance(peak, Reduce) and peak.operand is x and peak.dims == (len(scores.shape) - 1,):
-        return peak.operand
+    match _behind_copies(scores):
+        case Pointwise(body=body, operands=(Value() as x, Value() as subtracted)) if body == Arg(0) - Arg(1):
+            peak = _behind_copies(subtracted)
+            if isinstance(peak, Reduce) and peak.kind == "max" and not peak.gives_index and peak.operand is x:
+                of_each_row = peak.dims == (len(x.shape) - 1,) and subtracted.shape == peak.shape
+                return x if of_each_row and x.shape == scores.shape else scores
     return scores
 
 
