@@ -123,6 +123,7 @@ class HostWriter:
         held, copy = storage_of(value), f"{path}.copy_({self.tensor(value)})"
         while isinstance(held, Scatter) and held.in_place:
             held = storage_of(held.base)
+        held = self._graph.reused.get(held, held)
         if isinstance(held, Placeholder) and held.path == path:
             # The kernels have written to the tensor itself, unless it had to be copied.
             return [f"if not {path}.is_contiguous():", *indent([copy])]
@@ -161,6 +162,10 @@ class HostWriter:
         if isinstance(value, Scatter):
             base = self.tensor(value.base)
             return self._names.fresh(f"{value.name}_out"), base if value.in_place else f"{base}.clone()"
+        if value in graph.reused:
+            return self._names.fresh(
+                f"{value.name}_out"
+            ), f"{self.tensor(graph.reused[value])}.view({self._shape(value)})"
         unnamed = value in map(storage_of, graph.outputs) and not value.label
         name = self._names.fresh("out" if unnamed else f"{value.name}_out")
         like = next((tensor for tensor in graph.inputs if tensor.dtype == value.dtype), None)

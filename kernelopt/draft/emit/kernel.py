@@ -52,7 +52,7 @@ class KernelWriter(TermWriter):
 
     def _write_stores(self, stores: list[StoreTerm]) -> None:
         tile = self.nest.tile
-        if any(store.value in self.kernel.overwritten for store in stores):
+        if any(store.value in self.aliases for store in stores):
             for store in stores:
                 self.code(store.operands[0], tile)
             self.scopes.write(*filter(None, [self.dialect.barrier]))

@@ -28,10 +28,12 @@ class TermWriter(ABC):
         """`tensors` holds the host's name for everything that the kernel loads or stores."""
         self.kernel, self.config, self.dialect, self._tensors = kernel, config, dialect, tensors
         self.nest, self.scopes = bind(config, kernel), Scopes()
+        self.aliases = {new: old for new, old in kernel.overwritten.items() if old in kernel.loaded}
+        """What it stores in memory that it also reads."""
         self.pointers = {
             value: self.scopes.names.fresh(f"{name}_ptr")
             for value, name in tensors.items()
-            if value not in kernel.overwritten
+            if value not in self.aliases
         }
         self.scalars: dict[Scalar | SizePower, str] = {}
         """Further arguments that the host has to pass."""
@@ -145,7 +147,7 @@ class TermWriter(ABC):
 
     def _pointer(self, term: IndexedTerm) -> str:
         """One for a tensor that is read and written, so that the compiler keeps the two in order."""
-        return self.pointers[self.kernel.overwritten.get(term.value, term.value)]
+        return self.pointers[self.aliases.get(term.value, term.value)]
 
     def _address(self, term: IndexedTerm, tile: TileShape) -> str:
         pointer, offsets = self._pointer(term), self.at.offsets(term.index, tile, self._tensors[term.value])

@@ -1,4 +1,4 @@
-"""Finds the scatters that may write into their base, because nothing needs its old elements afterwards."""
+"""Finds the writes that may go into an old tensor, because nothing needs its elements afterwards."""
 
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import Axis, FusedKernel, LoadTerm, StoreTerm, Term, axes_of
@@ -8,20 +8,37 @@ from kernelopt.draft.ir.tensor import Extern, Placeholder, Scatter, Value, opera
 
 
 def mark_in_place(graph: TensorGraph, kernels: list[FusedKernel]) -> None:
-    """The others start from a copy of their base."""
+    """Other scatters start from a copy of their base, and other updates are copied in at the end."""
     # The host runs a call to torch whenever its result is first needed, and that result may be a view.
     on_host = [
         operand for value in graph.values() if isinstance(value, Extern) for operand in operands_of(value)
     ]
     needed = set(map(storage_of, [*graph.results, *on_host]))
+    arguments = {each.path: each for each in graph.inputs if not each.path.startswith("self.")}
+    updated = {storage_of(new): arguments[path] for path, new in graph.updates.items() if path in arguments}
     for kernel in reversed(kernels):
         for scatter in (value for value in kernel.stored if isinstance(value, Scatter)):
             base = storage_of(scatter.base)
             scatter.in_place = (
                 base not in needed and _is_ours(base, graph) and reads_only_its_places(scatter, kernel)
             )
+            if scatter.in_place:
+                kernel.overwritten[scatter] = base
             needed.add(base)
+        for value, argument in updated.items():
+            if value in kernel.stored and argument not in needed and _may_replace(value, argument, kernel):
+                kernel.overwritten[value] = graph.reused[value] = argument
         needed |= kernel.loaded
+
+
+def _may_replace(value: Value, argument: Placeholder, kernel: FusedKernel) -> bool:
+    if isinstance(value, Scatter) or value.dtype != argument.dtype or argument in kernel.overwritten.values():
+        return False
+    places = {
+        store.index for store in kernel.stores if store.value is value and store.axes == set(kernel.axes)
+    }
+    loads = [term for term in kernel.terms if isinstance(term, LoadTerm) and term.value is argument]
+    return bool(places) and not kernel.loops and all(load.index in places for load in loads)
 
 
 def _is_ours(base: Value, graph: TensorGraph) -> bool:

@@ -47,6 +47,8 @@ class TensorGraph:
     """Sizes that come from a module and not from a tensor."""
     pinned: list[Scalar] = field(default_factory=list)
     """Python values that are built in."""
+    reused: dict[Value, Placeholder] = field(default_factory=dict)
+    """Whole updates that a kernel writes straight into their argument."""
 
     @property
     def results(self) -> list[Value]:

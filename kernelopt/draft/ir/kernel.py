@@ -15,7 +15,6 @@ from kernelopt.draft.ir.tensor import (
     Scan,
     Scatter,
     Value,
-    storage_of,
 )
 
 AxisKey = tuple[object, ...]
@@ -125,6 +124,8 @@ class FusedKernel:
     """Sizes that it takes to be equal, though their expressions differ."""
     conditions: dict[Poly, Poly] = field(default_factory=dict)
     """Those of the ties that only this kernel needs, and that another call may break."""
+    overwritten: dict[Value, Value] = field(default_factory=dict)
+    """Each value that it stores in the memory of another, with that other."""
 
     @cached_property
     def terms(self) -> list[Term]:
@@ -162,14 +163,6 @@ class FusedKernel:
     @property
     def reduces_both_ways(self) -> bool:
         return any(isinstance(term, ReduceTerm) and term.over != self.reduced for term in self.terms)
-
-    @property
-    def overwritten(self) -> dict[Value, Value]:
-        """Each scatter that it makes in memory which it also reads, with the value that was there."""
-        bases = {
-            each: storage_of(each.base) for each in self.stored if isinstance(each, Scatter) and each.in_place
-        }
-        return {scatter: base for scatter, base in bases.items() if base in self.loaded}
 
     @cached_property
     def scalar_axes(self) -> Axes:

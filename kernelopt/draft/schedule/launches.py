@@ -4,7 +4,7 @@ from kernelopt.draft.config import KernelConfig
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import product
-from kernelopt.draft.ir.tensor import Scatter, Value, needed_before, storage_of
+from kernelopt.draft.ir.tensor import Value, needed_before
 
 Launch = dict[FusedKernel, KernelConfig]
 """Each kernel in it takes a range of the programs. The first gives the launch options."""
@@ -29,9 +29,7 @@ def shared_launches(configs: Launch) -> list[Launch]:
 
 
 def _waits_for(kernel: FusedKernel, others: list[FusedKernel]) -> bool:
-    overwritten = {
-        storage_of(each.base) for each in kernel.stored if isinstance(each, Scatter) and each.in_place
-    }
+    overwritten = set(kernel.overwritten.values())
     return any(_behind(kernel) & other.stored or overwritten & _behind(other) for other in others)
 
 
