@@ -19,22 +19,26 @@ Filler = Callable[[list[Any]], list[Any]]
 """Gives real values to those meta arguments that need them."""
 
 _NOT_THE_USERS = {"torch", "kernelopt", "sympy", "mpmath", *sys.stdlib_module_names}
-# A Python loop over a huge size would never end.
-_MOST_CALLS = 50_000
+# A Python loop over a huge size would never end. The example itself may take longer than other shapes.
+_MOST_CALLS, _MOST_CALLS_OF_THE_EXAMPLE = 12_000, 50_000
 # What it copies to the host takes real memory. Past this and twice the example's, shapes are refused.
 _MOST_HOST_BYTES = 1 << 26
 
 
+class _TooLong(Exception):
+    pass
+
+
 class _Tracer(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, most_calls: int) -> None:
         super().__init__()
         self.steps: set[object] = set()
-        self._calls = 0
+        self.calls, self._most_calls = 0, most_calls
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self._calls += 1
-        if self._calls > _MOST_CALLS:
-            raise RuntimeError("too many calls")
+        self.calls += 1
+        if self.calls > self._most_calls:
+            raise _TooLong
         if (kwargs or {}).get("enable_gqa") and len({each.shape[-3] for each in args[1:3]}) > 1:
             raise ValueError("only torch's slowest attention takes keys and values with different heads")
         # Following torch's own Python would be most of the time.
@@ -67,9 +71,9 @@ class Probe:
             for axis, size in enumerate(shape)
         }
         self._paths: dict[Shapes, Path | None] = {}
-        self._host_bytes = 0
+        self._host_bytes = self._calls = 0
         self.too_large: set[Shapes] = set()
-        """Refused for the memory that they would take, and not by the reference."""
+        """Refused for the memory or the time that they would take, and not by the reference."""
 
     def at(self, shapes: Shapes) -> list[Any]:
         remaining = iter(shapes)
@@ -88,11 +92,12 @@ class Probe:
 
     def _run(self, shapes: Shapes) -> Path | None:
         if shapes == self.shapes:
-            values = OnesForValues()
+            values, tracer = OnesForValues(), _Tracer(_MOST_CALLS_OF_THE_EXAMPLE)
         else:
             self._path(self.shapes)
             values = OnesForValues(most_bytes=max(_MOST_HOST_BYTES, 2 * self._host_bytes))
-        tracer, before = _Tracer(), sys.gettrace()
+            tracer = _Tracer(max(_MOST_CALLS, 2 * self._calls))
+        before = sys.gettrace()
         # Python 3.12 reports opcodes only if some frame asked for them before tracing began.
         sys._getframe().f_trace_opcodes = True
         try:
@@ -100,7 +105,7 @@ class Probe:
             with on_meta(values), tracer:
                 sys.settrace(tracer.trace)
                 invoke(self.model, inputs)
-        except MemoryError:
+        except (MemoryError, _TooLong):
             self.too_large.add(shapes)
             return None
         except Exception:  # noqa: BLE001 - however the reference refuses the shapes
@@ -108,5 +113,5 @@ class Probe:
         finally:
             sys.settrace(before)
         if shapes == self.shapes:
-            self._host_bytes = values.largest_bytes
+            self._host_bytes, self._calls = values.largest_bytes, tracer.calls
         return frozenset(tracer.steps)
