@@ -125,7 +125,7 @@ class Reference(workers.Reference):
 
     def _is_constant(self, sample: Sample) -> bool:
         """Whether one set of weights gives the same output, to within rounding, for very different inputs."""
-        _, model, first = self._draw(sample)
+        _, model, first = self._draw(sample, self._accepted_seed(sample))
         outputs = []
         varied = False
         for values in ("given", "given", "signed", "large"):
@@ -145,7 +145,7 @@ class Reference(workers.Reference):
 
     def vendor_matches(self, sample: Sample) -> list[str]:
         """The fused operators of torch_npu that give this operator's results."""
-        _, model, inputs = self._draw(sample)
+        _, model, inputs = self._draw(sample, self._accepted_seed(sample))
         # Off centre, so that one norm cannot pass for another.
         inputs = map_tensors(
             lambda tensor: torch.randn_like(tensor) + 0.5 if tensor.is_floating_point() else tensor, inputs
@@ -159,10 +159,13 @@ class Reference(workers.Reference):
         try:
             return self._with_expected(sample, None)
         except BadInput:
-            # At a small shape, only some draws of an operator's indices may lie inside its tables.
-            if (seed := self._accepted_seeds.get((sample.case, sample.shapes, sample.shrink))) is None:
+            if (seed := self._accepted_seed(sample)) is None:
                 raise
             return self._with_expected(sample, seed)
+
+    def _accepted_seed(self, sample: Sample) -> int | None:
+        """At a small shape, only some draws of an operator's indices may lie inside its tables."""
+        return self._accepted_seeds.get((sample.case, sample.shapes, sample.shrink))
 
     def _with_expected(self, sample: Sample, seed: int | None) -> Parcel:
         self._expected, self._held, self._attributes = {}, (), {}
