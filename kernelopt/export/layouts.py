@@ -1,6 +1,5 @@
 """What the history keeps of each case, for the exported test and for `kernelopt.load`."""
 
-import ast
 import json
 import re
 from collections.abc import Iterator
@@ -8,6 +7,7 @@ from typing import Any
 
 from kernelopt.gate.gate import Gate
 from kernelopt.records.domain import Domain, Operand, Overload, Plain, literal
+from kernelopt.records.forward import forward_in
 from kernelopt.records.operator import Case, Layout, Precision, Sample, shrunk
 from kernelopt.records.stored import StoredRun
 from kernelopt.records.verdict import Verdict
@@ -69,10 +69,8 @@ def domain_of_cases(run: StoredRun, verdict: Verdict) -> Domain:
 
 
 def _forward_parameters(source: str) -> list[str]:
-    classes = [node for node in ast.parse(source).body if isinstance(node, ast.ClassDef)]
-    members = [node for model in classes if model.name == "Model" for node in model.body]
-    forwards = [node for node in members if isinstance(node, ast.FunctionDef) and node.name == "forward"]
-    return [parameter.arg for parameter in forwards[-1].args.args[1:]] if forwards else []
+    forward = forward_in(source)
+    return [parameter.arg for parameter in forward.args.args[1:]] if forward else []
 
 
 def _parts(outline: Any, path: str) -> Iterator[Operand | Plain | tuple[str, int]]:

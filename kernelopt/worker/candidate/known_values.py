@@ -23,6 +23,8 @@ class KnownValues:
 
     def follow(self, func: Any, args: Any, kwargs: dict[str, Any], result: Any) -> None:
         """Works out what an operation on known tensors alone gives."""
+        if not self._known:
+            return
         given, made = tensors((args, kwargs)), tensors(result)
         small = all(tensor.numel() <= _MOST_ELEMENTS for tensor in made)
         if not (given and small and all(id(tensor) in self._known for tensor in given)) or "device" in kwargs:

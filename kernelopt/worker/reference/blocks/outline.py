@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from kernelopt.errors import NoDraft
+from kernelopt.records.forward import forward_in
 from kernelopt.records.graph import MOST_NODES, Block, Graph, Outline
 from kernelopt.records.operator import Call
 from kernelopt.worker.calls import LOOKUPS
@@ -39,11 +40,7 @@ Run = list[ast.stmt]
 
 def outline_of(file: OperatorFile, examples: list[MetaCase], modes: dict[str, bool]) -> Outline | None:
     """None unless blocks can do most of the work."""
-    classes = [node for node in ast.parse(file.source.text).body if isinstance(node, ast.ClassDef)]
-    members = (member for node in classes if node.name == "Model" for member in node.body)
-    function = next(
-        (node for node in members if isinstance(node, ast.FunctionDef) and node.name == "forward"), None
-    )
+    function = forward_in(file.source.text)
     if function is None or any("no_grad" not in ast.unparse(each) for each in function.decorator_list):
         return None
     try:
@@ -70,9 +67,10 @@ class _Outliner:
         bodies = list(bodies_of(self._function))
         groups = (itertools.groupby(body, lambda each: bool(self._executions.get(each))) for body in bodies)
         runs = [list(run) for group in groups for on_tensors, run in group if on_tensors]
-        if not self._is_most_of(calls, [run for run in runs if self._is_short(run)]):
+        runs = list(filter(self._is_short, runs))
+        if not self._is_most_of(calls, runs):
             return None
-        found = [each for run in runs if self._is_short(run) for each in self._blocks_in(run)]
+        found = [each for run in runs for each in self._blocks_in(run)]
         if not self._is_most_of(calls, [run for run, _ in found]):
             return None
         inside = {id(call) for run, _ in found for call in self._calls_of(run)}
