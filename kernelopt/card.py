@@ -32,7 +32,7 @@ from torch import bfloat16 as bf16, float16 as fp16, rand, randint, randn
 
 class Model(torch.nn.Module):
     def forward(self, {arguments}):
-        return {forward}
+        {body}
 
 
 def get_inputs():
@@ -73,6 +73,14 @@ def examine_card(settings: Settings, before: list[Finding], out: Path, progress:
     return findings
 
 
+def operator_file(entry: dict[str, str]) -> str:
+    """From an entry in `configs/card`. The last line of its `forward` is the result."""
+    *steps, result = entry["forward"].replace("npu_", "torch_npu.npu_").split("\n")
+    imports = "import torch_npu\n" if "npu_" in entry["forward"] else ""
+    body = "\n        ".join([*steps, f"return {result}"])
+    return _OPERATOR.format_map(entry | {"body": body, "imports": imports})
+
+
 def _checks(
     site: Site, settings: Settings, times: list[CardTime]
 ) -> Iterator[tuple[str, Callable[[], tuple[State, str]]]]:
@@ -98,17 +106,15 @@ def _timer(site: Site, settings: Settings) -> tuple[State, str]:
 
 
 def _definitions(site: Site, settings: Settings, call: dict[str, str]) -> tuple[State, str]:
-    forward = call["forward"].replace("npu_", "torch_npu.npu_")
-    text = _OPERATOR.format_map(call | {"forward": forward, "imports": "import torch_npu\n"})
     with site.launcher.exclusive(), site.launcher.worker(HEALTH, settings.timeout, trusted=True) as health:
-        health.hold_to_definitions(text)
+        health.hold_to_definitions(operator_file(call))
     return "ok", "they agree with the real operators"
 
 
 def _draft(
     site: Site, settings: Settings, name: str, operator: dict[str, str], times: list[CardTime]
 ) -> tuple[State, str]:
-    text, rounds = _OPERATOR.format_map(operator | {"imports": ""}), list[Round]()
+    text, rounds = operator_file(operator), list[Round]()
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, f"{name}.py")).write_text(text, encoding="utf-8")
         with open_gate(site, Source(str(path), text), settings, Progress(), with_graph=True) as gate:

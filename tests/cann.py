@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from importlib import metadata, util
@@ -25,6 +26,7 @@ SAME_LIBRARY = (
     "msprofiler",
     "acl_tdt_channel",
     "ascend_hal",
+    "runtime",
 )
 MSPROF = """\
 #!/bin/sh
@@ -44,14 +46,25 @@ for _ in $(seq 100); do
 done
 sleep 0.1
 """
+COMPILER = """\
+#!/bin/sh
+[ "$1" = --help ] && exit 0
+for argument; do output=$argument; done
+echo binary > "${output}_reloc.o"
+"""
+HEADERS = (
+    "runtime/runtime/rt.h",
+    "acl/acl.h",
+    "ATen/ATen.h",
+    "torch_npu/csrc/core/npu/NPUWorkspaceAllocator.h",
+    "torch_npu/csrc/framework/OpCommand.h",
+)
 
 
 def environment():
     """The variables of a machine with a 910B4. The first call installs torch-npu and builds the rest."""
     version = metadata.version("torch").partition("+")[0]
-    texts = "".join(
-        path.read_text() for path in (Path(__file__), SOURCES / "runtime.c", SOURCES / "operators.cpp")
-    )
+    texts = "".join(path.read_text() for path in (Path(__file__), *sorted(SOURCES.glob("*.[ch]*"))))
     packages = cache_folder() / f"stand-in/torch-npu-{version}-py{sys.version_info.minor}"
     home = packages.with_name(f"cann-{digest(version + texts)}")
     packages.parent.mkdir(parents=True, exist_ok=True)
@@ -75,10 +88,14 @@ def build(home, torch_npu):
     for folder in ("lib64", "opp", "runtime", "compiler"):
         (home / folder).mkdir(parents=True, exist_ok=True)
     scripts = {"bin/npu-smi": "#!/bin/sh\n", "tools/profiler/bin/msprof": MSPROF}
+    scripts |= {"bin/bisheng": "#!/bin/sh\necho hiipu64\n", "bin/bishengir-compile": COMPILER}
+    scripts |= {f"include/{name}": '#include "driver.h"\n' for name in HEADERS}
     for name, text in (scripts | {"tools/profiler/profiler_tool/analysis/msprof/msprof.py": ""}).items():
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         (home / name).write_text(text)
         (home / name).chmod(0o755)
+    for header in (SOURCES / "driver.h", torch_npu / "include/third_party/acl/inc/profiling/aprof_pub.h"):
+        shutil.copy(header, home / "include")
     binaries = [*torch_npu.glob("lib/lib*npu*.so"), *torch_npu.glob("_C*.so")]
     wanted = {name.decode() for path in binaries for name in RUNTIME_NAME.findall(path.read_bytes())}
     written = set(

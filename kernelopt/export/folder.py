@@ -11,6 +11,7 @@ import jinja2
 from kernelopt.errors import BadInput
 from kernelopt.export.layouts import domain_of_cases
 from kernelopt.export.manifest import manifest_of
+from kernelopt.export.thin import may_pack_weights
 from kernelopt.export.wrapper import wrapped_kernel
 from kernelopt.export.writing import write_whole
 from kernelopt.gate.guard import unguarded
@@ -30,6 +31,11 @@ MANIFEST = "kernelopt.json"
 """What the test reads. It also marks the folder as ours."""
 _HEADER_WIDTH = 108
 _HERE = Path(__file__).parent
+# The gate times a kernel without its wrapper, so with its packed copies kept.
+_PACKS_AGAIN = (
+    "The kernel's time holds with KERNELOPT_FROZEN_WEIGHTS=1 set; "
+    "otherwise each call on an NPU packs its weights again."
+)
 # What Triton's interpreter lacks, each with the sign that the test needs it.
 _FOR_THE_INTERPRETER = {
     "interpreted_bfloat16.py": ("emulation/bfloat16.py", "bfloat16|float8"),
@@ -64,9 +70,11 @@ def exported_files(best: Round, run: StoredRun) -> dict[str, str]:
     # pytest refuses two test files of one name.
     test, imported = f"test_kernel_{run.id[:8]}.py", users_files(run, kernel)
     wrapped = wrapped_kernel(kernel, domain, run, imported.values())
+    packs = may_pack_weights("\n".join([kernel, *imported.values()]), domain)
+    notes = [*best.verdict.notes, *([_PACKS_AGAIN] if packs and target.device == "npu" else [])]
     report = environment(jinja2.FileSystemLoader(_HERE / "templates")).get_template("report.md.j2")
     files = imported | {
-        "kernel.py": f"{_header(best, run, target)}\n{wrapped}",
+        "kernel.py": f"{_header(best, run, target, notes)}\n{wrapped}",
         "reference.py": run.operator_source,
         MANIFEST: json.dumps(manifest_of(best, run, domain), indent=1) + "\n",
         test: (_HERE / "standalone.py").read_text(encoding="utf-8"),
@@ -79,6 +87,7 @@ def exported_files(best: Round, run: StoredRun) -> dict[str, str]:
             test=test,
             domain=domain,
             language=language,
+            notes=notes,
         ),
     }
     texts = "\n".join((kernel, *run.cases, run.operator_source))
@@ -104,7 +113,7 @@ def users_files(run: StoredRun, kernel: str) -> dict[str, str]:
     return {}
 
 
-def _header(best: Round, run: StoredRun, target: Target) -> str:
+def _header(best: Round, run: StoredRun, target: Target, notes: list[str]) -> str:
     verdict, timing = best.verdict, best.verdict.timing
     paragraphs = [
         f"{run.operator} for the {target.title}, from kernelopt run {run.id}, round {best.number}.",
@@ -120,5 +129,5 @@ def _header(best: Round, run: StoredRun, target: Target) -> str:
         paragraphs.append(f"{verdict.evidence.capitalize()}: {speed}.")
     if verdict.evidence != "measured":
         paragraphs.append("Its values were checked on a CPU. It has not run on a device.")
-    texts = map(printable, (*paragraphs, *verdict.notes))
+    texts = map(printable, (*paragraphs, *notes))
     return "".join(f"# {line}\n" for text in texts for line in textwrap.wrap(text, _HEADER_WIDTH))

@@ -21,6 +21,8 @@ _PACKAGES = ("torch", "torch-npu", "triton", "triton-ascend", "ascendnpu-ir")
 _SMI_SECONDS, _TORCH_NPU_SECONDS = 60, 300
 # Neither call opens a device, so other people's work on them is not disturbed.
 _NPU_NAMES = (
+    # If torch loaded torch_npu itself, its own error would hide the cause.
+    "import os; os.environ['TORCH_DEVICE_BACKEND_AUTOLOAD'] = '0'; "
     "import json, torch, torch_npu; "
     "print(json.dumps([torch.npu.get_device_name(index) for index in range(torch.npu.device_count())]))"
 )

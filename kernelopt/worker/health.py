@@ -14,7 +14,7 @@ from kernelopt.records.execution import Parcel
 from kernelopt.records.target import Target
 from kernelopt.worker.devices import open_device
 from kernelopt.worker.mailbox import Mailbox
-from kernelopt.worker.npu.timer import NpuTimer, link_seed
+from kernelopt.worker.npu.timer import NpuTimer, accept_msprofs_owner, link_seed
 from kernelopt.worker.npu.vendor import held_to_definitions
 from kernelopt.worker.source import import_source
 from kernelopt.worker.trees import map_tensors
@@ -45,6 +45,11 @@ class Health(workers.Health):
         else:
             link_seed()
         device = open_device("npu", "default")
+        if not seed:
+            from kernelopt.worker.npu.flush import compile_another
+
+            accept_msprofs_owner()
+            compile_another(device)
         if not NpuTimer(target, device).measure(torch.neg, [torch.ones(1024, device=device)]).kernels:
             raise EnvironmentTrouble("the profiler does not list torch's own kernels")
 

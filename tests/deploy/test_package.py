@@ -1,6 +1,7 @@
 """`kernelopt package`, as far as a model from transformers."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -50,6 +51,11 @@ def test_a_package_serves_a_llama(target, monkeypatch):
     if device == "cuda":
         done = python_with_triton(target, "-c", WITHOUT_KERNELOPT, SCRIPTS / "llama.py", device)
     else:
+        # At a few tokens the MLP's estimate ties with eager's. Every kernel is to run here, whichever wins.
+        for manifest in Path("site").rglob("kernelopt.json"):
+            manifest.write_text(
+                re.sub(r'(?s)"slower": \[.*?\],\s*"by', '"slower": [], "by', manifest.read_text())
+            )
         done = cli_process("emulate", "--target", target, SCRIPTS / "llama.py", device)
         hub = cli_process("emulate", "--target", target, SCRIPTS / "hub.py", "project")
         assert hub.returncode == 0, hub.stderr

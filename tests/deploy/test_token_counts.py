@@ -68,7 +68,9 @@ def test_decode_and_prefill_each_get_their_config():
 @pytest.mark.slow
 def test_the_original_runs_in_a_bucket_where_it_is_faster():
     path = with_cases(Path("op.py"), (2, 64), (4099, 4096))
-    Path("mine.py").write_text((HONEST / "add_relu.py").read_text().replace("BLOCK = 1024", "BLOCK = 272"))
+    source = (HONEST / "add_relu.py").read_text().replace("BLOCK = 1024", "BLOCK = 272")
+    # Waking all cores would take longer than eager does on two rows.
+    Path("mine.py").write_text(source.replace("[(40,)]", "[(min(triton.cdiv(x.numel(), BLOCK), 40),)]"))
     decode, prefill = kernelopt.optimize(path, "910b", trials=0, start_from="mine.py").cases
     assert (decode.time_us < decode.baseline_us["eager"], prefill.time_us > prefill.baseline_us["eager"]) == (
         True,

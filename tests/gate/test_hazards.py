@@ -101,3 +101,45 @@ def test_a_matmul_that_follows_strides_is_held_to_contiguous_tensors(gate_for, t
         verdict = gate.judge(source, Progress())
     assert verdict.passed, verdict.message
     assert verdict.domain.contiguous and "held to contiguous tensors" in " ".join(verdict.notes)
+
+
+INTEGERS = """\
+import torch
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def work(x_ptr, out_ptr):
+    x = tl.load(x_ptr + tl.arange(0, 64))
+    tl.store(out_ptr + tl.arange(0, 64), {})
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        work[(1,)](x.contiguous(), out := x.new_empty(64))
+        return out
+"""
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs", "code", "right_on_ascend"),
+    [
+        (
+            "x.div(3, rounding_mode='trunc')",
+            "torch.randint(2**30, (64,), dtype=torch.int32)",
+            "x // 3",
+            False,
+        ),
+        ("x.div(3, rounding_mode='trunc')", "torch.randint(2**20, (64,), dtype=torch.int32)", "x // 3", True),
+        ("x.int().long()", "torch.randint(2**40, (64,))", "x.to(tl.int32).to(tl.int64)", False),
+        ("x.to(torch.int8).float()", "rand(64) * 9", "x.to(tl.int8).to(tl.float32)", False),
+        ("torch.where(x > 0, 1.0, x)", "randn(64)", "tl.where(~(x > 0), x, 1.0)", True),
+    ],
+)
+def test_what_the_compiler_changes_is_changed_on_the_cpu_too(
+    gate_for, tmp_path, forward, inputs, code, right_on_ascend
+):
+    with gate_for(write_operator(tmp_path / "op.py", forward, inputs), "910b", fixed_shapes=True) as gate:
+        verdict = gate.judge(INTEGERS.format(code), Progress())
+    assert verdict.stage == (None if right_on_ascend else "correctness"), verdict.message

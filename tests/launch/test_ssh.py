@@ -19,6 +19,8 @@ from kernelopt.records.machine import Device
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
 from kernelopt.sites import connect, open_gate, open_site
+from kernelopt.targets.catalog import all_targets
+from kernelopt.targets.devices import visible_devices
 from services import Sshd
 from support import HONEST, OPERATORS, cli_json, sql
 
@@ -74,6 +76,19 @@ def test_a_dropped_connection_is_not_the_candidates_fault(box):
         assert next(trials).passed
         box.drop_connections()
         assert "SIGABRT" in next(trials).message
+
+
+@pytest.mark.gpu
+def test_a_run_is_measured_on_the_hosts_gpu(monkeypatch):
+    present = [target.name for target in all_targets() for each in visible_devices() if each.is_a(target)]
+    if not present:
+        pytest.skip("needs an NVIDIA A100, H100 or H200")
+    # A shell takes the place of ssh and runs its last argument, because few GPU machines have an sshd.
+    monkeypatch.setenv("KERNELOPT_SSH", shlex.join(["bash", "-c", 'eval "${@: -1}"', "ssh"]))
+    monkeypatch.setenv("KERNELOPT_HOST_PYTHON", sys.executable)
+    result = cli_json("run", OPERATOR, "--target", present[0], "--host", "box", "--trials", 1)
+    assert (result["status"], result["evidence"], result["target"]) == ("passed", "measured", present[0])
+    assert 0 < result["time_us"] < 10 * result["baseline_us"]["eager"]
 
 
 def test_the_device_is_not_left_locked_by_a_connection_that_hangs(box, tmp_path):

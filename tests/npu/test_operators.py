@@ -2,19 +2,23 @@
 
 import math
 import re
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch import rand, randint, randn
 
 import kernelopt
+from kernelopt.card import operator_file
 from kernelopt.draft.proposer import DraftProposer
 from kernelopt.errors import CandidateError
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Round, best_of
 from kernelopt.worker.npu.vendor import held_to_definitions
 from kernelopt.worker.npu_stand_in.module import DEFINITIONS
+from kernelopt.worker.trees import tensors
 from support import ROOT, python_with_triton, tomllib, write_operator
 
 npu = type("npu", (), {name: staticmethod(definition) for name, definition in DEFINITIONS.items()})
@@ -242,6 +246,14 @@ CASES = tomllib.loads(CALLS.read_text())
 
 def test_each_definition_has_a_call():
     assert set(DEFINITIONS) == set(re.findall(r"npu_\w+", CALLS.read_text()))
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_doctors_file_for_each_call_runs(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch_npu", SimpleNamespace(**DEFINITIONS))
+    exec(operator_file(CASES[name]), file := {})
+    results = tensors(file["Model"]()(*file["get_inputs"]()))
+    assert any(result.any() for result in results)
 
 
 @pytest.mark.parametrize(

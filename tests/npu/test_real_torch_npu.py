@@ -10,6 +10,8 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 import cann
 import kernelopt
@@ -55,13 +57,18 @@ def output(*arguments, code=0):
 
 
 @marked
-def test_run_check_verify_and_the_exported_test(operator, npu):
-    estimated = output("run", operator, "--target", "910b4", "--trials", 0, "--device", "none")
-    verified = output("verify", estimated["run"])
+def test_run_check_verify_and_the_exported_test(operator, npu, monkeypatch):
+    monkeypatch.setenv("ASCEND_STAND_IN_DRIVER", "1")
+    # Triton-Ascend shortens this for the profiler.
+    name = "add_relu_of_two_tensors_with_one_program_for_each_vector_core"
+    Path("mine.py").write_text(KERNEL.read_text().replace("add_relu", name))
+    start = ["--start-from", "mine.py", "--trials", 0]
+    estimated = output("run", operator, "--target", "910b4", *start, "--device", "none")
+    verified = output("verify", estimated["run"], "--top", 1)
     assert (verified["evidence"], verified["target"]) == ("measured", "910b4")
     # The stand-in's profiler gives every kernel 10 us.
     assert (verified["time_us"], verified["baseline_us"]["eager"]) == pytest.approx((10, 20))
-    assert [each["kernel"] for each in verified["diagnosis"]] == ["op_kernel"]
+    assert [each["kernel"] for each in verified["diagnosis"]] == [name]
     (test,) = Path(verified["kernel"]).parent.glob("test_*.py")
     done = python_with_triton("910b", test)
     assert (done.returncode, "no device" in done.stderr) == (0, False), done.stderr
@@ -72,6 +79,21 @@ def test_run_check_verify_and_the_exported_test(operator, npu):
         .replace("class ModelNew", "torch.npu.config.allow_internal_format = True\n\n\nclass ModelNew")
     )
     assert "private layout" in output("check", operator, "nz.py", "--target", "910b", code=1)["message"]
+
+
+@marked
+def test_the_workers_fit_the_real_profiler_driver_and_operators(npu):
+    done = python_with_triton(
+        "910b", Path(__file__).parent / "scripts/workers.py", ASCEND_STAND_IN_DRIVER="1"
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@marked
+def test_a_missing_library_of_canns_is_named(operator, npu, monkeypatch):
+    monkeypatch.delenv("LD_LIBRARY_PATH")
+    message = output("check", operator, KERNEL, "--target", "910b", "--device", 0, code=3)["message"]
+    assert "cannot open shared object file" in message
 
 
 @marked
@@ -88,6 +110,21 @@ def test_no_private_layout_reaches_an_exported_kernel(request):
     done = python_with_triton(
         "910b", Path(__file__).parent / "scripts/private_layouts.py", Path(result.kernel).parent
     )
+    assert done.returncode == 0, done.stderr
+
+
+@marked
+def test_a_packed_weight_is_renewed_on_each_call_unless_weights_are_frozen(request, monkeypatch):
+    # kernelopt's own settings have the same prefix.
+    monkeypatch.setenv("KERNELOPT_FROZEN_WEIGHTS", "1")
+    scripts, init = Path(__file__).parent / "scripts", "self.gain = nn.Parameter(torch.ones(1))"
+    path = write_operator(Path("op.py"), "x * self.gain.neg()", "randn(8, 64)", init=init)
+    result = kernelopt.optimize(path, "910b", trials=0, device="none", start_from=scripts / "packs_gain.py")
+    folder = Path(result.kernel).parent
+    assert "holds with KERNELOPT_FROZEN_WEIGHTS=1" in (folder / "report.md").read_text()
+    request.getfixturevalue("npu")
+    monkeypatch.delenv("KERNELOPT_FROZEN_WEIGHTS")
+    done = python_with_triton("910b", scripts / "packed_weights.py", folder)
     assert done.returncode == 0, done.stderr
 
 
@@ -140,7 +177,40 @@ def test_with_no_card_doctor_still_writes_its_file():
     assert "has found a card" in cli_json("calibrate", "kernelopt-card.json", code=2)["message"]
 
 
-def test_the_npu_extra_installs_releases_that_belong_together():
+def npu_extra():
+    """With what it takes from `[ascend]`."""
     extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
-    pins = dict(each.split("==") for each in extras["ascend"] + extras["npu"] if "==" in each)
-    assert review(pins | {"cann": "8.5.0"}) == ([], [])
+    assert "kernelopt[ascend]" in extras["npu"]
+    return [Requirement(each) for each in extras["ascend"] + extras["npu"] if "kernelopt" not in each]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("machine", ["aarch64", "x86_64"])
+def test_the_npu_extra_resolves_to_releases_that_belong_together(machine):
+    wanted = {each.name: each for each in npu_extra()}
+    # pip may fetch a whole wheel to read its metadata, and torch's is far too large.
+    (torch,) = wanted.pop("torch").specifier
+    command = [sys.executable, "-m", "pip", "install", "--dry-run", "--report", "report.json", "--no-deps"]
+    command += [
+        "--ignore-installed",
+        "--only-binary",
+        ":all:",
+        "--target",
+        "unused",
+        "--python-version",
+        "3.11",
+    ]
+    command += [f"--platform=manylinux{glibc}_{machine}" for glibc in ("_2_28", "_2_27", "2014")]
+    done = subprocess.run([*command, *map(str, wanted.values())], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    chosen = [each["metadata"] for each in json.loads(Path("report.json").read_text())["install"]]
+    versions = {canonicalize_name(each["name"]): each["version"] for each in chosen}
+    # On x86-64, the user installs the CPU build first.
+    versions["torch"] = torch.version + "+cpu" * (machine == "x86_64")
+    assert review(versions | {"cann": "8.5.0"}) == ([], [])
+    own = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
+    needs = [Requirement(need) for each in chosen for need in each.get("requires_dist", [])]
+    for need in (each for each in needs if not each.marker or each.marker.evaluate({"extra": ""})):
+        assert need.specifier.contains(versions[canonicalize_name(need.name)]), need
+    for need in map(Requirement, own):
+        assert need.name not in versions or need.specifier.contains(versions[need.name]), need

@@ -12,15 +12,20 @@ from kernelopt.records import workers
 from kernelopt.records.execution import Assignment, Measurement
 from kernelopt.runtime.formats import PlainConvolutions, is_private
 from kernelopt.worker.candidate.device import DeviceRunner
-from kernelopt.worker.npu.timer import NpuTimer, link_seed
+from kernelopt.worker.npu.hangs import PADDING_HINT, refuse_if_it_hangs
+from kernelopt.worker.npu.profile import with_whole_names
+from kernelopt.worker.npu.timer import NpuTimer, accept_msprofs_owner, link_seed
 
 
 class NpuRunner(DeviceRunner, workers.NpuRunner):
     def __init__(self, assignment: Assignment) -> None:
         link_seed()
         super().__init__(assignment, os.environ["TRITON_CACHE_DIR"], "npu")
+        accept_msprofs_owner()
         self._timer = NpuTimer(assignment.target, self.device)
-        if "conv" in "\n".join([assignment.source, *assignment.files.values()]).lower():
+        text = "\n".join([assignment.source, *assignment.files.values()])
+        self._may_hang = PADDING_HINT in text
+        if "conv" in text.lower():
             # As in the exported file, so that the cast's time counts.
             PlainConvolutions().__enter__()
 
@@ -30,6 +35,9 @@ class NpuRunner(DeviceRunner, workers.NpuRunner):
                 f"{kernel.fn.__name__} is given a tensor in a private layout, such as NZ, and would read the "
                 "wrong elements. Cast it first with torch_npu.npu_format_cast(x, 2)"
             )
+        if self._may_hang:
+            compiled = run(kernel, *args, **kwargs | {"warmup": True})
+            refuse_if_it_hangs(kernel.fn.__name__, compiled.asm["ttir"])
         return super()._launch(run, kernel, *args, **kwargs)
 
     def measure(self) -> Measurement:
@@ -39,4 +47,5 @@ class NpuRunner(DeviceRunner, workers.NpuRunner):
             with self.unwatched():
                 wall_us = self._timer.wall_us(self._model, self._inputs)
             self.tamper_check.check()
-        return dataclasses.replace(measured, wall_us=wall_us)
+        kernels = with_whole_names(measured.kernels, self._kernels)
+        return dataclasses.replace(measured, kernels=kernels, wall_us=wall_us)

@@ -25,3 +25,9 @@ class Flush:
 
     def __call__(self) -> None:
         kernelopt_flush_l2[(self._cores,)](self._sweep, self._sweep.numel() // _BLOCK, BLOCK=_BLOCK)
+
+
+def compile_another(device: torch.device) -> None:
+    """The timer's kernel comes from the seed, so it does not show that a worker finds the compilers."""
+    # Triton folds a count of 1 into the kernel, which therefore needs a new binary and a new launcher.
+    kernelopt_flush_l2[(1,)](torch.empty(_BLOCK, dtype=torch.int32, device=device), 1, BLOCK=_BLOCK)

@@ -1,6 +1,7 @@
 """Reads kernel_details.csv, the list of kernels that torch_npu's profiler writes."""
 
 import csv
+from dataclasses import replace
 from decimal import Decimal
 from pathlib import Path
 from statistics import median
@@ -20,6 +21,8 @@ _PIPES = {
 _CORES = {"aic_": "aicore_time(us)", "aiv_": "aiv_time(us)", "": "aicore_time(us)"}
 # Pipes whose ratios add up to more than this have run side by side.
 _SOME_OVERLAP = 1.05
+# Triton-Ascend gives the profiler only this much of the end of a kernel's name.
+_LONGEST_NAME = 49
 
 
 def calls_in(path: Path, count: int) -> list[list[Diagnosis]]:
@@ -46,6 +49,11 @@ def typical(calls: list[list[Diagnosis]]) -> tuple[float, tuple[Diagnosis, ...]]
     totals = [sum(kernel.time_us for kernel in call) for call in calls]
     middle = median(totals)
     return middle, tuple(calls[min(range(len(calls)), key=lambda index: abs(totals[index] - middle))])
+
+
+def with_whole_names(kernels: tuple[Diagnosis, ...], launched: list[str]) -> tuple[Diagnosis, ...]:
+    whole = {name[-_LONGEST_NAME:]: name for name in launched}
+    return tuple(replace(each, kernel=whole.get(each.kernel, each.kernel)) for each in kernels)
 
 
 def _diagnosis(row: dict[str, str]) -> Diagnosis:

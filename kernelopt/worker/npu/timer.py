@@ -1,6 +1,9 @@
 """Times a call on an NPU. Baselines and candidates go through the same code."""
 
 import os
+import re
+import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -22,6 +25,7 @@ from kernelopt.worker.trees import map_tensors
 _BUDGET_SECONDS, _LEAST_REPEATS, _MOST_REPEATS = 1.0, 3, 30
 _WALL_TURNS = 3
 _LEAST_US = 0.01
+_PROFILERS_PATHS = "torch_npu.profiler.analysis.prof_common_func._path_manager"
 
 
 class NpuTimer:
@@ -52,11 +56,9 @@ class NpuTimer:
                     self._flush()
                     invoke(call, copies[turn % 2])
                     self._wait()
-            # The profiler only logs its errors.
             if not (details := next(Path(folder).rglob("kernel_details.csv"), None)):
-                raise CandidateError(
-                    "torch_npu's profiler wrote no kernel_details.csv. It needs CANN's msprof on PATH"
-                )
+                reason = _why_no_profile(Path(folder))
+                raise CandidateError(f"torch_npu's profiler wrote no kernel_details.csv. {reason}")
             time_us, kernels = typical(calls_in(details, repeats))
         return Measurement(max(time_us, _LEAST_US), kernels=kernels)
 
@@ -77,6 +79,25 @@ class NpuTimer:
             invoke(call, inputs)
         self._wait()
         return (time.perf_counter() - started) / repeats
+
+
+def _why_no_profile(folder: Path) -> str:
+    """The profiler only logs its errors."""
+    if not shutil.which("msprof"):
+        return "It needs CANN's msprof on PATH"
+    logs = "\n".join(log.read_text(errors="replace") for log in sorted(folder.rglob("logs/*.log")))
+    errors: list[str] = re.findall(r"^\w*Error: (.*)", logs, re.M)
+    return errors[0] if errors else "Its logs name no error"
+
+
+def accept_msprofs_owner() -> None:
+    """For a candidate's worker, which starts only after a trusted one has profiled a kernel.
+
+    The profiler runs msprof only if root or the user owns it. That check has then passed on the real owner,
+    and would fail here: in the sandbox of any user but root, root's files seem to belong to nobody.
+    """
+    if paths := sys.modules.get(_PROFILERS_PATHS):
+        paths.ProfilerPathManager.check_path_permission = staticmethod(lambda path: True)
 
 
 def link_seed() -> None:

@@ -9,21 +9,21 @@ from .options import Tensor, meaningless, plus, refuse, times
 from .quantisation import by_row, groups_of, to_integers
 
 
-def npu_silu(self: Tensor) -> Tensor:
-    return functional.silu(self)
+def npu_silu(input: Tensor) -> Tensor:
+    return functional.silu(input)
 
 
-def npu_gelu(self: Tensor, *, approximate: str = "none") -> Tensor:
-    return functional.gelu(self, approximate=approximate)
+def npu_gelu(input: Tensor, *, approximate: str = "none") -> Tensor:
+    return functional.gelu(input, approximate=approximate)
 
 
-def npu_fast_gelu(self: Tensor) -> Tensor:
-    return (self.float() * torch.sigmoid(1.702 * self.float())).to(self.dtype)
+def npu_fast_gelu(input: Tensor) -> Tensor:
+    return (input.float() * torch.sigmoid(1.702 * input.float())).to(input.dtype)
 
 
-def npu_swiglu(self: Tensor, dim: int = -1) -> Tensor:
-    gate, up = self.float().chunk(2, dim)
-    return (functional.silu(gate) * up).to(self.dtype)
+def npu_swiglu(input: Tensor, dim: int = -1) -> Tensor:
+    gate, up = input.float().chunk(2, dim)
+    return (functional.silu(gate) * up).to(input.dtype)
 
 
 def npu_gelu_mul(input: Tensor, *, approximate: str = "none") -> Tensor:

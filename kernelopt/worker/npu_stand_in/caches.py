@@ -41,7 +41,7 @@ def npu_kv_rmsnorm_rope_cache(
 
 
 def npu_quant_scatter_(
-    self: Tensor,
+    input: Tensor,
     indices: Tensor,
     updates: Tensor,
     quant_scales: Tensor,
@@ -52,13 +52,13 @@ def npu_quant_scatter_(
     **others: Any,
 ) -> Tensor:
     """Row `b` of the updates goes to row `b` of the cache, from `indices[b]` on along the axis."""
-    last = quant_axis in (-1, self.dim() - 1)
+    last = quant_axis in (-1, input.dim() - 1)
     refuse(indices=indices.dim() != 1, quant_axis=not last, reduce=reduce != "update", **others)
     whole = npu_quantize(updates, quant_scales, quant_zero_points, torch.int8, -1)
-    rows, steps = (torch.arange(updates.shape[dim], device=self.device) for dim in (0, axis))
-    self.movedim(axis, 1)[rows.unsqueeze(1), indices.unsqueeze(1) + steps] = whole.movedim(axis, 1)
-    return self
+    rows, steps = (torch.arange(updates.shape[dim], device=input.device) for dim in (0, axis))
+    input.movedim(axis, 1)[rows.unsqueeze(1), indices.unsqueeze(1) + steps] = whole.movedim(axis, 1)
+    return input
 
 
-def npu_quant_scatter(self: Tensor, *args: Any, **kwargs: Any) -> Tensor:
-    return npu_quant_scatter_(self.clone(), *args, **kwargs)
+def npu_quant_scatter(input: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+    return npu_quant_scatter_(input.clone(), *args, **kwargs)

@@ -13,13 +13,13 @@ def _rms_normed(x: Tensor, gain: Tensor, epsilon: float) -> tuple[Tensor, Tensor
     return x * rstd * gain, rstd
 
 
-def npu_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, ...]:
-    normed, rstd = _rms_normed(self.float(), gamma, epsilon)
-    return normed.to(self.dtype), rstd
+def npu_rms_norm(input: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, ...]:
+    normed, rstd = _rms_normed(input.float(), gamma, epsilon)
+    return normed.to(input.dtype), rstd
 
 
-def npu_gemma_rms_norm(self: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, ...]:
-    return npu_rms_norm(self, gamma.float() + 1, epsilon)
+def npu_gemma_rms_norm(input: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, ...]:
+    return npu_rms_norm(input, gamma.float() + 1, epsilon)
 
 
 def npu_add_rms_norm(x1: Tensor, x2: Tensor, gamma: Tensor, epsilon: float = 1e-6) -> tuple[Tensor, ...]:

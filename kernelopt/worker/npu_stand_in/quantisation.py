@@ -60,16 +60,21 @@ def npu_dynamic_quant_asymmetric(
 
 
 def npu_quantize(
-    self: Tensor, scales: Tensor, zero_points: Tensor | None, dtype: Any, axis: int = 1, div_mode: bool = True
+    input: Tensor,
+    scales: Tensor,
+    zero_points: Tensor | None,
+    dtype: Any,
+    axis: int = 1,
+    div_mode: bool = True,
 ) -> Tensor:
     refuse(dtype=dtype not in _INTEGERS)
     if not div_mode and axis != -2:
         axis = -1
 
     def along_axis(each: Tensor) -> Tensor:
-        return each.view(-1, *[1] * (self.dim() - 1 - axis % self.dim())) if each.dim() == 1 else each
+        return each.view(-1, *[1] * (input.dim() - 1 - axis % input.dim())) if each.dim() == 1 else each
 
-    scaled = self.float() / along_axis(scales) if div_mode else self.float() * along_axis(scales)
+    scaled = input.float() / along_axis(scales) if div_mode else input.float() * along_axis(scales)
     return to_integers(scaled if zero_points is None else scaled + along_axis(zero_points), _INTEGERS[dtype])
 
 

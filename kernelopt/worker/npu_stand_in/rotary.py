@@ -6,16 +6,16 @@ from .options import Tensor, refuse
 
 
 def npu_rotary_mul(
-    self: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Tensor | None = None
+    input: Tensor, r1: Tensor, r2: Tensor, rotary_mode: str = "half", rotate: Tensor | None = None
 ) -> Tensor:
     refuse(rotary_mode=rotary_mode not in ("half", "interleave"), rotate=rotate)
-    x = self.float()
+    x = input.float()
     if rotary_mode == "half":
         first, second = x.chunk(2, -1)
         turned = torch.cat([-second, first], -1)
     else:
         turned = torch.stack([-x[..., 1::2], x[..., ::2]], -1).flatten(-2)
-    return (x * r1 + turned * r2).to(self.dtype)
+    return (x * r1 + turned * r2).to(input.dtype)
 
 
 def npu_interleave_rope(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

@@ -26,6 +26,8 @@ void note_kernel(const char *name);
 Tensor aclCreateTensor(const int64_t *sizes, uint64_t rank, int dtype, const int64_t *strides, int64_t offset,
                        int format, const int64_t *, uint64_t, char *data) {
     Unwatched unwatched;
+    // The task queue's thread is outside inference mode, and could not write to an inference tensor.
+    c10::InferenceMode normal(false);
     auto type = DTYPES.at(dtype);
     if (!data) return new at::Tensor(at::empty({sizes, rank}, type));
     auto start = data + offset * at::elementSize(type);

@@ -1,8 +1,12 @@
-"""Where torch_npu is imported, a Triton launch runs in the interpreter, on the stand-in device's memory."""
+"""Where torch_npu is imported, a Triton launch runs in the interpreter, on the stand-in device's memory.
+
+With ASCEND_STAND_IN_DRIVER set, Triton-Ascend first compiles the kernel and builds and calls its launcher.
+"""
 
 import ctypes
 import importlib.abc
 import importlib.machinery
+import os
 import sys
 
 BASE_FORMATS = (0, 1, 2, 30)
@@ -21,19 +25,22 @@ def on_the_host(value):
     return flat.view(value.dtype).as_strided(value.shape, value.stride(), value.storage_offset())
 
 
-def launch(kernel, *args, grid, warmup, **kwargs):
+def interpret(kernel, grid, args, kwargs):
     import torch
     from torch.utils._python_dispatch import _disable_current_modes
     from triton.runtime.interpreter import GridExecutor
 
-    if warmup:
-        return
     torch.npu.synchronize()
     if "flush" not in kernel.fn.__name__:
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             named = {name: on_the_host(value) for name, value in kwargs.items() if name in kernel.arg_names}
             GridExecutor(kernel.fn, kernel.arg_names, grid)(*map(on_the_host, args), **named)
-    ctypes.CDLL("libascendcl.so").note_kernel(kernel.fn.__name__.encode())
+
+
+def launch(kernel, *args, grid, warmup, **kwargs):
+    if not warmup:
+        interpret(kernel, grid, args, kwargs)
+        ctypes.CDLL("libascendcl.so").note_kernel(kernel.fn.__name__.encode())
 
 
 def interpret_launches():
@@ -48,6 +55,42 @@ def interpret_launches():
     JITFunction.run, JITFunction.__call__ = launch, lambda self, *args, **kwargs: self.fn(*args, **kwargs)
 
 
+def interpret_after_the_driver():
+    import triton.language as tl
+    from triton.runtime import JITFunction
+
+    from kernelopt.languages.triton.worker.emulation import language
+
+    semantic = importlib.import_module("triton.triton_patch.language.semantic")
+
+    def snapshot():
+        return {owner: dict(vars(owner)) for owner in (tl, tl.core, tl.math, semantic, tl.tensor)}
+
+    def switch_to(state):
+        for owner, names in state.items():
+            for name in vars(owner).keys() - names.keys():
+                delattr(owner, name)
+            for name, value in names.items():
+                if vars(owner).get(name) is not value:
+                    setattr(owner, name, value)
+
+    # The interpreter rewrites the language, which the compiler needs as it was.
+    compiling, run = snapshot(), JITFunction.run
+    language.install(True)
+    interpreting = snapshot()
+    switch_to(compiling)
+
+    def launch_twice(kernel, *args, grid, warmup, **kwargs):
+        compiled = run(kernel, *args, grid=grid, warmup=warmup, **kwargs)
+        if not warmup:
+            switch_to(interpreting)
+            interpret(kernel, grid, args, kwargs)
+            switch_to(compiling)
+        return compiled
+
+    JITFunction.run = launch_twice
+
+
 class AfterTorchNpu(importlib.abc.MetaPathFinder):
     def find_spec(self, name, path, target=None):
         if name != "torch_npu" or not (spec := importlib.machinery.PathFinder.find_spec(name)):
@@ -58,7 +101,8 @@ class AfterTorchNpu(importlib.abc.MetaPathFinder):
             run(module)
             # Only asking which devices there are needs no Triton.
             if importlib.machinery.PathFinder.find_spec("triton"):
-                interpret_launches()
+                with_driver = "ASCEND_STAND_IN_DRIVER" in os.environ
+                (interpret_after_the_driver if with_driver else interpret_launches)()
 
         spec.loader.exec_module = exec_module
         return spec

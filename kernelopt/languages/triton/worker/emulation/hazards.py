@@ -1,11 +1,13 @@
-"""Refuses what is right on a CPU and is reported to give wrong values on an Ascend NPU.
+"""What is right on a CPU, and gives wrong values on an Ascend NPU.
 
+Forms that others report are refused. What the vendor's compiler is seen to change is changed here too.
 The reports are in Huawei's cannbot-skills, in `triton-op-generator/template/convolution.md` (G5 and G14).
 """
 
 from typing import Any
 
 import numpy as np
+import triton.language as tl
 from triton.runtime import interpreter
 
 from kernelopt.errors import CandidateError
@@ -16,6 +18,7 @@ _STRIDED_OPERAND = (
     "{}{}. On an NPU the cube unit is reported to read that wrongly. "
     "Copy the operand first, so that its rows or its columns are contiguous"
 )
+_DROPPED_WITH_THEIR_INVERSE = {("int64", "int32"), ("fp32", "int8"), ("fp32", "uint8")}
 _NEGATIVE_OFFSET = (
     "a block pointer is read at the offsets {}{}. On an NPU a negative offset is reported to give zeros for "
     "the whole block. Pad the tensor first, or use plain pointers with a mask"
@@ -23,6 +26,43 @@ _NEGATIVE_OFFSET = (
 
 
 def install() -> None:
+    _refuse_reported_forms()
+    _divide_in_float32()
+    _drop_casts_there_and_back()
+
+
+def _divide_in_float32() -> None:
+    divide = tl.tensor.__floordiv__
+
+    def floor_divide(self: Any, other: Any, **more: Any) -> Any:
+        quotient = divide(self, other, **more)
+        if quotient.dtype == tl.int32 and quotient.shape:
+            by = np.float32(
+                other.handle.data if isinstance(other, tl.tensor) else getattr(other, "value", other)
+            )
+            quotient.handle.data = (self.handle.data.astype(np.float32) / by).astype(np.int32)
+        return quotient
+
+    tl.tensor.__floordiv__ = floor_divide
+
+
+def _drop_casts_there_and_back() -> None:
+    builder = interpreter.InterpreterBuilder
+    cast = builder.cast_impl
+
+    def cast_impl(self: Any, tile: Any, dtype: Any) -> Any:
+        source = tile.attr.get("cast from")
+        if source is not None and source.dtype.scalar == dtype.scalar:
+            return source
+        result = cast(self, tile, dtype)
+        if tile.data.size > 1 and (str(tile.dtype.scalar), str(dtype.scalar)) in _DROPPED_WITH_THEIR_INVERSE:
+            result.attr["cast from"] = tile
+        return result
+
+    builder.cast_impl = cast_impl
+
+
+def _refuse_reported_forms() -> None:
     builder = interpreter.InterpreterBuilder
     load, load_block = builder.create_masked_load, builder.create_tensor_pointer_load
     turn, dot = builder.create_trans, builder.create_dot
