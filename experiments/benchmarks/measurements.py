@@ -22,7 +22,7 @@ from kernelopt.operators.load import read_operator
 from kernelopt.records.operator import Case, Source
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
-from kernelopt.sites import open_gate
+from kernelopt.sites import open_gate, open_site
 from kernelopt.targets.catalog import find_target
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.calls import touched_bytes
@@ -94,6 +94,19 @@ def kernels(kernelbench: Path, akg: Path, site: Site) -> Iterator[Point]:
         with open_gate(site, read_operator(path, B4), B4, Progress(), False) as gate:
             point = measured(gate, as_candidate(path, kernel), float(row["kernel_us"]))
         yield Point("910b4, kernels", f"1/{row['problem']}", int(row["problem"]), point)
+
+
+def serving_kernels(folder: Path) -> Iterator[Point]:
+    """`folder` has an operator file `<row>.py` and a candidate `<row>_kernel.py` for each row."""
+    settings = load_settings(target="910b2", device="none")
+    with open_site(settings, Progress()) as site:
+        for row in rows_of("910b2-kernels.csv"):
+            if row["left_out"]:
+                continue
+            operator, kernel = (folder / f"{row['row']}{end}.py" for end in ("", "_kernel"))
+            with open_gate(site, read_operator(operator, settings), settings, Progress(), False) as gate:
+                point = measured(gate, kernel.read_text(), float(row["us"]))
+            yield Point(f"910b2, kernels, {row['operator']}", f"row {row['row']}", int(row["row"]), point)
 
 
 def as_candidate(operator: Path, kernel: Path) -> str:

@@ -1,9 +1,9 @@
 """Compares the Ascend time model with published times that it was not fitted to, and prints Markdown tables.
 
-python experiments/benchmarks/time_model.py KernelBench/ akg/ [--fit]
+python experiments/benchmarks/time_model.py KernelBench/ akg/ [--serving FOLDER] [--fit]
 
 The folders are KernelBench at commit 21fbe5a, and mindspore-ai/akg at 6ec75bd. With neither, only the
-operators of cann-bench are compared.
+operators of cann-bench are compared. experiments/measurements/README.md says what --serving takes.
 """
 
 import argparse
@@ -32,6 +32,8 @@ CLEAR = 1.3
 def print_errors(points: list[Point], targets: dict[str, Target]) -> None:
     eager = [point for point in points if "eager" in point.group]
     groups = {"eager, all": eager, "eager, with a convolution": [point for point in eager if point.convolves]}
+    if kernels := [point for point in points if "kernels" in point.group]:
+        groups["kernels, all"] = kernels
     groups |= {"all": points} | {group: [] for group in sorted({point.group for point in points})}
     print("| what | times | median error factor | within 2 times | in the range |\n|---|---:|---:|---:|---:|")
     for name, group in groups.items():
@@ -94,6 +96,7 @@ def print_configs(site: Site, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", type=Path, nargs="*")
+    parser.add_argument("--serving", type=Path, help="a folder with the kernels of 910b2-kernels.csv")
     parser.add_argument(
         "--fit", action="store_true", help="first fit the constants to the odd-numbered times"
     )
@@ -102,6 +105,8 @@ def main() -> None:
         list(measurements.eager_operators()),
         {name: find_target(name) for name in ("910b2", "910b4")},
     )
+    if options.serving:
+        points += measurements.serving_kernels(options.serving)
     with open_site(B4, Progress()) as site:
         if options.folders:
             problems, akg = options.folders[0] / "KernelBench", options.folders[1] / "akg_agents"

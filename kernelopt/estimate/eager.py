@@ -19,14 +19,15 @@ _CYCLES = {
 _CYCLES_OF = {op: cycles for cycles, ops in _CYCLES.items() for op in ops.split()}
 
 # Four in five measured times lie within this factor of the estimate, in a cross-validation of the fit.
+# That of a batch norm is wider, because its constants rest on a set whose chip is in doubt.
 _USUAL_SPREAD = 1.6
 _SPREADS = {
     1.3: "stream sort scan flip",
     1.4: "convolution transposed_convolution fused_product",
-    2.0: "lookup loss serial group_norm grouped_convolution pool resize",
+    2.0: "clamp lookup loss serial group_norm grouped_convolution pool resize",
     2.5: "broadcast transpose index volume_pool",
-    3.0: "scatter indexed_write",
-    6.0: "wide gather column_gather host",
+    3.0: "scatter indexed_write batch_norm",
+    6.0: "wide wide_index gather column_gather host",
 }
 _SPREAD_OF = {kind: spread for spread, kinds in _SPREADS.items() for kind in kinds.split()}
 
@@ -45,18 +46,22 @@ def call_us(call: Call, target: Target, precision: Precision, memory_us: float) 
     def own(name: str, otherwise: float) -> float:
         return constants.get(f"{work.kind}_{name}", otherwise)
 
-    through_cores = call.bytes / (target.cores * constants["core_gb_s"] * 1e3)
-    copies = own("copies", constants["relayout_copies"] if work.padded_bytes else 1)
+    cores = min(work.shares, target.cores) or target.cores
+    through_cores = (call.bytes + work.reread_bytes) / (cores * constants["core_gb_s"] * 1e3)
+    copies = work.copies * own("copies", constants["relayout_copies"] if work.padded_bytes else 1)
     moving = copies * overlapped(memory_us, through_cores) * max(work.padded_bytes / max(call.bytes, 1), 1)
     usual = _CYCLES_OF.get(call.op.removesuffix("_"), _USUAL_CYCLES) * _FLOAT32_BYTES / VECTOR_BYTES
-    cores = min(work.shares, target.cores) or target.cores
     elements = call.elements / (target.cores if work.kind == "serial" else cores)
     vector = (elements * own("cycles", usual) + work.rows / cores * own("row_cycles", 0)) / target.mhz
     padding = max(work.padded_flops / max(call.matrix_flops, 1), 1)
     cube = padding * matrix_us(call, target, precision) / constants["cube_share"]
-    set_up = constants["operator_us"] + own("us", 0)
-    if not work.fed_bytes:
-        return set_up + overlapped(moving, vector, cube * own("slowdown", 1))
+    # A small tensor is spread over few cores.
+    woken = min(call.bytes / constants["least_share_bytes"], cores)
+    set_up = work.kernels * (constants["operator_us"] + woken * constants["operator_wake_us"]) + own("us", 0)
+    if not work.kind.endswith("convolution"):
+        fed = work.fed_bytes + work.ragged_bytes * (constants["ragged_slowdown"] - 1)
+        feeding = fed / (target.cube_cores * constants["cube_load_gb_s"] * 1e3)
+        return set_up + overlapped(moving, vector, max(cube * own("slowdown", 1), feeding))
     rate = constants["volume_feed_gb_s" if work.volume else "feed_gb_s"] * 1e3 * target.cube_cores
     # The changes of layout are kernels of their own, so nothing hides them.
     return set_up + moving + overlapped(cube, work.fed_bytes / rate * own("slowdown", 1))

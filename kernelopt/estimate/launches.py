@@ -37,7 +37,7 @@ class TracedLaunch:
 
     def __init__(self, launch: Launch, target: Target, unknown_trips: int = 1) -> None:
         self.launch, self.programs = launch, math.prod(launch.grid)
-        functions, tracer = hivm.parse(launch.ir), Tracer(target, unknown_trips)
+        functions = hivm.parse(launch.ir)
         self._cubes = [_uses_cube(function) for function in functions]
         self.is_mixed = len(functions) > 1
         self.cores = target.cube_cores if any(self._cubes) else target.cores
@@ -46,7 +46,11 @@ class TracedLaunch:
         # The compiler puts arguments of its own first.
         names = re.findall(r"(%arg\d+):", functions[0].text)[::-1] if functions else []
         values = dict(zip(names, [*launch.arguments, *launch.grid][::-1], strict=False))
-        sizes = dict(zip(names[len(launch.grid) :], launch.tensor_bytes[::-1], strict=False))
+        sizes, rows = (
+            dict(zip(names[len(launch.grid) :], each[::-1], strict=False))
+            for each in (launch.tensor_bytes, launch.row_bytes)
+        )
+        tracer = Tracer(target, unknown_trips, rows)
         spread = range(min(self.programs, _FEW_PROGRAMS if self.programs <= self.cores else _MORE_PROGRAMS))
         indices = sorted({int(sample * _GOLDEN_RATIO % 1 * self.programs) for sample in spread})
         self._samples: list[list[Steps]] = [
@@ -57,10 +61,12 @@ class TracedLaunch:
         for steps in (steps for sample in self._samples for steps in sample):
             total.update(moved(steps))
         read = written = again = 0.0
+        self.written_shares: dict[str, float] = {}
         for (tensor, writes), count in total.items():
             size, whole = sizes.get(tensor, 0), count * self.programs / len(indices)
             if writes:
                 written += min(whole, size)
+                self.written_shares[tensor] = whole / size if size else 0
             else:
                 read += min(whole, size)
             again += max(whole - size, 0) * max(1 - target.l2_mib * 2**20 / max(size, 1), 0)
@@ -80,8 +86,8 @@ class TracedLaunch:
         waves, slowest = -(-self.programs // self.cores), max(times, default=0.0)
         on_cores = slowest + (waves - 1) * fmean(times or [0.0]) + waves * constants["program_us"]
         # One unit hands out all programs, one after another.
-        first_wave = min(self.programs, self.cores) * constants["dispatch_us"]
-        dispatch = self.programs * constants["dispatch_us"] - first_wave
+        first_wave = min(self.programs, self.cores) * constants["wake_us"]
+        dispatch = max(self.programs - self.cores, 0) * constants["dispatch_us"]
         time_us = constants["launch_us"] + overlapped(first_wave + on_cores, memory_us, dispatch)
         set_up = constants["launch_us"] + first_wave + max(dispatch, waves * constants["program_us"])
         pipes = {name: us * time_us / max(us * waves, time_us) * waves for name, us in busy.items()}
@@ -98,13 +104,22 @@ class TracedLaunch:
 
 
 def least_and_likely(launch: Launch, target: Target) -> tuple[TracedLaunch, TracedLaunch]:
-    """They differ where data ends a loop. That likely takes enough trips to move every tensor once."""
+    """They differ where data ends a loop. Of three guesses at its trips, the largest is taken."""
     once = TracedLaunch(launch, target)
     if not once.findings.unknown_lines:
         return once, once
-    step = TracedLaunch(launch, target, 2).moved - once.moved
-    more = max(round((sum(launch.tensor_bytes) - once.moved) / step), 0) if step > 0 else 0
-    return once, TracedLaunch(launch, target, 1 + more)
+    twice = TracedLaunch(launch, target, 2)
+    to_move_all = _trips_to(sum(launch.tensor_bytes), once.moved, twice.moved)
+    # A grouped matmul reads its operands many times, but writes its result once.
+    shares = ((share, twice.written_shares.get(name, 0)) for name, share in once.written_shares.items())
+    to_fill = min(filter(None, (_trips_to(1, *pair) for pair in shares)), default=0)
+    # The longest request fills a row of its page table. Heads that share pages each read them.
+    half_a_row = once.findings.table_trips / 2
+    return once, TracedLaunch(launch, target, max(round(max(to_move_all, to_fill, half_a_row)), 1))
+
+
+def _trips_to(goal: float, after_one: float, after_two: float) -> float:
+    return 1 + (goal - after_one) / (after_two - after_one) if after_two > after_one else 0
 
 
 def _uses_cube(op: hivm.HivmOp) -> bool:

@@ -5,17 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelopt.estimate.eager import call_spread, call_us
-from kernelopt.estimate.launches import Traffic, least_and_likely
+from kernelopt.estimate.launches import TracedLaunch, Traffic, least_and_likely
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Launch
 from kernelopt.records.operator import Call, Case, Precision
 from kernelopt.records.target import Target
 from kernelopt.targets.catalog import find_target
 
-VERSION = 3
+VERSION = 4
 """Raise it when a formula or a constant changes: estimates of different versions are never ranked."""
-# The factor by which a kernel's estimate may be off, and that where it rests on little evidence.
-_SPREAD, _WIDE_SPREAD = 1.3, 2.0
+# The factor by which a kernel's estimate may be off, and wider ones where it rests on less evidence.
+_SPREAD, _SCALAR_SPREAD, _WIDE_SPREAD = 1.3, 1.5, 2.0
 _SPREAD_OF_A_GUESS = 4.0
 
 
@@ -56,8 +56,7 @@ class Workload:
         cold = target.time_model["cold_us"]
         parts = [(cold / _SPREAD, cold, cold * _SPREAD)]
         for least, likely in traced:
-            spread = _WIDE_SPREAD if likely.is_mixed or likely.findings.scalar_lines else _SPREAD
-            us = diagnoses[likely].time_us
+            us, spread = diagnoses[likely].time_us, _spread(likely)
             upper_spread = spread if least is likely else _SPREAD_OF_A_GUESS
             parts.append((diagnoses[least].time_us / spread, us, us * upper_spread))
         for call, call_traffic in zip(self.calls, traffic[len(traced) :], strict=True):
@@ -67,6 +66,12 @@ class Workload:
         low, time_us, high = map(sum, zip(*parts, strict=True))
         library_us = sum(part[1] for part in parts[1 + len(traced) :])
         return Estimate(time_us, (low, high), tuple(diagnoses[likely] for _, likely in traced), library_us)
+
+
+def _spread(launch: TracedLaunch) -> float:
+    if launch.is_mixed or launch.findings.ragged:
+        return _WIDE_SPREAD
+    return _SCALAR_SPREAD if launch.findings.scalar_lines else _SPREAD
 
 
 class _Memory:

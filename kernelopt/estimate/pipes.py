@@ -19,6 +19,7 @@ class Core:
         self._constants, self._mhz = target.time_model, target.mhz
         self._load_rate = self._constants["cube_load_gb_s" if cube else "core_gb_s"] * 1e3
         self._store_rate = self._constants["cube_store_gb_s" if cube else "core_gb_s"] * 1e3
+        self._burst = self._constants["cube_burst_bytes" if cube else "burst_bytes"]
         # A pipe can begin its next transfer before the last one has arrived.
         self._free: dict[str, float] = defaultdict(float)
         self._done: dict[str, float] = defaultdict(float)
@@ -42,10 +43,12 @@ class Core:
         constants, latency = self._constants, 0.0
         if work.pieces:
             rate = self._load_rate if work.pipe == "MTE2" else self._store_rate
-            busy = max(work.bytes, work.pieces * constants["burst_bytes"]) / rate
+            busy = max(work.bytes, work.pieces * self._burst) / rate
             if work.unaligned:
                 busy += work.pieces * constants["unaligned_us"]
-            latency = constants["transfer_us"]
+            if work.ragged:
+                busy *= constants["ragged_slowdown"]
+            latency = constants["store_us" if work.writes else "transfer_us"]
         else:
             cycles = work.cycles / (constants["cube_share"] if work.pipe == "M" else 1)
             cycles += work.issues * constants["issue_cycles"] + work.accesses * constants["access_cycles"]

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernelopt.estimate.hivm import NAME, HivmOp, Values, evaluate, number
-from kernelopt.estimate.work import Work, view_of, work_of
+from kernelopt.estimate.work import Work, masked_sizes, view_of, work_of
 from kernelopt.records.target import Target
 
 # A `while` loop that has not ended by then counts as one that data ends.
@@ -42,13 +42,17 @@ class Findings:
     repeated_lines: set[int] = field(default_factory=set)
     unknown_lines: set[int] = field(default_factory=set)
     """Loops whose trip count depends on data."""
+    table_trips: float = 0
+    """How many trips take such a loop along a whole row of a page table."""
     double_buffered: bool = False
+    ragged: bool = False
+    """The cube loads from a ragged matrix."""
 
 
 class Tracer:
-    def __init__(self, target: Target, unknown_trips: int) -> None:
+    def __init__(self, target: Target, unknown_trips: int, row_bytes: dict[str, int]) -> None:
         self.findings = Findings()
-        self._target, self._unknown_trips = target, unknown_trips
+        self._target, self._unknown_trips, self._row_bytes = target, unknown_trips, row_bytes
         self._program = 0
 
     def program(self, function: HivmOp, arguments: Values, index: int) -> Steps:
@@ -81,9 +85,11 @@ class Tracer:
         if op.kind in ("get_block_idx", "get_sub_block_idx"):
             values[op.result] = self._program if op.kind == "get_block_idx" else 0
         elif work := work_of(op, values, self._target):
+            self.findings.ragged |= work.ragged
             return _around_matmul(op, work, values) if work.pipe == "M" else [work]
         elif op.name.startswith("memref."):
-            values[op.result] = view_of(op, values)
+            values[op.result] = view = view_of(op, values)
+            values |= masked_sizes(op, view, values)
         return []
 
     def _branch(self, op: HivmOp, values: Values, depth: int) -> Steps:
@@ -146,6 +152,7 @@ class Tracer:
             self.findings.unknown_lines.add(op.line)
             # The guess is for a whole nest of such loops.
             trips, self._unknown_trips = guess, 1
+            self._note_tables(run(0))
         elif trips > 1:
             self._note_repeats(op)
         # Double buffers take turns, so an inner loop is sampled in pairs.
@@ -165,6 +172,12 @@ class Tracer:
         self._unknown_trips = guess
         return steps
 
+    def _note_tables(self, trip: Steps) -> None:
+        for (tensor, writes), count in moved(trip).items():
+            if count and not writes:
+                along = self._row_bytes.get(tensor, 0) / count
+                self.findings.table_trips = max(self.findings.table_trips, along)
+
     def _note_repeats(self, op: HivmOp) -> None:
         body = op.regions[-1]
         self.findings.repeated_lines.add(op.line)
@@ -181,7 +194,7 @@ def moved(steps: Steps) -> Counter[tuple[str, bool]]:
         if isinstance(step, Repeat):
             total.update({key: int(count * step.times) for key, count in moved(step.steps).items()})
         elif isinstance(step, Work) and step.bytes:
-            total[step.tensor, step.pipe != "MTE2"] += int(step.bytes)
+            total[step.tensor, step.writes] += int(step.bytes)
     return total
 
 

@@ -7,6 +7,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from kernelopt.estimate.hivm import NAME, HivmOp, Values, number
+from kernelopt.records.library import is_ragged
 from kernelopt.records.target import Target
 
 VECTOR_BYTES = 256
@@ -32,8 +33,14 @@ class Work(NamedTuple):
     """The contiguous pieces of a transfer."""
     unaligned: bool = False
     """They are not whole blocks of 32 bytes."""
+    ragged: bool = False
+    """A cube core loads them from a ragged matrix."""
     tensor: str = ""
     """The argument whose memory it touches."""
+
+    @property
+    def writes(self) -> bool:
+        return self.pipe in ("MTE3", "FIX")
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,7 @@ class _Memref(NamedTuple):
 
 def work_of(op: HivmOp, values: Values, target: Target) -> Work | None:
     if op.name in ("memref.load", "memref.store"):
-        return Work("S", far_accesses=1) if "<gm>" in op.text else Work("S", accesses=1)
+        return _scalar_access(op, values)
     if op.kind in _TRANSFERS:
         return _transfer(op, values)
     if op.is_matmul:
@@ -93,6 +100,23 @@ def view_of(op: HivmOp, values: Values) -> View | None:
     return View(tensor, (math.prod(max(size or 0, 0) for size in lists[1]),), (1,))
 
 
+def masked_sizes(op: HivmOp, view: View | None, values: Values) -> Values:
+    """Where data decides a tile's mask, its view is the whole tile. What uses the tile must agree."""
+    if op.kind != "subview" or view is None or len(op.lists[1]) != len(view.sizes):
+        return {}
+    pairs = zip(op.lists[1], view.sizes, strict=True)
+    return {name.strip(): size for name, size in pairs if number(name, values) is None}
+
+
+def _scalar_access(op: HivmOp, values: Values) -> Work:
+    if "<gm>" not in op.text:
+        return Work("S", accesses=1)
+    view, memrefs = values.get(op.operands[0]), _memrefs(op.text)
+    if op.kind == "load" and isinstance(view, View) and memrefs:
+        return Work("S", far_accesses=1, bytes=memrefs[0].bits / 8, tensor=view.tensor)
+    return Work("S", far_accesses=1)
+
+
 def _transfer(op: HivmOp, values: Values) -> Work | None:
     sides = re.findall(rf"(?:ins|outs)\(({NAME})[^:]*: (memref<[^)]*)\)", op.text)
     name, kind = next((side for side in sides if "<gm>" in side[1]), ("", ""))
@@ -109,7 +133,10 @@ def _transfer(op: HivmOp, values: Values) -> Work | None:
     whole_blocks = run * far.bits % (8 * _BLOCK_BYTES) == 0
     unaligned = of_vector_core and run < elements and not whole_blocks
     size, pieces = elements * far.bits / 8, elements // run
-    return Work(_TRANSFERS[op.kind], bytes=size, pieces=pieces, unaligned=unaligned, tensor=view.tensor)
+    pitch = max((stride or 0 for stride in view.strides[-2:]), default=0)
+    ragged = op.kind == "nd2nz" and is_ragged(pitch, far.bits)
+    pipe = _TRANSFERS[op.kind]
+    return Work(pipe, bytes=size, pieces=pieces, unaligned=unaligned, ragged=ragged, tensor=view.tensor)
 
 
 def _matmul(op: HivmOp, values: Values, target: Target) -> Work:

@@ -30,6 +30,8 @@ class CaseTime:
     wall_us: dict[str, float] = field(default_factory=dict)
     baseline_spread: float = 1.0
     """The factor by which an estimate of a baseline may be off."""
+    kernel_us: dict[str, float] = field(default_factory=dict)
+    """Where there is no diagnosis to say so."""
 
 
 def left_to_torch(time_us: float, ops: list[str], remark: str = "") -> tuple[str, ...]:

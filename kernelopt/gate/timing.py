@@ -60,8 +60,15 @@ def combine(
         range_us=range_us,
         diagnosis=slowest_first[0].diagnosis[:_MOST_PROFILE_LINES],
         wall_us=_means([time.wall_us for time in times]),
-        cases=tuple(CaseTiming(time.time_us, time.baseline_us) for time in times),
+        cases=tuple(CaseTiming(time.time_us, time.baseline_us, _by_kernel(time)) for time in times),
     )
+
+
+def _by_kernel(time: CaseTime) -> dict[str, float]:
+    totals = dict(time.kernel_us)
+    for launch in time.diagnosis:
+        totals[launch.kernel] = totals.get(launch.kernel, 0.0) + launch.time_us
+    return totals
 
 
 def _means(cases: list[dict[str, float]]) -> dict[str, float]:

@@ -65,6 +65,8 @@ class Launch:
     """The run-time arguments; None where one is not an integer."""
     tensor_bytes: tuple[int, ...] = ()
     """Of each of those arguments; 0 where it is no tensor."""
+    row_bytes: tuple[int, ...] = ()
+    """Of each that is a matrix of indices, such as a page table; otherwise 0."""
     ir: str = ""
     resources: dict[str, int] = field(default_factory=dict, hash=False)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kernelopt.records.exchange import Exchange
-from kernelopt.records.verdict import Verdict
+from kernelopt.records.verdict import CaseTiming, Verdict
 
 Kind = Literal["draft", "model", "tuned", "carried", "given", "verified"]
 """Carried: the best kernel of earlier runs. Given: the user's own. Verified: another run's, on a device."""
@@ -59,8 +59,8 @@ class Trial:
     time_us: float | None
     """None if the trial was pruned."""
     message: str = ""
-    case_us: tuple[float, ...] = field(default=(), compare=False)
-    """For choosing by size. The history keeps these for rounds alone."""
+    cases: tuple[CaseTiming, ...] = field(default=(), compare=False)
+    """For choosing by size, and by kernel. The history keeps these for rounds alone."""
 
     @property
     def config(self) -> str:

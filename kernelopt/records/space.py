@@ -7,7 +7,7 @@ from kernelopt.records.execution import Choice
 from kernelopt.records.rounds import Setting
 
 _DECLARATION = "SEARCH_SPACE"
-_AUTOTUNE = "autotune:"
+AUTOTUNE = "autotune:"
 
 
 def declared_space(tree: ast.Module) -> dict[str, list[Setting]]:
@@ -40,8 +40,8 @@ def search_space(
             options.append(present[name])
     for kernel in _config_lists(tree).keys() & choices.keys():
         if choices[kernel].count > 1:
-            space[_AUTOTUNE + kernel] = list(range(choices[kernel].count))
-            present[_AUTOTUNE + kernel] = choices[kernel].index
+            space[AUTOTUNE + kernel] = list(range(choices[kernel].count))
+            present[AUTOTUNE + kernel] = choices[kernel].index
     return space, present
 
 
@@ -49,10 +49,10 @@ def freeze(source: str, values: dict[str, Setting]) -> str:
     tree = ast.parse(source)
     edits = []
     for name, value in values.items():
-        if not name.startswith(_AUTOTUNE):
+        if not name.startswith(AUTOTUNE):
             edits.append((_constants(tree)[name], repr(value)))
             continue
-        configs = _config_lists(tree)[name.removeprefix(_AUTOTUNE)]
+        configs = _config_lists(tree)[name.removeprefix(AUTOTUNE)]
         if isinstance(configs, ast.List) and not any(isinstance(item, ast.Starred) for item in configs.elts):
             edits.append((configs, f"[{ast.get_source_segment(source, configs.elts[int(str(value))])}]"))
         else:
@@ -70,7 +70,7 @@ def freeze(source: str, values: dict[str, Setting]) -> str:
 def freeze_choices(source: str, choices: dict[str, Choice]) -> str:
     """Cut each `@triton.autotune` list down to the config that the gate used."""
     present = search_space(source, choices)[1]
-    return freeze(source, {name: value for name, value in present.items() if name.startswith(_AUTOTUNE)})
+    return freeze(source, {name: value for name, value in present.items() if name.startswith(AUTOTUNE)})
 
 
 def _is_option_list(value: object) -> bool:

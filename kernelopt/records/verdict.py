@@ -18,6 +18,8 @@ VENDOR_TIME_MODEL = 1000
 class CaseTiming:
     time_us: float
     baseline_us: dict[str, float]
+    kernel_us: dict[str, float] = field(default_factory=dict)
+    """In each of the candidate's kernels, where that is known."""
 
 
 @dataclass(frozen=True)

@@ -99,7 +99,7 @@ def cost_of(func: Any, args: Any, kwargs: Any, result: Any) -> Call | None:
         matrix_flops=int(flops),
         written=stored,
         elements=elements,
-        work=work_of(name, given, read, written, bool(flops)),
+        work=work_of(name, given, read, written, int(flops)),
     )
 
 
@@ -115,17 +115,21 @@ def as_one(name: str, parts: list[Call], args: Any, kwargs: Any, result: Any) ->
     product = max(parts, key=lambda part: part.matrix_flops)
     # The parts of a matmul may spell out operands that the real one never makes.
     elements = first.numel() if "matmul" in name else max(part.elements for part in parts)
+    if "attention" in name:
+        # Its parts also spell out the keys that several heads share.
+        elements = sum(part.elements for part in parts if part.op.endswith("softmax")) or elements
     if causal:
         # Only whole blocks of scores are skipped.
         elements = int(elements * min(0.5 + _ATTENTION_BLOCK / 2 / max(args[1].shape[-2], 1), 1))
+    flops = sum(part.matrix_flops for part in parts) // share
     return [
         Call(
             op=name,
             dtype=product.dtype if "matmul" in name else dtype_name(first.dtype),
             bytes=min(moved, sum(part.bytes for part in parts)),
-            matrix_flops=sum(part.matrix_flops for part in parts) // share,
+            matrix_flops=flops,
             written=stored,
             elements=elements,
-            work=fused_work(name, tensors((args, kwargs)), first),
+            work=fused_work(name, tensors((args, kwargs)), first, flops),
         )
     ]

@@ -1,23 +1,29 @@
 """Sorts an operation by how Ascend's library goes about it, and counts what that way costs.
 
 The kernels that cann-bench lists for each of its cases show the way, such as the changes of layout
-around a convolution.
+around a convolution. So does the host code of CANN's ops-nn and ops-math.
 """
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
 
-from kernelopt.records.library import Kind, Work
+from kernelopt.records.library import Kind, Work, is_ragged
 
-# A cube block has 16 channels, and a transfer is fastest in whole blocks of 32 bytes.
-_CHANNELS, _BLOCK_BYTES = 16, 32
-_OUTPUTS_AT_ONCE = 256
+# A cube block has 16 channels.
+_CHANNELS = 16
+# The tile of the result that a cube core holds.
+_ROWS_AT_ONCE, _OUTPUTS_AT_ONCE = 128, 256
+# In float32, a row of this length and its result fill UB.
+_LONGEST_ROW = 24576
 _BY_NAME: dict[Kind, str] = {
     "lookup": "embedding index_select index",
     "indexed_write": "index_put index_copy index_add",
     "gather": "gather",
+    "clamp": "clamp clamp_min clamp_max hardtanh",
     "scatter": "scatter scatter_add scatter_reduce",
     "loss": "nll_loss_forward nll_loss2d_forward",
     "batch_norm": "native_batch_norm _native_batch_norm_legit _native_batch_norm_legit_no_training",
@@ -26,7 +32,7 @@ _KINDS = {name: kind for kind, names in _BY_NAME.items() for name in names.split
 
 
 def work_of(
-    name: str, given: dict[str, Any], read: list[torch.Tensor], written: list[torch.Tensor], multiplies: bool
+    name: str, given: dict[str, Any], read: list[torch.Tensor], written: list[torch.Tensor], flops: int
 ) -> Work:
     name, result = name.removesuffix("_"), written[0]
     if not read or not read[0].numel() or not result.numel():
@@ -34,42 +40,47 @@ def work_of(
     first = read[0]
     if name == "convolution":
         return _convolution(given, result)
-    if multiplies:
-        rows = [
-            each.stride(-2) * each.stride(-1) * each.element_size()
-            for each in (*read, result)
-            if each.dim() > 1
-        ]
-        return Work("ragged_product" if any(row % _BLOCK_BYTES for row in rows) else "product")
+    if flops:
+        operands = [given[key] for key in ("self", "mat1", "batch1", "mat2", "batch2") if key in given]
+        return _product("product", operands[-2:], result, flops)
     if "pool" in name or name.startswith("upsample"):
         kind: Kind = "resize" if name.startswith("upsample") else "volume_pool" if "3d" in name else "pool"
         return Work(kind, padded_bytes=_padded_bytes(first) + _padded_bytes(result))
     if name == "native_group_norm":
-        return Work("group_norm", rows=given["N"] * given["C"], shares=given["N"] * given["group"])
+        groups = given["N"] * given["group"]
+        return replace(_along_rows("group_norm", first, groups), rows=given["N"] * given["C"])
     if name == "native_layer_norm":
-        return _along_rows("norm", first.numel() // math.prod(given["normalized_shape"]))
+        rows = first.numel() // math.prod(given["normalized_shape"])
+        return _along_rows("norm", first, rows, read[1:])
+    if name == "logsumexp":
+        # It finds the maximum, guards that against infinities, subtracts it, and adds it back.
+        return Work("reduction", kernels=7, copies=4)
     if name == "gather" and first.dtype != torch.int64 and given["dim"] % first.dim() < first.dim() - 1:
         return Work("column_gather")
     if name in _KINDS:
-        slow = _KINDS[name] in ("gather", "scatter") and first.dtype == torch.int64
-        return Work(
-            "host" if slow else _KINDS[name], rows=given["target"].numel() if "target" in given else 0
-        )
+        if first.dtype == torch.int64 and (_KINDS[name] == "scatter" or name == "index_add"):
+            return Work("host")
+        places = given.get("index" if _KINDS[name] == "indexed_write" else "target")
+        return Work(_KINDS[name], rows=0 if places is None else places.numel())
     if first.dim() and (work := _along_a_dimension(name, given, first, written)):
         return work
     return _pointwise(read, result)
 
 
-def fused_work(name: str, read: list[torch.Tensor], result: torch.Tensor) -> Work:
+def fused_work(name: str, read: list[torch.Tensor], result: torch.Tensor, flops: int) -> Work:
     """Of a function that the vendor runs as one kernel."""
     if "attention" in name:
         return Work("attention")
+    first = read[0]
     if "matmul" in name:
-        return Work("fused_product")
+        weights = [each for each in read[1:] if each.shape[-2:-1] == first.shape[-1:]]
+        return _product("fused_product", [first, *weights[:1]], result, flops)
+    if name == "kl_div":
+        # It first copies both operands, whether or not they need a broadcast.
+        return Work("reduction" if result.numel() == 1 else "stream", kernels=3, copies=3)
     if result.numel() == 1:
         return Work("reduction")
-    first = read[0]
-    return _along_rows("norm", math.prod(first.shape[:-1])) if name.startswith("npu_") else Work()
+    return _along_rows("norm", first, math.prod(first.shape[:-1])) if name.startswith("npu_") else Work()
 
 
 def _along_a_dimension(
@@ -92,10 +103,10 @@ def _along_a_dimension(
     if name == "flip" and is_last:
         return Work("flip")
     if name.endswith("softmax"):
-        return _along_rows("softmax", rows) if is_last else Work("column_softmax")
+        return _along_rows("softmax", tensor, rows) if is_last else Work("column_softmax")
     if name.endswith(("max", "min")) and written[-1].dtype == torch.int64 and written[0].numel() == rows:
         if tensor.dtype == torch.int64:
-            return Work("host") if name.startswith("arg") or len(written) > 1 else Work("reduction")
+            return Work("wide_index" if name.startswith("arg") or len(written) > 1 else "reduction")
         by_columns = not is_last and tensor.element_size() > 2
         return (
             Work("column_index", shares=outer) if by_columns else Work("index", rows=rows if is_last else 0)
@@ -103,8 +114,35 @@ def _along_a_dimension(
     return Work("reduction") if written[0].numel() < tensor.numel() else None
 
 
-def _along_rows(kind: Kind, rows: int) -> Work:
-    return Work(kind, rows=rows, shares=rows)
+def _along_rows(kind: Kind, tensor: torch.Tensor, rows: int, weights: Sequence[torch.Tensor] = ()) -> Work:
+    if tensor.numel() <= rows * _LONGEST_ROW:
+        return Work(kind, rows=rows, shares=rows)
+    again = tensor.nbytes + (rows - 1) * sum(each.nbytes for each in weights)
+    return Work(kind, rows=rows, shares=rows, reread_bytes=again)
+
+
+def _product(kind: Kind, operands: list[torch.Tensor], result: torch.Tensor, flops: int) -> Work:
+    if len(operands) < 2 or any(each.dim() < 2 or not each.numel() for each in operands):
+        return Work(kind)
+    left, right = operands
+    # Each operand is loaded once for every tile along the other's side.
+    sides = (right.shape[-1], _OUTPUTS_AT_ONCE), (left.shape[-2], _ROWS_AT_ONCE)
+    fed = [
+        flops // 2 // side * -(-side // tile) * each.element_size()
+        for each, (side, tile) in zip(operands, sides, strict=True)
+    ]
+    if kind == "fused_product":
+        ragged = sum(count for each, count in zip(operands, fed, strict=True) if _is_ragged(each))
+        return Work(kind, fed_bytes=sum(fed), ragged_bytes=ragged)
+    # The plain matmul first copies an operand into the cube's layout, if the cube loads it badly.
+    copied = sum(each.nbytes for each in operands if _is_ragged(each))
+    return Work(
+        kind, copies=1 + 2 * copied / (left.nbytes + right.nbytes + result.nbytes), fed_bytes=sum(fed)
+    )
+
+
+def _is_ragged(matrix: torch.Tensor) -> bool:
+    return is_ragged(max(matrix.stride()[-2:]), 8 * matrix.element_size())
 
 
 def _pointwise(read: list[torch.Tensor], result: torch.Tensor) -> Work:

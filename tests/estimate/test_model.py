@@ -32,7 +32,7 @@ def test_bytes_cores_and_programs_each_cost_time(timing):
     good = timing()
     assert good.floor_us / 2 < good.range_us[0] < good.time_us < good.range_us[1] < 3.5 * good.floor_us
     assert (good.time_model, good.diagnosis[0].bottleneck, good.diagnosis[0].pipelining) == (
-        3,
+        4,
         "memory",
         "on",
     )
@@ -110,7 +110,7 @@ def test_integer_arithmetic_in_the_ir(line, value):
             "scan serial index column_index",
         ),
         ("x.topk(2)[0], x.long().topk(2)[0], x * x[0]", "randn(8, 8)", "sort stream host broadcast"),
-        ("x @ x.T, x[:, :7].clone() @ x[:7]", "randn(8, 8)", "product broadcast ragged_product"),
+        ("x @ x.T, x.clamp(0, 1), x.long().argmax(1)", "randn(8, 8)", "product clamp stream wide_index"),
         (
             "F.conv2d(x, x), F.conv_transpose2d(x, x)",
             "randn(4, 4, 3, 3)",
@@ -130,7 +130,7 @@ def test_each_kind_of_constant_belongs_to_a_kind_of_work():
         for end in ("_copies", "_slowdown", "_row_cycles")
         if name.endswith(end)
     }
-    assert prefixes - set(get_args(Kind)) == {"relayout"}
+    assert prefixes - set(get_args(Kind)) == {"relayout", "ragged"}
 
 
 @pytest.mark.parametrize(

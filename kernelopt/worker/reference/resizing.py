@@ -48,7 +48,8 @@ class Resizer:
         if name in _SIZES_FIRST and args:
             args = (self._shape(args),)
         elif name in _SIZES_AFTER_SELF and len(args) > 1 and not isinstance(args[1], torch.dtype):
-            args = (args[0], self._shape(args[1:]))
+            shape = self._shape(args[1:])
+            args = (_as_many(args[0], shape) if name in ("view", "reshape") else args[0], shape)
         elif name == "eye":
             args = _mapped(args, self._sizes)
         elif name in ("arange", "randperm", "linspace"):
@@ -82,7 +83,7 @@ class Resizer:
     def _slice(self, index: Any) -> Any:
         if not isinstance(index, slice) or index.start:
             return index
-        return slice(None, self._sizes.get(index.stop, index.stop), index.step)
+        return slice(None, self._counts.get(index.stop, index.stop), index.step)
 
     def _shape(self, sizes: Any) -> Shape:
         real = tuple(sizes[0] if len(sizes) == 1 and isinstance(sizes[0], tuple | list) else sizes)
@@ -90,6 +91,14 @@ class Resizer:
         if math.prod(shape) > self._most:
             raise ValueError(f"a tensor of shape {shape} does not follow the reduced sizes")
         return shape
+
+
+def _as_many(indices: torch.Tensor, shape: Shape) -> torch.Tensor:
+    """A table may have more places than there are pages to put in it. They are then used again."""
+    count, flat = math.prod(shape), indices.flatten()
+    if indices.dtype not in _INDEX_DTYPES or -1 in shape or len(flat) in (0, count):
+        return indices
+    return flat.repeat(-(-count // len(flat)))[:count]
 
 
 def _least(pairs: list[tuple[int, int]]) -> dict[int, int]:
