@@ -29,6 +29,11 @@ STYLES = {
     "halved 4 times": Style(halvings=4),
 }
 MATMUL_STYLES = {"packed": Style(packed=True), "library": Style("library"), "apart": Style("apart")}
+MATMUL_STYLES |= {
+    "descriptors": Style(descriptors=True),
+    "few rows": Style(few_rows=True),
+    "blocks": Style(blocks=True),
+}
 MATMUL_WORDS = ("mm", "mv", "dot", "matmul", "linear", "convolution", "attention")
 OPERATOR = TypeAdapter(Operator)
 

@@ -21,7 +21,7 @@ def explain(
     target: options.Target = None,
     *,
     variant: Annotated[
-        str, typer.Option(metavar="default|looping|packed|library", help="Which draft to explain.")
+        str, typer.Option(metavar="NAME", help="Which draft to explain, such as library.")
     ] = "default",
     source: Annotated[bool, typer.Option("--source", help="Print the Triton as well.")] = False,
     as_json: options.Json = False,

@@ -37,7 +37,7 @@ class KernelConfig:
     """Block sizes and launch options, by the names of their constants."""
     offset_bits: Literal[32, 64] = 64
     """With 32, the host checks that they suffice."""
-    constexpr: Literal["none", "static", "all_but_batch"] = "none"
+    constexpr: Literal["none", "static", "heads", "all_but_batch"] = "none"
     """The sizes for which the kernel is compiled anew."""
     persistent: bool = False
     """One program for each core, with a loop over tiles. Otherwise one program for each tile."""
@@ -51,12 +51,30 @@ class KernelConfig:
     """Read a dot's operand as it lies in memory, and turn the tile afterwards."""
     moves_pairs: bool = False
     """Where a tile has every other element, load or store whole pairs."""
+    gathers_spans: bool = False
+    """Where its columns lie further apart, or in a window, load all between and gather them on chip."""
     split_strides: bool = False
     """Pass the fixed part of a stride by itself, so that the compiler sees its alignment."""
     ravel_strided: bool = False
     """Flatten a tile's addresses where the compiler cannot see along which side memory runs."""
     specializes_rows: bool = False
     """Compile again by the alignment of any size along a tile's rows, since wide loads depend on it."""
+    loads_first: bool = False
+    """Start all plain loads before any loop or reduction, so that their waits overlap."""
+    longest_first: bool = False
+    """Start with the last tiles of rows, which under a causal mask have the most keys."""
+    skips_masks: bool = False
+    """Attention masks its scores only in the steps where some may be hidden."""
+    halves_int64: bool = False
+    """Work on a tile of int64 as two of int32."""
+    descriptors: tuple[int, ...] = ()
+    """The loads that go through a tensor descriptor, by their places in the kernel's `accesses`."""
+    tables: tuple[int, ...] = ()
+    """The lookups that gather on chip, likewise."""
+
+
+Launch = dict[FusedKernel, KernelConfig]
+"""Each kernel in it takes a range of the programs. The first gives the launch options."""
 
 
 @dataclass(eq=False)

@@ -107,7 +107,7 @@ def _config_lines(config: KernelConfig) -> list[str]:
         lines.append(f"{name} = {tunable.default}, of {list(tunable.options)}")
     chosen = vars(config)
     unusual = [field.name for field in fields(config) if field.default not in (MISSING, chosen[field.name])]
-    return [*lines, ", ".join(f"{name}={chosen[name]}" for name in unusual)] if unusual else lines
+    return [*lines, *textwrap.wrap(", ".join(f"{name}={chosen[name]}" for name in unusual), WIDTH - 10)]
 
 
 def _loop_text(loop: LoopSpec) -> str:

@@ -10,6 +10,7 @@ from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.tensor import Value
 from kernelopt.draft.ir.verify import graph_faults, kernel_faults
 from kernelopt.draft.lower.graph import lower
+from kernelopt.draft.passes.algebra import move_sums
 from kernelopt.draft.passes.attention import expand_attention, match_attention
 from kernelopt.draft.passes.convolution import implement_convolutions
 from kernelopt.draft.passes.indices import store_indices
@@ -31,6 +32,7 @@ Observer = Callable[[str, TensorGraph | Fusion, Sequence[str]], None]
 
 # Each with the kinds of value that are gone after it.
 PASSES: list[tuple[Pass, tuple[type[Value], ...]]] = [
+    (move_sums, ()),
     (choose_library, ()),
     (expand_attention, (Attention,)),
     (implement_convolutions, (Conv,)),

@@ -16,8 +16,18 @@ class Style:
 
     matmuls: Literal["fused", "apart", "library"] = "fused"
     """How matmul, convolution and attention are done."""
+    with_library: frozenset[str] = frozenset()
+    """The `signature` of each that goes to the library, though `matmuls` does not say so."""
+    algebra: bool = True
+    """Sums are taken before a product where they can be. That rounds in another way."""
     packed: bool = False
     """Copy operands into the layout that the matrix unit likes, even where that may not pay."""
+    descriptors: bool = False
+    """Large dots load their operands through tensor descriptors."""
+    few_rows: bool = False
+    """Matmul and attention are cut up as for a few tokens, whatever the largest case has."""
+    blocks: bool = False
+    """A convolution's tile holds results of several rows of the image, which may cut its epilogue off."""
     unpacks: bool = True
     """Quantised weights are unpacked inside the matmul, and not before it."""
     own_irregular: bool = True
@@ -35,6 +45,8 @@ class VendorPolicy(ABC):
     """A reduced row of up to this many elements is always held in one tile."""
     long_row: ClassVar[int]
     """A longer one never is. Between the two, `Style.whole_rows` decides."""
+    tallest_column: ClassVar[int]
+    """The same for a reduction down a tile's columns."""
     reductions_per_core: ClassVar[int]
     """Programs of a reduction that keep a core busy."""
     packs_operands: ClassVar[bool]
@@ -56,6 +68,8 @@ class VendorPolicy(ABC):
     """Its compiler takes an address that is worked out from a float."""
     template_blocks: ClassVar[dict[str, dict[str, int]]]
     """The default block sizes of each template."""
+    few_rows_blocks: ClassVar[dict[str, int]]
+    """Those of a matmul of half precision for a few tokens."""
     template_programs_per_core: ClassVar[int]
 
     def __init__(self, target: Target) -> None:
@@ -63,6 +77,10 @@ class VendorPolicy(ABC):
 
     @property
     def has_float8(self) -> bool:
+        return False
+
+    @property
+    def has_descriptors(self) -> bool:
         return False
 
     def tile_candidates(
@@ -80,7 +98,7 @@ class VendorPolicy(ABC):
         return nest.grid
 
     @abstractmethod
-    def configure(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> KernelConfig:
+    def configure(self, kernel: FusedKernel, nest: LoopNest, style: Style) -> KernelConfig:
         """The default schedule of a kernel with these loops."""
 
 

@@ -10,8 +10,10 @@ from kernelopt.errors import NoDraft
 from kernelopt.records.operator import Operator, Rules
 from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.target import Target
+from kernelopt.records.verdict import Verdict
 
 _MOST_HALVINGS = 5
+_MOST_PRODUCTS = 4
 _TOO_LARGE = re.compile(r"overflow|shared memory|out of resource")
 
 
@@ -28,7 +30,24 @@ class DraftProposer:
 
     def propose(self, rounds: Sequence[Round]) -> Proposal | None:
         verdicts = {played.proposal.source: played.verdict for played in rounds}
-        styles = list(self._styles)
+        times: dict[Style, float] = {}
+        for style in self._styles:
+            if proposal := self._try(style, verdicts, times):
+                return proposal
+        own = [style for style in times if style.matmuls != "library"]
+        products = self._drafter.products()[:_MOST_PRODUCTS] if own else []
+        # Of several products, each in turn goes to the library, and stays there if that is faster.
+        for product in products if len(products) > 1 else ():
+            best = min((style for style in times if style.matmuls != "library"), key=times.__getitem__)
+            if proposal := self._try(
+                replace(best, with_library=best.with_library | {product}), verdicts, times
+            ):
+                return proposal
+        return None
+
+    def _try(self, style: Style, verdicts: dict[str, Verdict], times: dict[Style, float]) -> Proposal | None:
+        """The first of it and its fallbacks that has had no round. Notes the time of one that has passed."""
+        styles = [style]
         for style in styles:
             variant = self.variant(style)
             if isinstance(variant, NoDraft):
@@ -37,9 +56,13 @@ class DraftProposer:
                 return Proposal("draft", variant.summary, variant.source)
             verdict = verdicts[variant.source]
             too_large = verdict.stage == "compile" and _TOO_LARGE.search(verdict.message)
-            if too_large and style.halvings < _MOST_HALVINGS:
+            if verdict.passed:
+                times |= {style: verdict.time_us} if verdict.time_us else {}
+            elif too_large and style.halvings < _MOST_HALVINGS:
                 styles.append(replace(style, halvings=style.halvings + 1))
-            elif not verdict.passed and style.matmuls == "fused":
+            elif style.algebra:
+                styles.append(replace(style, algebra=False))
+            elif style.matmuls == "fused":
                 styles.append(replace(style, matmuls="apart", halvings=0))
         return None
 

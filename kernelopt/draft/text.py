@@ -8,7 +8,20 @@ from functools import lru_cache
 WIDTH = 110
 _TAKEN = {"tl", "triton", "torch", "nn", "libdevice", "self", "range", "float", "min", "max", "list", "grid"}
 _TAKEN |= {"cdiv", "next_power_of_2", "expect", "vector_cores", "cube_cores", "load_by_rows", "store_by_rows"}
-_TAKEN |= {"UNROLL", "math", "max_with_nan", "min_with_nan", "max_of_two", "min_of_two", "exact_fmod"}
+_TAKEN |= {
+    "UNROLL",
+    "GROUP",
+    "math",
+    "max_with_nan",
+    "min_with_nan",
+    "max_of_two",
+    "min_of_two",
+    "exact_fmod",
+}
+_TAKEN |= {"scan_of_rows", "look_up", "look_up_words", "high_half", "int64_of", "is_below", "high_product"}
+_TAKEN |= {"near_quotient", "float_of_halves", "near_quotient_of_halves", "sum_of_int64s", "best_of_int64s"}
+_TAKEN |= {"int64_of_sums", "sum_int64", "max_int64", "min_int64", "cumsum_int32", "cumsum_int64"}
+_TAKEN |= {"tanh_of", "in_blocks", "TensorDescriptor", "round_to_even", "to_byte"}
 _TAKEN |= {"cumsum_of_rows", "every_other", "top_k", "top_k_kernel", "sort_keys"}
 _TAKEN |= {"sort_pieces_kernel", "order_pairs_kernel", "grouped_matmul", "grouped_matmul_kernel"}
 

@@ -9,10 +9,12 @@ from kernelopt.draft.emit.constructor import inherit
 from kernelopt.draft.emit.module import Branch, write_module, write_outlined
 from kernelopt.draft.ir.dtypes import QUANTISED
 from kernelopt.draft.ir.kernel import FusedKernel
-from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable
+from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable, product
 from kernelopt.draft.ir.tensor import Packed, Reindex, TorchCall, same_elements
 from kernelopt.draft.lower import matmul
 from kernelopt.draft.lower.coverage import unlowered
+from kernelopt.draft.lower.graph import lower
+from kernelopt.draft.passes.library import signature
 from kernelopt.draft.pipeline import compile_graph
 from kernelopt.draft.policy import PassContext, Style
 from kernelopt.draft.text import tidy
@@ -21,6 +23,8 @@ from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph, TensorType
 from kernelopt.records.operator import Operator, Rules
 from kernelopt.records.target import Target
+
+_FAR_SMALLER = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,8 @@ class Drafter:
             raise NoDraft(description.untraced)
         if rules.strict and self._between:
             raise NoDraft(f"its loops and tests leave {self._between} to torch, and --strict allows none")
+        flops = [sum(call.matrix_flops for call in case.calls) for case in description.cases]
+        self._has_a_small_case = any(each * _FAR_SMALLER < max(flops) for each in flops)
         self._name, self._rules = operator.name, rules
         body = self._outline.body if self._outline else ""
         self._inherited = inherit(operator.source.text, description.domain.parameters, body)
@@ -54,7 +60,13 @@ class Drafter:
         styles = {"default": Style(), "looping": Style(whole_rows=False)}
         if self._policy.packs_operands:
             styles["packed"] = Style(packed=True)
+        if any(node.op == "convolution" for graph in self.graphs for node in graph.nodes):
+            styles["blocks"] = Style(blocks=True)
         has_matmul = any(node.op in matmul.LOWERINGS for graph in self.graphs for node in graph.nodes)
+        if has_matmul and self._policy.has_descriptors:
+            styles["descriptors"] = Style(descriptors=True)
+        if has_matmul and self._has_a_small_case:
+            styles["few-rows"] = Style(few_rows=True)
         if has_matmul and not self._rules.strict:
             styles["library"] = Style("library")
         if has_matmul and any(
@@ -66,6 +78,14 @@ class Drafter:
             if has_matmul:
                 styles["all-library"] = Style("library", own_irregular=False)
         return styles
+
+    def products(self) -> list[str]:
+        """The signature of each that may go to the library, the largest first."""
+        if self._rules.strict:
+            return []
+        values = [value for graph in self.graphs if graph.timed for value in lower(graph).values()]
+        values.sort(key=lambda value: -product(value.shape).hint)
+        return list(dict.fromkeys(filter(None, map(signature, values))))
 
     def context(self, style: Style) -> PassContext:
         return PassContext(self._policy, self._rules.precision, style)
@@ -84,7 +104,7 @@ class Drafter:
                     raise NoDraft(f"the draft does not cover {lacks}, and there is nothing else to fuse")
                 raise NoDraft("the operator computes nothing; it only returns views of its arguments")
             computes = enough(branch.templates or any(map(_computes, branch.kernels)) for branch in timed)
-            if style.matmuls == "library" and not computes:
+            if (style.matmuls == "library" or style.with_library) and not computes:
                 raise NoDraft("the library would leave it nothing to compute")
             if self._outline:
                 source = write_outlined(self._name, self._outline, each, self._inherited, self._dialect)
@@ -168,9 +188,14 @@ def _summary(branches: list[Branch], style: Style, between: str | None) -> str:
         f"for each of {len(branches)} kinds of case": len(branches) > 1 and between is None,
         "inside the operator's own loops and tests": between is not None,
         "with the library's products": style.matmuls == "library",
+        f"with the library's {', '.join(sorted(style.with_library))}": bool(style.with_library),
+        "sums after products": not style.algebra,
         f"with {lacks} left to torch": bool(lacks),
         "weights unpacked first": not style.unpacks,
+        "tensor descriptors": style.descriptors,
+        "tiles for a few tokens": style.few_rows,
         "packed operands": style.packed,
+        "several rows of the image in a tile": style.blocks,
         "looping over each row": not style.whole_rows,
         "smaller tiles": style.halvings > 0,
     }

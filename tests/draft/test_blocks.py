@@ -50,7 +50,7 @@ def test_only_the_work_between_the_blocks_may_stay_with_torch(gate_for, tmp_path
         lazy = gate.judge(source.replace("        return y\n", "        return y.sin().asin()\n"), Progress())
     assert verdict.passed, verdict.message
     assert "Left to torch: sum, gt." in verdict.notes
-    assert "tl.cos(" in source and "libdevice.tanh(" in source
+    assert "tl.cos(" in source and "tanh_of(" in source
     assert "torch computes `sin`" in lazy.message
 
 

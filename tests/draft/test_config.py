@@ -78,7 +78,7 @@ def test_a_config_that_does_not_fit_its_kernel_is_found(graph_and_context):
 @pytest.mark.parametrize("name", ["example_gelu_chain", "example_matmul", "down_columns"])
 def test_defaults_are_among_the_options_and_halving_shrinks_a_tile(configs, name, target):
     def elements(config):
-        return sum(tunable.default for key, tunable in config.tunables.items() if key.startswith("BLOCK"))
+        return sum(config.tunables[key].default for key in usual.tunables if key.startswith("BLOCK"))
 
     usual, halved = (configs(name, target, Style(halvings=halvings))[-1] for halvings in (0, 5))
     assert all(tunable.default in tunable.options for tunable in usual.tunables.values())

@@ -107,7 +107,8 @@ def test_each_memory_bound_example_is_one_kernel_near_the_floor(gate_for, path):
     assert len(verdict.kernels) == 1, verdict.message
     (kernel,) = verdict.timing.diagnosis
     # The floor counts bytes alone, and layernorm and softmax wait for the vector unit.
-    assert kernel.busy_us["memory"] < 1.3 * verdict.timing.floor_us
+    at_peak_us = kernel.busy_us["memory"] * gate.target.time_model["bandwidth_share"]
+    assert at_peak_us < 1.15 * verdict.timing.floor_us
     assert kernel.time_us < 2.5 * verdict.timing.floor_us
     assert not [note for note in verdict.notes if not note.startswith("Not compared")]
 
@@ -200,3 +201,16 @@ def test_the_constructor_comes_with_what_it_needs_and_no_more():
     assert (model.width, model.helper.size, inherited.signature) == (5, 3, "self, x, k=GAIN")
     assert not {"os", "width"} & set(names)
     assert not hasattr(model, "unused")
+
+
+def test_each_product_is_offered_to_the_library_by_itself(gate_for, tmp_path):
+    inputs = "randn(256, 128, dtype=fp16), randn(128, 512, dtype=fp16), randn(512, 64, dtype=fp16)"
+    path = write_operator(tmp_path / "op.py", "((x @ up).relu() @ down).tanh()", inputs, "x, up, down")
+    with gate_for(path, with_graph=True) as gate:
+        proposer, rounds = DraftProposer(gate.operator, gate.target, gate.rules), []
+        while proposal := proposer.propose(rounds):
+            rounds.append(Round(len(rounds) + 1, proposal, gate.trial(proposal.source), 0))
+    assert all(each.verdict.passed for each in rounds)
+    calls = [each.proposal.source.count("torch.matmul(") for each in rounds]
+    assert calls[:3] == [0, 2, 1]
+    assert "the library's matmul of 256 x 128 and 128 x 512" in rounds[2].proposal.summary

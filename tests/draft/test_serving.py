@@ -16,6 +16,8 @@ SUITE = ROOT / "experiments/operators/serving"
         ("add_rms_norm_int8", 2.5),
         # A weight is read from before its start, under a mask.
         ("qkv_norm_mrope", 0.8),
+        # Its int64 arithmetic and its lookups stay on the vector unit.
+        ("slot_mapping", 1.5),
         ("moe_dispatch_combine", 1.5),
     ],
 )

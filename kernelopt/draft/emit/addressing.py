@@ -30,9 +30,13 @@ class Addressing:
         self.wide = config.offset_bits == 64
         self.unrolled: set[Axis] = set()
         fresh = scopes.names.fresh
-        self.variables = {loop: fresh(loop.tile or _index_name(loop.axes)) for loop in nest.loops}
+        # Dots that share a loop call it by one name.
+        sides = {side: fresh(side) for side in dict.fromkeys(loop.tile for loop in nest.loops if loop.tile)}
+        self.variables = {loop: sides.get(loop.tile) or fresh(_index_name(loop.axes)) for loop in nest.loops}
         self._names: dict[Poly, str] = {}
         self._used: set[Poly] = set()
+        self.short_sizes: set[Poly] = set()
+        """Those that the host has to hold below 2**30."""
 
     @property
     def parameters(self) -> dict[Poly, str]:

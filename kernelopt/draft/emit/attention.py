@@ -1,12 +1,26 @@
 """Writes attention. The softmax is taken as the keys come by, so the scores never reach memory."""
 
+import math
+from typing import NamedTuple
+
 from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.emit.inner_loops import dot_code, dot_operand
 from kernelopt.draft.emit.reductions import shape_of
 from kernelopt.draft.emit.terms import TermWriter
-from kernelopt.draft.ir.kernel import DotTerm, axes_of, indirect_in
+from kernelopt.draft.ir.expressions import Expression
+from kernelopt.draft.ir.kernel import DotTerm, Term, axes_of, indirect_in
 from kernelopt.draft.ir.key_range import key_range
-from kernelopt.draft.ir.poly import Poly, poly, product
+from kernelopt.draft.ir.ops import Op, OpCall
+from kernelopt.draft.ir.poly import ZERO, Poly, poly, product, row_major
+from kernelopt.draft.text import tidy
+
+
+class _Clear(NamedTuple):
+    """The keys that every row of the tile sees."""
+
+    scores: Term
+    first: str
+    stop: str
 
 
 def write_attention(writer: TermWriter, term: DotTerm, tile: TileShape) -> str:
@@ -18,25 +32,81 @@ def write_attention(writer: TermWriter, term: DotTerm, tile: TileShape) -> str:
         f"{total} = tl.zeros([{rows.block}], tl.float32)",
         f"{name} = tl.zeros({shape_of(tile)}, tl.float32)",
     )
+    clear = _clear_keys(writer, term, tile) if writer.config.skips_masks else None
     with writer.loops.steps(loops, *_steps(writer, term, tile)):
-        code = writer.code(term.operands[0], (rows, keys))
-        mask = writer.masks.of(frozenset(keys.axes), (rows, keys))
-        scores = scopes.let("scores", f'tl.where({mask}, {code}, float("-inf"))', frozenset(keys.axes))
+        scores, exp = _scores(writer, term, tile, clear)
         values = dot_operand(writer, term.needs()[1], (keys, cols))
         weighted = dot_code(writer, term, [f"{weights}.to({values}.dtype)", values])
         scopes.write(
             f"{new_peak} = tl.maximum({peak}, tl.max({scores}, axis=1), tl.PropagateNan.ALL)",
             f'{shift} = tl.where({new_peak} == float("-inf"), 0.0, {new_peak})',
-            f"{weights} = tl.exp({scores} - {shift}[:, None])",
-            f"{decay} = tl.exp({peak} - {shift})",
+            f"{weights} = tl.{exp}({scores} - {shift}[:, None])",
+            f"{decay} = tl.{exp}({peak} - {shift})",
             f"{total} = {total} * {decay} + tl.sum({weights}, axis=1)",
             f"{name} = {name} * {decay}[:, None] + {weighted}",
             f"{peak} = {new_peak}",
         )
     divisor = f"tl.where({total} == 0.0, 1.0, {total})" if term.value.empty_rows_give_zero else total
     scopes.write(f"{name} = {name} / {divisor}[:, None]")
+    peak += f" * {math.log(2)}" if exp == "exp2" else ""
     writer.log_totals[term] = f"({peak} + tl.log({total}))[:, None]"
     return name
+
+
+def _scores(writer: TermWriter, term: DotTerm, tile: TileShape, clear: _Clear | None) -> tuple[str, str]:
+    """The masked scores of one step, and the exponential that they are for."""
+    scopes, loops = writer.scopes, writer.nest.inner[term]
+    sides, axes = (tile[0], loops[-1]), frozenset(loops[-1].axes)
+    if not clear:
+        code = writer.code(term.operands[0], sides)
+        return scopes.let(
+            "scores", f'tl.where({writer.masks.of(axes, sides)}, {code}, float("-inf"))', axes
+        ), "exp"
+    op, factors = Expression(clear.scores).opened()
+    held = [each.held for each in factors if not isinstance(each.held, OpCall | str)]
+    if in_base_2 := op is Op.MUL and len(held) == 2 and not factors[1].axes:
+        # A GPU's exp() multiplies by this first. Here it goes into the scale, once.
+        scale = scopes.let(
+            "scale_in_base_2", f"({writer.code(held[1], sides)}) * {1 / math.log(2)}", frozenset()
+        )
+        code = f"({writer.code(held[0], sides)}) * {scale}"
+    else:
+        code = writer.code(clear.scores, sides)
+    name = scopes.names.fresh("scores")
+    scopes.write(f"{name} = {tidy(code)}")
+    start = writer.loops.first[loops[-1]]
+    before = row_major(
+        (axis.size for axis in term.inner), (ZERO if axis in axes else poly(axis) for axis in term.inner)
+    )
+    key = scopes.let("key", start if before == ZERO else f"{writer.at.index(before, ())} + {start}", axes)
+    tests = [f"({key} < {clear.first})"] if clear.first else []
+    tests.append(f"({key} + {loops[-1].block} > {clear.stop})")
+    if before != ZERO:
+        tests.append(f"({start} + {loops[-1].block} > {writer.at.size(loops[-1])})")
+    inside = writer.masks.of(axes, sides)
+    with scopes.inside(f"if {tidy(' | '.join(tests))}:", axes):
+        seen, place = key_range(term), row_major((axis.size for axis in term.inner), map(poly, term.inner))
+        place_code = writer.at.index(place, sides)
+        visible = [f"({place_code} >= {writer.at.index(first, sides)})" for first in seen.firsts]
+        visible += [f"({place_code} < {writer.at.index(stop, sides)})" for stop in seen.stops]
+        scopes.write(
+            f"{name} = " + tidy(f'tl.where({" & ".join([inside, *visible])}, {name}, float("-inf"))')
+        )
+    return name, "exp2" if in_base_2 else "exp"
+
+
+def _clear_keys(writer: TermWriter, term: DotTerm, tile: TileShape) -> _Clear | None:
+    seen = key_range(term)
+    if not seen.unmasked:
+        return None
+    first, stop = "", writer.at.parameter(product(axis.size for axis in term.inner), "n_keys")
+    for bound in seen.firsts:
+        latest = _over_rows("max", bound, writer, tile)
+        first = f"tl.maximum({first}, {latest})" if first else latest
+    for bound in seen.stops:
+        stop = f"tl.minimum({stop}, {_over_rows('min', bound, writer, tile)})"
+    first = first and writer.scopes.let("first_clear", first, term.axes)
+    return _Clear(seen.unmasked, first, writer.scopes.let("clear_end", stop, term.axes))
 
 
 def _steps(writer: TermWriter, term: DotTerm, tile: TileShape) -> tuple[str, str]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from kernelopt.draft.ir.dtypes import FLOAT8
 from kernelopt.draft.ir.ops import Arg, Body, Op, OpCall
@@ -60,7 +61,7 @@ class Dialect:
     """The device properties that count the `vector` and the `cube` cores."""
     spellings: Mapping[Op, Spelling] = field(default_factory=dict)
     helpers: Mapping[str, str] = field(default_factory=dict)
-    """The source of each function that those spellings need."""
+    """The source of each function that a kernel may call. The file holds those that it does."""
     barrier: str = ""
     """Keeps a program's stores behind its loads, where it has several threads."""
     atomic_options: str = ""
@@ -78,6 +79,12 @@ class Dialect:
             case str(dtype):
                 return "tl.float8e4nv" if dtype == FLOAT8 else f"tl.{dtype}"
         return literal(body)
+
+
+def functions_in(path: Path) -> dict[str, str]:
+    """The source of each, by its name."""
+    sources = path.read_text(encoding="utf-8").strip().split("\n\n\n")
+    return {source.partition("def ")[2].partition("(")[0]: source for source in sources}
 
 
 def literal(value: object) -> str:

@@ -55,6 +55,16 @@ def cdiv(size, divisor):
     "next_power_of_2": """\
 def next_power_of_2(size):
     return 1 << (size - 1).bit_length()""",
+    "in_blocks": '''\
+def in_blocks(tensor, shape, strides, block):
+    """A descriptor takes no empty tensor, and only rows that start at a multiple of 16 bytes."""
+    starts = [tensor.data_ptr(), *(stride * tensor.element_size() for stride in strides[:-1])]
+    if 0 in shape or any(start % 16 for start in starts):
+        given, shape = tensor.as_strided(shape, strides), [max(size, 1) for size in shape]
+        tensor = tensor.new_empty((*shape[:-1], (shape[-1] + 15) // 16 * 16))
+        tensor[tuple(map(slice, given.shape))].copy_(given)
+        strides = list(tensor.stride())
+    return TensorDescriptor(tensor, shape, strides, block)''',
     "expect": '''\
 def expect(what, actual, wanted):
     """The kernels trust these, so a call that breaks one must not reach them."""

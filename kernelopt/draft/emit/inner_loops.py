@@ -1,6 +1,7 @@
 """Writes the loops that each element runs for itself: windows and dots."""
 
 from kernelopt.draft.config import LoopAxis, TileShape
+from kernelopt.draft.descriptors import Descriptor
 from kernelopt.draft.emit.reductions import ACCUMULATE, NEUTRAL, shape_of
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import DotTerm, LoadTerm, LoopTerm, Term, needed_by
@@ -21,24 +22,30 @@ def write_window(writer: TermWriter, term: LoopTerm, tile: TileShape) -> str:
 
 
 def write_dot(writer: TermWriter, term: DotTerm, tile: TileShape) -> str:
-    scopes, loops, (rows, cols) = writer.scopes, writer.nest.inner[term], tile
+    """With any other dot that shares its loop."""
+    scopes, inner = writer.scopes, writer.nest.inner
+    dots = [dot for dot in writer.nest.dots if inner[dot][-1].tile == inner[term][-1].tile]
+    names = {dot: scopes.names.fresh(dot.value.name) for dot in dots}
+    for dot in (dot for dot in dots if not inner[dot][-1].whole):
+        dtype = "float32" if dot.value.is_float else "int32"
+        scopes.write(f"{names[dot]} = tl.zeros({shape_of(tile)}, tl.{dtype})")
+    with writer.loops.over(inner[term]):
+        for dot, name in names.items():
+            operands = _operands(writer, dot, tile) + ([] if inner[dot][-1].whole else [name])
+            scopes.write(f"{name} = {dot_code(writer, dot, operands)}")
+    scopes.stack[-1].known.update(names.items())
+    return names[term]
+
+
+def _operands(writer: TermWriter, term: DotTerm, tile: TileShape) -> list[str]:
+    (rows, cols), depth = tile, writer.nest.inner[term][-1]
     left, right = sorted(term.needs()[:2], key=lambda operand: not rows.touches(operand.axes))
-    name, depth = scopes.names.fresh(term.value.name), loops[-1]
-    if not depth.whole:
-        scopes.write(
-            f"{name} = tl.zeros({shape_of(tile)}, tl.{'float32' if term.value.is_float else 'int32'})"
-        )
-    with writer.loops.over(loops):
-        sides = {left: (rows, depth), right: (depth, cols)}
-        unpacked = term.needs()[1] if term.value.unpacks else None
-        codes = {
-            each: dot_operand(writer, each, side) for each, side in sides.items() if each is not unpacked
-        }
-        if unpacked:
-            codes[unpacked] = _unpacked(writer, unpacked, sides[unpacked], depth, *codes.values())
-        operands = [codes[left], codes[right]]
-        scopes.write(f"{name} = {dot_code(writer, term, operands if depth.whole else [*operands, name])}")
-    return name
+    sides = {left: (rows, depth), right: (depth, cols)}
+    unpacked = term.needs()[1] if term.value.unpacks else None
+    codes = {each: dot_operand(writer, each, side) for each, side in sides.items() if each is not unpacked}
+    if unpacked:
+        codes[unpacked] = _unpacked(writer, unpacked, sides[unpacked], depth, *codes.values())
+    return [codes[left], codes[right]]
 
 
 def dot_code(writer: TermWriter, term: DotTerm, arguments: list[str]) -> str:
@@ -56,9 +63,24 @@ def dot_operand(writer: TermWriter, term: Term, tile: TileShape) -> str:
         axes, loaded = frozenset(axis for side in tile for axis in side.axes), writer.load(term, tile)
         filled = f"tl.where({writer.masks.of(axes, tile)}, {loaded}, 0.0).to({loaded}.dtype)"
         return writer.scopes.let("tile", filled, axes)
+    if descriptor := writer.described.get(term):
+        return _through(descriptor, writer, term, tile)
     if writer.config.transpose_on_chip and term.index.coefficient(tile[0].axes[-1]) == ONE:
         return f"tl.trans({writer.load(term, tile[::-1])})"
     return writer.load(term, tile)
+
+
+def _through(descriptor: Descriptor, writer: TermWriter, term: LoadTerm, tile: TileShape) -> str:
+    """What lies past the end of a dimension is read as 0."""
+    *outer, first, second = descriptor.loops
+    starts = [writer.at.variables[loop] for loop in outer]
+    starts += ["0" if side.whole else writer.loops.start_of(side) for side in (first, second)]
+    name = writer.descriptor_name(descriptor)
+    code = f"{name}.load([{', '.join(starts)}])"
+    if outer:
+        code += f".reshape({first.block}, {second.block})"
+    loaded = writer.scopes.let(name.removesuffix("_blocks"), code, term.axes)
+    return loaded if first is tile[0] else f"{loaded}.T"
 
 
 def _unpacked(writer: TermWriter, term: Term, tile: TileShape, depth: LoopAxis, like: str) -> str:

@@ -4,16 +4,18 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kernelopt.draft.config import LoopAxis, TileShape
+from kernelopt.draft.descriptors import Descriptor
 from kernelopt.draft.emit.attention import write_attention
 from kernelopt.draft.emit.inner_loops import write_dot, write_window
 from kernelopt.draft.emit.reductions import write_scan, write_sweep
 from kernelopt.draft.emit.specialization import unspecialized
 from kernelopt.draft.emit.terms import TermWriter
-from kernelopt.draft.ir.kernel import DotTerm, LoopTerm, ReduceTerm, ScanTerm, StoreTerm, Term
+from kernelopt.draft.ir.kernel import DotTerm, LoadTerm, LoopTerm, ReduceTerm, ScanTerm, StoreTerm, Term
 from kernelopt.draft.ir.poly import Poly, is_static
 from kernelopt.draft.ir.tensor import Constant, Value
 from kernelopt.draft.text import indent, wrapped
 
+Given = Value | Descriptor | Constant | LoopAxis | None
 Kind = Literal["plain", "count", "constant", "block"]
 
 
@@ -43,6 +45,9 @@ class KernelWriter(TermWriter):
         reductions = [term for term in kernel.terms if isinstance(term, ReduceTerm)]
         whole_rows = [store for store in kernel.stores if store.axes & kernel.reduced]
         with self.loops.grid(is_part):
+            for load in kernel.accesses if self.config.loads_first else ():
+                if isinstance(load, LoadTerm) and not load.needs() and load.axes <= set(kernel.axes):
+                    self.code(load, self.nest.tile)
             for level in sorted({kernel.levels[term] for term in reductions}):
                 write_sweep(self, [term for term in reductions if kernel.levels[term] == level])
             self._write_stores([store for store in kernel.stores if store not in whole_rows])
@@ -60,11 +65,12 @@ class KernelWriter(TermWriter):
             self.store(store, tile)
 
     @property
-    def parameters(self) -> dict[Parameter, Value | Constant | LoopAxis | None]:
+    def parameters(self) -> dict[Parameter, Given]:
         """Each with what the host passes for it. A tunable's name says that."""
         varying = unspecialized(self.kernel, self.nest, self.config, self.at.parameters)
-        parameters: dict[Parameter, Value | Constant | LoopAxis | None]
+        parameters: dict[Parameter, Given]
         parameters = {Parameter(name): value for value, name in self.pointers.items()}
+        parameters |= {Parameter(name): descriptor for name, descriptor in self.descriptors.items()}
         for size, name in self.at.parameters.items():
             kind: Kind = "constant" if self._is_constexpr(size) else "count" if size in varying else "plain"
             parameters[Parameter(name, kind)] = size
@@ -72,7 +78,9 @@ class KernelWriter(TermWriter):
         parameters |= {
             Parameter(loop.block, "block"): loop if loop.whole else None for loop in self.loops.tiled
         }
-        return parameters | ({Parameter("UNROLL", "block"): None} if "UNROLL" in self.config.tunables else {})
+        return parameters | {
+            Parameter(name, "block"): None for name in ("UNROLL", "GROUP") if name in self.config.tunables
+        }
 
     def source(self, name: str, is_part: bool) -> str:
         parameters = list(self.parameters)
@@ -100,4 +108,7 @@ class KernelWriter(TermWriter):
         if self.config.constexpr == "all_but_batch":
             batch = next(dot.value.shape[0] for dot in self.nest.dots if dot.value.is_convolution)
             return set(batch.leaves).isdisjoint(size.leaves)
+        if self.config.constexpr == "heads":
+            sizes = [self.nest.tile[-1].size, *(loop.size for loop in self.nest.loops if loop.whole)]
+            return size in sizes or is_static(size)
         return self.config.constexpr == "static" and is_static(size)

@@ -1,10 +1,11 @@
 """Writes the lines of `forward` that launch one kernel."""
 
 from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis
+from kernelopt.draft.descriptors import Descriptor
 from kernelopt.draft.emit.host import HostWriter
-from kernelopt.draft.emit.kernel import KernelWriter, Parameter
+from kernelopt.draft.emit.kernel import Given, KernelWriter, Parameter
 from kernelopt.draft.ir.poly import is_static, product
-from kernelopt.draft.ir.tensor import Constant, Strided, Value
+from kernelopt.draft.ir.tensor import Strided, Value
 from kernelopt.draft.text import tidy, wrapped
 
 LAUNCH_OPTIONS = ("NUM_WARPS", "NUM_STAGES", "MULTIBUFFER")
@@ -21,13 +22,18 @@ def offset_checks(writer: KernelWriter, host: HostWriter) -> list[str]:
         ]
         if test := " and ".join(f"{count} < 2**31" for count in growing):
             lines.append(host.expect("32-bit offsets", test, "True"))
+    growing = sorted(host.size(size) for size in writer.at.short_sizes if not is_static(size))
+    if test := " and ".join(f"{size} < 2**30" for size in growing):
+        lines.append(host.expect("32-bit indices", test, "True"))
     return lines
 
 
 def arguments_for(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> dict[Parameter, str]:
     """`constants` has the file's name for each of the kernel's tunables."""
 
-    def code(parameter: Parameter, given: Value | Constant | LoopAxis | None) -> str:
+    def code(parameter: Parameter, given: Given) -> str:
+        if isinstance(given, Descriptor):
+            return _described(given, writer, constants, host)
         if isinstance(given, LoopAxis):
             return _covering(given, writer, host)
         if given is None:
@@ -57,6 +63,20 @@ def programs_of(writer: KernelWriter, constants: dict[str, str], host: HostWrite
     host.needs.add(unit := "cube" if writer.nest.dots else "vector")
     # A device may refuse a launch with no programs, as an empty tensor would give.
     return tidy(f"min({' * '.join(counts)}, {unit}_cores({host.device})) or 1")
+
+
+def _described(given: Descriptor, writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:
+    *outer, first, second = given.loops
+    sides = (
+        _covering(side, writer, host) if side.whole else constants[side.block] for side in (first, second)
+    )
+    lists = (
+        (host.size(loop.size) for loop in given.loops),
+        map(host.size, given.strides),
+        (*"1" * len(outer), *sides),
+    )
+    tensor = host.tensor(given.tensor)
+    return host.let("blocks", host.call("in_blocks", tensor, *(f"[{', '.join(each)}]" for each in lists)))
 
 
 def _covering(loop: LoopAxis, writer: KernelWriter, host: HostWriter) -> str:

@@ -17,7 +17,8 @@ class LoopWriter:
         self.tiled = [loop for loop in nest.loops if loop.tile]
         self.first: dict[LoopAxis, str] = {}
         """The first index in the present tile of each side that is shared out."""
-        self._starts = {loop: scopes.names.fresh(f"{loop.tile}_start") for loop in self.tiled}
+        sides = dict.fromkeys(loop.tile for loop in self.tiled)
+        self._starts = {side: scopes.names.fresh(f"{side}_start") for side in sides}
         self.number = scopes.names.fresh("tile")
         for loop in (*self.tiled, *nest.grid):
             at.declare(loop)
@@ -57,19 +58,42 @@ class LoopWriter:
 
     def _set_variables(self, loops: list[LoopAxis], number: str) -> None:
         """Only scalars are divided here: `//` and `%` on index vectors may become scalar loops."""
-        lines = []
+        lines, grouped = [], dict[LoopAxis, str]()
+        if loops is self._nest.grid and "GROUP" in self._config.tunables:
+            grouped, number = self._grouped(loops[-2], loops[-1], number, alone=len(loops) == 2)
         for loop in reversed(loops):
-            position = number
-            if loop is not loops[0]:
+            position = grouped.get(loop, number)
+            if loop is not loops[0] and loop not in grouped:
                 count = self.count(loop)
                 if loop.tile:
                     count = self._scopes.let(f"{loop.tile.removesuffix('s')}_tiles", count, frozenset())
                 position, number = f"{number} % {count}", f"{number} // {count}"
+            if self._config.longest_first and loop is self._nest.tile[0]:
+                last = f"{self.count(loop)} - 1 - {position}"
+                position = self._scopes.let("row_tile", last, frozenset(loop.axes))
             if loop.tile:
                 self.first[loop] = f"({position}) * {loop.block}"
                 position = f"{self.first[loop]} + tl.arange(0, {loop.block})"
             lines.append(f"{self._at.variables[loop]} = {tidy(position)}")
         self._scopes.write(*reversed(lines))
+
+    def _grouped(
+        self, slow: LoopAxis, fast: LoopAxis, number: str, alone: bool
+    ) -> tuple[dict[LoopAxis, str], str]:
+        """Tiles that run together lie in a block, so that they share operands in L2. Also what is left."""
+
+        def let(wish: str, code: str) -> str:
+            return self._scopes.let(wish, code, frozenset(slow.axes))
+
+        slows, fasts = (
+            let(f"{side.tile.removesuffix('s')}_tiles", self.count(side)) for side in (slow, fast)
+        )
+        within = number if alone else let("within", f"{number} % ({slows} * {fasts})")
+        start = let("group_start", f"{within} // (GROUP * {fasts}) * GROUP")
+        size = let("group_size", f"tl.minimum({slows} - {start}, GROUP)")
+        place = let("in_group", f"{within} % (GROUP * {fasts})")
+        positions = {slow: f"{start} + {place} % {size}", fast: f"{place} // {size}"}
+        return positions, f"{number} // ({slows} * {fasts})"
 
     @contextmanager
     def over(self, loops: list[LoopAxis], unroll: bool = False) -> Iterator[None]:
@@ -78,7 +102,10 @@ class LoopWriter:
             for loop in (loop for loop in loops if not loop.whole):
                 name, axes, size = self._at.variables[loop], frozenset(loop.axes), self._at.size(loop)
                 if loop.tile:
-                    start, steps = self._starts[loop], f"range(0, {size}, {loop.block})"
+                    axes = frozenset(
+                        axis for same in self.tiled if same.tile == loop.tile for axis in same.axes
+                    )
+                    start, steps = self._starts[loop.tile], f"range(0, {size}, {loop.block})"
                     if loop in self._nest.reduction and "UNROLL" in self._config.tunables:
                         steps = f"tl.range(0, {size}, {loop.block}, loop_unroll_factor=UNROLL)"
                     stack.enter_context(self._scopes.inside(f"for {start} in {steps}:", axes))
@@ -96,7 +123,7 @@ class LoopWriter:
 
     def start_of(self, loop: LoopAxis) -> str:
         """The first index in its present tile."""
-        return self.first.get(loop) or self._starts[loop]
+        return self.first.get(loop) or self._starts[loop.tile]
 
     def count(self, loop: LoopAxis) -> str:
         """Of its steps."""

@@ -4,7 +4,7 @@ import builtins
 import re
 from dataclasses import dataclass, replace
 
-from kernelopt.draft.config import KernelConfig, Tunable
+from kernelopt.draft.config import KernelConfig, Launch, Tunable
 from kernelopt.draft.emit.constructor import Inherited
 from kernelopt.draft.emit.dialect import LIBDEVICE, Dialect
 from kernelopt.draft.emit.function import parameter_names, without_self
@@ -21,6 +21,7 @@ from kernelopt.draft.emit.launch import (
 from kernelopt.draft.emit.parts import Part, write_parts
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.tensor import TemplateCall
 from kernelopt.draft.text import Names, indent, wrapped
 from kernelopt.records.graph import Graph, Outline
@@ -34,7 +35,7 @@ class Branch:
 
     exported: Graph
     graph: TensorGraph
-    launches: list[dict[FusedKernel, KernelConfig]]
+    launches: list[Launch]
 
     @property
     def kernels(self) -> dict[FusedKernel, KernelConfig]:
@@ -134,6 +135,7 @@ class _ModuleWriter:
     def _imports(self) -> list[str]:
         lines = {*self._inherited.imports, "import torch", "import triton", "import triton.language as tl"}
         optional = {LIBDEVICE: f"from {self._dialect.libdevice} import libdevice", "math": "import math"}
+        optional["in_blocks"] = "from triton.tools.tensor_descriptor import TensorDescriptor"
         optional |= dict.fromkeys(self._dialect.core_counts, "import functools")
         lines |= {line for need, line in optional.items() if need in self._needs}
         return sorted(lines, key=lambda line: ("__future__" not in line, line.startswith("from"), line))
@@ -150,17 +152,21 @@ class _ModuleWriter:
         counts = self._dialect.core_counts
         on_host = {unit: CORE_COUNT.format(unit=unit, key=key) for unit, key in counts.items()}
         on_host |= ON_HOST
+        helpers = {**HELPERS, **self._dialect.helpers}
+
+        def called_by(source: str) -> list[str]:
+            return [helpers[name] for name in re.findall(r"(?<![\w.])(\w+)\(", source) if name in helpers]
+
+        needed = [code for name, code in helpers.items() if name in self._needs]
+        used = postorder([*needed, *self._sources], called_by)
         return [
-            *(
-                code
-                for name, code in {**HELPERS, **self._dialect.helpers, **TEMPLATES}.items()
-                if name in self._needs
-            ),
+            *(code for code in helpers.values() if code in used),
+            *(code for name, code in TEMPLATES.items() if name in self._needs),
             *self._sources,
             *(code for name, code in on_host.items() if name in self._needs),
         ]
 
-    def _launch(self, launch: dict[FusedKernel, KernelConfig], host: HostWriter, timed: bool) -> None:
+    def _launch(self, launch: Launch, host: HostWriter, timed: bool) -> None:
         parts: list[Part] = []
         options: dict[str, str] = {}
         for kernel, config in launch.items():

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.emit.addressing import orientation
 from kernelopt.draft.emit.terms import TermWriter
+from kernelopt.draft.ir.expressions import Expression, integer_of
 from kernelopt.draft.ir.kernel import LoadTerm, PointwiseTerm, ReduceTerm, ScanTerm, Term
 from kernelopt.draft.ir.ops import Arg, Op, OpCall
 from kernelopt.draft.ir.tensor import Constant, Reduce
@@ -16,6 +17,11 @@ ACCUMULATE = {
     "sum": "{0} += {1}",
     "max": "{0} = tl.maximum({0}, {1}, tl.PropagateNan.ALL)",
     "min": "{0} = tl.minimum({0}, {1}, tl.PropagateNan.ALL)",
+}
+_ACCUMULATE_HALVES = {
+    "sum": "{0} = sum_of_int64s({0}, {1})",
+    "max": "{0} = best_of_int64s({0}, {1}, True)",
+    "min": "{0} = best_of_int64s({0}, {1}, False)",
 }
 # These give zero where all their operands are zero, so a sum over them needs no mask.
 _KEEPS_ZERO = {Op.ADD, Op.SUB, Op.MUL, Op.NEG, Op.FNEG, Op.ABS}
@@ -37,9 +43,12 @@ def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tupl
     """The tile that is left to reduce after the sweep, and each element's place in the row."""
     value, scopes, tile, row = term.value, writer.scopes, writer.nest.tile, _row_of(term, writer)
     neutral, dtype = (NEUTRAL[value.kind], "tl.float32") if value.operand.is_float else _for_integers(value)
-    code = writer.code(term.operands[0], tile)
-    if value.kind != "sum" and not value.operand.is_float:
-        code = f"({code}).to({dtype})"
+    if _counts(writer, term):
+        code, dtype = writer.low_half(term.operands[0], tile), "tl.int32"
+    else:
+        code = writer.code(term.operands[0], tile)
+        if not value.operand.is_float and (value.kind != "sum" or _in_halves(writer, term)):
+            code = f"({code}).to({dtype})"
     if value.kind != "sum" or not _is_zero_padded(term.operands[0], row):
         code = f"tl.where({writer.masks.of(frozenset(row.axes), tile)}, {code}, {neutral})"
     places = writer.at.variables[row] + orientation(row, tile)
@@ -55,8 +64,21 @@ def _accumulate(writer: TermWriter, term: ReduceTerm, before: list[str]) -> tupl
         better = f"({code} {beats} {partial}) | ({code} != {code}) & ({partial} == {partial})"
         scopes.write(f"{kept} = tl.where({better}, {places}, {kept})")
         places = kept
-    scopes.write(ACCUMULATE[value.kind].format(partial, tidy(code)))
+    forms = _ACCUMULATE_HALVES if _in_halves(writer, term) else ACCUMULATE
+    scopes.write(forms[value.kind].format(partial, tidy(code)))
     return partial, places
+
+
+def _counts(writer: TermWriter, term: ReduceTerm | ScanTerm) -> bool:
+    """Whether it adds or multiplies flags, which is then done in 32 bits."""
+    operand = integer_of(Expression(term.operands[0]))
+    picks = term.value.kind in ("max", "min")
+    return writer.config.halves_int64 and not picks and bool(operand and operand.is_a_flag)
+
+
+def _in_halves(writer: TermWriter, term: ReduceTerm | ScanTerm) -> bool:
+    result = integer_of(Expression(term))
+    return writer.config.halves_int64 and bool(result and result.bits == 64) and not _counts(writer, term)
 
 
 def _row_of(term: ReduceTerm, writer: TermWriter) -> LoopAxis:
@@ -73,6 +95,10 @@ def _for_integers(value: Reduce) -> tuple[str, str]:
 
 def _combined(writer: TermWriter, term: ReduceTerm, values: str, places: str) -> str:
     value, along = term.value, _along(_row_of(term, writer), writer.nest.tile)
+    if _counts(writer, term):
+        return f"tl.sum({values}, {along}).to(tl.int64)"
+    if _in_halves(writer, term):
+        return f"{value.kind}_int64({values}, {along})"
     if not value.gives_index:
         passes_nan = value.kind != "sum" and value.is_float and not value.may_skip_nan
         function = writer.helper(f"{value.kind}_with_nan") if passes_nan else f"tl.{value.kind}"
@@ -86,23 +112,30 @@ def _combined(writer: TermWriter, term: ReduceTerm, values: str, places: str) ->
 
 def write_scan(writer: TermWriter, term: ScanTerm, tile: TileShape) -> str:
     value, operand, scopes, row = term.value, term.operands[0], writer.scopes, writer.nest.reduction[-1]
-    code = writer.code(operand, tile)
+    counts, in_halves = _counts(writer, term), _in_halves(writer, term) and value.kind == "cumsum"
+    code = writer.low_half(operand, tile) if counts else writer.code(operand, tile)
     if not (isinstance(operand, Term) and all(side.touches(operand.axes) for side in tile)):
         code = f"tl.broadcast_to({code}, {shape_of(tile)})"
-    if row is tile[-1] and value.is_float and (by_rows := f"{value.kind}_of_rows") in writer.dialect.helpers:
-        code = f"{writer.helper(by_rows)}({code})"
+    by_rows = row is tile[-1] and "scan_of_rows" in writer.dialect.helpers and (value.is_float or counts)
+    if in_halves:
+        code = f"cumsum_int64({code}, {tile.index(row)})"
+    elif by_rows and value.is_float and value.kind == "cumsum":
+        code = f"cumsum_of_rows({code})"
+    elif by_rows:
+        code = f"scan_of_rows({code}, {value.kind == 'cumprod'})"
     else:
         code = f"tl.{value.kind}({code}, axis={tile.index(row)})"
-    if row.whole:
-        return scopes.let(value.name, code, term.axes)
-    carried, dtype = scopes.names.fresh("carried"), "tl.float32" if value.is_float else "tl.int64"
-    start, sign = ("0", "+") if value.kind == "cumsum" else ("1", "*")
-    scopes.stack[-2].lines.append(f"{carried} = tl.full({shape_of(tile, flat=[row])}, {start}, {dtype})")
-    running = scopes.let(value.name, f"{carried} {sign} {code}", term.axes)
-    is_last = f"tl.arange(0, {row.block}){orientation(row, tile)} == {row.block} - 1"
-    last = scopes.let("last", is_last, frozenset())
-    scopes.write(f"{carried} = tl.sum(tl.where({last}, {running}, 0), {_along(row, tile)})")
-    return running
+    if not row.whole:
+        carried = scopes.names.fresh("carried")
+        dtype = "tl.float32" if value.is_float else "tl.int32" if counts else "tl.int64"
+        start, sign = ("0", "+") if value.kind == "cumsum" else ("1", "*")
+        scopes.stack[-2].lines.append(f"{carried} = tl.full({shape_of(tile, flat=[row])}, {start}, {dtype})")
+        joined = f"sum_of_int64s({carried}, {code})" if in_halves else f"{carried} {sign} {code}"
+        code = scopes.let(value.name, joined, term.axes)
+        is_last = f"tl.arange(0, {row.block}){orientation(row, tile)} == {row.block} - 1"
+        last, total = scopes.let("last", is_last, frozenset()), "sum_int64" if in_halves else "tl.sum"
+        scopes.write(f"{carried} = {total}(tl.where({last}, {code}, 0), {_along(row, tile)})")
+    return scopes.let(value.name, f"{code}.to(tl.int64)" if counts else code, term.axes)
 
 
 def shape_of(tile: TileShape, flat: Collection[LoopAxis] = ()) -> str:

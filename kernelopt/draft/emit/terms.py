@@ -4,17 +4,24 @@ from abc import ABC, abstractmethod
 from collections import Counter
 
 from kernelopt.draft.config import KernelConfig, LoopAxis, TileShape, bind
+from kernelopt.draft.descriptors import Descriptor, descriptor_of
 from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.dialect import Dialect, literal
+from kernelopt.draft.emit.int64 import Int64Writer, has_slow_integers
+from kernelopt.draft.emit.lookups import LookupWriter
 from kernelopt.draft.emit.loops import LoopWriter
 from kernelopt.draft.emit.masks import MaskWriter
 from kernelopt.draft.emit.pairs import PairWriter, partner
 from kernelopt.draft.emit.scopes import Scopes
 from kernelopt.draft.ir import kernel as terms
+from kernelopt.draft.ir.dtypes import BYTES
+from kernelopt.draft.ir.expressions import LARGE_SIZE, Expression, body_of
 from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm, LoadTerm, Term, are_adjacent, indirect_in
 from kernelopt.draft.ir.ops import Arg, parts_of
 from kernelopt.draft.ir.poly import ONE, ZERO, Poly, is_static, product
 from kernelopt.draft.ir.tensor import Constant, SizePower, Value
+from kernelopt.draft.spans import span_of
+from kernelopt.draft.tables import table_of
 from kernelopt.draft.text import tidy
 from kernelopt.records.graph import Scalar
 
@@ -30,10 +37,17 @@ class TermWriter(ABC):
         self.nest, self.scopes = bind(config, kernel), Scopes()
         self.aliases = {new: old for new, old in kernel.overwritten.items() if old in kernel.loaded}
         """What it stores in memory that it also reads."""
+        self.described = {
+            load: descriptor
+            for load in (kernel.accesses[at] for at in config.descriptors)
+            if (descriptor := descriptor_of(load, self.nest))
+        }
+        self.descriptors: dict[str, Descriptor] = {}
+        addressed = {term.value for term in kernel.accesses if term not in self.described}
         self.pointers = {
             value: self.scopes.names.fresh(f"{name}_ptr")
             for value, name in tensors.items()
-            if value not in self.aliases
+            if value in addressed and value not in self.aliases
         }
         self.scalars: dict[Scalar | SizePower, str] = {}
         """Further arguments that the host has to pass."""
@@ -41,10 +55,11 @@ class TermWriter(ABC):
         """An expression for that of each attention."""
         self.needs: set[str] = set()
         """What the file has to import or define for this kernel."""
-        self.at = Addressing(self.nest, config, self.scopes, self.code)
+        self.at = Addressing(self.nest, config, self.scopes, self._place)
         self.loops = LoopWriter(self.nest, config, self.at, self.scopes)
         self.masks = MaskWriter(self.at, self.scopes, config.rectangular_masks)
         self._pairs = PairWriter(self.at, self.loops, self.masks, self.scopes)
+        self._lookups = LookupWriter(self.at, self.loops, self.masks, self.scopes)
         self._uses = Counter(operand for term in kernel.terms for operand in _mentions(term))
 
     @abstractmethod
@@ -77,13 +92,24 @@ class TermWriter(ABC):
     def load(self, term: LoadTerm, tile: TileShape, then: str = "") -> str:
         if self.config.moves_pairs and term.other == 0 and self._pairs.applies(term, tile):
             return self._load_of_pairs(term, tile, then)
-        address, mask = self._address(term, tile), self.masks.of(term.axes, tile, term.bounds)
         fill = term.other
         other = self._constant(float(fill) if term.value.is_float and isinstance(fill, int) else fill)
-        if self._hides_its_order(term, tile):
-            code = f"{self.helper('load_by_rows')}({address}, {mask}, {other})"
+        if self.kernel.accesses.index(term) in self.config.tables and (table := table_of(term, tile)):
+            found = self._lookups.from_table(
+                term, table, tile, self._pointer(term), self._tensors[term.value]
+            )
+            if not (term.value.is_float or BYTES[term.value.dtype] >= 4):
+                found += f".to({self._pointer(term)}.dtype.element_ty)"
+            code = f"tl.where({self.masks.of(term.axes, tile, term.bounds)}, {found}, {other})"
+        elif self.config.gathers_spans and (span := span_of(term, self.nest)):
+            tensor, then = self._tensors[term.value], ""
+            code = self._lookups.from_span(term, span, tile, self._pointer(term), tensor, other)
         else:
-            code = f"tl.load({address}, mask={mask}, other={other})" if mask else f"tl.load({address})"
+            address, mask = self._address(term, tile), self.masks.of(term.axes, tile, term.bounds)
+            if self._hides_its_order(term, tile):
+                code = f"{self.helper('load_by_rows')}({address}, {mask}, {other})"
+            else:
+                code = f"tl.load({address}, mask={mask}, other={other})" if mask else f"tl.load({address})"
         name = term.label or self._tensors[term.value].removesuffix("_out")
         return self.scopes.let(name, code + then, term.axes)
 
@@ -104,6 +130,24 @@ class TermWriter(ABC):
         else:
             function = self.helper("store_by_rows") if self._hides_its_order(term, tile) else "tl.store"
         self.scopes.write(tidy(f"{function}({address}, {code}{f', mask={mask}' if mask else ''}{options})"))
+
+    def low_half(self, term: Term | Constant, tile: TileShape) -> str:
+        return self._int64("part", tile).half(Expression(term), "low")
+
+    def descriptor_name(self, wanted: Descriptor) -> str:
+        def layout(descriptor: Descriptor) -> tuple[object, ...]:
+            return (
+                descriptor.tensor,
+                descriptor.strides,
+                *((loop.size, loop.tile) for loop in descriptor.loops),
+            )
+
+        for name, descriptor in self.descriptors.items():
+            if layout(descriptor) == layout(wanted):
+                return name
+        name = self.scopes.names.fresh(f"{self._tensors[wanted.tensor].removesuffix('_out')}_blocks")
+        self.descriptors[name] = wanted
+        return name
 
     def helper(self, name: str) -> str:
         self.needs.add(name)
@@ -128,12 +172,33 @@ class TermWriter(ABC):
         self.scopes.write(tidy(f"tl.store({self._pointer(first)} + ({offsets}), {pairs}, mask={mask})"))
 
     def _pointwise(self, term: terms.PointwiseTerm, tile: TileShape) -> str:
-        value, operands = term.value, [self.code(operand, tile) for operand in term.operands]
-        code = tidy(self.dialect.spell(value.body, operands, self.needs))
+        value = term.value
+        if self.config.halves_int64 and has_slow_integers(term):
+            code = tidy(self._int64(value.name, tile).whole(body_of(term)))
+        else:
+            operands = [self.code(operand, tile) for operand in term.operands]
+            code = tidy(self.dialect.spell(value.body, operands, self.needs))
         reused = self._uses[term] > 1 or code in self.scopes.scope_for(term.axes).known
         if value.named or reused or len(code) > _LONGEST_INLINE:
             return self.scopes.let(value.name, code, term.axes)
         return code
+
+    def _place(self, index: Term, tile: TileShape) -> str:
+        """An index that is in range fits the low half, if the size does."""
+        if self.config.halves_int64 and any(side.touches(index.axes) for side in tile):
+            limits = [
+                bound.limit
+                for term in self.kernel.accesses
+                for bound in term.bounds
+                if bound.limit and any(each.term is index for each in indirect_in(bound.index))
+            ]
+            if limits and all(limit.hint < LARGE_SIZE for limit in limits):
+                self.at.short_sizes.update(limits)
+                return self.low_half(index, tile)
+        return self.code(index, tile)
+
+    def _int64(self, name: str, tile: TileShape) -> Int64Writer:
+        return Int64Writer(name, tile, self.scopes, self.dialect, self.code, self.needs, self.at.short_sizes)
 
     def _constant(self, constant: Constant) -> str:
         if isinstance(constant, Poly):

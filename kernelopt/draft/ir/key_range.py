@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from kernelopt.draft.ir.dtypes import BYTES
-from kernelopt.draft.ir.kernel import DotTerm, IndirectIndex, IotaTerm, PointwiseTerm, Term, axes_of
-from kernelopt.draft.ir.ops import Arg, Body, Op, OpCall
+from kernelopt.draft.ir.expressions import Expression
+from kernelopt.draft.ir.kernel import DotTerm, IndirectIndex, IotaTerm, Term, axes_of
+from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ZERO, Poly, poly, row_major
-from kernelopt.draft.ir.tensor import Constant
 
 # Where `a op b` holds, `sign * (a - b) - gap` is not negative.
 _SIGN_AND_GAP = {Op.GE: (1, 0), Op.GT: (1, 1), Op.LE: (-1, 0), Op.LT: (-1, 1)}
@@ -20,52 +20,38 @@ class KeyRange:
 
     firsts: list[Poly]
     stops: list[Poly]
-
-
-@dataclass(frozen=True)
-class _Part:
-    """Of the expression of a term."""
-
-    held: Term | Constant | OpCall | str
-    operands: list[Term | Constant]
-
-    def opened(self) -> tuple[Op | None, list["_Part"]]:
-        held, operands = self.held, self.operands
-        if isinstance(held, PointwiseTerm):
-            return _part(held.value.body, held.operands).opened()
-        if isinstance(held, OpCall):
-            return held.op, [_part(argument, operands) for argument in held.arguments]
-        return None, []
-
-
-def _part(body: Body, operands: list[Term | Constant]) -> _Part:
-    return _Part(operands[body.position] if isinstance(body, Arg) else body, operands)
+    unmasked: Term | None
+    """The scores before the mask, if it hides no other keys than those."""
 
 
 def key_range(attention: DotTerm) -> KeyRange:
     key = row_major((axis.size for axis in attention.inner), map(poly, attention.inner))
-    found = KeyRange([], [])
-    for margin in _margins_of_scores(_Part(attention.operands[0], []), attention):
-        if axes_of(margin - key).isdisjoint(attention.inner):
-            found.firsts.append(key - margin)
-        elif axes_of(margin + key).isdisjoint(attention.inner):
-            found.stops.append(margin + key + 1)
-    return found
+    firsts, stops, is_all = [], [], True
+    conditions, scores = _behind_masks(Expression(attention.operands[0]))
+    for margin in (margin for each in conditions for margin in _margins(*each, attention)):
+        if margin and axes_of(margin - key).isdisjoint(attention.inner):
+            firsts.append(key - margin)
+        elif margin and axes_of(margin + key).isdisjoint(attention.inner):
+            stops.append(margin + key + 1)
+        else:
+            is_all = False
+    return KeyRange(firsts, stops, scores.held if is_all and isinstance(scores.held, Term) else None)
 
 
-def _margins_of_scores(scores: _Part, attention: DotTerm) -> Iterator[Poly]:
-    """Where one of these is negative, the score is -inf."""
+def _behind_masks(scores: Expression) -> tuple[list[tuple[Expression, bool]], Expression]:
+    """Each condition with what it is where the score is not -inf, and what the score is there."""
     op, arguments = scores.opened()
     if op is Op.WHERE:
         condition, *branches = arguments
         for holds, (kept, other) in ((True, branches), (False, branches[::-1])):
             if _number(other) == -math.inf:
-                yield from _margins(condition, holds, attention)
-                yield from _margins_of_scores(kept, attention)
+                conditions, unmasked = _behind_masks(kept)
+                return [(condition, holds), *conditions], unmasked
+    return [], scores
 
 
-def _margins(condition: _Part, holds: bool, attention: DotTerm) -> Iterator[Poly]:
-    """None of these is negative where the condition is as `holds` says."""
+def _margins(condition: Expression, holds: bool, attention: DotTerm) -> Iterator[Poly | None]:
+    """The condition is as `holds` says where none is negative. None stands for a part of another form."""
     op, arguments = condition.opened()
     if op is (Op.AND if holds else Op.OR):
         for argument in arguments:
@@ -74,24 +60,25 @@ def _margins(condition: _Part, holds: bool, attention: DotTerm) -> Iterator[Poly
         yield from _margins(arguments[0], holds == (op is Op.NE), attention)
     elif op in _SIGN_AND_GAP:
         left, right = (_as_poly(argument, attention) for argument in arguments)
-        if left and right:
-            sign, gap = _SIGN_AND_GAP[op]
-            margin = (left - right) * sign - gap
-            yield margin if holds else -1 - margin
+        sign, gap = _SIGN_AND_GAP[op]
+        margin = left and right and (left - right) * sign - gap
+        yield margin and (margin if holds else -1 - margin)
+    else:
+        yield None
 
 
-def _is_a_test(part: _Part) -> bool:
+def _is_a_test(part: Expression) -> bool:
     return isinstance(part.held, Term) and part.held.value.dtype == "bool"
 
 
-def _number(part: _Part) -> float | None:
+def _number(part: Expression) -> float | None:
     op, arguments = part.opened()
     if op is Op.FULL:
         return _number(arguments[0])
     return part.held if isinstance(part.held, int | float) else None
 
 
-def _as_poly(part: _Part, attention: DotTerm) -> Poly | None:
+def _as_poly(part: Expression, attention: DotTerm) -> Poly | None:
     """Of a whole number. What does not follow the key may come from a tensor."""
     held, (op, arguments) = part.held, part.opened()
     if isinstance(held, IotaTerm | Poly):

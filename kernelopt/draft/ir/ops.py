@@ -85,6 +85,9 @@ class Op(Enum):
         return OpCall(self, arguments)
 
 
+COMPARISONS = (Op.GT, Op.GE, Op.LT, Op.LE, Op.EQ, Op.NE)
+
+
 def _infix(op: Op, reflected: bool = False) -> Callable[[Any, "Body"], "OpCall"]:
     return lambda self, other: op(other, self) if reflected else op(self, other)
 

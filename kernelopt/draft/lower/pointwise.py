@@ -159,6 +159,10 @@ def lower_pointwise(call: AtenCall) -> Results:
     if op in _COMPARISONS:
         common = common_dtype(args["self"], args["other"])
         operands = [compared(args[name], common) for name in schema.used]
+        if common == "bool" and op in ("eq", "ne") and isinstance(args["other"], Value):
+            # Ascend's compiler cannot always compare two masks.
+            differs = Op.XOR(schema.self, schema.other)
+            body = differs if op == "ne" else Op.EQ(differs, 0)
     else:
         operands = [
             args[name] if name == "condition" else promoted(args[name], dtype) for name in schema.used
@@ -175,7 +179,7 @@ def lower_pointwise(call: AtenCall) -> Results:
 
 
 def _opposed(rest: Arg, other: Arg) -> Body:
-    return Op.NE(rest, 0) & Op.NE(rest < 0, other < 0)
+    return Op.NE(rest, 0) & Op.XOR(rest < 0, other < 0)
 
 
 def _for_division(operand: Any, dtype: str) -> Value:
@@ -193,11 +197,20 @@ def _divide_integers(a: Value, b: Value, floor: bool) -> tuple[Value, Value]:
     rest = pointwise("rest", lambda a, near, b: a - near * b, a, near, b)
     # Whichever way INT_DIV rounds, the sign of what is left tells.
     off = pointwise("off", _opposed, rest, b if floor else a, dtype="bool")
-    down, up = (Op.SUB, Op.ADD) if floor else (Op.ADD, Op.SUB)
+    if floor:
+        return (
+            pointwise("quotient", lambda near, off: Op.WHERE(off, near - 1, near), near, off),
+            pointwise("remainder", lambda rest, off, b: Op.WHERE(off, rest + b, rest), rest, off, b),
+        )
+    up = pointwise("negative", lambda a, b: Op.XOR(a < 0, b < 0), a, b, dtype="bool")
     return (
-        pointwise("quotient", lambda near, off: Op.WHERE(off, down(near, 1), near), near, off),
-        pointwise("remainder", lambda rest, off, b: Op.WHERE(off, up(rest, b), rest), rest, off, b),
+        pointwise("quotient", lambda near, off, up: _moved(near, off, up, -1), near, off, up),
+        pointwise("remainder", _moved, rest, off, up, b),
     )
+
+
+def _moved(x: Body, off: Arg, negative: Arg, by: Body) -> Body:
+    return Op.WHERE(off, Op.WHERE(negative, Op.SUB(x, by), Op.ADD(x, by)), x)
 
 
 def _divide_floats(a: Value, b: Value, floor: bool) -> tuple[Value, Value]:
@@ -221,5 +234,10 @@ def _divide(call: AtenCall) -> Results:
     """A remainder or a rounded quotient, with torch's sign. Triton's `%` and `//` differ by vendor."""
     a, b = (_for_division(call.args[name], call.result.dtype) for name in ("self", "other"))
     floor = call.op != "fmod" and call.args.get("rounding_mode") != "trunc"
+    by = promoted(call.args["other"], call.result.dtype)
+    if floor and type(by) is int and by > 0 and by.bit_count() == 1:
+        if call.op == "remainder":
+            return [pointwise("remainder", Op.AND, a, by - 1)]
+        return [pointwise("quotient", Op.SHR, a, by.bit_length() - 1)]
     quotient, remainder = _divide_floats(a, b, floor) if a.is_float else _divide_integers(a, b, floor)
     return [remainder if call.op in ("remainder", "fmod") else quotient]

@@ -85,6 +85,9 @@ def _pieces(whole: Dot, context: PassContext) -> int:
     (*batch, rows, _), keys = hints(whole.shape), whole.loop["k"].hint
     programs, policy = math.prod(batch) * math.ceil(rows / _ROWS_OF_A_TILE), context.policy
     wanted = policy.target.cores * policy.reductions_per_core
+    if context.style.few_rows and rows < _ROWS_OF_A_TILE:
+        # Decoding a few requests, where the largest case has enough of them.
+        programs = min(programs, wanted // 2)
     if programs > wanted // 2:
         return 1
     # Each piece writes a tile of results, which has to stay small beside its keys.

@@ -3,14 +3,12 @@
 from kernelopt.draft.ir.build import cast, pointwise
 from kernelopt.draft.ir.dtypes import BYTES, EXACT_IN_FLOAT32, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
-from kernelopt.draft.ir.ops import Arg, Op, OpCall
+from kernelopt.draft.ir.ops import COMPARISONS, Arg, Op, OpCall
 from kernelopt.draft.ir.poly import Slot
 from kernelopt.draft.ir.tensor import Iota, Pointwise, Reindex, Reshape, Scatter, Value
 from kernelopt.draft.passes.indices import parts_of_index
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
-
-_COMPARISONS = (Op.GT, Op.GE, Op.LT, Op.LE, Op.EQ, Op.NE)
 
 
 def compare_as_floats(graph: TensorGraph, context: PassContext) -> list[str]:
@@ -48,7 +46,7 @@ def _with_a_position(value: Pointwise) -> Value | None:
 def _comparison(value: Pointwise) -> Op | None:
     """If it is one of wide integers, and nothing more."""
     body, first = value.body, value.operands[0] if value.operands else None
-    plain = isinstance(body, OpCall) and body.op in _COMPARISONS and body.arguments == (Arg(0), Arg(1))
+    plain = isinstance(body, OpCall) and body.op in COMPARISONS and body.arguments == (Arg(0), Arg(1))
     wide = isinstance(first, Value) and not first.is_float and BYTES[first.dtype] >= 4 and bool(value.shape)
     return body.op if isinstance(body, OpCall) and plain and wide else None
 

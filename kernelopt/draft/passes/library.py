@@ -3,8 +3,17 @@
 from kernelopt.draft.ir.composite import Attention, Conv, Matmul
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.poly import ONE, product
-from kernelopt.draft.ir.tensor import Constant, Extern, HostCode, Reindex, Reshape, Value, copied_by
-from kernelopt.draft.ir.views import listed, packed, permuted, reshape
+from kernelopt.draft.ir.tensor import (
+    Constant,
+    Extern,
+    HostCode,
+    Reindex,
+    Reshape,
+    Value,
+    copied_by,
+    operands_of,
+)
+from kernelopt.draft.ir.views import hints, listed, packed, permuted, reshape
 from kernelopt.draft.passes.matmul import product_name, with_bias
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
@@ -12,13 +21,26 @@ from kernelopt.draft.policy import PassContext
 
 def choose_library(graph: TensorGraph, context: PassContext) -> list[str]:
     """Calls the library for matmul, convolution and attention, if the style says so."""
-    if context.style.matmuls != "library":
+    style = context.style
+    if style.matmuls != "library" and not style.with_library:
         return []
+    products = [value for value in graph.values() if signature(value)]
+    chosen = {
+        each for each in products if style.matmuls == "library" or signature(each) in style.with_library
+    }
     return [
-        *rewrite(graph, context, Matmul, _library_matmul),
-        *rewrite(graph, context, Conv, _library_with_channels_last, _library_convolution),
-        *rewrite(graph, context, Attention, _library_attention),
+        *rewrite(graph, context, Matmul, _library_matmul, only=chosen),
+        *rewrite(graph, context, Conv, _library_with_channels_last, _library_convolution, only=chosen),
+        *rewrite(graph, context, Attention, _library_attention, only=chosen),
     ]
+
+
+def signature(value: Value) -> str:
+    """The same for products that one choice should serve. Empty for any other value."""
+    if not isinstance(value, Matmul | Conv | Attention):
+        return ""
+    shapes = (" x ".join(map(str, hints(operand.shape))) for operand in operands_of(value)[:2])
+    return f"{type(value).__name__.lower()} of {' and '.join(shapes)}"
 
 
 def _library_matmul(matmul: Matmul, context: PassContext) -> Value | None:

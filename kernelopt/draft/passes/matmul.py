@@ -1,5 +1,6 @@
 """The draft's own ways to multiply matrices."""
 
+import math
 from dataclasses import replace
 
 from kernelopt.draft.ir.build import broadcast, cast, pointwise, reduce
@@ -8,8 +9,9 @@ from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Op, ops_in
 from kernelopt.draft.ir.order import postorder
-from kernelopt.draft.ir.poly import ONE, ZERO, Poly, rounded_up
+from kernelopt.draft.ir.poly import ONE, ZERO, Poly, formula, poly, product, rounded_up, slot, slots
 from kernelopt.draft.ir.tensor import (
+    Bound,
     Dot,
     Pointwise,
     Reduce,
@@ -19,6 +21,7 @@ from kernelopt.draft.ir.tensor import (
     Value,
     WindowReduce,
     copied_by,
+    counts_in,
     is_quantised,
     operands_of,
 )
@@ -40,6 +43,8 @@ from kernelopt.draft.policy import PassContext
 _KNOWN_MULTIPLE = 16
 # Of M, K and N.
 _WORTH_A_COPY = 512
+_SMALL_TILE = 64, 32
+_SHORTEST_PIECE, _FEWEST_PIECES = 1024, 4
 _FEW, _LONG_ROW = 8, 64
 # A longer one may not fit 32 bits.
 _LONGEST_SUM_OF_BYTES = 2**17 - 1
@@ -52,6 +57,7 @@ def implement_matmuls(graph: TensorGraph, context: PassContext) -> list[str]:
         _sum_of_products,
         _few_products,
         _dot_that_unpacks,
+        _dots_of_pieces,
         _dot_of_packed_operands,
         _dot_in_place,
     )
@@ -149,6 +155,32 @@ def _few_products(matmul: Matmul, context: PassContext) -> Value | None:
     name, whole = product_name(matmul), dot("", left, matmul.right, context)
     products = pointwise(name, Op.MUL, *whole.operands, named=False)
     return with_bias(WindowReduce(name, WIDE, whole.shape, (products,), whole.loop, "sum", False), matmul)
+
+
+def _dots_of_pieces(matmul: Matmul, context: PassContext) -> Value | None:
+    """Split-K: where the results alone would leave most cores idle. A second kernel adds the pieces."""
+    rows, depth, cols = matmul.extents
+    batch = product(matmul.shape).hint // (rows.hint * cols.hint)
+    tiles = batch * math.ceil(rows.hint / _SMALL_TILE[0]) * math.ceil(cols.hint / _SMALL_TILE[1])
+    cores = context.policy.target.cube_cores or context.policy.target.cores
+    pieces = min(cores // tiles, depth.hint // _SHORTEST_PIECE)
+    if pieces < _FEWEST_PIECES or counts_in(depth) or is_looked_up(matmul.left):
+        return None
+    step = _KNOWN_MULTIPLE * pieces
+    length = formula(f"(a + {step - 1}) // {step} * {_KNOWN_MULTIPLE}", depth, name="piece_length")
+    left = _in_pieces(matmul.left, -1, len(matmul.shape), pieces, length)
+    right = _in_pieces(matmul.right, -2, len(matmul.shape), pieces, length)
+    partial = stored(cast(dot("partial", left, right, context), WIDE))
+    return with_bias(reshape(reduce(product_name(matmul), "sum", partial, (0,)), matmul.shape), matmul)
+
+
+def _in_pieces(x: Value, dim: int, rank: int, pieces: int, length: Poly) -> Value:
+    """With the pieces of one dimension before all of `rank` dimensions."""
+    shape = [poly(pieces), *(ONE,) * (rank - len(x.shape)), *x.shape]
+    indices = list(slots(rank + 1)[-len(x.shape) :])
+    shape[dim], indices[dim] = length, slot(0) * length + indices[dim]
+    inside = Bound(indices[dim], x.shape[dim], False)
+    return Reindex(x.name, x.dtype, tuple(shape), x, tuple(indices), (inside,), 0.0)
 
 
 def _dot_of_packed_operands(matmul: Matmul, context: PassContext) -> Value | None:

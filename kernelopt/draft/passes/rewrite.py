@@ -1,6 +1,6 @@
 """Replaces the values of one kind by the first rule that applies, and mends what used them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import TypeVar
 
 from kernelopt.draft.ir.build import implicit_cast
@@ -16,7 +16,13 @@ Rule = Callable[[T, PassContext], Value | tuple[Value, ...] | None]
 """Gives what takes the value's place, or each of its results, or None where it does not apply."""
 
 
-def rewrite(graph: TensorGraph, context: PassContext, kind: type[T], *rules: Rule[T]) -> list[str]:
+def rewrite(
+    graph: TensorGraph,
+    context: PassContext,
+    kind: type[T],
+    *rules: Rule[T],
+    only: Container[Value] | None = None,
+) -> list[str]:
     """Works in place, operands first. Gives a line for each rule that was applied."""
     applied: list[str] = []
     replaced: dict[Value, Value] = {}
@@ -36,7 +42,7 @@ def rewrite(graph: TensorGraph, context: PassContext, kind: type[T], *rules: Rul
             replaced[value] = _canonical(value)
         if isinstance(value, ResultOf) and value.source in results:
             replaced[value] = _in_place_of(value, results[value.source][value.position])
-        elif isinstance(value, kind):
+        elif isinstance(value, kind) and (only is None or value in only):
             for rule in rules:
                 if new := rule(value, context):
                     applied.append(f"{value.name}: {rule.__name__.strip('_').replace('_', ' ')}")

@@ -16,10 +16,12 @@ from kernelopt.draft.ir.tensor import (
     Pointwise,
     Reduce,
     Reindex,
+    Strided,
     Value,
     WindowReduce,
     has_few_rows,
     operands_of,
+    same_elements,
 )
 from kernelopt.draft.ir.views import placed, reshape
 from kernelopt.draft.passes.rewrite import rewrite
@@ -156,10 +158,24 @@ def _pieces(
     dims = tuple(dim for dim in dims if x.shape[dim] != ONE)
     if not (dims and (length := _piece_length(x, dims, context, two_sweeps))):
         return None
+    if two_sweeps and len(dims) > 2 and context.policy.moves_any_tile and _has_channels_last(x):
+        # A row of the image, across many channels, stays on chip between its sweeps.
+        return _Pieces(x, dims[-1:], dims[:-1], x.shape[dims[-1]])
     for first in range(1, len(dims)):
         if _SHORTEST_PIECE <= (count := count_of(x, dims[first:])).hint <= length:
             return _Pieces(x, dims[first:], dims[:first], count)
     return _chunks(x, dims, length, fill)
+
+
+def _has_channels_last(x: Value) -> bool:
+    """Whether it is an argument whose second dimension is the innermost in memory."""
+    while inner := same_elements(x):
+        x = inner
+    return (
+        isinstance(x, Reindex)
+        and isinstance(x.operand, Strided)
+        and x.operand.order[0] == 1 < len(x.shape) - 1
+    )
 
 
 def _piece_length(x: Value, dims: Dims, context: PassContext, two_sweeps: bool) -> int | None:

@@ -11,11 +11,12 @@ _SMALLEST_BLOCK = 32
 
 def template_call(template: str, like: Value, arguments: HostCode, context: PassContext) -> TemplateCall:
     policy, halvings = context.policy, context.style.halvings
-    blocks = {
-        name: max(size >> halvings, _SMALLEST_BLOCK)
-        for name, size in policy.template_blocks[template].items()
-    }
-    unit: Literal["vector", "cube"] = "cube" if isinstance(like, GroupedMatmul) else "vector"
+    is_matmul = isinstance(like, GroupedMatmul)
+    sizes = (
+        policy.few_rows_blocks if is_matmul and context.style.few_rows else policy.template_blocks[template]
+    )
+    blocks = {name: max(size >> halvings, min(size, _SMALLEST_BLOCK)) for name, size in sizes.items()}
+    unit: Literal["vector", "cube"] = "cube" if is_matmul else "vector"
     return TemplateCall(
         like.stem,
         like.dtype,

@@ -1,13 +1,10 @@
 """Puts kernels that do not wait for each other into one launch. At a few tokens, launches are the cost."""
 
-from kernelopt.draft.config import KernelConfig
+from kernelopt.draft.config import Launch
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import product
 from kernelopt.draft.ir.tensor import Value, needed_before
-
-Launch = dict[FusedKernel, KernelConfig]
-"""Each kernel in it takes a range of the programs. The first gives the launch options."""
 
 # One launch has one number of warps, and a tile that is sized for many would spill with few.
 _MOST_WARPS_APART = 2

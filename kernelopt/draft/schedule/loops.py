@@ -1,22 +1,32 @@
 """Chooses a kernel's loops: which axes are joined, and which run along a tile."""
 
 from kernelopt.draft.config import TILE_SIDES, KernelConfig, LoopAxis, LoopNest
-from kernelopt.draft.ir.kernel import Axes, Axis, DotTerm, FusedKernel, LoopTerm, are_adjacent, needed_by
-from kernelopt.draft.ir.poly import ONE, is_static
+from kernelopt.draft.ir.kernel import (
+    Axes,
+    Axis,
+    DotTerm,
+    FusedKernel,
+    LoadTerm,
+    LoopTerm,
+    are_adjacent,
+    needed_by,
+)
+from kernelopt.draft.ir.poly import ONE, is_static, poly
 from kernelopt.draft.ir.tensor import counts_in
 from kernelopt.draft.policy import PassContext
 
 MOST_CHANNELS = 128
-"""The widest reduction that stays in one tile without being contiguous, as over a dot's results."""
+"""The widest reduction over a dot's results that stays in its tile."""
 _MOST_HEAD_SIZE = 256
 # A side of a dot's tile that is this long needs no further axis to fill it.
 _LONG_ENOUGH = 1024
+_FEW_COLUMNS, _FULL_COLUMNS = 4, 128
 
 Sides = tuple[list[Axis], list[Axis]]
 
 
 def schedule(kernel: FusedKernel, context: PassContext) -> KernelConfig:
-    return context.policy.configure(kernel, choose_loops(kernel, context), context.style.halvings)
+    return context.policy.configure(kernel, choose_loops(kernel, context), context.style)
 
 
 def choose_loops(kernel: FusedKernel, context: PassContext) -> LoopNest:
@@ -25,10 +35,21 @@ def choose_loops(kernel: FusedKernel, context: PassContext) -> LoopNest:
     nest = _around_dots(kernel, sides, context) if sides else _without_dots(kernel, context)
     nest.inner = {term: _inner_loops(term, term in outer, context) for term in kernel.loops}
     for number, dot in enumerate(reversed(nest.dots), 1):
-        nest.inner[dot][-1].tile = "k" if number == 1 else f"k{number}"
+        nest.inner[dot][-1].tile = "k" if number == 1 or _are_twins(outer) else f"k{number}"
     if sides:
         nest.grid = context.policy.grid_order(nest, kernel)
     return nest
+
+
+def _are_twins(dots: list[DotTerm]) -> bool:
+    """Two matmuls of one left operand, as in SwiGLU. They share a loop, and so its loads."""
+    if len(dots) != 2 or any(dot.value.softmax or dot.value.splits or len(dot.inner) != 1 for dot in dots):
+        return False
+    (first, second), (one, other) = (dot.needs()[0] for dot in dots), (dot.inner[0] for dot in dots)
+    if not (isinstance(first, LoadTerm) and isinstance(second, LoadTerm)) or first.bounds or second.bounds:
+        return False
+    same = first.value is second.value and first.index.substituted({one: poly(other)}) == second.index
+    return same and one.size == other.size
 
 
 def dot_sides(kernel: FusedKernel) -> Sides | None:
@@ -78,16 +99,28 @@ def _without_dots(kernel: FusedKernel, context: PassContext) -> LoopNest:
     ranked = _by_contiguity([loop for loop in (*grid, *reduced) if not loop.touches(scalar)], kernel)
     ranked = policy.tile_candidates(ranked, reduced, kernel)
     if not reduced:
+        if policy.divides_indices and not kernel.loops and _fill_columns(grid, ranked, kernel):
+            ranked = [grid[-1], *(loop for loop in ranked if loop in grid[:-1])]
         _name_sides(ranked[:2][::-1])
         return LoopNest(grid, [])
     row = policy.reduction_axis([loop for loop in ranked if loop in reduced])
     tile = sorted([row, *[loop for loop in ranked if loop in grid][:1]], key=ranked.index, reverse=True)
     _name_sides(tile)
     longest = policy.long_row if style.whole_rows else policy.short_row
-    fits = row.size.hint <= (longest if row is tile[-1] else MOST_CHANNELS) >> style.halvings
+    fits = row.size.hint <= (longest if row is tile[-1] else policy.tallest_column) >> style.halvings
     fits = fits and not counts_in(row.size)
     row.whole = len(reduced) == 1 and fits and (is_static(row.size) or not style.any_sizes)
     return LoopNest(grid, [*(loop for loop in reduced if loop is not row), row])
+
+
+def _fill_columns(grid: list[LoopAxis], ranked: list[LoopAxis], kernel: FusedKernel) -> bool:
+    """Where the result's last axis is too short for a wide store, those before it join it. Says if so."""
+    if len(grid) < 2 or ranked[:1] != grid[-1:] or grid[-1].size.hint >= _FEW_COLUMNS:
+        return False
+    while len(grid) > 1 and grid[-1].size.hint < _FULL_COLUMNS and grid[-2] in ranked:
+        before = grid.pop(-2)
+        grid[-1].axes[:0] = before.axes
+    return True
 
 
 def _by_contiguity(loops: list[LoopAxis], kernel: FusedKernel) -> list[LoopAxis]:

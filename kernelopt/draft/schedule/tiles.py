@@ -2,9 +2,10 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 
 from kernelopt.draft.config import SHORTEST_DOT_SIDE, LoopAxis, LoopNest, Tunable
-from kernelopt.draft.ir.kernel import FusedKernel, LoadTerm
+from kernelopt.draft.ir.kernel import FusedKernel, LoadTerm, are_adjacent
 from kernelopt.draft.ir.poly import ONE, poly
 
 _SMALLEST_ROOM = 64
@@ -12,6 +13,8 @@ _SMALLEST_ROOM = 64
 _FEWEST_COLUMNS, _FEWEST_COLUMNS_LOOPING, _FEWEST_COLUMNS_REDUCING = 512, 128, 64
 _FEW_ROWS = 8
 _HEIGHT_READ_DOWNWARDS = 32
+# So many rows share the divisions of a tile's columns.
+_ROWS_FOR_A_DIVISION = 4
 # Sides of a dot's tile.
 SMALL_SIDE, USUAL_SIDE, LONG_SIDE = 64, 128, 256
 _SHORTEST_STEP_OF_BYTES = 32
@@ -30,7 +33,12 @@ def halved(room: int, halvings: int) -> int:
 
 
 def vector_tiles(
-    kernel: FusedKernel, nest: LoopNest, room: int, programs: int, row_multiple: int | None = None
+    kernel: FusedKernel,
+    nest: LoopNest,
+    room: int,
+    programs: int,
+    row_multiple: int | None = None,
+    fewest_columns: int | None = None,
 ) -> Tiles:
     """Of up to `room` elements, and few enough to give each of `programs` a tile."""
     blocks, elements, tile = {}, 1, nest.tile
@@ -45,11 +53,14 @@ def vector_tiles(
         all_rows = not is_columns and mixes_few_rows(kernel, nest)
         if side in nest.grid and (nest.reduction or not (rows_follow or all_rows)):
             fewest = _FEWEST_COLUMNS_LOOPING if nest.inner and len(tile) == 1 else _FEWEST_COLUMNS
-            fewest = _FEWEST_COLUMNS_REDUCING if nest.reduction else fewest
+            fewest = fewest_columns or (_FEWEST_COLUMNS_REDUCING if nest.reduction else fewest)
             most = min(most, max(_power_of_two(length * count // programs), fewest if is_columns else 1))
         height = _HEIGHT_READ_DOWNWARDS if rows_follow and is_read_downwards(kernel, nest) else 1
-        if rows_follow and mixes_few_rows(kernel, nest):
-            height = _power_of_two(tile[0].size.hint)
+        if rows_follow and divides_columns(kernel, nest):
+            height = _ROWS_FOR_A_DIVISION
+        if rows_follow:
+            rows = _power_of_two(tile[0].size.hint)
+            height = rows if mixes_few_rows(kernel, nest) else min(height, rows)
         size = min(most, _power_of_two_below(room // elements // height))
         elements *= size
         if side in nest.grid:
@@ -79,7 +90,13 @@ def mixes_few_rows(kernel: FusedKernel, nest: LoopNest) -> bool:
 
 def takes_every_other(kernel: FusedKernel, nest: LoopNest) -> bool:
     steps = [term.index.coefficient(side.axes[-1]) for side in nest.tile[-1:] for term in kernel.accesses]
-    return not nest.inner and poly(2) in steps
+    return not nest.inner and poly(2) in steps and not divides_columns(kernel, nest)
+
+
+def divides_columns(kernel: FusedKernel, nest: LoopNest) -> bool:
+    """Whether the tile's columns span axes that some access does not treat as one."""
+    indices = [index for term in kernel.terms for index in term.indices()]
+    return any(not are_adjacent(*pair, indices) for side in nest.tile[-1:] for pair in pairwise(side.axes))
 
 
 def dot_side(loop: LoopAxis, longest: int) -> int:

@@ -1,68 +1,29 @@
 """Ascend: few and large programs, tiles that fill the unified buffer (UB), and rectangles from memory."""
 
+import math
 from dataclasses import replace
+from pathlib import Path
 from typing import ClassVar
 
-from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
-from kernelopt.draft.emit.dialect import Dialect, Spelling
+from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, TileShape, Tunable, config_for
+from kernelopt.draft.emit.dialect import Dialect, Spelling, functions_in
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
-from kernelopt.draft.ir.kernel import Axes, FusedKernel, axes_of, indirect_in
+from kernelopt.draft.ir.expressions import Expression, integer_of
+from kernelopt.draft.ir.kernel import Axes, FusedKernel, IndexedTerm, axes_of, indirect_in
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import poly
-from kernelopt.draft.policy import VendorPolicy
+from kernelopt.draft.policy import Style, VendorPolicy
 from kernelopt.draft.schedule.tiles import (
     Tiles,
+    dot_side,
     dot_tiles,
     halved,
     takes_every_other,
     usual_dot_tile,
     vector_tiles,
 )
-
-_EXACT_FMOD = '''\
-@triton.jit
-def exact_fmod(a, b):
-    """Ascend has no fmod. Factors are split in halves, so that no product is rounded."""
-    rest, size = tl.abs(a) + tl.zeros_like(b), tl.abs(b)
-    high = size * 4097.0 - (size * 4097.0 - size)
-    for _ in tl.static_range(2):
-        times = tl.floor(rest / size)
-        upper = times * 4097.0 - (times * 4097.0 - times)
-        lower, low, product = times - upper, size - high, times * size
-        rest = rest - product - (upper * high - product + upper * low + lower * high + lower * low)
-    rest = tl.where(tl.abs(a) < size, tl.abs(a), tl.where(rest < 0.0, rest + size, rest))
-    return tl.where(a < 0.0, -rest, rest)'''
-
-_ROUND_TO_EVEN = '''\
-@triton.jit
-def round_to_even(x):
-    """Ascend's nearbyint is several times slower, and its round takes a tie away from zero."""
-    nearest = libdevice.round(x)
-    return tl.where(tl.abs(nearest - x) == 0.5, 2.0 * libdevice.round(0.5 * x), nearest)'''
-
-_TO_BYTE = '''\
-@triton.jit
-def to_byte(x, dtype: tl.constexpr):
-    """In two dimensions, this cast takes up to 32 times the room in UB."""
-    if len(x.shape) > 1:
-        return tl.reshape(tl.ravel(x).to(dtype), x.shape)
-    else:
-        return x.to(dtype)'''
-
-_CUMSUM_OF_ROWS = '''\
-@triton.jit
-def cumsum_of_rows(x):
-    """Along a tile's last axis, tl.cumsum is a scalar loop. So 32 pieces of a row are summed side by side."""
-    length: tl.constexpr = x.shape[len(x.shape) - 1]
-    if length < 1024:
-        return tl.cumsum(x, axis=len(x.shape) - 1)
-    else:
-        rows: tl.constexpr = x.numel // length
-        pieces = tl.reshape(x, [rows * 32, length // 32])
-        within = tl.trans(tl.cumsum(tl.trans(pieces), axis=0))
-        totals, order = tl.reshape(tl.sum(pieces, axis=1), [rows, 1, 32]), tl.arange(0, 32).to(tl.float32)
-        before = tl.sum(tl.where((order[None, :] < order[:, None])[None, :, :], totals, 0.0), axis=2)
-        return tl.reshape(within + tl.reshape(before, [rows * 32, 1]), x.shape)'''
+from kernelopt.draft.spans import span_of
+from kernelopt.draft.tables import LONGEST_PIECE, LONGEST_ROW, Table, moves_single_elements, table_of
 
 DIALECT = Dialect(
     libdevice="triton.language.extra.ascend",
@@ -74,12 +35,7 @@ DIALECT = Dialect(
         Op.ROUND: Spelling("round_to_even({})", "round_to_even libdevice"),
         Op.CAST_TO_BYTE: Spelling("to_byte({}, {})", "to_byte"),
     },
-    helpers={
-        "exact_fmod": _EXACT_FMOD,
-        "round_to_even": _ROUND_TO_EVEN,
-        "to_byte": _TO_BYTE,
-        "cumsum_of_rows": _CUMSUM_OF_ROWS,
-    },
+    helpers=functions_in(Path(__file__).with_name("ascend_helpers.py.txt")),
 )
 
 # A tile may have any length, but its rows should be multiples of 32 bytes, whatever the dtype.
@@ -89,11 +45,19 @@ _BUFFERS_PER_STREAM = 2
 _TEMPORARIES = 3
 # What a loop over rows leaves of UB, since it keeps a tile of partial results.
 _ROOM_WHEN_LOOPING = 0.75
+# Further ones for the halves of int64, and for a lookup or a scan.
+_INTEGER_TEMPORARIES = 8
+# A load by the scalar unit takes as long as bringing about so many words on chip.
+_WORDS_FOR_A_LOOKUP = 256
+# A tile whose elements move one by one is only cut so that every core has some.
+_FEWEST_SINGLE_ELEMENTS = 32
+_FEW_ROWS = 8
 _DOT_DEPTH = {"half": 128, "float32": 64, "attention": 64, "int8": 256}
 
 
 class AscendPolicy(VendorPolicy):
     short_row, long_row = 4096, 16384
+    tallest_column = 128
     reductions_per_core = 1
     packs_operands = False
     divides_indices = False
@@ -109,6 +73,7 @@ class AscendPolicy(VendorPolicy):
         "sort_keys": {"TILE": 2048},
         "grouped_matmul": {"ROWS": 128, "COLS": 256, "DEPTH": 128},
     }
+    few_rows_blocks: ClassVar = {"ROWS": 16, "COLS": 256, "DEPTH": 256}
     template_programs_per_core = 1
 
     def tile_candidates(
@@ -122,15 +87,26 @@ class AscendPolicy(VendorPolicy):
         )
         kept = [loop for loop in ranked if loop in reduced or not loop.touches(indirect | backwards)]
         # Along any other axis than the one that is looked up, elements would be as far apart.
-        kept = kept if kept and not _looks_up_neighbours(ranked[0], indirect, kernel) else ranked[:1]
-        for bound in (bound for term in kernel.terms for bound in term.bounds):
+        bounds = [bound for term in kernel.terms for bound in term.bounds]
+        by_length = [*ranked[:1], *sorted(ranked[1:], key=lambda loop: loop.size.hint < _FEW_ROWS)]
+        rows = (
+            next((loop for loop in by_length[1:] if loop in reduced), None)
+            if reduced[:1] != ranked[:1]
+            else None
+        )
+        if len(ranked) > 1 and _has_short_tables(kernel, (rows or by_length[1], ranked[0])):
+            kept, bounds = by_length, [bound for bound in bounds if not indirect_in(bound.index)]
+        elif not kept or _looks_up_neighbours(ranked[0], indirect, kernel):
+            kept = ranked[:1]
+        for bound in bounds:
             crossed = [loop for loop in kept if loop.touches(axes_of(bound.index))]
             staying = [loop for loop in crossed if loop in reduced] or crossed[:1]
             kept = [loop for loop in kept if loop not in crossed or loop in staying]
         return kept
 
-    def configure(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> KernelConfig:
-        tiles = self._cube_tiles(nest, halvings) if nest.dots else self._vector_tiles(kernel, nest, halvings)
+    def configure(self, kernel: FusedKernel, nest: LoopNest, style: Style) -> KernelConfig:
+        halvings = style.halvings
+        tiles = self._cube_tiles(nest, style) if nest.dots else self._vector_tiles(kernel, nest, halvings)
         # No taps are unrolled: each would get buffers of its own in UB.
         return replace(
             config_for(kernel, nest, tiles.blocks | {"MULTIBUFFER": Tunable(True, (True, False))}),
@@ -139,27 +115,69 @@ class AscendPolicy(VendorPolicy):
             rectangular_masks=True,
             transpose_on_chip=True,
             moves_pairs=takes_every_other(kernel, nest),
+            gathers_spans=True,
+            halves_int64=True,
+            tables=() if nest.dots else _tables(kernel, nest, tiles),
         )
 
     def _vector_tiles(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> Tiles:
-        room = halved(self.target.on_chip_kib["UB"] * 1024 // _footprint(kernel, nest), halvings)
+        free = self.target.on_chip_kib["UB"] * 1024
+        if singly := any(moves_single_elements(term, nest.tile) for term in kernel.terms):
+            free -= (_BUFFERS_PER_STREAM + 1) * LONGEST_PIECE * BYTES[WIDE]
+        room = halved(free // _footprint(kernel, nest), halvings)
         if nest.loops_over_rows:
             room = int(room * _ROOM_WHEN_LOOPING)
-        return vector_tiles(kernel, nest, room, self.target.cores, _ROW_MULTIPLE)
+        fewest = _FEWEST_SINGLE_ELEMENTS if singly else None
+        return vector_tiles(kernel, nest, room, self.target.cores, _ROW_MULTIPLE, fewest)
 
-    def _cube_tiles(self, nest: LoopNest, halvings: int) -> Tiles:
+    def _cube_tiles(self, nest: LoopNest, style: Style) -> Tiles:
         dot = nest.dots[-1].value
         depth = _DOT_DEPTH[dot.kind]
         cores = self.target.cube_cores or self.target.cores
-        return dot_tiles(nest, usual_dot_tile(nest, stretch=True), depth, cores, halvings)
+        wanted = usual_dot_tile(nest, stretch=True)
+        if style.few_rows and not (dot.softmax or dot.is_convolution):
+            wanted = {side: dot_side(side, self.few_rows_blocks[side.tile.upper()]) for side in nest.tile}
+        return dot_tiles(nest, wanted, depth, cores, style.halvings)
 
 
 def _looks_up_neighbours(loop: LoopAxis, indirect: Axes, kernel: FusedKernel) -> bool:
     return not kernel.reduced and kernel.axes[-1] in loop.axes and loop.touches(indirect)
 
 
+def _has_short_tables(kernel: FusedKernel, tile: TileShape) -> bool:
+    """Whether each row of such a tile looks up in a short table, so that several rows share a load."""
+    indirect = [term for term in kernel.accesses if indirect_in(term.index)]
+    tables = [table_of(term, tile) for term in indirect]
+    return bool(tables) and all(
+        table and table.words <= (LONGEST_ROW if table.by_rows else LONGEST_PIECE) for table in tables
+    )
+
+
+def _tables(kernel: FusedKernel, nest: LoopNest, tiles: Tiles) -> tuple[int, ...]:
+    """The lookups that gain from bringing their table on chip."""
+    sides = [side.size.hint if side.whole else tiles.blocks[side.block].default for side in nest.tile]
+
+    def pays(table: Table) -> bool:
+        lookups = sides[-1] if table.by_rows else math.prod(sides)
+        return table.words <= max(
+            _WORDS_FOR_A_LOOKUP * lookups, LONGEST_ROW if table.by_rows else LONGEST_PIECE
+        )
+
+    tables = enumerate(table_of(term, nest.tile) for term in kernel.accesses)
+    return tuple(at for at, table in tables if table and pays(table))
+
+
 def _footprint(kernel: FusedKernel, nest: LoopNest) -> int:
     """Bytes of UB for each element of a tile."""
     streams = [term for term in kernel.accesses if all(side.touches(term.axes) for side in nest.tile)]
     streamed = sum(BYTES[term.value.dtype] for term in streams)
-    return _BUFFERS_PER_STREAM * streamed + _TEMPORARIES * BYTES[WIDE] * (1 + len(nest.inner))
+    if not takes_every_other(kernel, nest):
+        streamed += sum(span.step * BYTES[WIDE] for term in streams if (span := span_of(term, nest)))
+    for table in (table for term in streams if (table := table_of(term, nest.tile)) and table.by_rows):
+        streamed += -(-table.piece // max(nest.tile[-1].size.hint, _ROW_MULTIPLE)) * BYTES[WIDE]
+    temporaries = _TEMPORARIES * (1 + len(nest.inner))
+    for term in (term for term in kernel.terms if all(side.touches(term.axes) for side in nest.tile)):
+        integer = not isinstance(term, IndexedTerm) and integer_of(Expression(term))
+        if (integer and integer.bits == 64) or moves_single_elements(term, nest.tile):
+            return _BUFFERS_PER_STREAM * streamed + (temporaries + _INTEGER_TEMPORARIES) * BYTES[WIDE]
+    return _BUFFERS_PER_STREAM * streamed + temporaries * BYTES[WIDE]

@@ -1,21 +1,33 @@
 """NVIDIA and AMD: one program for each tile, and enough of them to hide the wait for memory."""
 
-import math
 from dataclasses import replace
 from typing import ClassVar
 
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
-from kernelopt.draft.emit.dialect import Dialect
+from kernelopt.draft.emit.dialect import Dialect, Spelling
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
-from kernelopt.draft.ir.kernel import DotTerm, FusedKernel
-from kernelopt.draft.policy import VendorPolicy
+from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.key_range import key_range
+from kernelopt.draft.ir.ops import Op
+from kernelopt.draft.policy import Style, VendorPolicy
 from kernelopt.draft.schedule import tiles
 from kernelopt.draft.schedule.loops import dot_sides
+from kernelopt.draft.vendors.gpu_dots import described_loads, dot_tunables
+
+_TANH = '''\
+@triton.jit
+def tanh_of(x):
+    """libdevice's has a branch, which stalls the elements that a thread holds side by side."""
+    square = x * x
+    series = 1.0 + square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))
+    return tl.where(square < 0.09, x * series, 1.0 - 2.0 / (tl.exp(2.0 * x) + 1.0))'''
 
 DIALECT = Dialect(
     libdevice="triton.language.extra",
     tf32="tf32",
     core_counts={"vector": "multiprocessor_count", "cube": "multiprocessor_count"},
+    spellings={Op.TANH: Spelling("tanh_of({})", "tanh_of")},
+    helpers={"tanh_of": _TANH},
     barrier="tl.debug_barrier()",
     # The default would order each sum with all other accesses.
     atomic_options=', sem="relaxed"',
@@ -24,7 +36,8 @@ DIALECT = Dialect(
 _PROGRAMS_PER_CORE = 8
 _SHORTEST_REDUCED_SIDE = 8
 _UNROLLED_TAPS = 7
-_FIRST_ARCH_WITH_FLOAT8 = 89
+_TALL, _FEWEST_COLUMNS = 48, 32
+_FIRST_ARCH_WITH_FLOAT8, _FIRST_ARCH_WITH_DESCRIPTORS = 89, 90
 # Elements of a vector tile.
 _SMALL_TILE, _USUAL_TILE, _LARGE_TILE = 512, 1024, 2048
 # With few and large programs, a row is still in L2 when a second sweep comes to it.
@@ -33,12 +46,7 @@ _GROWTH_WHEN_LOOPING = {"one sweep": 2, "more sweeps": 8}
 _GROWTH_WHEN_MIXING = 4
 _USUAL_WARPS, _FEWEST_WARPS = 4, 2
 _ELEMENTS_PER_LOOPING_WARP = 256
-_DOT_DEPTH = {"half": 64, "float32": 32, "attention": 64, "decoding": 128, "int8": 128}
-_DOT_WARPS = {"usual": 4, "large": 8}
-_DOT_STAGES = {"usual": 3, "shallow": 1}
-_STAGE_OPTIONS, _UNROLL_OPTIONS = (1, 2, 3, 4), (1, 2, 4)
-# A loop over so short a K is over before a pipeline has filled.
-_SHALLOW = 128
+_UNROLL_OPTIONS = (1, 2, 4)
 
 
 class GpuPolicy(VendorPolicy):
@@ -53,17 +61,23 @@ class GpuPolicy(VendorPolicy):
     compares_integers = True
     moves_any_tile = True
     addresses_from_floats = True
+    tallest_column = 256
     most_warps = 32
     template_blocks: ClassVar = {
         "top_k": {"TILE": 1024},
         "sort_keys": {"TILE": 1024},
         "grouped_matmul": {"ROWS": 128, "COLS": 128, "DEPTH": 64},
     }
+    few_rows_blocks: ClassVar = {"ROWS": 16, "COLS": 64, "DEPTH": 256}
     template_programs_per_core = _PROGRAMS_PER_CORE
 
     @property
     def has_float8(self) -> bool:
         return self.target.vendor == "nvidia" and int(self.target.arch) >= _FIRST_ARCH_WITH_FLOAT8
+
+    @property
+    def has_descriptors(self) -> bool:
+        return self.target.vendor == "nvidia" and int(self.target.arch) >= _FIRST_ARCH_WITH_DESCRIPTORS
 
     def reduction_axis(self, ranked: list[LoopAxis]) -> LoopAxis:
         if ranked[0].size.hint >= _SHORTEST_REDUCED_SIDE:
@@ -80,14 +94,22 @@ class GpuPolicy(VendorPolicy):
             return sorted(nest.grid, key=lambda loop: loop is rows)
         return nest.grid
 
-    def configure(self, kernel: FusedKernel, nest: LoopNest, halvings: int) -> KernelConfig:
-        tunables = self._for_dots(nest, halvings) if nest.dots else self._for_vectors(kernel, nest, halvings)
+    def configure(self, kernel: FusedKernel, nest: LoopNest, style: Style) -> KernelConfig:
+        if nest.dots:
+            tunables = dot_tunables(nest, style, self.target.cores)
+        else:
+            tunables = self._for_vectors(kernel, nest, style.halvings)
         config = config_for(kernel, nest, tunables)
         # Index vectors are divided by an image's sizes, which is far cheaper for constants.
         over_images = any(len(dot.value.loop) > 2 for dot in nest.dots)
+        attention = next((dot for dot in nest.dots if dot.value.softmax), None)
         return replace(
             config,
-            constexpr="all_but_batch" if over_images else "static",
+            constexpr="all_but_batch" if over_images else "heads" if attention else "static",
+            longest_first=bool(attention and key_range(attention).stops and nest.tile[0] in nest.grid),
+            descriptors=described_loads(kernel, nest) if nest.dots and style.descriptors else (),
+            loads_first=_waits_twice(kernel, nest, self.short_row),
+            skips_masks=bool(attention),
             unrolled_taps=_UNROLLED_TAPS,
             split_strides=bool(nest.dots),
             ravel_strided=True,
@@ -102,10 +124,16 @@ class GpuPolicy(VendorPolicy):
         if nest.loops_over_rows:
             rereads = _sweeps(kernel) > 1 and not down_columns
             room *= _GROWTH_WHEN_LOOPING["more sweeps" if rereads else "one sweep"]
+        if _holds_its_columns(nest) and not halvings:
+            room = max(room, _FEWEST_COLUMNS << (nest.reduction[0].size.hint - 1).bit_length())
         growth = _GROWTH_WHEN_MIXING if tiles.mixes_few_rows(kernel, nest) else 1
         chosen = tiles.vector_tiles(kernel, nest, room * growth, self.target.cores * _PROGRAMS_PER_CORE)
         per_warp = _ELEMENTS_PER_LOOPING_WARP if nest.inner or down_columns else usual // _USUAL_WARPS
-        warps = min(max(chosen.elements // per_warp // growth, _FEWEST_WARPS), self.most_warps)
+        fewest = _FEWEST_WARPS
+        if not nest.inner and (_holds_its_columns(nest) or tiles.divides_columns(kernel, nest)):
+            # Threads then share a division, and reduce down a column without waiting for other warps.
+            per_warp, fewest = _USUAL_TILE * (2 if nest.reduction else 1), 1
+        warps = min(max(chosen.elements // per_warp // growth, fewest), self.most_warps)
         if warps > _USUAL_WARPS and not nest.loops_over_rows and _is_mostly_padding(nest):
             warps //= 2
         options = tuple(n for n in (warps // 4, warps // 2, warps, warps * 2) if 1 <= n <= self.most_warps)
@@ -113,27 +141,6 @@ class GpuPolicy(VendorPolicy):
         if nest.loops_over_rows:
             tunables["UNROLL"] = Tunable(1, _UNROLL_OPTIONS)
         return tunables
-
-    def _for_dots(self, nest: LoopNest, halvings: int) -> dict[str, Tunable]:
-        dot, (rows, cols), alone = nest.dots[-1].value, nest.tile, len(nest.inner) == 1
-        shallow = all(_depth(term, nest) <= _SHALLOW for term in nest.dots)
-        # A long convolution into few channels is fastest in small steps and with few warps.
-        slim = alone and dot.is_convolution and rows.size.hint <= tiles.SMALL_SIDE and not shallow
-        wanted = tiles.usual_dot_tile(nest, stretch=not shallow)
-        plain_matmul = alone and dot.is_float and not (dot.is_convolution or dot.softmax)
-        if plain_matmul and not cols.whole and cols.size.hint >= tiles.LONG_SIDE:
-            wanted[cols] = tiles.LONG_SIDE
-        if dot.softmax and cols.size.hint > tiles.USUAL_SIDE:
-            # Each tile of columns works the scores out again.
-            wanted = {rows: tiles.dot_side(rows, tiles.SMALL_SIDE), cols: tiles.LONG_SIDE}
-        depth = _DOT_DEPTH["decoding" if dot.pieces and dot.is_half else dot.kind]
-        chosen = tiles.dot_tiles(nest, wanted, depth // 2 if slim else depth, self.target.cores, halvings)
-        long = any(block.default == tiles.LONG_SIDE for block in chosen.blocks.values())
-        large = (long or chosen.elements >= tiles.USUAL_SIDE**2) and dot.is_float and not slim
-        return chosen.blocks | {
-            "NUM_WARPS": Tunable(_DOT_WARPS["large" if large else "usual"], tuple(_DOT_WARPS.values())),
-            "NUM_STAGES": Tunable(_DOT_STAGES["shallow" if shallow else "usual"], _STAGE_OPTIONS),
-        }
 
 
 class AmdPolicy(GpuPolicy):
@@ -152,16 +159,27 @@ def _vector_tile(kernel: FusedKernel, nest: LoopNest) -> int:
     return _LARGE_TILE if nest.reduction or tiles.is_read_downwards(kernel, nest) else _USUAL_TILE
 
 
+def _waits_twice(kernel: FusedKernel, nest: LoopNest, longest_row: int) -> bool:
+    """Whether a load would wait behind a reduction of one long row, or behind a loop over scalars."""
+    if nest.inner:
+        looped = [term for term in kernel.accesses if not term.axes <= set(kernel.axes)]
+        return not (nest.dots or nest.reduction or any(term.axes & set(kernel.axes) for term in looped))
+    rows = [row for row in nest.reduction if row.whole and row is nest.tile[-1]]
+    # A row that is mostly padding has half the warps, and no registers to spare.
+    has_room = len(nest.reduction) == 1 and not _is_mostly_padding(nest)
+    return has_room and any(_LARGE_TILE < row.size.hint <= longest_row for row in rows)
+
+
+def _holds_its_columns(nest: LoopNest) -> bool:
+    """Whether it reduces down a tall tile, with no loop."""
+    rows = [row for row in nest.reduction if row.whole and row is not nest.tile[-1]]
+    return len(nest.reduction) == 1 and any(row.size.hint >= _TALL for row in rows)
+
+
 def _is_mostly_padding(nest: LoopNest) -> bool:
     """Of a row that is held whole, in a power of two, over a quarter is masked."""
     lengths = [row.size.hint for row in nest.reduction[-1:] if row is nest.tile[-1]]
     return any(4 * length < 3 << (length - 1).bit_length() for length in lengths)
-
-
-def _depth(dot: DotTerm, nest: LoopNest) -> int:
-    """Of the loop that is pipelined. Attention has one over all its pages."""
-    loops = nest.inner[dot]
-    return math.prod(loop.size.hint for loop in (loops if dot.value.softmax else loops[-1:]))
 
 
 def _sweeps(kernel: FusedKernel) -> int:

@@ -64,7 +64,7 @@ class _GpuAttempt(DeviceAttempt):
         for _ in range(TURNS if baselines else _TRIAL_TURNS):
             baseline_turns.append(self.reference.time_baselines(real.case) if baselines else {})
             turns.append(self.runner.time_us())
-        has_parts = baselines and len(build.launches) + len(build.calls) > 1
+        has_parts = len(build.launches) + len(build.calls) * baselines > 1
         parts = self.runner.kernel_us() if has_parts else {}
         self.check_as_timed(real)
         time_us = statistics.median(turns)
@@ -79,8 +79,8 @@ class _GpuAttempt(DeviceAttempt):
             profile.append("torch.compile fails on this operator, so eager is the only baseline")
         profile += [f"{name}: {us:.1f} us" for name, us in parts.items()]
         if not build.calls:
-            return CaseTime(time_us, medians, 1.0, tuple(profile))
+            return CaseTime(time_us, medians, 1.0, tuple(profile), kernel_us=parts)
         share = min(sum(parts.values()) / time_us, 1.0) if parts else None
         rest = "" if share is None or share == 1 else f"{(1 - share) * time_us:.1f} us in "
         profile.append(f"left to torch: {rest}{', '.join(call.op for call in build.calls)}")
-        return CaseTime(time_us, medians, share, tuple(profile))
+        return CaseTime(time_us, medians, share, tuple(profile), kernel_us=parts)

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from kernelopt.errors import CandidateError
-from kernelopt.languages.triton.worker.interpreter import FEW_CORES, Interpreter
+from kernelopt.languages.triton.worker.interpreter import FEW_CORES, Interpreter, is_descriptor
 from kernelopt.records import workers
 from kernelopt.records.execution import MOST_ASCEND_PROGRAMS, Assignment, Choice, Footprint, Parcel
 from kernelopt.worker.trees import by_path, memory_of
@@ -58,8 +58,10 @@ class Addresses(Interpreter, workers.Follower):
 
         def converted(value: Any) -> Any:
             scalar = interpreter._implicit_cvt(value)
-            if isinstance(value, torch.Tensor):
-                scalar.handle.data[0] = self.start_of(value) + value.storage_offset() * value.element_size()
+            tensor, pointer = (value.base, scalar.handle.base) if is_descriptor(value) else (value, None)
+            if isinstance(tensor, torch.Tensor):
+                start = self.start_of(tensor) + tensor.storage_offset() * tensor.element_size()
+                (scalar.handle if pointer is None else pointer).data[0] = start
             return scalar
 
         grid, name = executor.grid, executor.fn.__name__

@@ -9,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+import torch
+
 from kernelopt.errors import CandidateError
 from kernelopt.languages.triton import roles
 from kernelopt.languages.triton.worker import bishengir, cann
@@ -18,12 +20,11 @@ from kernelopt.records.execution import MOST_ASCEND_PROGRAMS, Assignment, Build,
 from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.candidate.autotuning import launch_config
 from kernelopt.worker.candidate.runner import CandidateRunner, grid_of
+from kernelopt.worker.npu.hangs import refuse_if_it_hangs
 from kernelopt.worker.trees import tensors
 
 _MOST_ALTERNATIVES = 11
 _NEEDS_CANN = f"{cann.PACKAGE} needs a later Triton-Ascend than 3.2.0, whose operations stood in for it here."
-# From mojo_opset's notes on tuning a matmul for the 910B.
-_LONGEST_PADDED_K = 512
 _RESHAPED = "tl.dot takes a reshaped tile, which is reported to give wrong values in some kernels on an NPU"
 _AMD_FIGURES = {"registers": "TotalNumVgprs", "scratch_bytes": "ScratchSize", "waves_per_simd": "Occupancy"}
 
@@ -119,11 +120,7 @@ class Compiler(CandidateRunner, workers.Compiler):
                 f"{launch.kernel} is launched with {math.prod(launch.grid):,} programs, and Ascend allows "
                 f"{MOST_ASCEND_PROGRAMS:,}. Launch one for each core and loop inside it"
             )
-        if _hangs(compiled.asm["ttir"]):
-            raise CandidateError(
-                f"{launch.kernel} gives tl.dot the hint dot_pad_only_k with {_LONGEST_PADDED_K} or more "
-                "along K, which is reported to hang an NPU. Drop the hint, or take shorter steps"
-            )
+        refuse_if_it_hangs(launch.kernel, compiled.asm["ttir"])
         if compiled.hash not in self._reports:
             self._reports[compiled.hash] = bishengir.compile_linalg(compiled, self.assignment)
         report = self._reports[compiled.hash]
@@ -137,6 +134,7 @@ class Compiler(CandidateRunner, workers.Compiler):
             ir=report.ir,
             arguments=tuple(int(value) if isinstance(value, int) else None for value in passed),
             tensor_bytes=tuple(sum(map(touched_bytes, tensors(argument))) for argument in passed),
+            row_bytes=tuple(map(_row_bytes, passed)),
         )
 
 
@@ -165,9 +163,10 @@ class Precompiler(Compiler, roles.Precompiler):
         return launch
 
 
-def _hangs(ttir: str) -> bool:
-    depths = re.findall(r"tt\.dot .* : tensor<\d+x(\d+)x\w+> \*", ttir)
-    return "dot_pad_only_k" in ttir and any(int(depth) >= _LONGEST_PADDED_K for depth in depths)
+def _row_bytes(argument: Any) -> int:
+    is_matrix = isinstance(argument, torch.Tensor) and argument.dim() == 2
+    is_table = is_matrix and argument.dtype in (torch.int32, torch.int64)
+    return int(argument.shape[1] * argument.element_size()) if is_table else 0
 
 
 def _reshapes_an_operand(ttir: str) -> bool:

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from kernelopt.languages.triton.worker.interpreter import bind_launch, mend_interpreter
+from kernelopt.languages.triton.worker.interpreter import bind_launch, mend_interpreter, tensors_of
 from kernelopt.records.target import Target
 from kernelopt.worker.candidate.autotuning import launch_first_config
 from kernelopt.worker.devices import redirect_for_good, stand_in_for_device
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
-from kernelopt.worker.trees import tensors
 
 
 def emulate(target: Target) -> None:
@@ -27,7 +26,7 @@ def emulate(target: Target) -> None:
         if kwargs.get("warmup"):
             return
         named = bind_launch(executor, args, kwargs)
-        pointers = {name: tensor for name, value in named.items() for tensor in tensors(value)}
+        pointers = tensors_of(named)
         for name, pointer in pointers.items():
             if pointer.untyped_storage().device.type != "cpu":
                 raise ValueError(f"a kernel cannot reach `{name}`, which has no memory behind it")

@@ -50,6 +50,16 @@ def mend_interpreter(target: Target) -> tuple[OfflineDriver, "Loops", "Memory"]:
     return driver, loops, memory.Memory()
 
 
+def is_descriptor(argument: object) -> bool:
+    """By name, since Triton-Ascend has no such class."""
+    return type(argument).__name__ == "TensorDescriptor"
+
+
+def tensors_of(arguments: dict[str, Any]) -> dict[str, torch.Tensor]:
+    held = {name: value.base if is_descriptor(value) else value for name, value in arguments.items()}
+    return {name: tensor for name, value in held.items() for tensor in tensors(value)}
+
+
 def bind_launch(executor: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     """Gives the kernel's arguments by name, and settles the executor's grid."""
     # Options such as `multibuffer` are for the compiler.
@@ -95,8 +105,6 @@ class Interpreter(CandidateRunner):
         named = bind_launch(executor, args, kwargs)
         self.launches.append(Launch(executor.fn.__name__, executor.grid))
         if not self.muted:
-            self.memory.begin(
-                {name: tensor for name, value in named.items() for tensor in tensors(value)}, self.start_of
-            )
+            self.memory.begin(tensors_of(named), self.start_of)
             self.execute(original, executor, named)
             self.memory.end()

@@ -78,10 +78,12 @@ def install() -> None:
             return Handle(from_bits(value.data.view(np.uint16)), to.scalar)
         return bitcast(self, value, to)
 
-    def load_values(self: Any, pointers: Any, mask: Any, other: Any, *rest: Any) -> Any:
+    def load_values(self: Any, pointers: Any, mask: Any, other: Any, *rest: Any, **named: Any) -> Any:
         if not is_bfloat16(pointers.get_element_ty()):
-            return load(self, pointers, mask, other, *rest)
-        bits = load(self, bit_pointers(pointers), mask, None if other is None else as_bits(other), *rest)
+            return load(self, pointers, mask, other, *rest, **named)
+        bits = load(
+            self, bit_pointers(pointers), mask, None if other is None else as_bits(other), *rest, **named
+        )
         return Handle(from_bits(bits.data), tl.bfloat16)
 
     def store_values(self: Any, pointers: Any, value: Any, *rest: Any) -> Any:

@@ -41,6 +41,8 @@ def install(ascend: bool) -> Loops:
     _patch_language_once()
     short_cuts.install()
     _speed_up_reductions()
+    _wrap_integer_sums()
+    _invert_masks()
     _pass_floats_as_scalars()
     _check_block_starts()
     return _count_trips()
@@ -110,6 +112,23 @@ def _folded(reducer: Any, operands: Any) -> Any:
     return tuple(
         reducer.to_tensor(np.moveaxis(array, 0, reducer.axis), operand.dtype) for array, operand in pairs
     )
+
+
+def _wrap_integer_sums() -> None:
+    """NumPy sums int32 in 64 bits, and the interpreter would keep them all."""
+    for kind in (interpreter.ReduceOps, interpreter.ScanOps):
+
+        def wrapped(self: Any, values: Any, dtype: Any, to_tensor: Any = kind.to_tensor) -> Any:
+            return to_tensor(
+                self, np.asarray(values).astype(np.int32) if dtype == tl.int32 else values, dtype
+            )
+
+        kind.to_tensor = wrapped
+
+
+def _invert_masks() -> None:
+    invert = tl.tensor.__invert__
+    tl.tensor.__invert__ = lambda self, **more: self == 0 if self.dtype == tl.int1 else invert(self, **more)
 
 
 def _pass_floats_as_scalars() -> None:
