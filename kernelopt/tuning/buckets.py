@@ -70,4 +70,4 @@ def _timed(rounds: Sequence[Round], trials: Sequence[Trial]) -> Iterator[_Timed]
         if round_.verdict.passed and (timing := round_.verdict.timing):
             yield _Timed(round_, {}, tuple(case.time_us for case in timing.cases))
     for trial in trials:
-        yield _Timed(by_id[trial.round], trial.values, trial.case_us)
+        yield _Timed(by_id[trial.round], trial.values, tuple(case.time_us for case in trial.cases))

@@ -1,41 +1,37 @@
 """Searches the values that a passing candidate declares."""
 
-import itertools
 import math
 import os
-import random
-from collections.abc import Generator, Sequence
+import re
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import closing
 
 import optuna
-from optuna.distributions import BaseDistribution, CategoricalDistribution
-from optuna.trial import TrialState
 
 from kernelopt.gate.gate import Gate
 from kernelopt.history.database import Database
 from kernelopt.history.earlier import tuning_seeds
-from kernelopt.records.rounds import Proposal, Round, Setting, Trial, best_of
+from kernelopt.records.rounds import Proposal, Round, Trial, best_of
 from kernelopt.records.space import freeze, search_space
+from kernelopt.records.verdict import CaseTiming
 from kernelopt.tuning import buckets
+from kernelopt.tuning.groups import Group, groups_of
+from kernelopt.tuning.search import Config, Search
 
 _WINNERS = 3
 _WORTHWHILE_GAIN = 0.995
 # Tuning seldom gains more than this, so a slower candidate is not worth the trials.
 _WITHIN_REACH = 1.5
-_MOST_REPEATS = 8
 _MOST_SEEDS = 3
-_RANDOM_TRIALS = 5
 # More at once would leave the sampler few results to learn from.
 _AT_ONCE = min(os.cpu_count() or 1, 4)
-
-_Space = dict[str, list[Setting]]
-_Times = dict[tuple[Setting, ...], float | None]
 
 
 class OptunaTuner:
     def __init__(self, gate: Gate, database: Database, run: str) -> None:
         self._gate, target, language = gate, gate.target.name, gate.rules.language
         self._seeds, self._tried = tuning_seeds(database, run, gate.operator, target, language)
+        self._exhausted: set[str] = set()
         optuna.logging.set_verbosity(optuna.logging.ERROR)
 
     def choose(self, rounds: Sequence[Round], trials: Sequence[Trial]) -> tuple[Round, int] | None:
@@ -51,41 +47,65 @@ class OptunaTuner:
                 fastest = min([round_.verdict.time_us, *filter(None, (trial.time_us for trial in tried))])
                 space, _ = search_space(round_.proposal.source, round_.verdict.choices)
                 left = math.prod(map(len, space.values())) - 1 - len(tried)
-                if left > 0 and fastest <= reach:
+                if left > 0 and round_.id not in self._exhausted and fastest <= reach:
                     options.append((bool(tried), fastest, round_.number, round_, left))
         return min(options)[3:] if options else None
 
     def trials(self, parent: Round, earlier: Sequence[Trial], count: int) -> Generator[Trial, None, None]:
-        """Each untried config at most once, the promising ones first."""
-        space, present = search_space(parent.proposal.source, parent.verdict.choices)
+        """Untried configs, the promising ones first.
+
+        Where kernels have values and times of their own, each trial is one for every kernel, and the last
+        joins the best of each.
+        """
+        source, timed = parent.proposal.source, parent.verdict.timing.cases if parent.verdict.timing else ()
+        space, present = search_space(source, parent.verdict.choices)
+        kernels = dict.fromkeys(kernel for case in timed for kernel in case.kernel_us)
+        groups = groups_of(source, space, kernels) if len(kernels) > 1 else []
+        groups = groups if len(groups) > 1 else [Group(frozenset(space), frozenset())]
         # An operator that has been tuned before gets other trials this time.
-        sampler = optuna.samplers.TPESampler(seed=self._tried, n_startup_trials=_RANDOM_TRIALS)
-        study = optuna.create_study(sampler=sampler)
-        known: _Times = {}
-        results = [(present, parent.verdict.time_us), *((trial.values, trial.time_us) for trial in earlier)]
-        for values, time_us in results:
-            known[tuple(values[name] for name in space)] = time_us
-            finished = optuna.trial.create_trial(
-                params=values, distributions=_distributions(space), value=time_us, state=_state(time_us)
-            )
-            study.add_trial(finished)
-        fitting = (
-            tuple(config[name] for name in space)
-            for config in self._seeds
-            if config.keys() == space.keys() and all(config[name] in space[name] for name in space)
-        )
-        for key in [key for key in dict.fromkeys(fitting) if key not in known][:_MOST_SEEDS]:
-            study.enqueue_trial(dict(zip(space, key, strict=True)))
-        wanted = min(len(known) + count, math.prod(map(len, space.values())))
-        while len(known) < wanted:
-            asked = [_ask(study, space, known) for _ in range(min(_AT_ONCE, wanted - len(known)))]
-            sources = [freeze(parent.proposal.source, trial.params) for trial in asked]
-            with closing(self._gate.trials(sources)) as verdicts:
-                for trial, verdict in zip(asked, verdicts, strict=True):
-                    known[tuple(trial.params[name] for name in space)] = verdict.time_us
-                    study.tell(trial, verdict.time_us, state=_state(verdict.time_us))
-                    cases = tuple(case.time_us for case in verdict.timing.cases) if verdict.timing else ()
-                    yield Trial(parent.id, dict(trial.params), verdict.time_us, verdict.message, cases)
+        searches = {
+            group: Search({name: space[name] for name in space if name in group.names}, self._tried + at)
+            for at, group in enumerate(groups)
+        }
+        done = [Trial(parent.id, present, parent.verdict.time_us, cases=timed), *earlier]
+
+        def tell(trial: Trial) -> None:
+            blamed = [group for group in groups if group.kernels & set(re.findall(r"\w+", trial.message))]
+            for group, search in searches.items():
+                if trial.time_us is None and blamed and group not in blamed:
+                    search.ask_again(trial.values)
+                    continue
+                own = _cost(group, groups, trial.cases, timed) if trial.cases and len(groups) > 1 else None
+                search.tell(trial.values, trial.time_us if len(groups) == 1 else own)
+
+        def run(configs: list[Config]) -> Generator[Trial, None, None]:
+            new = [each for each in configs if all(each != trial.values for trial in done)]
+            with closing(self._gate.trials([freeze(source, each) for each in new])) as verdicts:
+                for config, verdict in zip(new, verdicts, strict=True):
+                    cases = verdict.timing.cases if verdict.timing else ()
+                    done.append(Trial(parent.id, config, verdict.time_us, verdict.message, cases))
+                    tell(done[-1])
+                    yield done[-1]
+
+        def joined(parts: Iterable[Config]) -> Config:
+            return present | {name: value for part in parts for name, value in part.items()}
+
+        for trial in done:
+            tell(trial)
+        for search in searches.values():
+            search.suggest([seed for seed in self._seeds if seed.keys() == space.keys()], _MOST_SEEDS)
+        end = len(done) + count - (len(groups) > 1 and count > 1)
+        while len(done) < end and not all(search.is_exhausted for search in searches.values()):
+            asked: list[Config] = []
+            while len(asked) < min(_AT_ONCE, end - len(done)) and not all(
+                each.is_exhausted for each in searches.values()
+            ):
+                asked.append(joined(search.ask() for search in searches.values()))
+            yield from run(asked)
+        if all(search.is_exhausted for search in searches.values()):
+            self._exhausted.add(parent.id)
+        if len(done) <= len(earlier) + count:
+            yield from run([joined(search.best for search in searches.values())])
 
     def winners(self, parent: Round, trials: Sequence[Trial]) -> list[Proposal]:
         """The best few, in case the full gate finds fault with the first."""
@@ -103,28 +123,13 @@ class OptunaTuner:
         return [] if done else list(buckets.by_size(self._gate.operator, rounds, trials))
 
 
-def _ask(study: optuna.Study, space: _Space, known: _Times) -> optuna.Trial:
-    """A config that is not in `known`, where it is then entered with no time."""
-    for repeats in itertools.count():
-        if repeats >= _MOST_REPEATS:
-            study.enqueue_trial(dict(zip(space, _untried(space, known), strict=True)))
-        asked = study.ask(_distributions(space))
-        key = tuple(asked.params[name] for name in space)
-        if key not in known:
-            break
-        study.tell(asked, known[key], state=_state(known[key]))
-    known[key] = None
-    return asked
-
-
-def _distributions(space: _Space) -> dict[str, BaseDistribution]:
-    return {name: CategoricalDistribution(options) for name, options in space.items()}
-
-
-def _state(time_us: float | None) -> TrialState:
-    return TrialState.PRUNED if time_us is None else TrialState.COMPLETE
-
-
-def _untried(space: _Space, known: _Times) -> tuple[Setting, ...]:
-    shuffled = [random.Random(len(known)).sample(options, len(options)) for options in space.values()]
-    return next(key for key in itertools.product(*shuffled) if key not in known)
+def _cost(
+    group: Group, groups: list[Group], cases: Sequence[CaseTiming], parent: Sequence[CaseTiming]
+) -> float:
+    """Its kernels' share of the parent's time, over the cases. A geometric mean moves with that."""
+    kernels = group.kernels or {kernel for each in groups for kernel in each.kernels}
+    total = 0.0
+    for case, before in zip(cases, parent, strict=True):
+        own = sum(case.kernel_us.get(kernel, 0.0) for kernel in kernels)
+        total += (own if group.kernels else case.time_us - own) / before.time_us
+    return total

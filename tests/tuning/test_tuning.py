@@ -3,6 +3,7 @@ from pathlib import Path
 import kernelopt
 from kernelopt.history.journal import SqlJournal
 from kernelopt.records.rounds import Proposal, Round, Trial
+from kernelopt.tuning.groups import Group, groups_of
 from kernelopt.tuning.tuner import OptunaTuner
 from support import HONEST, OPERATORS, cli_json, write_operator
 
@@ -74,3 +75,64 @@ def test_an_autotune_list_is_searched_within_the_budget_and_frozen(model):
     exported = Path(result.kernel).read_text()
     assert exported.count("triton.Config(") == 1
     assert "4096" not in exported
+
+
+TWO_KERNELS = """\
+import torch
+import triton
+import triton.language as tl
+
+FIRST = 64
+SECOND = 64
+SEARCH_SPACE = {"FIRST": [64, 128, 512, 4096], "SECOND": [64, 256, 1024, 2048]}
+
+
+@triton.jit
+def double(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for start in range(tl.program_id(0) * BLOCK, n, 40 * BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tl.store(out_ptr + at, 2 * tl.load(x_ptr + at, mask=at < n), mask=at < n)
+
+
+@triton.jit
+def negate(x_ptr, out_ptr, n, BLOCK: tl.constexpr):
+    for start in range(tl.program_id(0) * BLOCK, n, 40 * BLOCK):
+        at = start + tl.arange(0, BLOCK)
+        tl.store(out_ptr + at, -tl.load(x_ptr + at, mask=at < n), mask=at < n)
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        x, twice, out = x.contiguous(), x.new_empty(x.shape), x.new_empty(x.shape)
+        double[(40,)](x, twice, x.numel(), BLOCK=FIRST)
+        negate[(40,)](twice, out, x.numel(), BLOCK=SECOND)
+        return out
+"""
+
+
+def test_four_trials_find_the_best_of_sixteen_where_each_kernel_has_its_own_time(
+    gate_for, database, tmp_path
+):
+    with gate_for(write_operator(tmp_path / "op.py", "-2 * x", "rand(2**21)")) as gate:
+        parent = Round(1, Proposal("model", "", TWO_KERNELS), gate.trial(TWO_KERNELS), 0)
+        tuner = OptunaTuner(gate, database, "run")
+        trials = list(tuner.trials(parent, [], 4))
+    assert min(trials, key=lambda trial: trial.time_us).values == {"FIRST": 4096, "SECOND": 2048}
+    assert tuner.choose([parent], trials) is None
+
+
+def test_a_tile_that_overflows_costs_the_other_kernel_none_of_its_options(gate_for, database, tmp_path):
+    source = TWO_KERNELS.replace("[64, 128, 512, 4096]", "[64, 65536]").replace("256, 1024, 2048", "2048")
+    with gate_for(write_operator(tmp_path / "op.py", "-2 * x", "rand(2**21)")) as gate:
+        parent = Round(1, Proposal("model", "", source), gate.trial(source), 0)
+        failed, passed = OptunaTuner(gate, database, "run").trials(parent, [], 4)
+    assert "ub overflow" in failed.message
+    assert passed.values == {"FIRST": 64, "SECOND": 2048}
+
+
+def test_kernels_that_share_a_value_are_searched_together():
+    shared = TWO_KERNELS.replace("BLOCK=SECOND", "BLOCK=max(FIRST, SECOND)")
+    assert groups_of(shared, ["FIRST", "SECOND", "UNUSED"], ["double", "negate"]) == [
+        Group(frozenset(["FIRST", "SECOND"]), frozenset(["double", "negate"])),
+        Group(frozenset(["UNUSED"]), frozenset()),
+    ]
