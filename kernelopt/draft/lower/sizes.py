@@ -76,9 +76,9 @@ class SizeTable:
         place = pointwise("place", lambda i, n: Op.WHERE(i < 0, i + n, i), index, size)
         return self._places.setdefault((index, size), place)
 
-    def count(self, dim: Dim | int) -> Poly:
+    def count(self, dim: Dim | Poly | int) -> Poly:
         """A number of groups or heads, which a module may hold."""
-        size = self.of(dim)
+        size = dim if isinstance(dim, Poly) else self.of(dim)
         holders = [held for held in self.pinned if type(held.value) is int and held.value == size.constant]
         if holders and size.hint >= _LEAST_VARIABLE:
             path = holders[0].path

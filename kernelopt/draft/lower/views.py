@@ -5,7 +5,8 @@ from kernelopt.draft.ir.tensor import Bound, Reindex, Shape, Value, is_quantised
 from kernelopt.draft.ir.views import along, expanded, hints, inset, matching_runs, permuted, placed, reshape
 from kernelopt.draft.lower.call import AtenCall, Lowering, Results
 from kernelopt.draft.lower.promotion import promoted
-from kernelopt.records.expr import parse
+from kernelopt.records.expr import Apply, parse
+from kernelopt.records.graph import Dim
 
 _TO_THE_END = 2**62
 ASSIGNMENTS = ("slice_scatter", "select_scatter")
@@ -18,7 +19,7 @@ def _reshape(call: AtenCall) -> Results:
         total = product(x.shape[at] for at in old)
         if len(new) > 1:
             for at in new:
-                shape[at] = call.sizes.count(dims[at])
+                shape[at] = call.sizes.count(_as_written(dims[at]))
         # One size follows from the others, as -1 does: the one that is least likely to be a setting.
         last = max(
             new, key=lambda at: (shape[at].sole is None or isinstance(shape[at].sole, Formula), dims[at].size)
@@ -30,6 +31,14 @@ def _reshape(call: AtenCall) -> Results:
         shape[last] = call.assume.dimension(total // product(shape[at] for at in new if at != last))
         call.assume.equal(product(shape[at] for at in new), total)
     return [reshape(x, tuple(shape))]
+
+
+def _as_written(dim: Dim) -> Dim:
+    """torch gives the 8 of `view(-1, 8)` as `n // (n // 8)`."""
+    match dim.expr:
+        case Apply("//", (total, Apply("//", (same, int(size))))) if total == same and size == dim.size:
+            return Dim.fixed(size)
+    return dim
 
 
 def _permute(call: AtenCall) -> Results:

@@ -1,6 +1,7 @@
 """Attention as one dot that takes a softmax on the way, so that the scores never reach memory."""
 
 import math
+from dataclasses import replace
 
 from kernelopt.draft.ir.build import broadcast, pointwise, reduce
 from kernelopt.draft.ir.composite import Attention, Matmul, Softmax, matmul_of, sum_exp
@@ -42,12 +43,30 @@ def match_attention(graph: TensorGraph, context: PassContext) -> list[str]:
 
 
 def _online_softmax(attention: Attention, context: PassContext) -> Value | None:
+    whole, attention = attention, _heads_as_rows(attention)
     extents = attention.query.shape[-2], *attention.value.shape[-2:]
     if context.style.matmuls != "fused" or ONE in extents:
         return None
-    return reshape(
-        _attended(*_scores_and_values(attention), context, masked_gives_zero=True), attention.shape
-    )
+    return reshape(_attended(*_scores_and_values(attention), context, masked_gives_zero=True), whole.shape)
+
+
+def _heads_as_rows(attention: Attention) -> Attention:
+    """At decode there is one row for each head, and the heads that share their keys fill a tile."""
+    query, key, mask = attention.query, attention.key, attention.mask
+    if len(query.shape) < 3 or len(key.shape) < 3 or query.shape[-2] != ONE or attention.is_causal:
+        return attention
+    if (groups := key.shape[-3]).hint == query.shape[-3].hint or attention.value.shape[
+        -3
+    ].hint != groups.hint:
+        return attention
+    attention.assumptions.equal(attention.value.shape[-3], groups)
+    members = attention.assumptions.dimension(query.shape[-3] // groups, "heads_in_group")
+
+    def as_rows(x: Value) -> Value:
+        return reshape(x, (*x.shape[:-3], groups, members, x.shape[-1]))
+
+    by_head = mask and len(mask.shape) > 2 and mask.shape[-3] != ONE
+    return replace(attention, query=as_rows(query), mask=as_rows(mask) if mask and by_head else mask)
 
 
 def _attended(

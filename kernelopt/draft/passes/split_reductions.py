@@ -16,6 +16,7 @@ from kernelopt.draft.ir.tensor import (
     Pointwise,
     Reduce,
     Reindex,
+    Reshape,
     Strided,
     Value,
     WindowReduce,
@@ -23,7 +24,7 @@ from kernelopt.draft.ir.tensor import (
     operands_of,
     same_elements,
 )
-from kernelopt.draft.ir.views import placed, reshape
+from kernelopt.draft.ir.views import hints, is_looked_up, placed, reshape
 from kernelopt.draft.passes.rewrite import rewrite
 from kernelopt.draft.policy import PassContext
 
@@ -63,6 +64,9 @@ def _row_by_row(whole: Reduce, context: PassContext) -> Value | None:
 def _is_pieced(x: Value, dim: int) -> bool:
     if isinstance(x, Pointwise):
         return any(_is_pieced(operand, dim) for operand in operands_of(x) if operand.shape == x.shape)
+    if isinstance(x, Reshape):
+        # Rows that are looked up first, and put in groups afterwards.
+        return hints(x.shape[-1:]) == hints(x.operand.shape[-1:]) and is_looked_up(x.operand)
     if not isinstance(x, Reindex):
         return False
     looked_up = [

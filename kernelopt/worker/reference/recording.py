@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 
 from kernelopt.records.operator import Call
@@ -12,6 +13,7 @@ from kernelopt.worker.draws import draws_weights
 from kernelopt.worker.npu_stand_in.module import watched_by
 from kernelopt.worker.reference.traffic import Touched
 from kernelopt.worker.reference.values import OnesForValues, on_meta
+from kernelopt.worker.trees import tensors
 
 _RANDOM = ("rand", "bernoulli", "normal", "uniform", "multinomial", "native_dropout", "exponential")
 
@@ -23,6 +25,8 @@ class CallRecorder(OnesForValues):
         self.touched = Touched()
         self.random: list[str] = []
         """Operations that draw anything but a layer's weights."""
+        self.statistics: list[torch.Tensor] = []
+        """A batch norm has changed these, which their versions do not show."""
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -32,6 +36,8 @@ class CallRecorder(OnesForValues):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = super().__torch_dispatch__(func, types, args, kwargs)
+        if func is torch.ops.aten.native_batch_norm.default and args[5]:
+            self.statistics += tensors(args[3:5])
         if call := cost_of(func, args, kwargs or {}, result):
             self.calls.append(call)
             if call.op.startswith(_RANDOM) and not draws_weights(func, args):
