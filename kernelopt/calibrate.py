@@ -112,10 +112,12 @@ def measured(gate: Gate, source: str | None, time_us: float) -> Measured:
     """A data point for the fit. With no `source`, it is eager's."""
     cases, target, precision = gate.operator.cases, gate.target, gate.rules.precision
     if source is None:
-        workloads = [Workload((), case.calls, case, target, precision) for case in cases]
+        workloads = [Workload((), case.calls, case.bytes, target, precision) for case in cases]
     else:
         builds = zip(gate.builds(source), cases, strict=True)
-        workloads = [Workload(build.launches, build.calls, case, target, precision) for build, case in builds]
+        workloads = [
+            Workload(build.launches, build.calls, case.bytes, target, precision) for build, case in builds
+        ]
     return Measured(tuple(workloads), time_us, target.name)
 
 

@@ -41,6 +41,10 @@ class CannotResume(BadInput):
     """A stored run's rounds cannot be compared with those that would follow."""
 
 
+class WholeNetwork(BadInput):
+    """The file is too large to be one operator."""
+
+
 class ClaimLost(KerneloptError):
     """Another worker has taken the job over."""
 
@@ -77,3 +81,7 @@ class Refusal(CandidateError):
 
 class NoDraft(KerneloptError):
     """The operator needs something that the draft lacks."""
+
+
+class TooLarge(NoDraft):
+    """It has more operations, or needs more kernels, than one draft may."""

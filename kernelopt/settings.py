@@ -92,6 +92,10 @@ class Settings(BaseSettings):
     knowledge: bool = True
     recall: bool = True
     draft: bool = True
+    regions: bool | None = None
+    """Whether `run` cuts its file into regions. None if it does so only for a network."""
+    reuse: bool = False
+    """A kernel that the history has for this graph is rechecked, in place of drafts and trials."""
     strict: bool = False
     precision: Precision = "default"
     eval: bool = False

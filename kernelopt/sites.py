@@ -39,11 +39,18 @@ _EVIDENCE = {
 
 @contextmanager
 def open_gate(
-    site: Site, source: Source, settings: Settings, progress: Progress, with_graph: bool
+    site: Site,
+    source: Source,
+    settings: Settings,
+    progress: Progress,
+    with_graph: bool,
+    networks: bool = True,
 ) -> Iterator[Gate]:
     progress.doing(f"reading {source}")
     launcher, rules, baselines = site.launcher, settings.rules, read_baselines(settings)
-    operator = launcher.with_reconnect(lambda: load_operator(source, launcher, settings, with_graph))
+    operator = launcher.with_reconnect(
+        lambda: load_operator(source, launcher, settings, with_graph, networks)
+    )
     language = find_language(rules.language)
     backend = language.backend(site, operator, settings)
     what = f"{operator.name}({operator.cases[0]})"

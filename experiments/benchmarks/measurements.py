@@ -123,7 +123,7 @@ def _eager(function: Callable[..., Any], inputs: Any, state: Any, us: float, chi
     case = Case(
         (), (), (), tuple(recorder.calls), sum(map(touched_bytes, tensors([inputs, state, outputs]))), ""
     )
-    return Measured((Workload((), case.calls, case, find_target(chip), "default"),), us, chip)
+    return Measured((Workload((), case.calls, case.bytes, find_target(chip), "default"),), us, chip)
 
 
 def _tensor(dtype: str, shape: str) -> torch.Tensor:

@@ -64,7 +64,7 @@ class Coordinator:
         """Whether it settled a job without a worker."""
         taken = set(self._sent.values())
         waiting = [entries[key] for key in self.jobs if entries[key].state == "pending" and key not in taken]
-        for entry in sorted(waiting, key=_urgency):
+        for entry in sorted(waiting, key=lambda entry: _urgency(entry, self.jobs[entry.id])):
             job = self.jobs[entry.id]
             if not pool.has_room(job.settings):
                 continue
@@ -136,6 +136,6 @@ class Coordinator:
         self._progress.doing("; ".join([f"{ended} of {len(self.jobs)} done", *running]))
 
 
-def _urgency(entry: Entry) -> tuple[bool, float]:
-    """Rechecks, then operators that have never been tried, then the most time to win."""
-    return not entry.recheck, -math.inf if entry.headroom_us is None else -entry.headroom_us
+def _urgency(entry: Entry, job: Job) -> tuple[bool, float, float]:
+    """Rechecks, then regions by their gain, then operators that are untried, then the most time to win."""
+    return not entry.recheck, -(job.gain or 0), -math.inf if entry.headroom_us is None else -entry.headroom_us

@@ -2,8 +2,9 @@
 
 import ast
 import glob
+import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,8 @@ class Job:
     """Its path from the manifest's folder, with any `:FUNCTION`."""
     path: Path
     settings: Settings
+    gain: float | None = None
+    """For a region, its share of its network's time, times the part of that which lies above its floor."""
 
     @property
     def target(self) -> str:
@@ -73,11 +76,36 @@ def read_manifest(given: Path, flags: dict[str, Any]) -> Manifest:
     jobs: dict[tuple[str, str, str], Job] = {}
     known: dict[str, list[Settings]] = {}
     for (label, inputs), table in chosen.items():
+        gain = _gain(table, given)
         if repr(table) not in known:
             known[repr(table)] = _for_each_target(common | table | flags)
-        for job in (Job(label, root / label, settings) for settings in known[repr(table)]):
+        for job in (Job(label, root / label, settings, gain) for settings in known[repr(table)]):
             jobs[label, inputs, job.target] = job
-    return Manifest(_settings(common | flags), list(jobs.values()))
+    return Manifest(_settings(common | flags), _with_budgets(list(jobs.values())))
+
+
+def _gain(table: dict[str, Any], manifest: Path) -> float | None:
+    """It takes the two keys out of the table, since they are no settings."""
+    factors = {key: table.pop(key) for key in ("share", "headroom") if key in table}
+    for key, factor in factors.items():
+        if type(factor) not in (int, float) or not 0 <= factor <= 1:
+            raise BadInput(f"{manifest}: {key} = {factor!r}: should be a number from 0 to 1")
+    return math.prod(factors.values()) if factors else None
+
+
+def _with_budgets(jobs: list[Job]) -> list[Job]:
+    """The job with the most to gain gets all of its rounds and trials, and the others their part."""
+    most = max(job.gain or 0 for job in jobs)
+
+    def scaled(job: Job) -> Job:
+        if job.gain is None or not most:
+            return job
+        budget = {
+            name: math.ceil(getattr(job.settings, name) * job.gain / most) for name in ("rounds", "trials")
+        }
+        return replace(job, settings=job.settings.model_copy(update=budget))
+
+    return list(map(scaled, jobs))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """Writes a batch's report as Markdown, HTML, JSON and JUnit XML."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -13,7 +12,7 @@ from kernelopt.batch.result import JobResult
 from kernelopt.batch.summary import FAST_P, BatchReport, Group
 from kernelopt.export.writing import write_whole
 from kernelopt.history.queue import OPEN
-from kernelopt.records.text import printable, standing, time_model_name
+from kernelopt.records.text import Table, printable, standing, time_model_name
 from kernelopt.templating import environment
 
 
@@ -21,14 +20,6 @@ from kernelopt.templating import environment
 class Link:
     text: str
     address: str
-
-
-@dataclass(frozen=True)
-class Table:
-    title: str
-    headers: list[str]
-    rows: Sequence[Sequence[object]]
-    note: str = ""
 
 
 def write_report(report: BatchReport) -> None:

@@ -8,7 +8,7 @@ from kernelopt.batch.manifest import Job
 from kernelopt.errors import Paused
 from kernelopt.export.folder import export
 from kernelopt.history.database import Database
-from kernelopt.history.earlier import stored_round
+from kernelopt.history.earlier import same_operator, stored_round
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.queue import OPEN, Entry, State
 from kernelopt.records.result import Result, result_of
@@ -83,6 +83,8 @@ def _against_the_previous_best(database: Database, rounds: list[Round]) -> dict[
     if not (rounds and rounds[0].proposal.kind == "carried" and rounds[0].proposal.parent):
         return {"new_best": best is not None}
     then, now = stored_round(database, rounds[0].proposal.parent), rounds[0]
+    if not same_operator(database, then.run, now.run):
+        return {"new_best": best is not None}
     comparable = not now.verdict.passed or then.time_model == now.time_model
     previous = then.verdict.time_us if comparable else None
     again, regression = now.verdict, ""

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, explain, history, options, package
+from kernelopt.cli import batch, capture, explain, history, options, package
 from kernelopt.cli.output import err, plain, print_json, print_table, reporting, say
 from kernelopt.cli.progress import ShownProgress, conclude, shown_progress
 from kernelopt.errors import BadInput, EnvironmentTrouble
@@ -49,6 +49,13 @@ def run(
     start_from: Annotated[
         Path | None, typer.Option(metavar="KERNEL.py", help="Optimise this kernel, in place of a draft.")
     ] = None,
+    regions: Annotated[
+        bool | None,
+        typer.Option(help="Cut a network into regions. Default: if it is too large for one draft."),
+    ] = None,
+    jobs: Annotated[
+        int | None, typer.Option(help="Regions at once. Default: one for each core, up to 4.")
+    ] = None,
     out: options.Out = None,
     resume: Annotated[
         str | None, typer.Option(metavar="RUN", help="Go on with a run from the history.")
@@ -58,17 +65,19 @@ def run(
 ) -> None:
     """Draft, check, improve and tune a kernel, and export the best."""
     with reporting(as_json):
+        from kernelopt.networks.run import run_file
         from kernelopt.operators.load import read_operator
-        from kernelopt.runs.start import resume_run, run_operator
+        from kernelopt.runs.start import to_resume
         from kernelopt.settings import load_settings
 
         flags = options.given(context)
         with shown_progress() as progress:
             if resume and not operator:
-                result = resume_run(resume, flags, progress)
+                source, settings, run_id = to_resume(resume, flags, progress)
+                result = run_file(source, settings, progress, run_id)
             elif operator and not resume:
                 settings = load_settings(**flags)
-                result = run_operator(read_operator(operator, settings), settings, progress)
+                result = run_file(read_operator(operator, settings), settings, progress)
             else:
                 raise BadInput("give either an operator file or --resume RUN")
     conclude(result, as_json, details=False)
@@ -97,6 +106,7 @@ def check(
 
 
 app.command()(batch.batch)
+app.command()(capture.capture)
 app.command()(package.package)
 
 

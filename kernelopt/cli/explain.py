@@ -1,6 +1,5 @@
 """`kernelopt explain`."""
 
-import sys
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -30,19 +29,14 @@ def explain(
     with reporting(as_json):
         from kernelopt.draft.explain import as_text, report_on
         from kernelopt.draft.variants import Drafter
-        from kernelopt.launch.launcher import Launcher
-        from kernelopt.launch.local import LocalHost
-        from kernelopt.launch.pool import borrow
+        from kernelopt.launch.pool import torch_alone
         from kernelopt.operators.load import load_operator, read_operator
-        from kernelopt.records.machine import Toolchain
         from kernelopt.settings import load_settings
         from kernelopt.sites import target_of
 
         settings = load_settings(**options.given(context))
         chip, file = target_of(settings), read_operator(path, settings)
-        # Reading a graph takes torch alone, so no toolchain is installed. No candidate runs.
-        host = Toolchain(sys.executable), None, settings.memory_gib, False
-        with borrow(("explain", host), lambda: Launcher(LocalHost(*host))) as launcher:
+        with torch_alone(settings.memory_gib) as launcher:
             operator = load_operator(file, launcher, settings, with_graph=True)
         try:
             drafter = Drafter(operator, chip, settings.rules)

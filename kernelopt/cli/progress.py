@@ -10,7 +10,9 @@ from rich.status import Status
 from rich.text import Text
 
 from kernelopt.cli.output import err, out, plain, print_json, say
+from kernelopt.cli.views import print_regions
 from kernelopt.errors import Paused
+from kernelopt.records.network import NetworkResult
 from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result
 from kernelopt.records.rounds import Round, Trial
@@ -67,11 +69,19 @@ def print_result(result: Result, details: bool) -> None:
         say(f"\nPaused for a reply{so_far}", "bold yellow")
     else:
         verdict = "No kernel passed. The last was rejected" if result.run else "Rejected"
-        say(f"\n{verdict} at the {result.stage} stage", "bold red")
+        say(f"\n{verdict} at the {result.stage} stage" if result.stage else "\nNo kernel passed", "bold red")
     if result.status != "passed":
         say(textwrap.indent(result.message, "  "))
     for label, text in _labelled_lines(result, details):
         out.print(Text.assemble((f"  {label:<10} ", "dim"), plain(text)))
+
+
+def print_network(result: NetworkResult) -> None:
+    out.print()
+    print_regions(asdict(result))
+    print_result(result, details=False)
+    if result.report:
+        out.print(Text.assemble((f"  {'report':<10} ", "dim"), plain(result.report)))
 
 
 def _labelled_lines(result: Result, details: bool) -> Iterator[tuple[str, str]]:
@@ -113,6 +123,8 @@ def _times(times_us: dict[str, float]) -> str:
 def conclude(result: Result, as_json: bool, details: bool) -> None:
     if as_json:
         print_json(asdict(result))
+    elif isinstance(result, NetworkResult):
+        print_network(result)
     else:
         print_result(result, details)
     raise typer.Exit({"passed": 0, "paused": Paused.exit_code}.get(result.status, 1))

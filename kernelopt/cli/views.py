@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from kernelopt.cli.output import out, plain, print_json, print_table, say
+from kernelopt.records.network import region_tables
 from kernelopt.records.text import short_time, speed
 
 Row = dict[str, Any]
@@ -54,6 +55,12 @@ def print_diff(old: Row, new: Row, lines: list[str]) -> None:
         say(line, _DIFF_STYLES.get(line[0], ""))
 
 
+def print_regions(network: Row) -> None:
+    for table in region_tables(network):
+        print_table(table.headers, table.rows)
+        out.print()
+
+
 def print_run(run: Row) -> None:
     rounds = run["rounds"]
     say(f"{run['operator']} for {run['target']}: {run['status']}", "bold")
@@ -66,6 +73,9 @@ def print_run(run: Row) -> None:
         if value:
             say(f"  {name:<9} {value}")
     out.print()
+    if run["network"]:
+        print_regions(run["network"])
+        return
     numbers = {row["id"]: row["number"] for row in rounds}
     table = []
     for row in rounds:

@@ -69,9 +69,9 @@ class StoredKernel(Kernel):
         with torch.random.fork_rng(devices=[]), torch.no_grad(), on_device(cpu, default=False):
             return _imported(self.run.operator_source, self.path, name)
 
-    def build(self, kind: Any) -> torch.nn.Module:
-        with on_device(torch.device("cpu")):
-            return super().build(kind)
+    def build(self, kind: Any, device: str = "cpu") -> torch.nn.Module:
+        with on_device(torch.device(device)):
+            return super().build(kind, device)
 
 
 def known_kernels(target: str | None, db: Any) -> list[StoredKernel]:

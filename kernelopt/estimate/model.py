@@ -8,7 +8,7 @@ from kernelopt.estimate.eager import call_spread, call_us
 from kernelopt.estimate.launches import TracedLaunch, Traffic, least_and_likely
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Launch
-from kernelopt.records.operator import Call, Case, Precision
+from kernelopt.records.operator import Call, Precision
 from kernelopt.records.target import Target
 from kernelopt.targets.catalog import find_target
 
@@ -35,11 +35,12 @@ class Workload:
         self,
         launches: Sequence[Launch],
         calls: Sequence[Call],
-        case: Case,
+        least_bytes: int,
         target: Target,
         precision: Precision,
     ) -> None:
-        self._launches, self.calls, self._bytes, self._precision = launches, calls, case.bytes, precision
+        """`least_bytes` are those of its inputs, weights and results."""
+        self._launches, self.calls, self._bytes, self._precision = launches, calls, least_bytes, precision
         self._traced = {launch: least_and_likely(launch, target) for launch in set(launches)}
 
     @property

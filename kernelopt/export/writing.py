@@ -1,10 +1,12 @@
 """Writing files so that a failure costs nothing."""
 
+import json
 import os
 from contextlib import suppress
 from pathlib import Path
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
+from kernelopt.records.operator import digest
 from kernelopt.records.rounds import new_id
 
 
@@ -30,3 +32,32 @@ def write_whole(path: Path, text: str) -> None:
         raise EnvironmentTrouble(
             f"cannot write {path}: {error.strerror}. The results are in the history"
         ) from None
+
+
+def write_files(out: Path, files: dict[str, str], record: str) -> None:
+    """Over those that the file `record` lists, if none that would change has been edited."""
+    before: dict[str, str] = {}
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        before = dict(json.loads((out / record).read_text(encoding="utf-8"))["files"])
+    before = {
+        name: mark for name, mark in before.items() if (out / name).resolve().is_relative_to(out.resolve())
+    }
+    for name in {*files, *before, *(() if before else (record,))}:
+        if (out / name).exists():
+            held = (
+                digest((out / name).read_text(encoding="utf-8", errors="replace"))
+                if (out / name).is_file()
+                else ""
+            )
+            if held not in (before.get(name), digest(files.get(name, "\0"))):
+                raise BadInput(
+                    f"--out {out}: {name} is yours or has been edited. Move it, or choose another folder"
+                )
+    for name, text in files.items():
+        write_whole(out / name, text)
+    for name in before.keys() - files.keys():
+        (out / name).unlink(missing_ok=True)
+    write_whole(
+        out / record,
+        json.dumps({"files": {name: digest(text) for name, text in files.items()}}, indent=1) + "\n",
+    )

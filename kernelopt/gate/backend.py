@@ -129,4 +129,4 @@ class OfflineAttempt(Attempt):
     def estimate_calls(self, calls: tuple[Call, ...], case: Case) -> Estimate:
         """Of work that torch does."""
         target = self.assignment.target
-        return Workload((), calls, case, target, self.assignment.rules.precision).estimate(target)
+        return Workload((), calls, case.bytes, target, self.assignment.rules.precision).estimate(target)

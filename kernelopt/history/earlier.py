@@ -7,11 +7,12 @@ from kernelopt.history.database import Database
 from kernelopt.history.filters import written_in
 from kernelopt.history.rows import round_of, run_of, storable_text
 from kernelopt.history.tables import batches, bests, jobs, rounds, runs, trials
+from kernelopt.records.network import graph_key
 from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Round, Setting
 from kernelopt.records.stored import StoredRun
 
-_MOST_SEEDS = 50
+_MOST_SEEDS, _MOST_RELATIVES = 50, 500
 _BEST_ROUNDS = select(rounds).join(runs).where(rounds.c.id.in_(select(bests.c.round)))
 
 
@@ -30,10 +31,31 @@ def previous_best(
     return round_of(rows[0]) if rows else None
 
 
+def best_of_graph(
+    database: Database, operator: Operator, target: str, rules: str, evidence: str
+) -> list[Round]:
+    """Of finished runs of the same `Model` at any shapes, the latest first."""
+    same = {"signature": operator.signature, "dtype": operator.dtype, "status": "passed"}
+    same |= {"target": target, "rules": rules, "evidence": evidence}
+    statement = _BEST_ROUNDS.add_columns(runs.c.operator_source).where(
+        *(runs.c[name] == value for name, value in same.items())
+    )
+    rows, key = (
+        database.rows(statement.order_by(runs.c.started.desc()).limit(_MOST_RELATIVES)),
+        graph_key(operator.source.text),
+    )
+    return [round_of(row) for row in rows if graph_key(row.operator_source) == key]
+
+
 def measured_runs(database: Database, target: str) -> list[str]:
     """The newest first."""
     statement = select(runs.c.id).where(runs.c.target == target, runs.c.evidence == "measured")
     return [row.id for row in database.rows(statement.order_by(runs.c.started.desc()))]
+
+
+def same_operator(database: Database, *ids: str) -> bool:
+    """Whether those runs had one source and the same shapes."""
+    return len(database.rows(select(runs.c.operator_hash).where(runs.c.id.in_(ids)).distinct())) == 1
 
 
 def stored_round(database: Database, round_id: str) -> Round:

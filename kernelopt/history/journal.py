@@ -22,7 +22,8 @@ from kernelopt.history.rows import (
 )
 from kernelopt.history.tables import lessons, requests, rounds, runs, trials
 from kernelopt.records.exchange import Exchange, ModelRequest
-from kernelopt.records.operator import Layout, Operator, digest
+from kernelopt.records.network import NetworkResult
+from kernelopt.records.operator import Layout, Operator, Source, digest
 from kernelopt.records.rounds import Limit, Round, Trial, new_id
 from kernelopt.records.stored import StoredRun
 from kernelopt.records.target import Target
@@ -73,6 +74,39 @@ class SqlJournal:
             message="",
             started=now(),
         )
+
+    def start_network(
+        self,
+        source: Source,
+        cases: Sequence[str],
+        target: Target,
+        evidence: str,
+        rules: str,
+        settings: dict[str, Any],
+    ) -> None:
+        """Its regions have runs of their own."""
+        self._insert(
+            runs,
+            id=self.run,
+            operator=source.name,
+            operator_path=str(source),
+            operator_source=source.text,
+            operator_hash=digest(source.text + "".join(cases)),
+            cases=list(cases),
+            signature="",
+            dtype="",
+            target=target.name,
+            vendor=target.vendor,
+            evidence=evidence,
+            rules=rules,
+            settings=settings,
+            status="running",
+            message="",
+            started=now(),
+        )
+
+    def set_network(self, result: NetworkResult) -> None:
+        self._update(network=dataclasses.asdict(result), kernel=result.kernel)
 
     def set_status(self, status: str, message: str = "", stopped_by: Limit | None = None) -> None:
         ended = None if status == "running" else now()

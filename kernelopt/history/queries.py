@@ -41,12 +41,17 @@ def list_runs(database: Database, limit: int | None, filters: Filters = _EVERYTH
     statement = select(
         *RUN,
         *runs.c["status", "started", "kernel"],
-        BEST_OF_RUN.scalar_subquery().label("speedup"),
-        BEST_OF_RUN.with_only_columns(rounds.c.time_us).scalar_subquery().label("time_us"),
+        *(_best_of_run(name) for name in ("speedup", "time_us")),
         select(func.count()).where(in_run).scalar_subquery().label("rounds"),
         func.coalesce(in_rounds + outside_rounds, in_rounds, outside_rounds).label("cost_usd"),
     ).where(*filters.on_runs())
     return plain_rows(database, statement.order_by(runs.c.started.desc()).limit(limit).offset(skip))
+
+
+def _best_of_run(figure: str) -> Any:
+    """A network has no rounds of its own."""
+    of_rounds = BEST_OF_RUN.with_only_columns(rounds.c[figure]).scalar_subquery()
+    return func.coalesce(of_rounds, runs.c.network[figure].as_float()).label(figure)
 
 
 def find_run(database: Database, prefix: str) -> StoredRun:

@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
-REVISION = "0003"
+REVISION = "0004"
 
 metadata = MetaData(
     naming_convention={
@@ -51,6 +51,7 @@ runs = Table(
     Column("operations", Text),
     Column("stopped_by", String(16)),
     Column("layouts", JSON),
+    Column("network", JSON(none_as_null=True)),
     Index(None, "signature", "vendor", "started"),
     Index(None, "operator_hash", "target", "started"),
 )

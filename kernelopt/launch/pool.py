@@ -2,12 +2,15 @@
 
 import atexit
 import os
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from kernelopt.errors import BadInput, OutOfBudget, Paused
 from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.local import LocalHost
+from kernelopt.records.machine import Toolchain
 
 _MOST_IDLE = 3
 _idle: dict[Hashable, Launcher] = {}
@@ -41,6 +44,12 @@ def borrow(key: Hashable, start: Callable[[], Launcher]) -> Iterator[Launcher]:
         _keep(key, launcher)
     finally:
         del _in_use[holder]
+
+
+def torch_alone(memory_gib: float) -> AbstractContextManager[Launcher]:
+    """For reading files. No toolchain is installed, and no candidate may run."""
+    host = Toolchain(sys.executable), None, memory_gib, False
+    return borrow(("torch alone", host), lambda: Launcher(LocalHost(*host)))
 
 
 def _keep(key: Hashable, launcher: Launcher) -> None:

@@ -9,12 +9,12 @@ from typing import Any, ParamSpec, TypeVar, cast, get_type_hints
 
 from pydantic import TypeAdapter
 
-from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble, Refusal
+from kernelopt.errors import BadInput, CandidateError, EnvironmentTrouble, Refusal, WholeNetwork
 from kernelopt.launch.protocol import WorkerHost, WorkerLost
 
 P = ParamSpec("P")
 T = TypeVar("T")
-_ERRORS = {error.__name__: error for error in (BadInput, EnvironmentTrouble, CandidateError)}
+_ERRORS = {error.__name__: error for error in (BadInput, WholeNetwork, EnvironmentTrouble, CandidateError)}
 _adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 
 

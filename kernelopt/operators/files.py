@@ -67,12 +67,15 @@ def imported_files(source: str, folders: list[Path]) -> dict[str, str]:
     return sources
 
 
+def files_beside(source: Source) -> dict[str, str]:
+    return imported_files(source.text, [Path(source.path).parent])
+
+
 def class_files(operator: Operator) -> dict[str, str]:
     """What a worker needs to make the objects that the operator takes."""
     if not operator.description.takes_objects:
         return {}
-    text, folder = operator.source.text, Path(operator.source.path).parent
-    return imported_files(text, [folder]) | {f"{OPERATOR_MODULE}.py": text}
+    return files_beside(operator.source) | {f"{OPERATOR_MODULE}.py": operator.source.text}
 
 
 def imported_names(source: str) -> set[str]:

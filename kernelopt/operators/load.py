@@ -71,10 +71,12 @@ def _read_module(path: Path, function: str, what: str) -> str:
     return text + wrapper_for(text, function, str(path)) if function else text
 
 
-def load_operator(source: Source, launcher: Launcher, settings: Settings, with_graph: bool) -> Operator:
+def load_operator(
+    source: Source, launcher: Launcher, settings: Settings, with_graph: bool, networks: bool = True
+) -> Operator:
     placed = launcher.placed(source)
     try:
         with launcher.worker(READER, settings.timeout, trusted=True) as reader:
-            return Operator(source, reader.describe(placed, settings.rules, with_graph))
+            return Operator(source, reader.describe(placed, settings.rules, with_graph, networks))
     except WorkerLost as lost:
         raise BadInput(f"{source.path} could not be read: {lost}") from None

@@ -1,8 +1,7 @@
 """Makes a package, and writes it so that nothing of the user's is lost."""
 
-import json
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,11 +10,10 @@ from kernelopt.errors import BadInput
 from kernelopt.export.folder import MANIFEST
 from kernelopt.export.manifest import always_loses
 from kernelopt.export.trust import Trust
-from kernelopt.export.writing import check_writable, write_whole
+from kernelopt.export.writing import check_writable, write_files
 from kernelopt.history.database import Database
 from kernelopt.packaging import selection
 from kernelopt.packaging.project import check_name, project_files
-from kernelopt.records.operator import digest
 from kernelopt.records.progress import Progress
 from kernelopt.settings import Settings
 
@@ -46,7 +44,7 @@ def make_package(
             if each[0].id not in named
         ]
     files, kernels = project_files(name, chosen)
-    _write(out, files)
+    write_files(out, files, MANIFEST)
     rows = []
     for kernel in kernels:
         verdict = kernel.best.verdict
@@ -63,32 +61,3 @@ def make_package(
             }
         )
     return {"name": name, "path": str(out.absolute()), "target": kernels[0].run.target, "kernels": rows}
-
-
-def _write(out: Path, files: dict[str, str]) -> None:
-    """Over an earlier package, if none of the files that would change has been edited."""
-    before: dict[str, str] = {}
-    with suppress(OSError, ValueError, KeyError, TypeError):
-        before = dict(json.loads((out / MANIFEST).read_text(encoding="utf-8"))["files"])
-    before = {
-        name: mark for name, mark in before.items() if (out / name).resolve().is_relative_to(out.resolve())
-    }
-    for name in {*files, *before, *(() if before else (MANIFEST,))}:
-        if (out / name).exists():
-            held = (
-                digest((out / name).read_text(encoding="utf-8", errors="replace"))
-                if (out / name).is_file()
-                else ""
-            )
-            if held not in (before.get(name), digest(files.get(name, "\0"))):
-                raise BadInput(
-                    f"--out {out}: {name} is yours or has been edited. Move it, or choose another folder"
-                )
-    for name, text in files.items():
-        write_whole(out / name, text)
-    for name in before.keys() - files.keys():
-        (out / name).unlink(missing_ok=True)
-    write_whole(
-        out / MANIFEST,
-        json.dumps({"files": {name: digest(text) for name, text in files.items()}}, indent=1) + "\n",
-    )

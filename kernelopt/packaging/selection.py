@@ -19,13 +19,23 @@ Chosen = tuple[StoredRun, Round]
 def named_runs(database: Database, prefixes: Sequence[str], trust: Trust) -> list[Chosen]:
     """Each one has to be fit to ship."""
     chosen = []
-    for run in {run.id: run for run in (find_run(database, prefix) for prefix in prefixes)}.values():
+    named = (part for prefix in prefixes for part in _parts(database, find_run(database, prefix)))
+    for run in {run.id: run for run in named}.values():
         if not (best := best_of(SqlJournal(database, run.id).rounds())):
             raise BadInput(f"{_name(run)} has no kernel that passed")
         if objection := _objection(run, best, trust):
             raise BadInput(f"{_name(run)}: {objection}")
         chosen.append((run, best))
     return chosen
+
+
+def _parts(database: Database, run: StoredRun) -> list[StoredRun]:
+    """A network stands for the regions that it has kept."""
+    if not run.network:
+        return [run]
+    if not (kept := [region["run"] for region in run.network["regions"] if region["kept"]]):
+        raise BadInput(f"{_name(run)} has kept no region")
+    return [find_run(database, each) for each in kept]
 
 
 def of_batch(database: Database, name: str) -> list[Chosen]:

@@ -275,6 +275,9 @@ class Domain:
             attributes=fixed(self.attributes),
         )
 
+    def takes(self, shapes: Shapes) -> bool:
+        return any(overload.sizes_of(shapes) is not None for overload in self.overloads)
+
     def lines(self) -> tuple[str, ...]:
         """For people and prompts."""
         shown = list(map(str, self.overloads[:_OVERLOADS_SHOWN]))

@@ -76,6 +76,10 @@ class Source:
     saved: tuple[str, ...] = ()
     """Files of tensors, each one more case."""
 
+    @property
+    def name(self) -> str:
+        return self.function or PurePath(self.path).stem
+
     def __str__(self) -> str:
         return f"{self.path}:{self.function}" if self.function else self.path
 
@@ -194,7 +198,7 @@ class Operator:
 
     @property
     def name(self) -> str:
-        return self.source.function or PurePath(self.source.path).stem
+        return self.source.name
 
     @property
     def cases(self) -> tuple[Case, ...]:

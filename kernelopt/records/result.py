@@ -1,11 +1,13 @@
 """What `run` and `check` give back."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.rounds import Limit
 from kernelopt.records.verdict import CaseTiming, Evidence, Stage, Verdict
+
+_R = TypeVar("_R", bound="Result")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ class Result:
     awaiting: dict[str, str] = field(default_factory=dict)
     """For a paused run, the path of each prompt with that of the reply that it waits for."""
 
-    def with_notes(self, *notes: str) -> "Result":
+    def with_notes(self: _R, *notes: str) -> _R:
         """A copy with those of `notes` added that are not empty."""
         return replace(self, notes=(*self.notes, *filter(None, notes)))
 

@@ -26,3 +26,5 @@ class StoredRun:
     kernel: str | None
     started: datetime
     stopped_by: Limit | None
+    network: dict[str, Any] | None = None
+    """For a run that was cut into regions, what became of them."""

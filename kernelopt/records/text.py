@@ -2,8 +2,17 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headers: list[str]
+    rows: Sequence[Sequence[object]]
+    note: str = ""
 
 
 def printable(text: object) -> str:

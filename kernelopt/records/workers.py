@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Generic, Protocol, TypeVar
 
 from kernelopt.records.execution import Build, Choice, Execution, Footprint, Measurement, Parcel
+from kernelopt.records.network import Rehearsal, Survey
 from kernelopt.records.operator import Description, Rules, Sample, Source
 from kernelopt.records.target import Target
 
@@ -18,7 +19,19 @@ class Role(Generic[W]):
 
 
 class Reader(Protocol):
-    def describe(self, source: Source, rules: Rules, with_graph: bool) -> Description: ...
+    def describe(
+        self, source: Source, rules: Rules, with_graph: bool, networks: bool = True
+    ) -> Description: ...
+
+
+class NetworkReader(Protocol):
+    def survey(self, source: Source, rules: Rules) -> Survey: ...
+
+
+class Rehearser(Protocol):
+    def rehearse(self, kernels: list[str]) -> Rehearsal: ...
+    def time_us(self, kernels: list[str]) -> float: ...
+    def baseline_us(self) -> dict[str, float]: ...
 
 
 class Reference(Protocol):
@@ -73,6 +86,7 @@ class NpuRunner(DeviceRunner, Protocol):
 
 
 READER = Role(Reader, "worker.reference.describe:Reader")
+NETWORK_READER = Role(NetworkReader, "worker.network.reader:NetworkReader")
 REFERENCE = Role(Reference, "worker.reference.worker:Reference")
 BASELINE_TIMER = Role(BaselineTimer, "worker.reference.baseline_timer:BaselineTimer")
 HEALTH = Role(Health, "worker.health:Health")

@@ -5,10 +5,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from kernelopt.draft.proposer import DraftProposer
-from kernelopt.errors import BadInput, NoDraft
+from kernelopt.errors import BadInput, NoDraft, TooLarge, WholeNetwork
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.guard import unguarded
-from kernelopt.history.earlier import previous_best
+from kernelopt.history.earlier import best_of_graph, previous_best
 from kernelopt.history.journal import SqlJournal
 from kernelopt.languages.registry import find_language
 from kernelopt.llm.client import Client
@@ -17,6 +17,7 @@ from kernelopt.llm.prompt_builder import PromptBuilder
 from kernelopt.llm.proposer import ModelProposer
 from kernelopt.loop.loop import Model, Proposer
 from kernelopt.operators.files import read_source
+from kernelopt.records.graph import MOST_NODES
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import Proposal, Round
 from kernelopt.records.space import freeze_choices
@@ -51,8 +52,28 @@ def carried_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
     return ListProposer([] if journal.rounds() else [Proposal("carried", summary, source, best.id)])
 
 
+def solved_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
+    """As `carried_kernel`, but from a finished run of the same graph, at any shapes."""
+    operator = gate.operator
+    known = best_of_graph(
+        journal.database, operator, gate.target.name, str(gate.rules), gate.backend.evidence
+    )
+    shapes = [tuple(tensor.shape for tensor in case.inputs) for case in operator.cases]
+    serving = (each for each in known if each.verdict.domain and all(map(each.verdict.domain.takes, shapes)))
+    if not (best := next(serving, None)):
+        return None
+    summary = f"the best for this graph, from round {best.number} of run {best.run[:8]}"
+    source = freeze_choices(best.proposal.source, best.verdict.choices)
+    return carried_kernel(gate, journal) or ListProposer([Proposal("carried", summary, source, best.id)])
+
+
 def starters_for(
-    gate: Gate, settings: Settings, journal: SqlJournal, progress: Progress, carry: bool
+    gate: Gate,
+    settings: Settings,
+    journal: SqlJournal,
+    progress: Progress,
+    carry: bool,
+    networks: bool = True,
 ) -> list[Proposer]:
     """What is gated before the model is asked: the previous best, then the user's kernel or the drafts."""
     carried = carried_kernel(gate, journal) if carry else None
@@ -66,12 +87,20 @@ def starters_for(
         try:
             starters.append(DraftProposer(gate.operator, gate.target, gate.rules))
         except NoDraft as reason:
+            if not networks and _is_a_network(gate, reason):
+                raise WholeNetwork(f"{gate.operator.source} is too large for one draft") from None
             if not (carried or settings.has_model_rounds):
                 raise BadInput(
                     f"{gate.operator.source}: {reason}. Name a model with --model to have the kernel written"
                 ) from None
             progress.say(f"No draft: {reason}." + ("" if carried else " The model starts from scratch."))
     return starters
+
+
+def _is_a_network(gate: Gate, reason: NoDraft) -> bool:
+    cases = gate.operator.cases
+    too_large = isinstance(reason, TooLarge) or any(len(case.calls) > MOST_NODES for case in cases)
+    return too_large and bool(cases[0].weights)
 
 
 def model_for(

@@ -10,6 +10,7 @@ from kernelopt.export.folder import export
 from kernelopt.export.layouts import layouts_of
 from kernelopt.gate.gate import Gate
 from kernelopt.gate.site import Site
+from kernelopt.history.earlier import stored_round
 from kernelopt.history.journal import SqlJournal
 from kernelopt.llm.client import Client, Meter
 from kernelopt.loop.loop import Model, Proposer, RoundLoop
@@ -18,10 +19,13 @@ from kernelopt.records.progress import Progress
 from kernelopt.records.result import Result, result_of
 from kernelopt.records.rounds import Proposal, Round, Stop, best_of, final_verdict
 from kernelopt.records.stored import StoredRun
-from kernelopt.runs.proposers import ListProposer, carried_kernel, model_for, starters_for
+from kernelopt.runs.proposers import ListProposer, carried_kernel, model_for, solved_kernel, starters_for
 from kernelopt.settings import Settings
 from kernelopt.sites import open_gate
 from kernelopt.tuning.tuner import OptunaTuner
+
+# Timings of one kernel differ by this much.
+_NOISE = 0.95
 
 
 @dataclass(kw_only=True)
@@ -35,6 +39,8 @@ class Run:
     progress: Progress
     origin: tuple[str, Settings] | None = None
     """The operator's path and the settings to store, where the work is done on a copy of the files."""
+    networks: bool = True
+    """Otherwise it raises WholeNetwork for one, before the run begins."""
 
     operator: Operator = field(init=False)
     rounds: list[Round] = field(init=False, default_factory=list)
@@ -46,7 +52,7 @@ class Run:
         try:
             self.optimize(carry=carry, given=given)
         except Paused as pause:
-            message = f"{pause}\nThen go on with: {self._resume_command()}"
+            message = f"{pause}\nThen go on with: {resume_command(self.journal, self.settings)}"
             result = Result(status="paused", evidence=self._stored.evidence if self._stored else None)
             if best := best_of(self.rounds):
                 result = result_of(best.verdict)
@@ -70,10 +76,16 @@ class Run:
         # First, so that a model that cannot be called costs no draft.
         needs_client = settings.has_model_rounds and not settings.reply_folder
         client = Client(settings, progress, meter) if needs_client else None
-        with open_gate(self.site, self.source, settings, progress, with_graph=settings.wants_draft) as gate:
-            starters = [*starters_for(gate, settings, journal, progress, carry), ListProposer(given)]
-            model = model_for(gate, settings, journal, progress, client)
-            self._run_loop(gate, starters, model, settings)
+        with open_gate(
+            self.site, self.source, settings, progress, settings.wants_draft, self.networks
+        ) as gate:
+            solved = carry and settings.reuse and self._is_solved(gate)
+            if settings.has_model_rounds or not solved:
+                starters = (
+                    [] if solved else starters_for(gate, settings, journal, progress, carry, self.networks)
+                )
+                model = model_for(gate, settings, journal, progress, client)
+                self._run_loop(gate, [*starters, ListProposer(given)], model, settings)
         limit, reason = (self.stop.limit, self.stop.message) if self.stop else (None, "")
         verdict = final_verdict(self.rounds)
         journal.set_status("passed" if verdict.passed else "rejected", verdict.message or reason, limit)
@@ -86,6 +98,17 @@ class Run:
                 return
             self._run_loop(gate, [carried], None, self.settings.model_copy(update={"trials": 0}))
         self.journal.set_status("interrupted")
+
+    def _is_solved(self, gate: Gate) -> bool:
+        """Rechecks the history's kernel for this graph. At other shapes it has to win, if it won before."""
+        if not self.journal.rounds():
+            if not (solved := solved_kernel(gate, self.journal)):
+                return False
+            self._run_loop(gate, [solved], None, self.settings.model_copy(update={"trials": 0}))
+        if not (self.rounds and (first := self.rounds[0]).proposal.parent and first.verdict.passed):
+            return False
+        then = stored_round(self.journal.database, first.proposal.parent).verdict.speedup
+        return (first.verdict.speedup or 0) >= min(_NOISE * (then or 0), 1)
 
     def _check_source(self) -> None:
         if (stored := self.journal.stored()) and stored.operator_source != self.source.text:
@@ -147,10 +170,11 @@ class Run:
         with suppress(KerneloptError):
             if kernel := self._export():
                 self.progress.say(f"The best kernel so far is in {kernel}")
-        self.progress.say(f"To go on: {self._resume_command()}")
+        self.progress.say(f"To go on: {resume_command(self.journal, self.settings)}")
         if isinstance(error, KerneloptError):
             error.run, error.kernel = self.journal.run, kernel
 
-    def _resume_command(self) -> str:
-        command = f"kernelopt run --resume {self.journal.run[:8]}"
-        return f"{command} --db {shlex.quote(self.journal.database.name)}" if self.settings.db else command
+
+def resume_command(journal: SqlJournal, settings: Settings) -> str:
+    command = f"kernelopt run --resume {journal.run[:8]}"
+    return f"{command} --db {shlex.quote(journal.database.name)}" if settings.db else command

@@ -31,17 +31,21 @@ from kernelopt.settings import FIXED_FOR_A_RUN, Settings, load_settings
 from kernelopt.sites import open_gate, open_site, target_of
 
 
-def run_operator(source: Source, settings: Settings, progress: Progress, run_id: str | None = None) -> Result:
+def run_operator(
+    source: Source, settings: Settings, progress: Progress, run_id: str | None = None, networks: bool = True
+) -> Result:
     """With a `run_id`, it goes on with that stored run."""
     check_settings(settings, resumed=bool(run_id))
     with closing(Database(settings.db)) as database, open_site(settings, progress) as site:
         journal = SqlJournal(database, run_id or new_id(), site.versions)
-        run = Run(source=source, settings=settings, site=site, journal=journal, progress=progress)
+        run = Run(
+            source=source, settings=settings, site=site, journal=journal, progress=progress, networks=networks
+        )
         return run.finish(carry=settings.recall and not settings.start_from)
 
 
-def resume_run(prefix: str, flags: dict[str, Any], progress: Progress) -> Result:
-    """Goes on with a stored run, perhaps on another machine. Flags such as --rounds override its own."""
+def to_resume(prefix: str, flags: dict[str, Any], progress: Progress) -> tuple[Source, Settings, str]:
+    """A stored run's file, settings and id, perhaps on another machine. Flags override its settings."""
     if fixed := [name for name in FIXED_FOR_A_RUN if name in flags]:
         raise BadInput(f"--{fixed[0].replace('_', '-')} cannot be changed for a run that is resumed")
     with closing(Database(load_settings(**flags).db, create=False)) as database:
@@ -58,7 +62,7 @@ def resume_run(prefix: str, flags: dict[str, Any], progress: Progress) -> Result
         # The files that it imports are looked for beside it.
         path = with_function(_locate(file, nearby) or Path.cwd() / file.name, function)
         source = stored_operator(replace(stored, operator_path=path), settings)
-    return run_operator(source, settings, progress, stored.id)
+    return source, settings.model_copy(update={"regions": bool(stored.settings.get("regions"))}), stored.id
 
 
 def check_kernel(operator: Path, kernel: Path, settings: Settings, progress: Progress) -> Result:

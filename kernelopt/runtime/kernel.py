@@ -48,6 +48,9 @@ class Kernel(ABC):
         """A quick test, which runs none of its code."""
         return any(Counter(case["weights"]) == weights for case in self.manifest["cases"])
 
+    def has_weights_among(self, tensors: Counter[str]) -> bool:
+        return any(Counter(case["weights"]) <= tensors for case in self.manifest["cases"])
+
     def arguments(self, case: int, make: Callable[[], torch.Tensor]) -> tuple[list[Any], dict[str, Any]]:
         """Those of a case, with a tensor from `make` for each of its own in turn."""
         return split(_from_outline(json.loads(self.manifest["cases"][case]["arguments"]), make))
@@ -63,7 +66,14 @@ class Kernel(ABC):
     @cached_property
     def module(self) -> torch.nn.Module:
         """A `ModelNew`, for its constants. It is given the user's weights at each call."""
-        module = self._seeded(self.file.ModelNew)
+        return self._in_its_modes(self._seeded(self.file.ModelNew))
+
+    @cached_property
+    def blank(self) -> torch.nn.Module:
+        """The operator's own module, with no memory behind its weights."""
+        return self._in_its_modes(self.build(self.operator.Model, "meta"))
+
+    def _in_its_modes(self, module: torch.nn.Module) -> torch.nn.Module:
         # It is only called where the user's module computes the same, so with no dropout.
         for name, training in self.manifest["modes"].items():
             dict(module.named_modules()).get(name, module).training = training
@@ -88,8 +98,8 @@ class Kernel(ABC):
         """With packed weights of its own, if it keeps any."""
         return copy.copy(self.module)
 
-    def build(self, kind: Any) -> torch.nn.Module:
-        with torch.no_grad(), torch.device("cpu"):
+    def build(self, kind: Any, device: str = "cpu") -> torch.nn.Module:
+        with torch.no_grad(), torch.device(device):
             made: Any = getattr(self.operator, "get_init_inputs", list)() or []
             args, kwargs = as_call(self.operator.Model.__init__, made, constructor=True)
             module: torch.nn.Module = kind(*args, **kwargs)
@@ -145,7 +155,11 @@ def _importable(folder: Path) -> Iterator[None]:
 
 def weights_of(module: torch.nn.Module) -> Counter[str]:
     state = filter(torch.is_tensor, module.state_dict(keep_vars=True).values())
-    return Counter(f"{tensor.dtype}{list(tensor.shape)}".removeprefix("torch.") for tensor in state)
+    return Counter(map(described, state))
+
+
+def described(tensor: torch.Tensor) -> str:
+    return f"{tensor.dtype}{list(tensor.shape)}".removeprefix("torch.")
 
 
 def _from_outline(tree: Any, make: Callable[[], torch.Tensor]) -> Any:

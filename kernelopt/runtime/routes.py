@@ -115,23 +115,40 @@ class Route:
             with selected(device):
                 self._wrapper.warm_up(self._module, state, device, tokens, self._call, sizes)
 
-    def _launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Refusal | None, Any]:
-        call, wrapper = self._call, self._wrapper
+    def refusal(self, args: Sequence[Any], kwargs: dict[str, Any], weights: dict[str, Any]) -> Refusal | None:
+        """For a call with these weights in place of its module's."""
+        return self._refusal(args, kwargs, self._state_with(weights))
+
+    def run(self, args: Sequence[Any], kwargs: dict[str, Any], weights: dict[str, Any]) -> Any:
+        """A call that has had no `refusal`."""
+        with selected(self._call.flat(*args, **kwargs)[0].device), torch.no_grad():
+            return self._wrapper.run(self._module, self._state_with(weights), self._call, args, kwargs)
+
+    def _state_with(self, weights: dict[str, Any]) -> list[Any]:
+        return [weights[name] for name in self._wrapper.state[: len(self._slots)]] + self._attributes
+
+    def _refusal(self, args: Sequence[Any], kwargs: dict[str, Any], state: list[Any]) -> Refusal | None:
+        call = self._call
         unmet = call.unmet(*args, **kwargs)
         if unmet is not None:
-            return (unmet[0], f"the kernel needs {unmet[1]}"), None
+            return unmet[0], f"the kernel needs {unmet[1]}"
         tensors = call.flat(*args, **kwargs)[: self._tensor_count]
-        state = [table[name] for table, name in self._slots] + self._attributes
-        device = tensors[0].device
-        reason = self._objection(tensors, state, device)
+        reason = self._objection(tensors, state, tensors[0].device)
         if (
             reason is None
             and self._guard is not None
             and not self._guard(*call.samples.sizes(*args, **kwargs))
         ):
             reason = "the module's own code may do something else at these sizes"
-        if reason is not None:
-            return (_INSIDE, reason), None
+        return None if reason is None else (_INSIDE, reason)
+
+    def _launch(self, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Refusal | None, Any]:
+        call, wrapper = self._call, self._wrapper
+        state = [table[name] for table, name in self._slots] + self._attributes
+        refusal = self._refusal(args, kwargs, state)
+        if refusal is not None:
+            return refusal, None
+        device = call.flat(*args, **kwargs)[0].device
         if torch.compiler.is_compiling():
             return None, wrapper.run(self._module, state, call, args, kwargs)
         if self._seen is None:

@@ -15,7 +15,7 @@ from kernelopt.draft.ir.poly import product
 from kernelopt.draft.ir.tensor import Extern, InnerLoop, Placeholder, Scatter, Value, operands_of, storage_of
 from kernelopt.draft.policy import PassContext
 from kernelopt.draft.schedule.loops import choose_loops
-from kernelopt.errors import NoDraft
+from kernelopt.errors import NoDraft, TooLarge
 
 _MOST_KERNELS = 48
 # Up to this many elements, saving a launch is worth joining kernels that have nothing in common.
@@ -68,7 +68,7 @@ class _Fuser:
             if not (self._join_its_scatter(root, kernel, waiting) or self._cut_shared_work(kernel)):
                 self._planned[root] = kernel
             if len(self._planned) > _MOST_KERNELS:
-                raise NoDraft(f"the draft would need more than {_MOST_KERNELS} kernels")
+                raise TooLarge(f"the draft would need more than {_MOST_KERNELS} kernels")
         kernels = self._with_siblings_joined(sorted(self._planned, key=self._position.__getitem__))
         mark_in_place(self._graph, kernels)
         return Fusion(kernels, {value: self._reasons[value] for value in self._stored()})

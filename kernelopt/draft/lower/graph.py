@@ -18,7 +18,7 @@ from kernelopt.draft.lower.promotion import constant
 from kernelopt.draft.lower.scatter import assign_in_place
 from kernelopt.draft.lower.sizes import SizeTable, tensor_name
 from kernelopt.draft.lower.strides import read_in_place
-from kernelopt.errors import NoDraft
+from kernelopt.errors import NoDraft, TooLarge
 from kernelopt.records.graph import MOST_NODES, Dim, Graph, Node, Ref, Root, TensorType
 
 _NOT_WORTH_NAMING = {*COPIES, *FILLS, "view", "_unsafe_view", "squeeze", "unsqueeze", "expand", "arange"}
@@ -145,7 +145,7 @@ class _Lowerer:
 
 def _check_size(graph: Graph) -> None:
     if len(graph.nodes) > MOST_NODES:
-        raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {len(graph.nodes)}")
+        raise TooLarge(f"the draft covers up to {MOST_NODES} operations, and this has {len(graph.nodes)}")
     if any(not result.elements for node in graph.nodes for result in node.results[:1] if result):
         raise NoDraft("the draft does not cover empty tensors")
 

@@ -3,7 +3,7 @@
 from typing import Protocol
 
 from kernelopt.records.execution import Parcel
-from kernelopt.records.workers import Compiler, DeviceRunner, Follower, NpuRunner, Role, Runner
+from kernelopt.records.workers import Compiler, DeviceRunner, Follower, NpuRunner, Rehearser, Role, Runner
 
 
 class Precompiler(Protocol):
@@ -23,3 +23,4 @@ PRECOMPILER = Role(Precompiler, "languages.triton.worker.compiler:Precompiler")
 INSTALLATION = Role(Installation, "languages.triton.worker.installation:Installation")
 GPU_RUNNER = Role(DeviceRunner, "worker.candidate.device:DeviceRunner")
 NPU_RUNNER = Role(NpuRunner, "worker.candidate.npu:NpuRunner")
+REHEARSER = Role(Rehearser, "languages.triton.worker.rehearser:TritonRehearser")

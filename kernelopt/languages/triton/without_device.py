@@ -87,5 +87,5 @@ class _TritonAttempt(OfflineAttempt):
         key, target = (build.launches, build.calls, case.bytes), self.assignment.target
         if key not in self._workloads:
             precision = self.assignment.rules.precision
-            self._workloads[key] = Workload(build.launches, build.calls, case, target, precision)
+            self._workloads[key] = Workload(build.launches, build.calls, case.bytes, target, precision)
         return self._workloads[key]

@@ -20,6 +20,9 @@ class Redirect(TorchFunctionMode):
         kwargs = dict(kwargs or {})
         if func is torch.Tensor.cuda:
             return args[0].to(self.device)
+        if func is torch.Tensor.unflatten:
+            # Under a mode, torch.compile breaks its graph at the method.
+            func = torch.unflatten
         if func is torch.device and args and self._here(args[0]) is self.device:
             return self.device
         # The second reads the arguments of Module.to().

@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 
-from kernelopt.errors import BadInput, NoDraft
+from kernelopt.errors import BadInput, NoDraft, WholeNetwork
 from kernelopt.records import workers
 from kernelopt.records.domain import Domain, Overload
-from kernelopt.records.graph import Arrangement, Dim, Graph, TensorType
+from kernelopt.records.graph import MOST_NODES, Arrangement, Dim, Graph, TensorType
 from kernelopt.records.operator import Case, Description, Rules, Source, shrunk
 from kernelopt.worker.calling import as_python, invoke, rebuilt, spelt_out
 from kernelopt.worker.calls import touched_bytes
@@ -27,15 +27,27 @@ from kernelopt.worker.reference.recording import CallRecorder
 from kernelopt.worker.reference.tracing import trace
 from kernelopt.worker.reference.values import filled_in
 from kernelopt.worker.strides import arrangement_of
-from kernelopt.worker.trees import dtype_name, holds_objects, leaves, map_tensors, meta_like, outline, tensors
+from kernelopt.worker.trees import (
+    dtype_name,
+    holds_objects,
+    leaves,
+    map_tensors,
+    memory_of,
+    meta_like,
+    outline,
+    tensors,
+)
 
 # Halving both a width and its number of heads would leave the head size as it was.
 _PROBE_SHRINK = 4
+# With more convolutions, or more layers and too many operations for a draft, a file is a network.
+_MOST_FILTERS, _MOST_LAYERS = 8, 24
 _DROPOUT = "It has dropout, which no kernel does, so a kernel is for eval mode alone."
 
 
 class Reader(workers.Reader):
-    def describe(self, source: Source, rules: Rules, with_graph: bool) -> Description:
+    def describe(self, source: Source, rules: Rules, with_graph: bool, networks: bool = True) -> Description:
+        """Without `networks`, it raises WholeNetwork before it spends minutes on one."""
         stand_in_for_npu()
         let_masks_pick_all()
         file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
@@ -45,6 +57,8 @@ class Reader(workers.Reader):
         self._recorded = file.read_cases()
         blanks = [map_tensors(meta_like, inputs) for inputs in self._recorded]
         examples = [self._example(inputs, index) for index, inputs in enumerate(blanks)]
+        if not networks:
+            _refuse_a_network(file, examples)
         # The largest case has the fewest sizes of 1, so the others are likely to lie inside its overload.
         for example in sorted(examples, key=lambda example: -example.elements):
             self._finder.place(example)
@@ -103,7 +117,8 @@ class Reader(workers.Reader):
         _check_objects(self._file, given, objects)
         _check_results(self._file, outputs, recorder.random)
         _check_state(self._file, model, keys)
-        written = [tensor._version != old for tensor, old in zip(tensors(given), versions, strict=True)]
+        unseen, pairs = set(map(memory_of, recorder.statistics)), zip(tensors(given), versions, strict=True)
+        written = [tensor._version != old or memory_of(tensor) in unseen for tensor, old in pairs]
         touched = recorder.touched.total((given, model.state_dict()), outputs)
         overload = Overload((), case=case)
         return MetaCase(model, inputs, outputs, recorder.calls, touched, written, overload, fill)
@@ -148,6 +163,13 @@ class Reader(workers.Reader):
         return replace(
             graph, inputs=tuple(replace(each, arrangement=arranged.get(each.path)) for each in graph.inputs)
         )
+
+
+def _refuse_a_network(file: OperatorFile, examples: list[MetaCase]) -> None:
+    ranks = [weight.dim() for weight in examples[0].model.parameters() if weight.dim() > 1]
+    count = max(len(example.calls) for example in examples)
+    if sum(rank > 2 for rank in ranks) > _MOST_FILTERS or (len(ranks) > _MOST_LAYERS and count > MOST_NODES):
+        raise WholeNetwork(f"{file.path} has {len(ranks)} layers and {count:,} operations")
 
 
 def _check_arguments(file: OperatorFile, inputs: list[Any]) -> None:

@@ -50,11 +50,12 @@ class OperatorFile:
             )
 
     @contextmanager
-    def running(self, what: str) -> Iterator[None]:
+    def running(self, what: str, default: bool = True) -> Iterator[None]:
+        """With `default`, tensors that name no device are made on the file's."""
         # A worker may hold the file twice, and objects have to be of this one's classes.
         sys.modules[OPERATOR_MODULE] = self._module
         try:
-            with torch.no_grad(), on_device(self.device):
+            with torch.no_grad(), on_device(self.device, default):
                 yield
         except BadInput:
             raise

@@ -1,0 +1,1 @@
+"""Whole networks: cutting them into regions, running those as a batch, and putting the kernels back."""

@@ -1,0 +1,1 @@
+"""Cuts a network into regions, and writes each as an operator file."""

@@ -1,0 +1,151 @@
+"""Runs a whole network with its regions' kernels and without, to compare its outputs and its times."""
+
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+import torch._inductor.config
+from torch.utils._pytree import tree_leaves
+
+from kernelopt.errors import BadInput
+from kernelopt.records import workers
+from kernelopt.records.network import Rehearsal
+from kernelopt.records.operator import Rules, Source
+from kernelopt.runtime.agreement import difference
+from kernelopt.runtime.backend import Backend
+from kernelopt.runtime.kernel import Kernel, KernelInFolder, described
+from kernelopt.worker.calling import invoke
+from kernelopt.worker.network.file import NetworkFile
+from kernelopt.worker.network.shrinking import interpretable
+from kernelopt.worker.trees import map_tensors, tensors
+
+_WARM_UPS, _TIMED_CALLS = 3, 20
+
+
+class Rehearser(workers.Rehearser):
+    def __init__(
+        self,
+        source: Source,
+        beside: dict[str, str] | None,
+        rules: Rules,
+        device: torch.device,
+        kernels: dict[str, dict[str, str]],
+    ) -> None:
+        """`beside` has the files that the network imports, if its own folder cannot be seen from here."""
+        files = {
+            f"kernels/{name}/{file}": text for name, held in kernels.items() for file, text in held.items()
+        }
+        if beside is not None:
+            source = replace(source, path=str(Path("network", Path(source.path).name).absolute()))
+            files |= {f"network/{file}": text for file, text in beside.items()}
+        for name, text in files.items():
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).write_text(text, encoding="utf-8")
+        self._source, self._rules, self._device = source, rules, device
+        self._kernels: dict[str, Kernel] = {
+            name: KernelInFolder(Path("kernels", name).absolute()) for name in kernels
+        }
+        if device.type == "cpu":
+            # The sizes are reduced, and it is the kernels that are to be tried.
+            for call in (call for kernel in self._kernels.values() for call in kernel.manifest["calls"]):
+                call["slower"] = []
+
+    def rehearse(self, kernels: list[str]) -> Rehearsal:
+        backend, problem = Backend([self._kernels[name] for name in kernels], checks=False), ""
+        cases, note = self._cases
+        for inputs, (eager, wide) in zip(cases, self._expected, strict=True):
+            try:
+                got = self._outputs(inputs, lambda model: _compiled(model, backend))
+            except BadInput as error:
+                # The network's own code has run without kernels.
+                problem = f"it raises {str(error).partition(' raised ')[2].splitlines()[0]}"
+                break
+            problems = (
+                f"output {at} {text}"
+                for at, three in enumerate(zip(got, eager, wide, strict=True))
+                if (text := difference(*three))
+            )
+            if problem := next(problems, ""):
+                break
+        names = {self._kernels[name]: name for name in kernels}
+        inserted = {name: backend.inserted[kernel] for kernel, name in names.items()}
+        reasons = {names[kernel]: reason for kernel, reason in backend.reasons.items()}
+        checked = tuple(", ".join(map(described, tensors(inputs))) for inputs in cases if not problem)
+        return Rehearsal(inserted, reasons, checked, problem, note)
+
+    def time_us(self, kernels: list[str]) -> float:
+        backend = Backend([self._kernels[name] for name in kernels], checks=False)
+        return self._timed(lambda model: _compiled(model, backend))
+
+    def baseline_us(self) -> dict[str, float]:
+        times = {"eager": self._timed(lambda model: model)}
+        if self._device.type == "cuda":
+            times["compile"] = self._timed(lambda model: _compiled(model, "inductor"))
+        return times
+
+    @cached_property
+    def _file(self) -> NetworkFile:
+        return NetworkFile(self._source, self._device, self._rules)
+
+    @cached_property
+    def _cases(self) -> tuple[list[list[Any]], str]:
+        """With a note on those that are left out."""
+        if self._device.type == "cpu":
+            return interpretable(self._source, self._rules)
+        return self._file.read_cases(), ""
+
+    @cached_property
+    def _expected(self) -> list[tuple[list[torch.Tensor], list[torch.Tensor]]]:
+        expected = []
+        for inputs in self._cases[0]:
+            wide = eager = self._outputs(inputs, lambda model: model)
+            if any(
+                each.dtype in (torch.float16, torch.bfloat16)
+                for each in (*eager, *self._model().parameters())
+            ):
+                try:
+                    wide = self._outputs(map_tensors(_widened, inputs), torch.nn.Module.float)
+                except BadInput:
+                    wide = eager
+            expected.append((eager, wide))
+        return expected
+
+    def _model(self) -> torch.nn.Module:
+        """A new one each time, since a call may change it."""
+        torch.manual_seed(0)
+        return self._file.model()
+
+    def _outputs(self, inputs: list[Any], prepare: Callable[[Any], Any]) -> list[torch.Tensor]:
+        model, inputs = prepare(self._model()), map_tensors(torch.clone, inputs)
+        with self._file.running("Model.forward()", default=False):
+            return list(filter(torch.is_tensor, tree_leaves(invoke(model, inputs))))
+
+    def _timed(self, prepare: Callable[[Any], Any]) -> float:
+        """One call of each case, with the host's work, because that is what its user waits for."""
+        model, wait, total = prepare(self._model()), getattr(torch, self._device.type).synchronize, 0.0
+        for inputs in self._cases[0]:
+            times = []
+            for _ in range(_WARM_UPS + _TIMED_CALLS):
+                wait()
+                started = time.perf_counter()
+                with torch.no_grad():
+                    invoke(model, inputs)
+                wait()
+                times.append(time.perf_counter() - started)
+            total += statistics.median(times[_WARM_UPS:]) * 1e6
+        return total
+
+
+def _compiled(model: torch.nn.Module, backend: Any) -> Any:
+    torch.compiler.reset()
+    torch._inductor.config.fallback_random = True
+    return torch.compile(model, backend=backend, dynamic=False)
+
+
+def _widened(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor
