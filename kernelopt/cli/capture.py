@@ -39,6 +39,11 @@ def capture(
         result = write_capture(weigh(survey, chip, settings.precision), source.name, settings, out)
     if as_json:
         print_json(asdict(result) | {"manifest": str(manifest)})
-        return
-    print_regions(asdict(result))
-    say("\n".join([*result.notes, f"Next: kernelopt batch {manifest}" if result.regions else result.message]))
+    else:
+        print_regions(asdict(result))
+        say(
+            "\n".join(
+                [*result.notes, f"Next: kernelopt batch {manifest}" if result.regions else result.message]
+            )
+        )
+    raise typer.Exit(0 if result.regions else 1)

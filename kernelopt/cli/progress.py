@@ -1,7 +1,7 @@
 """A run's progress on stderr, and its result on stdout."""
 
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
@@ -72,16 +72,24 @@ def print_result(result: Result, details: bool) -> None:
         say(f"\n{verdict} at the {result.stage} stage" if result.stage else "\nNo kernel passed", "bold red")
     if result.status != "passed":
         say(textwrap.indent(result.message, "  "))
-    for label, text in _labelled_lines(result, details):
-        out.print(Text.assemble((f"  {label:<10} ", "dim"), plain(text)))
+    _print_labelled(_labelled_lines(result, details))
 
 
 def print_network(result: NetworkResult) -> None:
     out.print()
     print_regions(asdict(result))
     print_result(result, details=False)
-    if result.report:
-        out.print(Text.assemble((f"  {'report':<10} ", "dim"), plain(result.report)))
+    _print_labelled(
+        [
+            *(("outputs", f"agree with eager's on {each}") for each in result.checked),
+            ("report", result.report or ""),
+        ]
+    )
+
+
+def _print_labelled(lines: Iterable[tuple[str, str]]) -> None:
+    for label, text in lines:
+        out.print(Text.assemble((f"  {label:<10} ", "dim"), plain(text)))
 
 
 def _labelled_lines(result: Result, details: bool) -> Iterator[tuple[str, str]]:

@@ -92,6 +92,10 @@ def summed_up(
         slowest, fastest = (before - sum(each.saved_range_us()[end] for each in kept) for end in (0, 1))
         after = before - sum(each.saved_us() for each in kept)
         result = replace(result, time_us=after, speedup_range=(before / slowest, before / fastest))
+    elif result.evidence == "none" and kept:
+        result = result.with_notes(
+            "With no times, every kernel that passed is kept. None is known to be faster."
+        )
     elif result.evidence == "measured" and result.time_us is None:
         result = replace(result, baseline_us={})
     if result.time_us is None:

@@ -132,6 +132,14 @@ def test_around_generate():
     assert model(prompt).logits.requires_grad
 
 
+def test_inference_mode_gives_the_same_regions():
+    model, x = runpy.run_path(str(NETWORK))["Model"](64, 2), torch.randn(2, 9, 64)
+    for out, mode in (("plain", torch.no_grad()), ("inference", torch.inference_mode())):
+        with mode, kernelopt.capture(model, "910b", out=out):
+            model(x)
+    assert Path("plain/regions.md").read_text() == Path("inference/regions.md").read_text()
+
+
 def test_a_capture_that_fails_or_sees_nothing_leaves_torch_as_it_was():
     model = nn.Linear(4, 4)
     with pytest.raises(RuntimeError, match="shapes"), kernelopt.capture(model, "910b", out="regions"):

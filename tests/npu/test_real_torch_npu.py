@@ -82,6 +82,16 @@ def test_run_check_verify_and_the_exported_test(operator, npu, monkeypatch):
 
 
 @marked
+def test_a_network_is_checked_and_timed_on_the_device(operator, npu, monkeypatch):
+    monkeypatch.setenv("ASCEND_STAND_IN_DRIVER", "1")
+    result = output("run", operator, "--regions", "--target", "910b4", "--trials", 0)
+    assert (result["evidence"], result["notes"], len(result["checked"])) == ("measured", [], 1)
+    # The stand-in interprets a kernel, which is far slower than its own add.
+    assert [region["reason"] for region in result["regions"]] == ["the network is as fast without it"]
+    assert result["time_us"] > 0 < result["baseline_us"]["eager"] and not result["improved"]
+
+
+@marked
 def test_the_workers_fit_the_real_profiler_driver_and_operators(npu):
     done = python_with_triton(
         "910b", Path(__file__).parent / "scripts/workers.py", ASCEND_STAND_IN_DRIVER="1"

@@ -9,6 +9,10 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from kernelopt.history.database import Database
+from kernelopt.history.journal import SqlJournal
+from kernelopt.records.network import CutResult, NetworkResult, RegionResult
+from kernelopt.records.operator import Source
+from kernelopt.targets.catalog import find_target
 from sample_history import HOSTILE, fill, play
 from services import require
 from support import KERNELOPT, cli
@@ -41,6 +45,39 @@ def status_of(address, **more):
         return urllib.request.urlopen(urllib.request.Request(address, **more)).status
     except urllib.error.HTTPError as error:
         return error.code
+
+
+def test_a_network_shows_each_region_before_and_after(browser, database):
+    row = {"calls": 64, "floor_us": 10.0, "places": (HOSTILE,), "run": None}
+    regions = (
+        RegionResult(
+            operator="norm", share=0.4, speedup=4.0, kept=True, before_us=400.0, after_us=100.0, **row
+        ),
+        RegionResult(
+            operator="linear", share=0.5, reason="torch is faster", before_us=500.0, after_us=500.0, **row
+        ),
+    )
+    times = {"time_us": 700.0, "baseline_us": {"eager": 1000.0}, "speedup": 1.43, "floor_us": 30.0}
+    cuts = (CutResult("roll", "the draft does not cover it", 2, 0.1, ()),)
+    journal = SqlJournal(database, "abcdef0123456789")
+    journal.start_network(Source("/net.py", ""), ["float32[4]"], find_target("910b"), "estimated", "", {})
+    journal.set_network(
+        NetworkResult(status="passed", evidence="estimated", regions=regions, cuts=cuts, **times)
+    )
+    journal.set_status("passed")
+    page = browser.new_page()
+    with serving(database.location) as address:
+        page.goto(f"{address}/runs")
+        assert "≈ 1.43×" in page.locator("tr", has_text="net").inner_text()
+        page.goto(f"{address}/runs/abcdef01")
+        norm, linear = (page.locator("#regions tr", has_text=name) for name in ("norm", "linear"))
+        assert all(text in norm.inner_text() for text in ("≈ 400.0 µs", "≈ 100.0 µs", "kept"))
+        widths = [
+            [bar.bounding_box()["width"] for bar in row.locator("rect").all()] for row in (norm, linear)
+        ]
+        assert [before / after for before, after in widths] == pytest.approx([4, 1], rel=0.02)
+        assert "does not cover" in page.locator("#cuts").inner_text()
+        assert not page.locator("main script, main img").count()
 
 
 def test_the_morning_after(browser, database):

@@ -96,7 +96,7 @@ class Costs:
             return ()
         args, kwargs = map_arg((node.args, node.kwargs), value)
         if (key := f"{node.target}{tree_map(_layout, (args, kwargs))}") not in self._known:
-            self._known[key] = _replayed(node.target, *tree_map(_on_meta, (args, kwargs)))
+            self._known[key] = _replayed(node.target, args, kwargs)
         return self._known[key]
 
 
@@ -113,8 +113,10 @@ def _on_meta(argument: Any) -> Any:
 def _replayed(op: Any, args: Any, kwargs: Any) -> tuple[Call, ...]:
     recorder = CallRecorder()
     try:
-        with torch.inference_mode(False), recorder.recording():
-            op.overloadpacket(*args, **kwargs)
+        with torch.inference_mode(False):
+            args, kwargs = tree_map(_on_meta, (args, kwargs))
+            with recorder.recording():
+                op.overloadpacket(*args, **kwargs)
     except (RuntimeError, TypeError, ValueError, IndexError):
         # It does not run on meta tensors, so all that is known is what it reads.
         read = tensors((args, kwargs))

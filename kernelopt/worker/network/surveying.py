@@ -44,7 +44,6 @@ class Surveyor:
         self._costs = Costs()
         self._regions: dict[object, _Found] = {}
         self._left: dict[tuple[str, str], _Left] = defaultdict(_Left)
-        self._waiting: list[Graph] = []
 
     @contextmanager
     def watching(self, model: torch.nn.Module) -> Iterator[None]:
@@ -69,7 +68,7 @@ class Surveyor:
                 tape.place = places[-1] if places else ""
                 if not places:
                     modes.close()
-                    self._waiting.append(tape.finish())
+                    self._add(tape.finish())
 
         hooks = torch.nn.modules.module
         with (
@@ -80,8 +79,6 @@ class Surveyor:
             yield
 
     def survey(self) -> Survey:
-        while self._waiting:
-            self._add(self._waiting.pop(0))
         regions = (
             Region(
                 f"{each.name}_{digest(repr(key))[:4]}",
