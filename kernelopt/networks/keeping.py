@@ -104,7 +104,7 @@ def keep_the_right(contenders: list[Contender], rehearser: Rehearser, progress: 
 def keep_the_fast(contenders: list[Contender], rehearser: Rehearser, progress: Progress) -> float:
     """Drops each without which the network is as fast, the least promising first. It gives the time."""
     best_us = rehearser.time_us(names_kept(contenders))
-    for each in sorted((each for each in contenders if not each.reason), key=Contender.saved_us):
+    for each in sorted((each for each in contenders if not each.reason), key=lambda each: each.saved_us()):
         progress.doing(f"timing the network without {each.name}")
         without_us = rehearser.time_us([name for name in names_kept(contenders) if name != each.name])
         if without_us <= best_us * _NOISE:

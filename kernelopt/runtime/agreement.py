@@ -1,6 +1,6 @@
 """Compares a graph's results with kernels and without. It is far coarser than the gate."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import torch
@@ -16,19 +16,34 @@ _SLACK = 2.0**-7
 _MOST_OTHER_INTEGERS = 0.05
 
 
-class _InFloat32(Interpreter):
+def wider_dtype(tensors: Iterable[Any]) -> torch.dtype:
+    """In which a run shows what rounding does to one on these tensors. An NPU has no float64."""
+    narrow = any(
+        each.dtype in _HALVES or each.device.type == "npu" for each in filter(torch.is_tensor, tensors)
+    )
+    return torch.float32 if narrow else torch.float64
+
+
+def widened(argument: Any, dtype: torch.dtype) -> Any:
+    """A tensor or a dtype of floats, and any other argument as it is."""
+    if torch.is_tensor(argument):
+        return argument.to(widened(argument.dtype, dtype))
+    is_narrower = isinstance(argument, torch.dtype) and argument in (*_HALVES, torch.float32)
+    return dtype if is_narrower else argument
+
+
+class _Widening(Interpreter):
     """Widens each operand as it is used, so that the weights are never held twice."""
+
+    def __init__(self, module: GraphModule, dtype: torch.dtype) -> None:
+        super().__init__(module)
+        self._dtype = dtype
 
     def call_function(self, target: Any, args: Any, kwargs: Any) -> Any:
         if target is torch.ops.aten.view.dtype:
             raise TypeError("it reads the bits of a value")
-        return target(*tree_map(_widened, args), **tree_map(_widened, kwargs))
-
-
-def _widened(argument: Any) -> Any:
-    if torch.is_tensor(argument):
-        return argument.float() if argument.dtype in _HALVES else argument
-    return torch.float32 if isinstance(argument, torch.dtype) and argument in _HALVES else argument
+        args, kwargs = tree_map(lambda each: widened(each, self._dtype), (args, kwargs))
+        return target(*args, **kwargs)
 
 
 def can_repeat(original: GraphModule) -> bool:
@@ -51,9 +66,9 @@ def disagreement(original: GraphModule, ours: Callable[..., Any], inputs: Sequen
         with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
             return list(filter(torch.is_tensor, tree_leaves([run(*given), [given[at] for at in places]])))
 
-    eager, got = results(original), results(ours)
+    eager, got, dtype = results(original), results(ours), wider_dtype(inputs)
     try:
-        wide = results(_InFloat32(original).run, lambda tensor: _widened(tensor.clone()))
+        wide = results(_Widening(original, dtype).run, lambda tensor: widened(tensor.clone(), dtype))
     except (TypeError, RuntimeError):
         wide = eager
     problems = (difference(*three) for three in zip(got, eager, wide, strict=True))
@@ -61,7 +76,7 @@ def disagreement(original: GraphModule, ours: Callable[..., Any], inputs: Sequen
 
 
 def difference(got: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor) -> str:
-    """`wide` was computed in float32 at least, so it shows what rounding alone does to `eager`."""
+    """`wide` was computed in a wider dtype, so it shows what rounding alone does to `eager`."""
     if (got.shape, got.dtype) != (eager.shape, eager.dtype):
         return f"is {got.dtype}{list(got.shape)}, not {eager.dtype}{list(eager.shape)}"
     wide = wide if wide.shape == eager.shape else eager
@@ -80,3 +95,9 @@ def difference(got: torch.Tensor, eager: torch.Tensor, wide: torch.Tensor) -> st
     )
     allowed = 3 * own_error + _SLACK * size
     return "" if error <= allowed else f"is off by {error:.3g} in norm, and rounding explains {allowed:.3g}"
+
+
+def is_chaotic(eager: torch.Tensor, wide: torch.Tensor) -> bool:
+    """Rounding alone changes it so much that zeros would pass for it."""
+    is_float = eager.is_floating_point() and bool(eager.any())
+    return is_float and not difference(torch.zeros_like(eager), eager, wide)

@@ -86,9 +86,9 @@ def test_a_network_is_checked_and_timed_on_the_device(operator, npu, monkeypatch
     monkeypatch.setenv("ASCEND_STAND_IN_DRIVER", "1")
     result = output("run", operator, "--regions", "--target", "910b4", "--trials", 0)
     assert (result["evidence"], result["notes"], len(result["checked"])) == ("measured", [], 1)
-    # The stand-in interprets a kernel, which is far slower than its own add.
-    assert [region["reason"] for region in result["regions"]] == ["the network is as fast without it"]
-    assert result["time_us"] > 0 < result["baseline_us"]["eager"] and not result["improved"]
+    # The stand-in's times decide between these two, and are no evidence.
+    assert result["regions"][0]["reason"] in ("", "the network is as fast without it")
+    assert result["speedup"] == pytest.approx(result["baseline_us"]["eager"] / result["time_us"])
 
 
 @marked

@@ -4,7 +4,8 @@ import statistics
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from kernelopt.errors import BadInput
 from kernelopt.records import workers
 from kernelopt.records.network import Rehearsal
 from kernelopt.records.operator import Rules, Source
-from kernelopt.runtime.agreement import difference
+from kernelopt.runtime.agreement import difference, is_chaotic, widened, wider_dtype
 from kernelopt.runtime.backend import Backend
 from kernelopt.runtime.kernel import Kernel, KernelInFolder, described
 from kernelopt.worker.calling import invoke
@@ -25,6 +26,7 @@ from kernelopt.worker.network.shrinking import interpretable
 from kernelopt.worker.trees import map_tensors, tensors
 
 _WARM_UPS, _TIMED_CALLS = 3, 20
+_CHAOTIC = "For some inputs, rounding alone changes the network's outputs too much to compare them."
 
 
 class Rehearser(workers.Rehearser):
@@ -75,7 +77,12 @@ class Rehearser(workers.Rehearser):
         names = {self._kernels[name]: name for name in kernels}
         inserted = {name: backend.inserted[kernel] for kernel, name in names.items()}
         reasons = {names[kernel]: reason for kernel, reason in backend.reasons.items()}
-        checked = tuple(", ".join(map(described, tensors(inputs))) for inputs in cases if not problem)
+        telling = [not any(map(is_chaotic, *expected)) for expected in self._expected]
+        words = [", ".join(map(described, tensors(inputs))) for inputs in compress(cases, telling)]
+        checked, note = (
+            () if problem else tuple(words),
+            note if all(telling) else f"{note} {_CHAOTIC}".strip(),
+        )
         return Rehearsal(inserted, reasons, checked, problem, note)
 
     def time_us(self, kernels: list[str]) -> float:
@@ -103,15 +110,18 @@ class Rehearser(workers.Rehearser):
     def _expected(self) -> list[tuple[list[torch.Tensor], list[torch.Tensor]]]:
         expected = []
         for inputs in self._cases[0]:
-            wide = eager = self._outputs(inputs, lambda model: model)
-            if any(
-                each.dtype in (torch.float16, torch.bfloat16)
-                for each in (*eager, *self._model().parameters())
-            ):
-                try:
-                    wide = self._outputs(map_tensors(_widened, inputs), torch.nn.Module.float)
-                except BadInput:
-                    wide = eager
+            eager, dtype = (
+                self._outputs(inputs, lambda model: model),
+                wider_dtype([*tensors(inputs), *self._model().parameters()]),
+            )
+            try:
+                wide = self._outputs(
+                    map_tensors(partial(widened, dtype=dtype), inputs),
+                    partial(torch.nn.Module.to, dtype=dtype),
+                )
+            except BadInput:
+                # It names a dtype of its own, or the device has no room.
+                wide = eager
             expected.append((eager, wide))
         return expected
 
@@ -145,7 +155,3 @@ def _compiled(model: torch.nn.Module, backend: Any) -> Any:
     torch.compiler.reset()
     torch._inductor.config.fallback_random = True
     return torch.compile(model, backend=backend, dynamic=False)
-
-
-def _widened(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor

@@ -16,8 +16,9 @@ from kernelopt.worker.trees import map_tensors, meta_like, tensors
 _MOST_WEIGHT_BYTES = 1 << 30
 # The interpreter gets through so much in about a minute.
 _MOST_WRITTEN_BYTES, _MOST_FLOPS = 128 << 20, 2e10
-# None is 1, which would broadcast. A batch may be the first, and an image needs one of the last.
 _SIZES = (2, 8, 32, 64, 128)
+# A size of 1 would broadcast. From a smaller image, the last batch norms would have two values each.
+_LEAST_BATCH, _LEAST_LENGTH, _LEAST_SIDE = 2, 8, 64
 
 
 def interpretable(source: Source, rules: Rules) -> tuple[list[list[Any]], str]:
@@ -45,9 +46,10 @@ def interpretable(source: Source, rules: Rules) -> tuple[list[list[Any]], str]:
         return None
 
     for inputs in cases:
-        batches = {len(each) for each in tensors(inputs) if each.dim() > 1}
+        least = {size: _LEAST_SIDE for each in tensors(inputs) if each.dim() == 4 for size in each.shape[2:]}
+        least |= {len(each): _LEAST_BATCH for each in tensors(inputs) if each.dim() > 1}
         for size in dict.fromkeys(size for each in tensors(inputs) for size in each.shape):
-            tries = (_cut(inputs, size, to) for to in _SIZES[0 if size in batches else 1 :] if to < size)
+            tries = (_cut(inputs, size, to) for to in _SIZES if least.get(size, _LEAST_LENGTH) <= to < size)
             inputs = next((each for each in tries if work(each) is not None), inputs)
         if (work(inputs) or 0) <= 1:
             small.append(map_tensors(torch.Tensor.contiguous, inputs))

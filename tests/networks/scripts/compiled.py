@@ -124,6 +124,33 @@ def check_dropout_draws_what_it_would_in_eager():
     assert_close(*results)
 
 
+def check_a_graph_that_magnifies_rounding_keeps_its_kernels():
+    def function(x):
+        return (squashed(x) * 1e7).sin()
+
+    torch.compiler.reset()
+    compiled = torch.compile(function, backend="kernelopt")
+    compiled(x := heads())
+    launches.clear()
+    compiled(x)
+    assert len(launches) == 1
+
+
+def check_inference_mode():
+    with torch.inference_mode():
+        assert launched(Model(64, 3), torch.randn(2, 9, 64)) == 6
+
+
+def check_a_graph_with_control_flow_or_counts_is_right():
+    def function(x):
+        return torch.cond(x.sum() > 0, torch.sin, torch.cos, (squashed(x).contiguous(),))
+
+    with warnings.catch_warnings(), torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        warnings.simplefilter("ignore")
+        launched(function, heads())
+        launched(lambda x: squashed(x)[x > 0] * 2, heads())
+
+
 def check_gradients_and_autocast_stay_with_torch():
     model, x = Model(64, 2), torch.randn(2, 9, 64)
     torch.compiler.reset()
