@@ -214,3 +214,23 @@ def test_each_product_is_offered_to_the_library_by_itself(gate_for, tmp_path):
     calls = [each.proposal.source.count("torch.matmul(") for each in rounds]
     assert calls[:3] == [0, 2, 1]
     assert "the library's matmul of 256 x 128 and 128 x 512" in rounds[2].proposal.summary
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("bits", [32, 64])
+def test_ascend_divides_the_extreme_integers_exactly(gate_for, tmp_path, bits):
+    near = [
+        2**power + step
+        for power in (1, 23, 24, 30, 31, 32, 53, 62)
+        if power < bits - 1
+        for step in (-1, 0, 1)
+    ]
+    numbers = [*near, *(-each for each in near), 2 ** (bits - 1) - 1, 1 - 2 ** (bits - 1), -(2 ** (bits - 1))]
+    # The least integer over -1 has no result.
+    pairs = [(a, b) for a in [0, *numbers] for b in numbers if (a, b) != (numbers[-1], -1)]
+    inputs = ", ".join(
+        f"torch.tensor({list(side)}, dtype=torch.int{bits})" for side in zip(*pairs, strict=True)
+    )
+    path = write_operator(tmp_path / "op.py", "x // y, x % y, x.fmod(y)", inputs, "x, y")
+    with gate_for(path, "910b", True, strict=True, fixed_shapes=True) as gate:
+        assert any(sample.startswith("real") for sample in best_draft(gate).verdict.checked)
