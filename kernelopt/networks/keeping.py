@@ -95,9 +95,7 @@ def keep_the_right(contenders: list[Contender], rehearser: Rehearser, progress: 
         if not each.reason and rehearsal.problem:
             each.reason = f"with it and the others, {rehearsal.problem}"
         elif not each.reason and rehearsal.checked and not rehearsal.inserted[each.name]:
-            each.reason = rehearsal.reasons.get(
-                each.name, "the graph that torch.compile gives does not have it"
-            )
+            each.reason = rehearsal.reasons.get(each.name, "no graph from torch.compile has it")
     return rehearsal
 
 

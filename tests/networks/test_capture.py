@@ -79,6 +79,7 @@ def test_a_second_capture_replaces_its_own_files_and_no_others(tmp_path):
     [
         ("y * 2 if y.sum() > 0 else y * 3", "graph break"),
         ("y * len(y[0, :4].tolist())", "graph break"),
+        ("y[torch.where(y[:, 0] > 0)[0]]", "graph break"),
         ("torch.fft.fft(y).real", "complex64"),
         ("F.dropout(y, 0.5, self.training)", "random numbers"),
         ("x.copy_(y)", "in place"),

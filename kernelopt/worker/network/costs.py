@@ -47,6 +47,7 @@ _KINDS = {
     for kind, ops in ((Kind.PRODUCT, _PRODUCTS), (Kind.POINTWISE, _POINTWISE), (Kind.LIGHT, _LIGHT))
     for op in ops.split()
 }
+_COUNTING = ("nonzero", "argwhere", "masked_select", "unique", "bincount")
 _DTYPES = {"float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "int32", "int64"}
 # With more, each length of the list would be a region of its own, as in a DenseNet.
 _MOST_JOINED = 4
@@ -55,7 +56,7 @@ _MOST_JOINED = 4
 def kind_of(node: Node) -> Kind | str:
     """Or else why it is in no region."""
     op, held = op_of(node), [each for part in (node, *operands(node)) for each in tensors_of(part)]
-    if reads_values(node) or op in ("nonzero", "nonzero_numpy", "masked_select"):
+    if reads_values(node) or _has_a_shape_by_values(node):
         return "the host waits for its values, which is a graph break"
     if op in ("to", "type_as") and node.target is not torch.ops.aten.to.dtype:
         return "it copies a tensor, as to another device"
@@ -75,12 +76,16 @@ def kind_of(node: Node) -> Kind | str:
         return "a tensor is empty"
     if len(operands(node)) > _MOST_JOINED and op in ("cat", "concat", "stack"):
         return f"it joins more than {_MOST_JOINED} tensors"
-    if op == "index" and any(value(each).dtype == torch.bool for each in operands(node)[1:]):
-        return "the host waits for its values, which is a graph break"
     if op == "batch_norm" and not arguments(node)["training"]:
         return Kind.POINTWISE
     is_pointwise = torch.Tag.pointwise in node.target.tags  # type: ignore[union-attr]
     return _KINDS.get(op) or (Kind.POINTWISE if is_pointwise else "the draft does not cover it")
+
+
+def _has_a_shape_by_values(node: Node) -> bool:
+    if op_of(node) == "index":
+        return any(value(each).dtype in (torch.bool, torch.uint8) for each in operands(node)[1:])
+    return op_of(node).strip("_").startswith(_COUNTING) or node.target is torch.ops.aten.where.default
 
 
 class Costs:
