@@ -53,26 +53,15 @@ class SqlJournal:
         settings: dict[str, Any],
         layouts: Sequence[Layout] = (),
     ) -> None:
-        self._insert(
-            runs,
-            id=self.run,
-            operator=operator.name,
-            operator_path=path,
-            operator_source=operator.source.text,
-            operator_hash=operator.identity,
-            cases=operator.uses,
-            layouts=list(map(dataclasses.asdict, layouts)),
-            signature=operator.signature,
-            operations=" ".join(operator.operations),
-            dtype=operator.dtype,
-            target=target.name,
-            vendor=target.vendor,
-            evidence=evidence,
-            rules=rules,
-            settings=settings,
-            status="running",
-            message="",
-            started=now(),
+        about = {"operator": operator.name, "operator_path": path, "operator_source": operator.source.text}
+        about |= {
+            "operator_hash": operator.identity,
+            "signature": operator.signature,
+            "dtype": operator.dtype,
+        }
+        calls = {"cases": operator.uses, "layouts": list(map(dataclasses.asdict, layouts))}
+        self._start(
+            target, evidence, rules, settings, operations=" ".join(operator.operations), **about, **calls
         )
 
     def start_network(
@@ -85,24 +74,16 @@ class SqlJournal:
         settings: dict[str, Any],
     ) -> None:
         """Its regions have runs of their own."""
+        about = {"operator": source.name, "operator_path": str(source), "operator_source": source.text}
+        about |= {"operator_hash": digest(source.text + "".join(cases)), "signature": "", "dtype": ""}
+        self._start(target, evidence, rules, settings, cases=list(cases), **about)
+
+    def _start(
+        self, target: Target, evidence: str, rules: str, settings: dict[str, Any], **about: Any
+    ) -> None:
+        how = {"target": target.name, "vendor": target.vendor, "evidence": evidence, "rules": rules}
         self._insert(
-            runs,
-            id=self.run,
-            operator=source.name,
-            operator_path=str(source),
-            operator_source=source.text,
-            operator_hash=digest(source.text + "".join(cases)),
-            cases=list(cases),
-            signature="",
-            dtype="",
-            target=target.name,
-            vendor=target.vendor,
-            evidence=evidence,
-            rules=rules,
-            settings=settings,
-            status="running",
-            message="",
-            started=now(),
+            runs, id=self.run, settings=settings, status="running", message="", started=now(), **how, **about
         )
 
     def set_network(self, result: NetworkResult) -> None:

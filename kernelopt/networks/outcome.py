@@ -1,7 +1,7 @@
 """Tries a network with its regions' kernels, and sums up what they do for it."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 
 from kernelopt.batch.result import JobResult
@@ -22,6 +22,9 @@ from kernelopt.records.rounds import Round
 from kernelopt.records.workers import Rehearser
 from kernelopt.settings import Settings
 
+# `timeout` is for one kernel's step, and Inductor takes minutes for a whole network.
+_STEPS_IN_A_COMPILE = 4
+
 
 @dataclass
 class Assembly:
@@ -40,9 +43,8 @@ class Assembly:
                 rehearsal = keep_the_right(contenders, rehearser, self.progress)
                 result = replace(result, checked=rehearsal.checked).with_notes(rehearsal.note)
                 if self.site.device:
-                    with self.site.launcher.exclusive():
-                        time_us = keep_the_fast(contenders, rehearser, self.progress)
-                        result = replace(result, time_us=time_us, baseline_us=rehearser.baseline_us())
+                    time_us = keep_the_fast(contenders, rehearser, self.progress)
+                    result = replace(result, time_us=time_us, baseline_us=rehearser.baseline_us())
         except (BadInput, CandidateError, WorkerLost) as error:
             cause = str(error).strip().rpartition("\n")[2]
             result = result.with_notes(f"The network as a whole has not been checked: {cause}")
@@ -55,9 +57,9 @@ class Assembly:
         """Outside the sandbox, where pretrained weights are, it runs only the draft's own code."""
         kept, site = [each for each in contenders if not each.reason], self.site
         trusted = all(self._is_drafted(each.chosen[1]) for each in kept)
-        with site.launcher.worker(
+        worker = site.launcher.worker(
             REHEARSER,
-            self.settings.timeout,
+            self.settings.timeout * (_STEPS_IN_A_COMPILE if site.device else 1),
             trusted,
             source=site.launcher.placed(self.source),
             beside=None if trusted else files_beside(self.source),
@@ -65,7 +67,8 @@ class Assembly:
             target=site.target,
             on_device=bool(site.device),
             kernels={each.name: exported_files(each.chosen[1], each.chosen[0]) for each in kept},
-        ) as rehearser:
+        )
+        with site.launcher.exclusive() if site.device else nullcontext(), worker as rehearser:
             yield rehearser
 
     def _is_drafted(self, best: Round) -> bool:

@@ -23,6 +23,10 @@ def verify(prefix: str, count: int, flags: dict[str, Any], progress: Progress) -
     with closing(Database(load_settings(**flags).db, create=False)) as database:
         stored = find_run(database, prefix)
         settings, short_id = _settings(stored, flags, progress), stored.id[:8]
+        if stored.network:
+            raise BadInput(
+                f"run {short_id} is a network. Run its file on the device, or verify a region's run"
+            )
         best = {round_.id: round_ for round_ in _fastest(SqlJournal(database, stored.id).rounds(), count)}
         if not best:
             raise BadInput(f"run {short_id} has no kernel that passed")

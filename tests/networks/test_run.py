@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from kernelopt.networks.outcome import Assembly
 from support import cli, cli_json, cli_process, sql, write_operator
 
 SCRIPTS = Path(__file__).with_name("scripts")
@@ -112,14 +113,18 @@ def test_a_file_that_is_too_large_is_cut_by_itself_and_its_statistics_are_kept(t
 
 
 @pytest.mark.slow
-def test_a_pause_for_replies_holds_the_whole_network(tmp_path):
+def test_a_pause_for_replies_holds_the_whole_network(tmp_path, monkeypatch):
     network = write_operator(tmp_path / "net.py", "(x.sigmoid() * x).roll(1)", "randn(512, 512)")
     model = "--model", "files:replies", "--rounds", "1", "--stop-floor", "0"
     paused = cli_json("run", network, "--regions", *QUICKLY, *model, code=4)
     ((_, reply),) = paused["awaiting"].items()
     assert paused["regions"][0]["kept"] and f"--resume {paused['run'][:8]}" in paused["message"]
     Path(reply).write_text("No idea.")
-    assert cli_json("run", "--resume", paused["run"])["status"] == "passed"
+    # As for a kernel that a model wrote, so that the network runs in the sandbox.
+    monkeypatch.setattr(Assembly, "_is_drafted", lambda self, best: False)
+    result = cli_json("run", "--resume", paused["run"])
+    assert (result["status"], result["notes"], bool(result["checked"])) == ("passed", [], True)
+    assert "is a network" in cli_json("verify", result["run"], code=2)["message"]
 
 
 def test_a_network_with_nothing_to_fuse_says_so(tmp_path):

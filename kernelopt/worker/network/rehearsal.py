@@ -3,6 +3,7 @@
 import statistics
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import compress
@@ -58,32 +59,15 @@ class Rehearser(workers.Rehearser):
                 call["slower"] = []
 
     def rehearse(self, kernels: list[str]) -> Rehearsal:
-        backend, problem = Backend([self._kernels[name] for name in kernels], checks=False), ""
-        cases, note = self._cases
-        for inputs, (eager, wide) in zip(cases, self._expected, strict=True):
-            try:
-                got = self._outputs(inputs, lambda model: _compiled(model, backend))
-            except BadInput as error:
-                # The network's own code has run without kernels.
-                problem = f"it raises {str(error).partition(' raised ')[2].splitlines()[0]}"
-                break
-            problems = (
-                f"output {at} {text}"
-                for at, three in enumerate(zip(got, eager, wide, strict=True))
-                if (text := difference(*three))
-            )
-            if problem := next(problems, ""):
-                break
         names = {self._kernels[name]: name for name in kernels}
+        backend, (cases, note) = Backend(list(names), checks=False), self._cases
+        problem = self._problem(backend)
         inserted = {name: backend.inserted[kernel] for kernel, name in names.items()}
         reasons = {names[kernel]: reason for kernel, reason in backend.reasons.items()}
         telling = [not any(map(is_chaotic, *expected)) for expected in self._expected]
-        words = [", ".join(map(described, tensors(inputs))) for inputs in compress(cases, telling)]
-        checked, note = (
-            () if problem else tuple(words),
-            note if all(telling) else f"{note} {_CHAOTIC}".strip(),
-        )
-        return Rehearsal(inserted, reasons, checked, problem, note)
+        checked = tuple(", ".join(map(described, tensors(inputs))) for inputs in compress(cases, telling))
+        note = note if all(telling) else f"{note} {_CHAOTIC}".strip()
+        return Rehearsal(inserted, reasons, () if problem else checked, problem, note)
 
     def time_us(self, kernels: list[str]) -> float:
         backend = Backend([self._kernels[name] for name in kernels], checks=False)
@@ -94,6 +78,18 @@ class Rehearser(workers.Rehearser):
         if self._device.type == "cuda":
             times["compile"] = self._timed(lambda model: _compiled(model, "inductor"))
         return times
+
+    def _problem(self, backend: Backend) -> str:
+        for inputs, expected in zip(self._cases[0], self._expected, strict=True):
+            try:
+                got = self._outputs(inputs, partial(_compiled, backend=backend))
+            except BadInput as error:
+                # The network's own code has run without kernels.
+                return f"it raises {str(error).partition(' raised ')[2].splitlines()[0]}"
+            for at, three in enumerate(zip(got, *expected, strict=True)):
+                if problem := difference(*three):
+                    return f"output {at} {problem}"
+        return ""
 
     @cached_property
     def _file(self) -> NetworkFile:
@@ -108,22 +104,19 @@ class Rehearser(workers.Rehearser):
 
     @cached_property
     def _expected(self) -> list[tuple[list[torch.Tensor], list[torch.Tensor]]]:
-        expected = []
-        for inputs in self._cases[0]:
-            eager, dtype = (
-                self._outputs(inputs, lambda model: model),
-                wider_dtype([*tensors(inputs), *self._model().parameters()]),
+        return [
+            (eager := self._outputs(each, lambda model: model), self._wide(each) or eager)
+            for each in self._cases[0]
+        ]
+
+    def _wide(self, inputs: list[Any]) -> list[torch.Tensor]:
+        """Empty if the network names a dtype of its own, or the device has no room."""
+        dtype = wider_dtype([*tensors(inputs), *self._model().parameters()])
+        with suppress(BadInput):
+            return self._outputs(
+                map_tensors(partial(widened, dtype=dtype), inputs), lambda model: model.to(dtype)
             )
-            try:
-                wide = self._outputs(
-                    map_tensors(partial(widened, dtype=dtype), inputs),
-                    partial(torch.nn.Module.to, dtype=dtype),
-                )
-            except BadInput:
-                # It names a dtype of its own, or the device has no room.
-                wide = eager
-            expected.append((eager, wide))
-        return expected
+        return []
 
     def _model(self) -> torch.nn.Module:
         """A new one each time, since a call may change it."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from torch.fx import Node, map_arg
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_leaves
 
 from kernelopt.runtime.aten import RESHAPES, arguments, op_of, value, viewed
 from kernelopt.runtime.tape import Tape
@@ -54,29 +54,20 @@ def literal(argument: Any, name: Name) -> str:
     return argument if isinstance(argument, Code) else repr(argument)
 
 
+def _words(node: Node) -> list[str]:
+    """Its arguments, each as its name in braces. Defaults are left out, and options go by keyword."""
+    args, words, by_keyword = arguments(node), [], False
+    for each in node.target._schema.arguments:  # type: ignore[union-attr]
+        given, optional = args[each.name], each.has_default_value()
+        by_keyword |= each.kwarg_only or (optional and not isinstance(given, Node))
+        if each.name not in _NOT_WRITTEN and not (optional and _is_default(given, each.default_value)):
+            words.append(f"{each.name}={{{each.name}}}" if by_keyword else f"{{{each.name}}}")
+    return words
+
+
 def _forms(node: Node) -> Iterator[str]:
-    """With each argument's name in braces. The last is sure to be right."""
-    op, args, target = op_of(node), arguments(node), node.target
-    assert isinstance(target, torch._ops.OpOverload)
-    schema = [each for each in target._schema.arguments if each.name not in _NOT_WRITTEN]
-    given = [
-        each
-        for each in schema
-        if not (each.has_default_value() and _is_default(args[each.name], each.default_value))
-    ]
-    count = next(
-        (
-            at
-            for at, each in enumerate(given)
-            if each is not schema[at]
-            or each.kwarg_only
-            or (each.has_default_value() and not isinstance(args[each.name], Node))
-        ),
-        len(given),
-    )
-    words = [
-        f"{{{each.name}}}" if at < count else f"{each.name}={{{each.name}}}" for at, each in enumerate(given)
-    ]
+    """The last is sure to be right."""
+    op, words = op_of(node), _words(node)
     first, rest, every = words[0], ", ".join(words[1:]), ", ".join(words)
     if op in _SIGNS and len(words) == 2:
         yield f"{first} {_SIGNS[op]} {words[1]}"
@@ -88,7 +79,7 @@ def _forms(node: Node) -> Iterator[str]:
             "training={training}, momentum={momentum}, eps={eps})"
         )
     yield from (f"{first}.{op}({rest})", f"F.{op}({every})", f"torch.{op}({every})")
-    yield f"torch.ops.aten.{target.__name__}({every})"
+    yield f"torch.ops.{node.target}({every})"
 
 
 def _is_default(argument: Any, default: Any) -> bool:
@@ -103,22 +94,13 @@ def _calls_the_same(form: str, node: Node) -> bool:
         with tape.recording():
             eval(form.format(**{key: f"_{key}" for key in given}), names)
         (made,) = (each for each in tape.graph.nodes if op_of(each))
-        ours, theirs = (
-            {
-                key: each
-                for key, each in arguments(side).items()
-                if not key.startswith(("cudnn", *_NOT_WRITTEN))
-            }
-            for side in (made, node)
-        )
-        return made.target is node.target and _plain(ours) == _plain(theirs)
+        return made.target is node.target and _plain(made) == _plain(node)
     return False
 
 
-def _plain(args: dict[str, Any]) -> str:
-    return repr(
-        tree_leaves(tree_map(lambda each: value(each).shape if isinstance(each, Node) else each, args))
-    )
+def _plain(node: Node) -> str:
+    given = [each for key, each in arguments(node).items() if not key.startswith(_NOT_WRITTEN)]
+    return repr([value(each).shape if isinstance(each, Node) else each for each in tree_leaves(given)])
 
 
 def _with_free_sizes(node: Node, name: Name) -> dict[str, Any]:
@@ -141,10 +123,8 @@ def _reshaped(tensor: str, old: torch.Size, new: torch.Size) -> str:
     between = list(map(str, new[front : len(new) - back]))
     if between and len(old) > front + back:
         between[0] = "-1"
-    sizes = [*([f"*{tensor}.shape[:{front}]"] if front else []), *between]
-    return (
-        f"{tensor}.reshape({', '.join([*sizes, *([f'*{tensor}.shape[-{back}:]'] if back else [])]) or '()'})"
-    )
+    before, after = [f"*{tensor}.shape[:{front}]"] * bool(front), [f"*{tensor}.shape[-{back}:]"] * bool(back)
+    return f"{tensor}.reshape({', '.join([*before, *between, *after]) or '()'})"
 
 
 def _sliced(tensor: str, shape: torch.Size, args: dict[str, Any]) -> str:
