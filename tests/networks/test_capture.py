@@ -41,6 +41,8 @@ def test_equal_layers_give_one_operator_with_its_real_strides():
     assert (heads.shape, heads.stride()) == ((4, 4, 500, 128), (500 * 512, 128, 512, 1))
     assert {cut["op"]: cut["reason"] for cut in result["cuts"]}["roll"] == "the draft does not cover it"
     assert all(region["before_us"] > region["floor_us"] > 0 for region in result["regions"])
+    (norm,) = Path("regions").glob("add_rms_norm*.py")
+    assert "# Calls: 3, in blocks" in norm.read_text() and "# calls: 3" in norm.read_text()
     assert "times the floor" in Path(result["report"]).read_text()
 
 
@@ -97,6 +99,14 @@ def test_in_eval_mode_a_convolution_takes_its_epilogue(tmp_path):
     network = write_operator(tmp_path / "net.py", "self.m(x)", "randn(8, 8, 64, 64)", init=init)
     assert calls_of(captured(network, "--eval")) == {"conv2d_batch_norm_relu": 1}
     assert calls_of(captured(network)) == {"conv2d": 1, "batch_norm": 1}
+
+
+def test_a_modules_name_stays_text(tmp_path):
+    init = r"self.all = nn.ModuleDict({'coding: x\r\nraise SystemExit|<b>': nn.LayerNorm(512)})"
+    network = write_operator(tmp_path / "net.py", "[*self.all.values()][0](x)", "randn(512, 512)", init=init)
+    result = captured(network)
+    assert file_of("layer_norm")["Model"]
+    assert r"\|\<b\>" in Path(result["report"]).read_text()
 
 
 def test_a_network_that_raises_is_bad_input(tmp_path):
