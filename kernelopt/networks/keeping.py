@@ -95,7 +95,9 @@ def keep_the_right(contenders: list[Contender], rehearser: Rehearser, progress: 
         if not each.reason and rehearsal.problem:
             each.reason = f"with it and the others, {rehearsal.problem}"
         elif not each.reason and rehearsal.checked and not rehearsal.inserted[each.name]:
-            each.reason = rehearsal.reasons.get(each.name, "no graph from torch.compile has it")
+            each.reason = rehearsal.reasons.get(
+                each.name, "no compiled graph had a free place for it in the check"
+            )
     return rehearsal
 
 

@@ -32,7 +32,7 @@ def test_only_the_region_that_spoils_the_outputs_is_dropped():
     right, wrong, hidden = found = contenders("right", "wrong", "hidden")
     assert keep_the_right(found, SimpleNamespace(rehearse=rehearse), Progress()).checked
     assert (right.reason, wrong.reason) == ("", "with it, output 0 is off")
-    assert "no graph" in hidden.reason
+    assert "no compiled graph" in hidden.reason
 
 
 def test_outputs_may_differ_by_rounding_and_no_more():

@@ -133,6 +133,7 @@ def test_a_network_with_nothing_to_fuse_says_so(tmp_path):
     result = cli_json("run", network, "--regions", *QUICKLY, code=1)
     assert (result["kernel"], result["regions"]) == (None, [])
     assert "recurrent layer" in result["cuts"][0]["reason"] and "no region" in result["message"]
+    assert "separate steps" in result["notes"][0]
 
 
 def test_flags_for_one_operator_are_refused():

@@ -47,6 +47,7 @@ _KINDS = {
     for kind, ops in ((Kind.PRODUCT, _PRODUCTS), (Kind.POINTWISE, _POINTWISE), (Kind.LIGHT, _LIGHT))
     for op in ops.split()
 }
+RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _COUNTING = ("nonzero", "argwhere", "masked_select", "unique", "bincount")
 _DTYPES = {"float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "int32", "int64"}
 # With more, each length of the list would be a region of its own, as in a DenseNet.
@@ -62,7 +63,7 @@ def kind_of(node: Node) -> Kind | str:
         return "it copies a tensor, as to another device"
     if not op:
         return "it is not one of torch's operations"
-    if op in ("lstm", "gru", "rnn_tanh", "rnn_relu"):
+    if op in RECURRENT:
         return "the library runs a whole recurrent layer in one call"
     if is_random(node):
         return "it draws random numbers"

@@ -39,7 +39,7 @@ class NetworkReader(workers.NetworkReader):
         if blank and not values.asked:
             return blank[0]
         if blank and not _is_light(*blank):
-            return replace(blank[0], notes=(_GUESSED,))
+            return replace(blank[0], notes=(*blank[0].notes, _GUESSED))
         return _surveyed(NetworkFile(source, torch.device("cpu"), rules), None)[0]
 
 

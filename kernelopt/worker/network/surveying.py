@@ -16,12 +16,13 @@ from kernelopt.records.operator import Call, digest
 from kernelopt.runtime.aten import arguments, is_view, op_of, value
 from kernelopt.runtime.tape import Tape
 from kernelopt.worker.calls import LOOKUPS, touched_bytes
-from kernelopt.worker.network.costs import Costs
+from kernelopt.worker.network.costs import RECURRENT, Costs
 from kernelopt.worker.network.cutting import cut
 from kernelopt.worker.network.examples import example_of
 from kernelopt.worker.network.writing import Written
 
 _MOST_PLACES = 4
+_UNROLLED = "A recurrent layer is estimated as its separate steps. The library's own may be far faster."
 
 
 @dataclass
@@ -92,7 +93,8 @@ class Surveyor:
             Cut(*key, left.count, tuple(left.calls.items()), _main(left.places))
             for key, left in self._left.items()
         )
-        return Survey(tuple(regions), tuple(cuts))
+        notes = (_UNROLLED,) if any(op in RECURRENT for op, _ in self._left) else ()
+        return Survey(tuple(regions), tuple(cuts), notes)
 
     def _add(self, graph: Graph) -> None:
         regions, reasons = cut(graph)
