@@ -8,7 +8,15 @@ from typing import Any
 
 from kernelopt.batch.result import JobResult
 from kernelopt.batch.run import run_batch
-from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, KerneloptError, Paused, WholeNetwork
+from kernelopt.errors import (
+    INTERRUPTED,
+    BadInput,
+    CannotResume,
+    EnvironmentTrouble,
+    KerneloptError,
+    Paused,
+    WholeNetwork,
+)
 from kernelopt.gate.site import Site
 from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
@@ -49,9 +57,8 @@ def run_file(source: Source, settings: Settings, progress: Progress, run_id: str
     settings = settings.model_copy(update={"regions": True})
     check_settings(settings, resumed=bool(run_id))
     with closing(Database(settings.db)) as database, open_site(settings, progress) as site:
-        return _NetworkRun(
-            source, settings, site, SqlJournal(database, run_id or new_id()), progress
-        ).finish()
+        journal = SqlJournal(database, run_id or new_id())
+        return _NetworkRun(source, settings, site, journal, progress).finish()
 
 
 @dataclass
@@ -64,18 +71,24 @@ class _NetworkRun:
 
     @property
     def _folder(self) -> Path:
-        return (
-            self.settings.out.absolute()
-            / f"{self.source.name}-{self.site.target.name}-{self.journal.run[:8]}"
-        )
+        name = f"{self.source.name}-{self.site.target.name}-{self.journal.run[:8]}"
+        return self.settings.out.absolute() / name
 
     def finish(self) -> NetworkResult:
         source, settings, target, journal = self.source, self.settings, self.site.target, self.journal
-        survey = self.site.launcher.with_reconnect(
-            lambda: survey_of(source, self.site.launcher, settings, self.progress)
-        )
-        shares = weigh(survey, target, settings.precision)
+        launcher = self.site.launcher
         evidence: Evidence = "measured" if self.site.device else target.evidence_without_device
+        stored = journal.stored()
+        if stored and (stored.operator_source, stored.target, stored.evidence) != (
+            source.text,
+            target.name,
+            evidence,
+        ):
+            raise CannotResume(
+                f"{source} or the device has changed since run {stored.id} began. Start a new run"
+            )
+        survey = launcher.with_reconnect(lambda: survey_of(source, launcher, settings, self.progress))
+        shares = weigh(survey, target, settings.precision)
         journal.start_network(
             source, survey.inputs, target, evidence, str(settings.rules), settings.storable()
         )

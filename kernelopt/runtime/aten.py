@@ -98,6 +98,9 @@ def written(node: Node) -> list[Node]:
 
 def reads_values(node: Node) -> bool:
     """On the host, which ends a compiled graph."""
+    if isinstance(number := value(node), torch.SymFloat) and number.node.hint is not None:
+        # That is how torch.compile passes a Python float.
+        return False
     return op_of(node) in ("item", "is_nonzero", "_local_scalar_dense", "equal", "allclose")
 
 

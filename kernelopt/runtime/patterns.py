@@ -193,6 +193,9 @@ def _are_equal(ours: Any, theirs: Any, exact: bool) -> bool:
     if integers:
         # Any of them may be a size.
         return not exact or statically_known_true(ours == theirs)
+    if type(ours) is float and isinstance(theirs, torch.SymFloat) and theirs.node.hint == ours:
+        # With `dynamic=True` an epsilon is a symbol. Asking makes a guard of it.
+        return not exact or bool(theirs == ours)
     # As text, 2 is not 2.0 and NaN is NaN.
     return type(ours) is type(theirs) and repr(ours) == repr(theirs)
 

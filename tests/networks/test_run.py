@@ -98,6 +98,8 @@ def test_a_solved_region_of_another_network_costs_only_a_recheck(finished, tmp_p
     )
     again = cli_json("run", "--resume", result["run"][:8])
     assert (again["run"], again["regions"]) == (result["run"], result["regions"])
+    (tmp_path / "other.py").write_text(smaller)
+    assert "has changed" in cli_json("run", "--resume", result["run"], code=2)["message"]
 
 
 @pytest.mark.slow

@@ -55,6 +55,23 @@ def check_new_token_counts_need_no_new_graph():
         assert len(launches) == 4, options
 
 
+def check_a_float_that_is_a_symbol_is_guarded():
+    def function(x, factor):
+        return (x.sigmoid() * factor + x).tanh()
+
+    for rest in ("eager", "aot_eager"):
+        torch.compiler.reset()
+        compiled, x = (
+            torch.compile(function, backend="kernelopt", dynamic=True, options={"rest": rest}),
+            heads(),
+        )
+        for factor in (0.5, 0.75, 0.25):
+            compiled(x, factor)
+            launches.clear()
+            assert_close(compiled(x, factor), function(x, factor))
+            assert len(launches) == (factor == 0.5), (rest, factor)
+
+
 def check_a_view_that_needs_torchs_strides():
     assert launched(lambda x: squashed(x).transpose(1, 2).view(2, 6, 64).roll(1), heads()) == 1
 
@@ -176,6 +193,10 @@ def check_the_rest_can_go_to_another_back_end():
 
 def check_inductor():
     assert launched(Model(64, 3), torch.randn(2, 9, 64), options={"rest": "inductor"}) == 6
+    holder = torch.nn.Module()
+    holder.factor = 0.5
+    options = {"dynamic": True, "options": {"rest": "inductor"}}
+    assert launched(lambda x: (x.sigmoid() * holder.factor + x).tanh() + 1, heads(), **options) == 1
 
 
 def check_the_exported_network():
