@@ -46,6 +46,11 @@ class _Widening(Interpreter):
         return target(*args, **kwargs)
 
 
+def on_the_host(results: Any) -> list[torch.Tensor]:
+    """Three sets are compared, and a serving device has little memory to spare."""
+    return [each.cpu() for each in tree_leaves(results) if torch.is_tensor(each)]
+
+
 def can_repeat(original: GraphModule) -> bool:
     """Another library's operator may keep state of its own, which a second run would change."""
     calls = (node for node in original.graph.nodes if isinstance(node.target, torch._ops.OperatorBase))
@@ -64,7 +69,7 @@ def disagreement(original: GraphModule, ours: Callable[..., Any], inputs: Sequen
     def results(run: Callable[..., Any], copy: Callable[..., Any] = torch.clone) -> list[torch.Tensor]:
         given = [copy(each) if at in places else each for at, each in enumerate(inputs)]
         with torch.random.fork_rng(devices, device_type=devices[0].type if devices else "cuda"):
-            return list(filter(torch.is_tensor, tree_leaves([run(*given), [given[at] for at in places]])))
+            return on_the_host([run(*given), [given[at] for at in places]])
 
     eager, got, dtype = results(original), results(ours), wider_dtype(inputs)
     try:

@@ -12,13 +12,12 @@ from typing import Any
 
 import torch
 import torch._inductor.config
-from torch.utils._pytree import tree_leaves
 
 from kernelopt.errors import BadInput
 from kernelopt.records import workers
 from kernelopt.records.network import Rehearsal
 from kernelopt.records.operator import Rules, Source
-from kernelopt.runtime.agreement import difference, is_chaotic, widened, wider_dtype
+from kernelopt.runtime.agreement import difference, is_chaotic, on_the_host, widened, wider_dtype
 from kernelopt.runtime.backend import Backend
 from kernelopt.runtime.kernel import Kernel, KernelInFolder, described
 from kernelopt.worker.calling import invoke
@@ -126,7 +125,7 @@ class Rehearser(workers.Rehearser):
     def _outputs(self, inputs: list[Any], prepare: Callable[[Any], Any]) -> list[torch.Tensor]:
         model, inputs = prepare(self._model()), map_tensors(torch.clone, inputs)
         with self._file.running("Model.forward()", default=False):
-            return list(filter(torch.is_tensor, tree_leaves(invoke(model, inputs))))
+            return on_the_host(invoke(model, inputs))
 
     def _timed(self, prepare: Callable[[Any], Any]) -> float:
         """One call of each case, with the host's work, because that is what its user waits for."""
