@@ -101,7 +101,7 @@ def _with_budgets(jobs: list[Job]) -> list[Job]:
         if job.gain is None or not most:
             return job
         budget = {
-            name: math.ceil(getattr(job.settings, name) * job.gain / most) for name in ("rounds", "trials")
+            name: math.ceil(getattr(job.settings, name) * (job.gain / most)) for name in ("rounds", "trials")
         }
         return replace(job, settings=job.settings.model_copy(update=budget))
 

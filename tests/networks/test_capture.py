@@ -64,6 +64,14 @@ def test_the_manifest_spends_its_budget_by_share_times_headroom():
         read_manifest(manifest, {})
 
 
+def test_the_first_region_gets_the_budget_and_no_more(tmp_path):
+    write_operator(tmp_path / "op.py", "x + 1", "randn(4)")
+    # In floats, 6 * 0.1 / 0.1 is over 6.
+    (manifest := tmp_path / "manifest.toml").write_text('[[operators]]\npath = "op.py"\nshare = 0.1\n')
+    (job,) = read_manifest(manifest, {"target": "910b", "rounds": 6}).jobs
+    assert job.settings.rounds == 6
+
+
 def test_a_second_capture_replaces_its_own_files_and_no_others(tmp_path):
     captured(NETWORK)
     (notes := Path("regions/notes.py")).write_text("mine")
