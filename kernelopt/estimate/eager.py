@@ -1,5 +1,7 @@
 """The time of an ATen operation that the vendor's library runs, and how far off that may be."""
 
+from collections.abc import Iterable
+
 from kernelopt.estimate.pipes import overlapped
 from kernelopt.estimate.work import VECTOR_BYTES
 from kernelopt.records.operator import Call, Precision
@@ -65,6 +67,12 @@ def call_us(call: Call, target: Target, precision: Precision, memory_us: float) 
     rate = constants["volume_feed_gb_s" if work.volume else "feed_gb_s"] * 1e3 * target.cube_cores
     # The changes of layout are kernels of their own, so nothing hides them.
     return set_up + moving + overlapped(cube, work.fed_bytes / rate * own("slowdown", 1))
+
+
+def peak_us(calls: Iterable[Call], moved_bytes: int, target: Target, precision: Precision) -> float:
+    """For moving those bytes or for the calls' matrix work, whichever takes longer at the peak rates."""
+    matrix = sum(matrix_us(call, target, precision) for call in calls)
+    return max(moved_bytes / (target.bandwidth_gb_s * 1e3), matrix)
 
 
 def matrix_us(call: Call, target: Target, precision: Precision) -> float:

@@ -3,7 +3,7 @@
 import math
 from statistics import geometric_mean
 
-from kernelopt.estimate.eager import matrix_us
+from kernelopt.estimate.eager import peak_us
 from kernelopt.gate.backend import CaseTime
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.execution import Build
@@ -19,8 +19,7 @@ _LEAST_FLOOR_US = 1e-6
 
 
 def floor_us(case: Case, target: Target, precision: Precision) -> float:
-    matrix = sum(matrix_us(call, target, precision) for call in case.calls)
-    return max(case.touched / (target.bandwidth_gb_s * 1e3), matrix, _LEAST_FLOOR_US)
+    return max(peak_us(case.calls, case.touched, target, precision), _LEAST_FLOOR_US)
 
 
 def combine(

@@ -4,10 +4,10 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
-from kernelopt.estimate.eager import matrix_us
+from kernelopt.estimate.eager import peak_us
 from kernelopt.estimate.model import Workload
 from kernelopt.records.network import Calls, CutResult, NetworkResult, Region, RegionResult, Survey, Use
-from kernelopt.records.operator import Precision
+from kernelopt.records.operator import Call, Precision
 from kernelopt.records.target import Target
 
 # Of the network's time. A region that could not save this much at its floor is left alone.
@@ -89,36 +89,28 @@ class Shares:
 
 
 def weigh(survey: Survey, target: Target, precision: Precision) -> Shares:
-    def floor_us(calls: Calls, moved: int) -> float:
-        matrix = sum(matrix_us(call, target, precision) * count for call, count in calls)
-        return max(moved / (target.bandwidth_gb_s * 1e3), matrix)
+    def floor_us(calls: list[Call], moved: int) -> float:
+        return peak_us(calls, moved, target, precision)
 
-    def time_us(calls: Calls, moved: int) -> float:
-        if not target.time_model:
-            return sum(
-                count * (floor_us(((call, 1),), call.bytes) / _SHARE_OF_PEAK + _LAUNCH_US)
-                for call, count in calls
-            )
-        each = [call for call, count in calls for _ in range(count)]
-        return Workload((), each, moved, target, precision).estimate(target).time_us
+    def time_us(calls: list[Call], moved: int) -> float:
+        if target.time_model:
+            return Workload((), calls, moved, target, precision).estimate(target).time_us
+        return sum(floor_us([call], call.bytes) / _SHARE_OF_PEAK + _LAUNCH_US for call in calls)
 
     regions = [
         Weighed(
             region,
-            {use: use.count * time_us(use.calls, use.bytes) for use in region.uses},
-            sum(use.count * floor_us(use.calls, use.bytes) for use in region.uses),
+            {use: use.count * time_us(_each(use.calls), use.bytes) for use in region.uses},
+            sum(use.count * floor_us(_each(use.calls), use.bytes) for use in region.uses),
         )
         for region in survey.regions
     ]
     left = [
-        (cut, sum(count * time_us(((call, 1),), call.bytes) for call, count in cut.calls))
-        for cut in survey.cuts
+        (cut, sum(count * time_us([call], call.bytes) for call, count in cut.calls)) for cut in survey.cuts
     ]
     total = sum(each.time_us for each in regions) + sum(us for _, us in left) or 1.0
     floor = sum(each.floor_us for each in regions)
-    floor += sum(
-        count * floor_us(((call, 1),), call.bytes) for cut in survey.cuts for call, count in cut.calls
-    )
+    floor += sum(count * floor_us([call], call.bytes) for cut in survey.cuts for call, count in cut.calls)
     cuts = [CutResult(cut.op, cut.reason, cut.count, us / total, cut.places) for cut, us in left]
     worthy = [each for each in regions if each.time_us - each.floor_us >= _LEAST_GAIN * total]
     cuts += [
@@ -128,3 +120,7 @@ def weigh(survey: Survey, target: Target, precision: Precision) -> Shares:
     ]
     worthy.sort(key=lambda each: each.floor_us - each.time_us)
     return Shares(survey, target, worthy, sorted(cuts, key=lambda cut: -cut.share), total, floor)
+
+
+def _each(calls: Calls) -> list[Call]:
+    return [call for call, count in calls for _ in range(count)]

@@ -55,9 +55,8 @@ def _heads_as_rows(attention: Attention) -> Attention:
     query, key, mask = attention.query, attention.key, attention.mask
     if len(query.shape) < 3 or len(key.shape) < 3 or query.shape[-2] != ONE or attention.is_causal:
         return attention
-    if (groups := key.shape[-3]).hint == query.shape[-3].hint or attention.value.shape[
-        -3
-    ].hint != groups.hint:
+    groups = key.shape[-3]
+    if groups.hint == query.shape[-3].hint or groups.hint != attention.value.shape[-3].hint:
         return attention
     attention.assumptions.equal(attention.value.shape[-3], groups)
     members = attention.assumptions.dimension(query.shape[-3] // groups, "heads_in_group")

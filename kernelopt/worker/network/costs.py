@@ -47,6 +47,7 @@ _KINDS = {
     for kind, ops in ((Kind.PRODUCT, _PRODUCTS), (Kind.POINTWISE, _POINTWISE), (Kind.LIGHT, _LIGHT))
     for op in ops.split()
 }
+GRAPH_BREAK = "the host waits for its values, which is a graph break"
 RECURRENT = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 _COUNTING = ("nonzero", "argwhere", "masked_select", "unique", "bincount")
 _DTYPES = {"float32", "float16", "bfloat16", "bool", "int8", "uint8", "int16", "int32", "int64"}
@@ -58,7 +59,7 @@ def kind_of(node: Node) -> Kind | str:
     """Or else why it is in no region."""
     op, held = op_of(node), [each for part in (node, *operands(node)) for each in tensors_of(part)]
     if reads_values(node) or _has_a_shape_by_values(node):
-        return "the host waits for its values, which is a graph break"
+        return GRAPH_BREAK
     if op in ("to", "type_as") and node.target is not torch.ops.aten.to.dtype:
         return "it copies a tensor, as to another device"
     if not op:

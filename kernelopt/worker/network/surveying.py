@@ -16,7 +16,7 @@ from kernelopt.records.operator import Call, digest
 from kernelopt.runtime.aten import arguments, is_view, op_of, value
 from kernelopt.runtime.tape import Tape
 from kernelopt.worker.calls import LOOKUPS, touched_bytes
-from kernelopt.worker.network.costs import RECURRENT, Costs
+from kernelopt.worker.network.costs import GRAPH_BREAK, RECURRENT, Costs
 from kernelopt.worker.network.cutting import cut
 from kernelopt.worker.network.examples import example_of
 from kernelopt.worker.network.writing import Written
@@ -103,22 +103,21 @@ class Surveyor:
             written = Written(steps)
             if written.results:
                 inside.update(written.views)
-                self._add_region(written, written.steps)
+                self._add_region(written)
             reasons |= {step: "nothing uses its result" for step in steps if step not in written.steps}
         copies = (
             node for node in graph.nodes if is_view(node) and node not in inside and self._costs.of(node)
         )
-        for node, reason in (
-            reasons | dict.fromkeys(copies, "it copies a tensor between two regions")
-        ).items():
-            if (calls := self._costs.of(node)) or "graph break" in reason:
+        reasons |= dict.fromkeys(copies, "it copies a tensor between two regions")
+        for node, reason in reasons.items():
+            if (calls := self._costs.of(node)) or reason == GRAPH_BREAK:
                 left = self._left[op_of(node) or str(node.target), reason]
                 left.count += 1
                 left.calls.update(calls)
                 left.places[node.meta["place"]] += 1
 
-    def _add_region(self, written: Written, steps: list[Node]) -> None:
-        inputs = [value(node) for node in written.inputs]
+    def _add_region(self, written: Written) -> None:
+        steps, inputs = written.steps, [value(node) for node in written.inputs]
         calls = [call for node in (*steps, *written.views) for call in self._costs.of(node)]
         key = written.source, [(each.dtype, each.dim()) for each in inputs]
         found = self._regions.setdefault(repr(key), _Found(written.name, written.source))

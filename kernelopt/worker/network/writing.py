@@ -4,6 +4,7 @@ import keyword
 import operator
 from collections import Counter
 from collections.abc import Sequence
+from functools import cached_property
 
 from torch.fx import Node
 
@@ -46,7 +47,7 @@ class Written:
         body = "".join(f"        {line}\n" for line in (*self._lines, f"return {returned}"))
         self.source = _HEAD.format(parameters=", ".join(map(self._names.__getitem__, self.inputs))) + body
 
-    @property
+    @cached_property
     def steps(self) -> list[Node]:
         """Those that its results need."""
         return [node for node in self._names if node in self._steps]
