@@ -196,7 +196,11 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
         # For layers that forward builds.
         torch.manual_seed(0)
         output = model(*args, **kwargs)
-    return list(filter(torch.is_tensor, tree_flatten([output, inputs, list(model.buffers())])[0]))
+    return [
+        leaf.cpu()
+        for leaf in tree_flatten([output, inputs, list(model.buffers())])[0]
+        if torch.is_tensor(leaf)
+    ]
 
 
 def prepared(
@@ -264,7 +268,7 @@ class KernelTest(unittest.TestCase):
             return False
         # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
         kernel_device = "cpu" if RUN["language"] == "pypto-pl" else device
-        got = [tensor.to(device) for tensor in results(new, inputs, kernel_device)]
+        got = results(new, inputs, kernel_device)
         try:
             exact = results(original, inputs, device, wide=True)
         except RuntimeError:

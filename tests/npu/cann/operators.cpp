@@ -1,5 +1,6 @@
 // Stands in for the few aclnn operators that the tests need, with torch's own CPU kernels.
 #include <ATen/ATen.h>
+#include <ATen/CPUGeneratorImpl.h>
 
 #include <functional>
 #include <iostream>
@@ -19,6 +20,8 @@ static const std::map<int, at::ScalarType> DTYPES = {
     {0, at::kFloat}, {1, at::kHalf}, {2, at::kChar},    {3, at::kInt},   {4, at::kByte},
     {6, at::kShort}, {9, at::kLong}, {11, at::kDouble}, {12, at::kBool}, {27, at::kBFloat16},
 };
+
+static at::Generator drawn_from(uint64_t seed, uint64_t offset) { return at::detail::createCPUGenerator(seed + offset); }
 
 extern "C" {
 void note_kernel(const char *name);
@@ -73,6 +76,8 @@ OPERATOR(InplaceCopy, to->copy_(from->clone()), Tensor to, Tensor from)
 OPERATOR(InplaceFillScalar, x->fill_(*value), Tensor x, Scalar value)
 OPERATOR(InplaceOne, x->fill_(1), Tensor x)
 OPERATOR(InplaceZero, x->zero_(), Tensor x)
+OPERATOR(InplaceUniform, x->uniform_(low, high, drawn_from(seed, offset)), Tensor x, double low, double high, uint64_t seed, uint64_t offset)
+OPERATOR(InplaceNormal, x->normal_(mean, deviation, drawn_from(seed, offset)), Tensor x, float mean, float deviation, uint64_t seed, uint64_t offset)
 OPERATOR(Cast, out->copy_(*x), Tensor x, int, Tensor out)
 OPERATOR(Neg, out->copy_(x->neg()), Tensor x, Tensor out)
 OPERATOR(Relu, out->copy_(x->relu()), Tensor x, Tensor out)

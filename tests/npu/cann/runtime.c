@@ -49,6 +49,16 @@ int aclrtMemcpy(void *to, size_t room, const void *from, size_t bytes) { return 
 int aclrtMemcpyAsync(void *to, size_t room, const void *from, size_t bytes) { return move(to, from, bytes); }
 int aclrtMemcpyAsyncWithCondition(void *to, size_t room, const void *from, size_t bytes) { return move(to, from, bytes); }
 
+// torch_npu falls back to these for an operator that operators.cpp lacks, and its result stays unwritten.
+// The tests want that of a convolution and a cast, for their layouts, and of a norm, to differ from its definition.
+static int lacks(const char *name) {
+    if (!strcmp(name, "Conv2D") || !strcmp(name, "Identity") || !strcmp(name, "AddRmsNorm")) return 0;
+    return fprintf(stderr, "the stand-in has no operator %s\n", name), 1;
+}
+
+int aclopCompileAndExecute(const char *name) { return lacks(name); }
+int aclopCompileAndExecuteV2(const char *name) { return lacks(name); }
+
 // Streams and events.
 static int handle(void **made) { return !(*made = malloc(1)); }
 
