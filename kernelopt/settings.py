@@ -22,7 +22,7 @@ from kernelopt.records.operator import LanguageName, Precision, Rules, Tolerance
 
 StrPath = str | PathLike[str]
 FILE = Path("kernelopt.toml")
-_RULES = ("strict", "precision", "language", "eval", "fixed_shapes", "atol", "rtol")
+_RULES = ("strict", "precision", "language", "eval", "fixed_shapes", "grad", "atol", "rtol")
 # The rounds of one run have to be comparable.
 FIXED_FOR_A_RUN = ("target", *_RULES, "input", "tensors", "baseline", "start_from")
 BATCH_ONLY = ("name", "jobs", "devices", "ray", "deadline", "batch_dollars", "requests_per_minute", "lease")
@@ -100,6 +100,7 @@ class Settings(BaseSettings):
     precision: Precision = "default"
     eval: bool = False
     fixed_shapes: bool = False
+    grad: bool = False
     atol: float | None = Field(None, ge=0, allow_inf_nan=False)
     rtol: float | None = Field(None, ge=0, allow_inf_nan=False)
     input: tuple[str, ...] = ()
@@ -169,7 +170,9 @@ class Settings(BaseSettings):
         given = self.atol is not None or self.rtol is not None
         tolerance = Tolerance(self.atol or 0.0, self.rtol or 0.0) if given else None
         language = language_of(vars(self))
-        return Rules(self.precision, self.strict, self.eval, self.fixed_shapes, tolerance, language)
+        return Rules(
+            self.precision, self.strict, self.eval, self.fixed_shapes, tolerance, language, self.grad
+        )
 
     @field_validator("target", "device", "db", "name", "devices", "deadline", mode="before")
     @classmethod

@@ -74,6 +74,8 @@ def target_of(settings: Settings, machine: Machine | None = None) -> Target:
     if settings.language != "triton":
         if target.vendor != "ascend":
             raise BadInput(f"--language {settings.language} is for Ascend chips, and {target.name} is none")
+        if settings.grad:
+            raise BadInput(f"--grad works with Triton only, and not with {settings.language}")
         if settings.host:
             raise BadInput(f"--host works with Triton only. For {settings.language}, run kernelopt there")
     family = chips_meant_by(settings.target)

@@ -11,7 +11,7 @@ from kernelopt.cli.output import print_json, reporting, say
 from kernelopt.cli.progress import shown_progress
 from kernelopt.cli.views import print_regions
 
-_SHAPING = {name: options.RULES[name] for name in ("strict", "precision", "eval")}
+_SHAPING = {name: options.RULES[name] for name in ("strict", "precision", "eval", "grad")}
 
 
 @options.with_flags(_SHAPING, options.INPUTS, {"timeout": options.WORKERS["timeout"]})

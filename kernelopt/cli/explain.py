@@ -10,7 +10,7 @@ from kernelopt.cli import options
 from kernelopt.cli.output import out, plain, print_json, reporting
 from kernelopt.errors import BadInput, NoDraft
 
-_SHAPING = {name: options.RULES[name] for name in ("strict", "precision", "eval", "fixed_shapes")}
+_SHAPING = {name: options.RULES[name] for name in ("strict", "precision", "eval", "fixed_shapes", "grad")}
 
 
 @options.with_flags(_SHAPING, options.INPUTS)

@@ -53,6 +53,7 @@ RULES: FlagGroup = {
     "precision": (str, Option(metavar="default|ieee|tf32", help="Where TF32 may be used.")),
     "eval": (bool, Option("--eval", help="Put every module in inference mode.")),
     "fixed_shapes": (bool, Option("--fixed-shapes", help="Check the operator's own shapes only.")),
+    "grad": (bool, Option("--grad", help="A kernel is a forward and its backward, for training.")),
     "atol": (float, Option(help="Absolute tolerance, in place of the derived bound.")),
     "rtol": (float, Option(help="Relative tolerance, in place of the derived bound.")),
 }

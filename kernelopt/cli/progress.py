@@ -102,6 +102,12 @@ def _labelled_lines(result: Result, details: bool) -> Iterator[tuple[str, str]]:
         if result.range_us:
             speedups = "; {:.2f}x to {:.2f}x".format(*result.speedup_range) if result.speedup_range else ""
             yield "range", "{:,.1f} to {:,.1f} us".format(*result.range_us) + speedups
+        for index, (name, each) in enumerate(result.training.items()):
+            times_us = _times({"forward": each.forward_us, "backward": each.backward_us})
+            yield (
+                "" if index else "training",
+                f"{name}: {times_us}, peak memory {each.peak_bytes / 2**20:,.1f} MiB",
+            )
         if result.wall_us:
             yield "wall time", _times(result.wall_us)
         if words := standing(result.speedup, result.speedup_range):

@@ -25,8 +25,8 @@ def capture(
     """
     if not isinstance(model, torch.nn.Module):
         raise BadInput(f"capture takes a torch.nn.Module, not {type(model).__name__}")
-    chosen, surveyor = load_settings(target=target, **settings), Surveyor()
-    chip = target_of(chosen)
+    chosen = load_settings(target=target, **settings)
+    chip, surveyor = target_of(chosen), Surveyor(chosen.grad)
     manifest = check_folder(Path(out))
     with surveyor.watching(model):
         yield manifest

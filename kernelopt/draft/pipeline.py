@@ -17,6 +17,7 @@ from kernelopt.draft.passes.indices import store_indices
 from kernelopt.draft.passes.integers import compare_as_floats
 from kernelopt.draft.passes.library import choose_library, fold_host_views
 from kernelopt.draft.passes.matmul import implement_matmuls
+from kernelopt.draft.passes.partial_sums import sum_in_parts
 from kernelopt.draft.passes.sorts import implement_sorts
 from kernelopt.draft.passes.split_reductions import split_reductions
 from kernelopt.draft.policy import PassContext
@@ -39,6 +40,7 @@ PASSES: list[tuple[Pass, tuple[type[Value], ...]]] = [
     (match_attention, ()),
     (implement_matmuls, (Matmul, GroupedMatmul)),
     (implement_sorts, (Sort,)),
+    (sum_in_parts, ()),
     (split_reductions, (Composite,)),
     (compare_as_floats, ()),
     (store_indices, ()),

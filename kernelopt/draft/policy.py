@@ -32,6 +32,8 @@ class Style:
     """Quantised weights are unpacked inside the matmul, and not before it."""
     own_irregular: bool = True
     """Otherwise sorts, searches, upsampling, grouped matmuls and float8 are left to torch."""
+    partial_sums: bool = False
+    """A sum down the columns is taken in a kernel that goes along the rows, with a part for each program."""
     whole_rows: bool = True
     """Hold a reduced row in one tile, instead of looping over it."""
     any_sizes: bool = False

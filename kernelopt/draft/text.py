@@ -24,6 +24,7 @@ _TAKEN |= {"int64_of_sums", "sum_int64", "max_int64", "min_int64", "cumsum_int32
 _TAKEN |= {"tanh_of", "in_blocks", "TensorDescriptor", "round_to_even", "to_byte"}
 _TAKEN |= {"cumsum_of_rows", "every_other", "top_k", "top_k_kernel", "sort_keys"}
 _TAKEN |= {"sort_pieces_kernel", "order_pairs_kernel", "grouped_matmul", "grouped_matmul_kernel"}
+_TAKEN |= {"attention_backward", "query_gradient_kernel", "key_gradient_kernel", "rows_of", "store_rows"}
 
 
 class Names:

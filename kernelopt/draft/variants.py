@@ -6,7 +6,7 @@ from itertools import chain
 
 from kernelopt.draft.config import bind
 from kernelopt.draft.emit.constructor import inherit
-from kernelopt.draft.emit.module import Branch, write_module, write_outlined
+from kernelopt.draft.emit.module import Branch, stem_of, write_module, write_outlined, write_training
 from kernelopt.draft.ir.dtypes import QUANTISED
 from kernelopt.draft.ir.kernel import FusedKernel
 from kernelopt.draft.ir.poly import Formula, Poly, SizeVar, Variable, product
@@ -18,6 +18,7 @@ from kernelopt.draft.passes.library import signature
 from kernelopt.draft.pipeline import compile_graph
 from kernelopt.draft.policy import PassContext, Style
 from kernelopt.draft.text import tidy
+from kernelopt.draft.training.function import Function
 from kernelopt.draft.vendors import dialect_of, policy_for
 from kernelopt.errors import NoDraft
 from kernelopt.records.graph import Graph, TensorType
@@ -49,6 +50,24 @@ class Drafter:
         body = self._outline.body if self._outline else ""
         self._inherited = inherit(operator.source.text, description.domain.parameters, body)
         self._policy, self._dialect = policy_for(target), dialect_of(target)
+        self._functions = self._differentiated() if rules.grad else []
+        self._parts = {name: part for function in self._functions for name, part in function.parts.items()}
+        self._is_chunked = any(function.is_chunked for function in self._functions)
+        if self._functions:
+            self.graphs = tuple(part.graph for part in self._parts.values())
+
+    def _differentiated(self) -> list[Function]:
+        functions, stem = [], stem_of(self._name)
+        taken = {*self._inherited.names, stem}
+        for graph in self.graphs:
+            try:
+                functions.append(Function(graph, stem, taken))
+            except NoDraft:
+                if graph.timed:
+                    raise
+            else:
+                taken.update(functions[-1].names)
+        return functions
 
     @property
     def _between(self) -> str:
@@ -77,6 +96,12 @@ class Drafter:
             styles["with-torch"] = Style(own_irregular=False)
             if has_matmul:
                 styles["all-library"] = Style("library", own_irregular=False)
+        if self._functions:
+            styles = {name: replace(style, partial_sums=True) for name, style in styles.items()}
+            styles["column-sums"] = Style()
+        if self._is_chunked:
+            # A chunk's rows are long, and come with too many temporaries to be held whole.
+            styles = {name: replace(style, whole_rows=False) for name, style in styles.items()}
         return styles
 
     def products(self) -> list[str]:
@@ -96,7 +121,7 @@ class Drafter:
             each = [self._branches(graph, style) for graph in self.graphs]
             timed = [branch for branches in each for branch in branches if branch.exported.timed]
             # Of several blocks, one with work to do is enough.
-            enough = any if self._outline else all
+            enough = any if self._outline or self._functions else all
             if not enough(branch.kernels or branch.templates for branch in timed):
                 if lacks := _lacks(
                     next(branch for branch in timed if not (branch.kernels or branch.templates))
@@ -108,12 +133,20 @@ class Drafter:
                 raise NoDraft("the library would leave it nothing to compute")
             if self._outline:
                 source = write_outlined(self._name, self._outline, each, self._inherited, self._dialect)
+            elif self._functions:
+                pairs = zip(self._parts.items(), each, strict=True)
+                parts = {name: (part.parameters, branches) for (name, part), branches in pairs}
+                source = write_training(self._name, self._functions, parts, self._inherited, self._dialect)
             else:
                 source = write_module(self._name, list(chain(*each)), self._inherited, self._dialect)
         except RecursionError:
             # Building and writing a kernel recurse along its longest chain of values.
             raise NoDraft("its graph is too deep for the draft") from None
-        return Variant(source, _summary(timed, style, self._between if self._outline else None))
+        if self._functions:
+            parts = "forward and backward" + ", with the logits in chunks" * self._is_chunked
+            return Variant(source, _summary(timed, style, parts, ""))
+        shape = "inside the operator's own loops and tests" if self._outline else ""
+        return Variant(source, _summary(timed, style, shape, self._between))
 
     def _branches(self, graph: Graph, style: Style) -> list[Branch]:
         """A row that is held whole has to fit a tile, and halves to be even. Other sizes get others."""
@@ -122,7 +155,7 @@ class Drafter:
             if self._rules.strict and (lacks := _lacks(branch)):
                 raise NoDraft(f"the draft does not cover {lacks}, and --strict leaves nothing to torch")
         except NoDraft:
-            if graph.timed:
+            if graph.timed or self._functions:
                 raise
             return []
         if fits := _sizes_fit(branch):
@@ -131,7 +164,7 @@ class Drafter:
                 looping = compile_graph(replace(graph, timed=False), context)
                 short = replace(graph, when=" and ".join(filter(None, (graph.when, *fits))))
                 return [replace(branch, exported=short), looping]
-        return [branch] if branch.kernels or branch.templates or graph.timed else []
+        return [branch] if branch.kernels or branch.templates or graph.timed or self._functions else []
 
 
 def _sizes_fit(branch: Branch) -> list[str]:
@@ -175,18 +208,18 @@ def _computes(kernel: FusedKernel) -> bool:
     return not all(isinstance(value, Reindex | Packed) or same_elements(value) for value in kernel.computed)
 
 
-def _summary(branches: list[Branch], style: Style, between: str | None) -> str:
-    """`between` is None unless the branches are blocks."""
+def _summary(branches: list[Branch], style: Style, parts: str, between: str) -> str:
+    """`parts` says what the branches are, if they run in turn. `between` is what torch does between them."""
     origins = [op for branch in branches for kernel in branch.kernels for op in kernel.origins]
     origins += [call.template for branch in branches for call in branch.templates]
     fused = ", ".join(dict.fromkeys(origins)) or "a copy"
     counts = [len(branch.launches) + len(branch.templates) for branch in branches]
-    most = max(counts) if between is None else sum(counts)
+    most = sum(counts) if parts else max(counts)
     lacks = ", ".join(dict.fromkeys(filter(None, (*map(_lacks, branches), between))))
     remarks = {
         f"{fused} in {'one kernel' if most == 1 else f'{most} kernels'}": True,
-        f"for each of {len(branches)} kinds of case": len(branches) > 1 and between is None,
-        "inside the operator's own loops and tests": between is not None,
+        f"for each of {len(branches)} kinds of case": len(branches) > 1 and not parts,
+        parts: bool(parts),
         "with the library's products": style.matmuls == "library",
         f"with the library's {', '.join(sorted(style.with_library))}": bool(style.with_library),
         "sums after products": not style.algebra,
@@ -196,6 +229,9 @@ def _summary(branches: list[Branch], style: Style, between: str | None) -> str:
         "tiles for a few tokens": style.few_rows,
         "packed operands": style.packed,
         "several rows of the image in a tile": style.blocks,
+        "partial sums in each program": any(
+            kernel.partial_sums for branch in branches for kernel in branch.kernels
+        ),
         "looping over each row": not style.whole_rows,
         "smaller tiles": style.halvings > 0,
     }

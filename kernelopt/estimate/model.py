@@ -69,6 +69,15 @@ class Workload:
         return Estimate(time_us, (low, high), tuple(diagnoses[likely] for _, likely in traced), library_us)
 
 
+def in_turn(estimates: Sequence[Estimate]) -> Estimate:
+    return Estimate(
+        sum(each.time_us for each in estimates),
+        (sum(each.range_us[0] for each in estimates), sum(each.range_us[1] for each in estimates)),
+        tuple(kernel for each in estimates for kernel in each.kernels),
+        sum(each.library_us for each in estimates),
+    )
+
+
 def _spread(launch: TracedLaunch) -> float:
     if launch.is_mixed or launch.findings.ragged:
         return _WIDE_SPREAD

@@ -46,6 +46,7 @@ _FOR_THE_INTERPRETER = {
     "interpreted_cann.py": ("cann.py", r"\bcann\b"),
 }
 _STABLE_ORDER = _HERE.parent / "worker/reference/stable_order.py"
+_DROPOUT_MASKS = _HERE.parent / "worker/dropout_masks.py"
 _CALL_FORMS = _HERE.parent / "runtime/call_forms.py"
 _STAND_IN = _HERE.parent / "worker/npu_stand_in"
 _ASKS_FOR_A_DEVICE = re.compile(r"""torch_npu|\.npu\b|\.cuda\(|["'](npu|cuda)["':]""")
@@ -94,6 +95,8 @@ def exported_files(best: Round, run: StoredRun) -> dict[str, str]:
     for name, (path, sign) in _FOR_THE_INTERPRETER.items() if find_language(language).has_interpreter else ():
         if re.search(sign, texts):
             files[name] = (_HERE.parent / "languages/triton/worker" / path).read_text(encoding="utf-8")
+    if domain.has_backward:
+        files[_DROPOUT_MASKS.name] = _DROPOUT_MASKS.read_text(encoding="utf-8")
     if re.search(r"top_?k|sort\b", texts):
         files[_STABLE_ORDER.name] = _STABLE_ORDER.read_text(encoding="utf-8")
     if any(map(_ASKS_FOR_A_DEVICE.search, (kernel, run.operator_source, *imported.values()))):
@@ -118,7 +121,7 @@ def _header(best: Round, run: StoredRun, target: Target, notes: list[str]) -> st
     paragraphs = [
         f"{run.operator} for the {target.title}, from kernelopt run {run.id}, round {best.number}.",
         *(f"Made for {use}." for use in run.cases),
-        "Forward only.",
+        "Forward and backward." if run.settings.get("grad") else "Forward only.",
     ]
     if verdict.rules:
         paragraphs.append(f"Judged with {verdict.rules}.")

@@ -23,15 +23,23 @@ def manifest_of(best: Round, run: StoredRun, domain: Domain) -> dict[str, Any]:
         "operator": run.operator,
         "title": f"{run.operator}, round {run.id[:8]}:{best.number} ({verdict.evidence})",
         "device": find_target(run.target).device,
-        "cases": list(map(asdict, run.layouts)),
+        "cases": [asdict(layout) | {"trained": _trained(layout, domain)} for layout in run.layouts],
         "calls": [_call(overload, run, verdict.timing) for overload in domain.overloads if run.layouts],
         **{name: run.settings.get(name) for name in ("precision", "eval", "atol", "rtol")},
         "modes": domain.modes,
+        "trained": [weight.path for weight in domain.weights if weight.grad],
+        "has_backward": domain.has_backward,
         "language": language,
         "has_interpreter": find_language(language).has_interpreter,
         "takes_cpu_tensors": find_language(language).takes_cpu_tensors,
         "own_inputs": not run.settings.get("input"),
     }
+
+
+def _trained(layout: Layout, domain: Domain) -> list[bool]:
+    """Whether each tensor argument gets a gradient."""
+    inside = (each for each in domain.overloads if each.sizes_of(layout.shapes) is not None)
+    return [tensor.grad for tensor in next(inside).tensors] if domain.has_backward else []
 
 
 def loses(case: CaseTiming) -> bool:

@@ -21,7 +21,7 @@ from typing import Any
 from unittest import mock
 
 import torch
-from torch.utils._pytree import SUPPORTED_NODES, register_pytree_node, tree_flatten, tree_map
+from torch.utils._pytree import SUPPORTED_NODES, register_pytree_node, tree_flatten, tree_map, tree_map_only
 
 HERE = Path(__file__).resolve().parent
 RUN = json.loads((HERE / "kernelopt.json").read_text(encoding="utf-8"))
@@ -160,7 +160,7 @@ def resized(inputs: Any, shapes: list[list[int]]) -> Any:
     # A slot counts pages times their size.
     products = [(a * b, c * d) for (a, c), (b, d) in itertools.pairwise(sizes)]
     for index, shape in wanted.items():
-        whole, part = leaves[index], leaves[index][tuple(map(slice, shape))].clone()
+        whole, part = leaves[index], leaves[index].detach()[tuple(map(slice, shape))].clone()
         for axis, size in enumerate(shape):
             if size > part.shape[axis]:
                 part = part.index_select(axis, torch.randint(part.shape[axis], (size,), device=part.device))
@@ -183,7 +183,9 @@ def in_checked_mode(model: torch.nn.Module) -> torch.nn.Module:
     return model
 
 
-def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False) -> list[Any]:
+def results(
+    model: torch.nn.Module, inputs: Any, device: str, trained: list[bool], wide: bool = False
+) -> list[Any]:
     def moved(leaf: Any) -> Any:
         if not torch.is_tensor(leaf):
             return leaf
@@ -191,16 +193,29 @@ def results(model: torch.nn.Module, inputs: Any, device: str, wide: bool = False
 
     model = in_checked_mode(copy.deepcopy(model).to(device))
     model = model.float() if wide and any(weight.dtype in HALVES for weight in model.parameters()) else model
-    with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
-        args, kwargs = inputs = tree_map(moved, inputs)
-        # For layers that forward builds.
-        torch.manual_seed(0)
-        output = model(*args, **kwargs)
+    args, kwargs = inputs = tree_map(moved, tree_map_only(torch.Tensor, torch.Tensor.detach, inputs))
+    # For layers that forward builds.
+    torch.manual_seed(0)
+    if RUN["has_backward"]:
+        output = with_gradients(model, inputs, trained)
+    else:
+        with torch.no_grad(), mock.patch("torch.nn.functional.dropout", lambda x, *_, **__: x):
+            output = model(*args, **kwargs)
     return [
-        leaf.cpu()
+        leaf.detach().cpu()
         for leaf in tree_flatten([output, inputs, list(model.buffers())])[0]
         if torch.is_tensor(leaf)
     ]
+
+
+def with_gradients(model: torch.nn.Module, inputs: Any, trained: list[bool]) -> list[Any]:
+    given = itertools.compress(filter(torch.is_tensor, tree_flatten(inputs)[0]), trained)
+    leaves = [each.requires_grad_() for each in (*given, *map(model.get_parameter, RUN["trained"]))]
+    with load("dropout_masks").SameMasks(0):
+        output = list(filter(torch.is_tensor, tree_flatten(model(*inputs[0], **inputs[1]))[0]))
+    roots, generator = [each for each in output if each.requires_grad], torch.Generator().manual_seed(0)
+    cotangents = [torch.randn(each.shape, generator=generator).bfloat16().to(each) for each in roots]
+    return [*output, *torch.autograd.grad(roots, leaves, cotangents, materialize_grads=True)]
 
 
 def prepared(
@@ -259,8 +274,9 @@ class KernelTest(unittest.TestCase):
             else ()
         )
         inputs, original, new = prepared(reference, *(small or (kernel.ModelNew, index, shapes)))
+        trained = RUN["cases"][index]["trained"] if RUN["cases"] else []
         try:
-            eager = results(original, inputs, device)
+            eager = results(original, inputs, device, trained)
         except (IndexError, RuntimeError):
             if not shapes:
                 raise
@@ -268,9 +284,9 @@ class KernelTest(unittest.TestCase):
             return False
         # PyPTO's own runtime takes a @pl.jit kernel's tensors to the device.
         kernel_device = "cpu" if RUN["language"] == "pypto-pl" else device
-        got = results(new, inputs, kernel_device)
+        got = results(new, inputs, kernel_device, trained)
         try:
-            exact = results(original, inputs, device, wide=True)
+            exact = results(original, inputs, device, trained, wide=True)
         except RuntimeError:
             # The operator names a 16-bit type itself, so it cannot be widened.
             exact = eager

@@ -21,7 +21,8 @@ class ThinCall:
 
 
 def may_pack_weights(source: str, domain: Domain) -> bool:
-    return bool(domain.weights and _SIGNS_OF_PACKING.search(source))
+    """With a backward, the gate has rejected any copy that outlives a call."""
+    return bool(domain.weights and not domain.has_backward and _SIGNS_OF_PACKING.search(source))
 
 
 def thin_call(source: str, domain: Domain, known: Collection[str]) -> ThinCall | None:

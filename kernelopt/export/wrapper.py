@@ -14,9 +14,10 @@ from kernelopt.export.calls import as_tuple, can_be_rebuilt, passed_on, rebuilt_
 from kernelopt.export.counts import token_counts
 from kernelopt.export.thin import may_pack_weights, state_key, thin_call
 from kernelopt.gate.guard import guarded
-from kernelopt.records.domain import Domain, Overload, Results
+from kernelopt.records.domain import Domain, Operand, Overload, Results
 from kernelopt.records.forward import FROM_SELF, parsed_parameters
 from kernelopt.records.operator import digest
+from kernelopt.records.space import custom_ops_in
 from kernelopt.records.stored import StoredRun
 from kernelopt.records.text import printable
 from kernelopt.targets.catalog import find_target
@@ -85,9 +86,16 @@ class _Wrapper:
         self.fixed = {path: fixed[path] for path in (self._thin.paths if self._thin else ()) if path in fixed}
         self.state += self.fixed
         self.launch = self._thin and self._in_state(self._thin.code)
-        self.op_of = {overload: self._op(overload) for overload in domain.overloads}
+        self.op_of = {
+            overload: None if domain.has_backward else self._op(overload) for overload in domain.overloads
+        }
         self.ops = [op for op in dict.fromkeys(self.op_of.values()) if op]
         self.writes = any(tensor.written for overload in domain.overloads for tensor in overload.tensors)
+        changes = self.writes or any(weight.written for weight in domain.weights)
+        self.custom_ops = custom_ops_in(source) if self.launch and not changes else []
+
+    def untrained(self, tensors: Sequence[Operand]) -> list[tuple[int, str]]:
+        return [(at, each.path) for at, each in enumerate(tensors) if "float" in each.dtype and not each.grad]
 
     def readers(self, directly: bool = False) -> list[str]:
         """`directly` skips the lookup that has to fail before a module looks among its weights."""

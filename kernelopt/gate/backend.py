@@ -1,6 +1,7 @@
 """The seam for how one language is compiled, run and timed on one target."""
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import dataclass, field
@@ -11,7 +12,7 @@ from kernelopt.estimate.model import Estimate, Workload
 from kernelopt.gate.site import Site
 from kernelopt.launch.proxy import begin
 from kernelopt.records.diagnosis import Diagnosis
-from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel
+from kernelopt.records.execution import Assignment, Baseline, Build, Execution, Parcel, Training
 from kernelopt.records.operator import Call, Case, Sample
 from kernelopt.records.verdict import Evidence
 from kernelopt.records.workers import Compiler, Follower, Reference, Role, Runner
@@ -32,11 +33,13 @@ class CaseTime:
     """The factor by which an estimate of a baseline may be off."""
     kernel_us: dict[str, float] = field(default_factory=dict)
     """Where there is no diagnosis to say so."""
+    training: dict[str, Training] = field(default_factory=dict)
 
 
 def left_to_torch(time_us: float, ops: list[str], remark: str = "") -> tuple[str, ...]:
     """The profile's line on the work that no kernel of the candidate does, if there is any."""
-    return (f"left to torch: {time_us:.1f} us in {', '.join(ops)}{remark}",) if ops else ()
+    counted = ", ".join(op if count == 1 else f"{op} ({count} times)" for op, count in Counter(ops).items())
+    return (f"left to torch: {time_us:.1f} us in {counted}{remark}",) if ops else ()
 
 
 class Backend(ABC):

@@ -41,12 +41,14 @@ class Baselines:
                 self._do_without(baseline, str(failure))
 
     def added_to(self, time: CaseTime, case: int) -> CaseTime:
-        baseline_us, wall_us = dict(time.baseline_us), dict(time.wall_us)
+        baseline_us, wall_us, training = dict(time.baseline_us), dict(time.wall_us), dict(time.training)
         for name, measurements in self._times.items():
             baseline_us[name] = measurements[case].time_us
             if wall := measurements[case].wall_us:
                 wall_us[name] = wall
-        return dataclasses.replace(time, baseline_us=baseline_us, wall_us=wall_us)
+            if apart := measurements[case].training:
+                training[name] = apart
+        return dataclasses.replace(time, baseline_us=baseline_us, wall_us=wall_us, training=training)
 
     def _do_without(self, baseline: Baseline, reason: str) -> None:
         if baseline.name == "eager":
@@ -91,4 +93,4 @@ class Baselines:
             cases = list(zip(reals, self._operator.cases, strict=True))
             times = [attempt.time(real, case, attempt.compile(real, case), False) for real, case in cases]
             Checker(attempt, self._reference, Progress()).check(small)
-        return [Measurement(time.time_us) for time in times if time]
+        return [Measurement(time.time_us, training=time.training.get("kernel")) for time in times if time]

@@ -54,6 +54,7 @@ class _NpuAttempt(DeviceAttempt):
     def time(self, real: Sample, case: Case, build: Build, baselines: bool) -> CaseTime:
         self.runner.prepare(self.reference.inputs_only(real))
         measured = self.runner.measure()
+        training = {"kernel": self.runner.apart(measured.time_us)} if case.backward and baselines else {}
         self.check_as_timed(real)
         names = {launch.kernel for launch in build.launches}
         launched = tuple(timed for timed in measured.kernels if timed.kernel in names)
@@ -64,4 +65,6 @@ class _NpuAttempt(DeviceAttempt):
         profile = left_to_torch(library_us, [timed.kernel for timed in library])
         share = 1 - library_us / max(sum(timed.time_us for timed in measured.kernels), measured.time_us)
         wall_us = {"kernel": measured.wall_us} if measured.wall_us else {}
-        return CaseTime(measured.time_us, {}, share, profile, diagnosis=launched, wall_us=wall_us)
+        return CaseTime(
+            measured.time_us, {}, share, profile, diagnosis=launched, wall_us=wall_us, training=training
+        )

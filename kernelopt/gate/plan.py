@@ -18,7 +18,7 @@ from kernelopt.gate.sizing import (
     halved_to_odd,
 )
 from kernelopt.records.domain import Sizes, names_in
-from kernelopt.records.operator import Case, Sample, Strides, Values
+from kernelopt.records.operator import ORDERS, Case, Sample, Strides, Values
 
 # For the first two free sizes: `OUTER` where no last dimension is free. Odd sizes are no multiple of a tile.
 _RAGGED_SIZES, _RAGGED_OUTER_SIZES = (301, 37), (37, 7)
@@ -121,6 +121,7 @@ class Planner:
             *real,
             *signed[1:],
             *self._with_other_strides(quick),
+            *self._with_other_backwards(min(shaped, key=lambda each: math.prod(each.sizes.values()))),
         ]
 
     def fixed_samples(self) -> list[Sample]:
@@ -134,7 +135,8 @@ class Planner:
         native = self.solver.native and elements > LARGE.elements
         # The interpreter gets one sample for its bounds checks, unless even that is too slow.
         first = replace(self.real(), native=native and elements > _MOST_FIXED_INTERPRETED)
-        return [first, *self._with_other_values(replace(first, native=native))]
+        quick = replace(first, native=native)
+        return [first, *self._with_other_values(quick), *self._with_other_backwards(quick)]
 
     def why_no_samples(self, fixed_shapes: bool) -> str:
         if fixed_shapes:
@@ -163,6 +165,7 @@ class Planner:
 
     def _with_other_values(self, sample: Sample) -> list[Sample]:
         kinds: list[Values] = ["signed", "large", "small", "special"]
+        kinds += ["zeros"] if self.case.backward else []
         has_integers = any(tensor.dtype.startswith("int") for tensor in self.case.inputs)
         # On a device, an index that the reference refuses would end its process. Only a trace finds them all.
         if has_integers and (self.overload.traced or not self.solver.on_device):
@@ -170,6 +173,13 @@ class Planner:
         if any(tensor.marks for tensor in self.overload.tensors):
             kinds.append("marked")
         return [replace(sample, values=kind) for kind in kinds]
+
+    def _with_other_backwards(self, sample: Sample) -> list[Sample]:
+        if not self.case.backward:
+            return []
+        alone = len(self.case.backward.wanted) == len(self.case.outputs) == 1
+        orders = [order for order in ORDERS if not (alone and order in ("first", "last"))]
+        return [replace(sample, values="signed", backward=order) for order in orders]
 
     def _within_the_real_sizes(self, shaped: list[Sample]) -> list[Sample]:
         """Past its real sizes a kernel may take another path. If the first is there, another gets values."""

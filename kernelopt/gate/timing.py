@@ -1,12 +1,12 @@
 """The floor of a case, and one timing from the times of several."""
 
 import math
-from statistics import geometric_mean
+from statistics import fmean, geometric_mean
 
 from kernelopt.estimate.eager import peak_us
 from kernelopt.gate.backend import CaseTime
 from kernelopt.records.diagnosis import Diagnosis
-from kernelopt.records.execution import Build
+from kernelopt.records.execution import Build, Training
 from kernelopt.records.operator import Case, Precision
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import VENDOR_TIME_MODEL, CaseTiming, Timing
@@ -59,8 +59,22 @@ def combine(
         range_us=range_us,
         diagnosis=slowest_first[0].diagnosis[:_MOST_PROFILE_LINES],
         wall_us=_means([time.wall_us for time in times]),
+        training=_training([time.training for time in times]),
         cases=tuple(CaseTiming(time.time_us, time.baseline_us, _by_kernel(time)) for time in times),
     )
+
+
+def _training(cases: list[dict[str, Training]]) -> dict[str, Training]:
+    """The forward has its mean share of the mean time, so that the two parts add up to that."""
+    totals = _means(
+        [{name: each.forward_us + each.backward_us for name, each in case.items()} for case in cases]
+    )
+    combined = {}
+    for name, total in totals.items():
+        each = [case[name] for case in cases]
+        share = fmean(one.forward_us / (one.forward_us + one.backward_us) for one in each)
+        combined[name] = Training(share * total, (1 - share) * total, max(one.peak_bytes for one in each))
+    return combined
 
 
 def _by_kernel(time: CaseTime) -> dict[str, float]:

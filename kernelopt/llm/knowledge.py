@@ -27,6 +27,7 @@ class CardExample(BaseModel):
     forward: str
     inputs: dict[str, str]
     init: str = "pass"
+    grad: bool = False
 
 
 class CardHeader(BaseModel):

@@ -46,6 +46,7 @@ class Judging(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
     strict: bool | None = Field(None, description="Leave no arithmetic to torch, not even matmul.")
+    grad: bool | None = Field(None, description="The kernel is a forward and its backward, for training.")
     precision: Precision | None = None
     eval: bool | None = Field(None, description="Put every module in inference mode.")
     input: list[str] | None = Field(

@@ -53,7 +53,7 @@ def fittest(found: list[Chosen], target: str | None, trust: Trust, progress: Pro
     chosen: dict[object, Chosen] = {}
     refused = {}
     for run, best in in_order_of_merit([each for each in found if each[0].target in chips]):
-        key = run.target, run.operator_source, *run.cases
+        key = run.target, bool(run.settings.get("grad")), run.operator_source, *run.cases
         if objection := _objection(run, best, trust):
             refused[key] = f"{_name(run)} is left out: {objection}"
         else:

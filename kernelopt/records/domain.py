@@ -60,6 +60,8 @@ class Operand:
     """The operator changes it in place. An argument may then overlap neither itself nor another."""
     marks: tuple[int, ...] = field(default=(), compare=False)
     """The integers that the operator compares its elements with."""
+    grad: bool = False
+    """It may need a gradient."""
 
     def __str__(self) -> str:
         return f"{self.path}: {self.dtype}[{', '.join(self.dims)}]"
@@ -243,6 +245,7 @@ class Overload:
         written = [tensor.path for tensor in self.tensors if tensor.written]
         parts = [", ".join(map(str, self.tensors)), *self.size_tests(), *map(str, self.plain)]
         parts += [index.text for index in self.indices]
+        parts += _gradients(self.tensors)
         return "; ".join([*parts, *(f"{path} overlaps nothing" for path in written)])
 
 
@@ -288,7 +291,17 @@ class Domain:
             layout += f", and up to {self.most_elements:,} elements in a tensor"
         modes = [f"{name or 'the model'} in {_MODES[mode]} mode" for name, mode in self.modes.items()]
         built = [f"built with {', '.join(map(str, self.built_with))}"] if self.built_with else []
-        return (*shown, "; ".join([layout, *built, *modes]))
+        return (*shown, "; ".join([layout, *built, *modes, *_gradients(self.weights)]))
+
+    @property
+    def has_backward(self) -> bool:
+        arguments = (tensor for overload in self.overloads for tensor in overload.tensors)
+        return any(tensor.grad for tensor in (*arguments, *self.weights))
+
+
+def _gradients(tensors: tuple[Operand, ...]) -> list[str]:
+    paths = [tensor.path for tensor in tensors if tensor.grad]
+    return [f"gradients for {', '.join(paths)}"] if paths else []
 
 
 def fixed(values: tuple[Plain, ...], but: Collection[str] = ()) -> tuple[Plain, ...]:

@@ -84,6 +84,20 @@ class Build:
     lines: tuple[int, ...] = ()
     """The lines of host code that ran."""
     notes: tuple[str, ...] = ()
+    forward: tuple[int, int] = (0, 0)
+    """With `--grad`, how many of its launches and of its calls come before the backward."""
+    peak_bytes: int = 0
+    """With `--grad` and no device."""
+
+
+@dataclass(frozen=True)
+class Training:
+    """A forward and its backward. Times are in microseconds."""
+
+    forward_us: float
+    backward_us: float
+    peak_bytes: int
+    """The most that they hold at one time, with results and gradients, and without what they are given."""
 
 
 @dataclass(frozen=True)
@@ -94,6 +108,7 @@ class Measurement:
     wall_us: float | None = None
     """With the host's launch cost."""
     kernels: tuple[Diagnosis, ...] = ()
+    training: Training | None = None
 
 
 @dataclass(frozen=True)

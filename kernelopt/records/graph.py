@@ -1,8 +1,9 @@
 """An operator's exported graph, free of torch."""
 
 import math
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from kernelopt.records.expr import Expr, free_names, parse
 
@@ -113,6 +114,14 @@ class Node:
     gives_several: bool = False
     """It returns a tuple or a list, even if of one tensor."""
 
+    def with_arguments(self, change: Callable[[Any], Any]) -> "Node":
+        """`change` is given each atom."""
+        args = {
+            name: list(map(change, given)) if isinstance(given, list) else change(given)
+            for name, given in self.args.items()
+        }
+        return replace(self, args=args)
+
 
 @dataclass(frozen=True)
 class Input:
@@ -125,6 +134,14 @@ class Input:
     is_filter: bool
     """A convolution takes it as its weight."""
     arrangement: Arrangement | None = None
+
+
+@dataclass(frozen=True)
+class Derivative:
+    cotangents: tuple[Ref | None, ...]
+    """For each output that has one, the node that stands for it."""
+    gradients: dict[str, Ref]
+    """By the paths of their tensors."""
 
 
 @dataclass(frozen=True)
@@ -142,6 +159,12 @@ class Graph:
     """Of several graphs, the first applies whose test of the arguments holds. The last has none."""
     timed: bool = True
     """Some case of the operator's own takes it."""
+    derivative: Derivative | None = None
+    """With this, its nodes are those of a forward and its backward."""
+    sizes: dict[str, Dim] = field(default_factory=dict)
+    """Of a part of a graph, those that it is given as numbers, by their names."""
+    rounded: tuple[str, ...] = ()
+    """Of such a part, the nodes that have to be rounded to their dtypes for the sake of another."""
 
 
 @dataclass(frozen=True)

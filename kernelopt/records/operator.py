@@ -13,11 +13,23 @@ from kernelopt.records.library import Work
 
 LanguageName = Literal["triton", "tilelang", "pypto", "pypto-pl"]
 Precision = Literal["default", "ieee", "tf32"]
-Values = Literal["given", "signed", "large", "small", "special", "masked", "negative", "marked"]
+Values = Literal["given", "signed", "large", "small", "special", "masked", "negative", "marked", "zeros"]
 """`special` has NaN, infinities, zeros and ties, and `masked` has rows that are -inf up to their last few.
 
 `negative` has integers of both signs, and `marked` those that the operator looks for, as `ignore_index`.
+`zeros` is `special` with only finite values.
 """
+Order = Literal["", "summed", "first", "last", "interleaved", "repeated", "overwritten", "second"]
+ORDERS: dict[Order, str] = {
+    "summed": "a cotangent with strides of 0, as from sum()",
+    "first": "only the first gradient, from the last result",
+    "last": "only the last gradient, from the first result",
+    "interleaved": "other forwards before its backward",
+    "repeated": "a second backward of one forward",
+    "overwritten": "tensors overwritten before its backward",
+    "second": "a second derivative, which has to be right or raise, as with @once_differentiable",
+}
+"""The unusual ways in which a backward is called."""
 Strides = Literal["contiguous", "strided", "sliced", "transposed", "expanded", "aliased"]
 """`strided` has a gap after each element and `sliced` after each row. `aliased` passes one tensor twice."""
 
@@ -46,11 +58,14 @@ class Rules:
     """Replaces the bound that the gate derives."""
     language: str = _DEFAULT_LANGUAGE
     """`triton`, `tilelang`, `pypto` (CANN's) or `pypto-pl` (the `@pl.jit` dialect)."""
+    grad: bool = False
+    """A candidate is a forward and its backward."""
 
     def __str__(self) -> str:
         """As flags; empty for the defaults."""
         flags = [] if self.precision == "default" else [f"--precision {self.precision}"]
         switches = {"--strict": self.strict, "--eval": self.eval, "--fixed-shapes": self.fixed_shapes}
+        switches["--grad"] = self.grad
         flags += [flag for flag, given in switches.items() if given]
         if self.tolerance:
             flags.append(f"--atol {self.tolerance.atol:g} --rtol {self.tolerance.rtol:g}")
@@ -100,6 +115,18 @@ class Call:
 
 
 @dataclass(frozen=True)
+class Backward:
+    """What `--grad` adds to a case."""
+
+    wanted: tuple[str, ...]
+    """The tensors that get a gradient, as `input[0]` or `state['weight']`."""
+    first_call: int
+    """Of the case's calls, those from here on are the backward's."""
+    peak_bytes: int
+    """Eager's."""
+
+
+@dataclass(frozen=True)
 class Case:
     """One set of arguments at its real size."""
 
@@ -119,6 +146,7 @@ class Case:
     """The bytes that have to move. Of a cache or a table, that is only the rows that are used."""
     arrangements: tuple[Arrangement | None, ...] = ()
     """Of its tensor arguments."""
+    backward: Backward | None = None
 
     @property
     def tensors(self) -> tuple[TensorType, ...]:
@@ -245,6 +273,7 @@ class Sample:
     """A float that gets another value: an argument, or an attribute such as `self.eps`."""
     config: tuple[str, int] | None = None
     """A kernel, and the config of its autotune list to use in place of the chosen one."""
+    backward: Order = ""
     sizes: Sizes = field(default_factory=dict, compare=False)
     indices: tuple[IndexRange, ...] = field(default=(), compare=False)
 
@@ -253,6 +282,7 @@ class Sample:
         layout = {"contiguous": "", "strided": ", not contiguous"}.get(self.strides, f", {self.strides}")
         layout += f", another {self.varied}" if self.varied else ""
         layout += f", config {self.config[1] + 1} of {self.config[0]}" if self.config else ""
+        layout += f", {ORDERS[self.backward]}" if self.backward else ""
         shrunk = f", constructor sizes divided by up to {self.shrink}" if self.shrink > 1 else ""
         return f"{self.name} {shapes}, {self.values} values{layout}{shrunk}"
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal, TypeVar
 
 from kernelopt.records.diagnosis import Diagnosis
+from kernelopt.records.execution import Training
 from kernelopt.records.rounds import Limit
 from kernelopt.records.verdict import CaseTiming, Evidence, Stage, Verdict
 
@@ -34,6 +35,8 @@ class Result:
     """The same for its speed-up. `improved` needs all of it to be over 1."""
     wall_us: dict[str, float] = field(default_factory=dict)
     """On an NPU, with the host's launch cost, for the `kernel` and each baseline."""
+    training: dict[str, Training] = field(default_factory=dict)
+    """With `grad`, the two times and the peak memory, for the `kernel` and each baseline."""
     cases: tuple[CaseTiming, ...] = ()
     """The times of each case, in the order of `compiled`."""
     diagnosis: tuple[Diagnosis, ...] = ()
@@ -62,7 +65,7 @@ class Result:
 def result_of(verdict: Verdict, **more: Any) -> Result:
     if timing := verdict.timing:
         names: tuple[str, ...] = ("time_us", "baseline_us", "speedup", "floor_us", "kernel_share", "profile")
-        names += ("range_us", "speedup_range", "wall_us", "cases", "diagnosis")
+        names += ("range_us", "speedup_range", "wall_us", "training", "cases", "diagnosis")
         more |= {name: getattr(timing, name) for name in names} | {"improved": timing.improved}
     return Result(
         status="passed" if verdict.passed else "rejected",

@@ -109,3 +109,15 @@ def _literal(node: ast.expr) -> object:
         return ast.literal_eval(node)
     except (ValueError, TypeError):
         return None
+
+
+def custom_ops_in(source: str) -> list[str]:
+    """The functions that `CUSTOM_OPS` lists, if the file defines them all."""
+    statements = ast.parse(source).body
+    defined = {node.name for node in statements if isinstance(node, ast.FunctionDef)}
+    for node in statements:
+        match node:
+            case ast.Assign([ast.Name("CUSTOM_OPS")], ast.List(items) | ast.Tuple(items)):
+                names = [str(getattr(item, "value", None)) for item in items]
+                return names if defined.issuperset(names) else []
+    return []

@@ -5,7 +5,7 @@ from typing import Literal
 
 from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.domain import Domain
-from kernelopt.records.execution import Choice
+from kernelopt.records.execution import Choice, Training
 
 Stage = Literal["reply", "static", "compile", "correctness", "benchmark"]
 Evidence = Literal["measured", "estimated", "none"]
@@ -46,6 +46,8 @@ class Timing:
     cases: tuple[CaseTiming, ...] = ()
     speedup_range: tuple[float, float] | None = None
     """Where the true speed-up of an estimate should lie."""
+    training: dict[str, Training] = field(default_factory=dict)
+    """With `--grad`, for the `kernel` and each baseline. Of several cases, the memory is the largest's."""
 
     @property
     def improved(self) -> bool:

@@ -119,6 +119,24 @@ def equal_sizes(one: Any, other: Any) -> bool:
     )
 
 
+def needs_gradient(node: Node) -> bool:
+    return bool(node.meta.get("needs_gradient"))
+
+
+def follow_gradients(graph: Graph, needing: Collection[Node]) -> None:
+    """Marks each node that needs a gradient, if those inputs do."""
+    for node in graph.nodes:
+        flows = (
+            op_of(node) != "detach"
+            and not op_of(node).endswith("_like")
+            and not op_of(node).startswith("new_")
+        )
+        floats = any(each.is_floating_point() for each in tensors_of(node))
+        node.meta["needs_gradient"] = node in needing or (
+            flows and floats and any(map(needs_gradient, operands(node)))
+        )
+
+
 def simplify(graph: Graph) -> None:
     """Takes out what does nothing, and computes a value anew where it was changed in place unseen."""
     for node in list(graph.nodes):
@@ -151,7 +169,7 @@ def _spell_out_sizes(node: Node) -> None:
 def _does_nothing(node: Node) -> bool:
     op = op_of(node)
     if op in ("alias", "detach"):
-        return True
+        return op == "alias" or not needs_gradient(viewed(node))
     if op.endswith(("dropout", "dropout_")) and op != "native_dropout":
         return not (arguments(node)["train"] and arguments(node)["p"])
     if op == "slice":

@@ -9,16 +9,22 @@ from typing import Any
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensor
+from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.fx import GraphModule
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from .agreement import can_repeat, disagreement
-from .aten import is_random, simplify
+from .aten import follow_gradients, is_random, simplify
 from .insertion import Form, forms_of, insert
 from .kernel import Kernel
+from .stretches import keep_checkpoints, replace_stretches
+from .switch import Function
 
 _log = logging.getLogger("kernelopt")
 Compiled = Callable[..., Any]
+_FORWARD_ONLY = (
+    "gradients are needed, and its kernels are forward only. Make them with --grad, or use torch.no_grad()"
+)
 
 
 class Backend:
@@ -51,15 +57,35 @@ class Backend:
             more = {"config_patches": torch._inductor.list_mode_options(mode)}
 
         def rest(graph: GraphModule) -> Compiled:
+            if name == "eager":
+                return keep_checkpoints(graph)
             # Inductor changes the graph that it is given.
-            compiled: Compiled = (
-                graph if name == "eager" else backend(copy.deepcopy(graph), list(inputs), **more)
-            )
+            compiled: Compiled = backend(copy.deepcopy(graph), list(inputs), **more)
             return compiled
 
-        if reason := _objection(module, inputs):
-            warnings.warn(f"kernelopt: a compiled graph runs without kernels: {reason}", stacklevel=2)
+        trains = torch.is_grad_enabled() and any(
+            torch.is_tensor(each) and each.requires_grad for each in inputs
+        )
+        if trains and any(kernel.has_backward for kernel in self._kernels):
+            replace_stretches(module := copy.deepcopy(module), self._for_training)
             return rest(module)
+        if reason := _FORWARD_ONLY if trains else _objection(module):
+            warnings.warn(f"kernelopt: a compiled graph runs without kernels: {reason}", stacklevel=2)
+        elif found := self._with_kernels(module, trains=False):
+            original, ours, counts = found
+            return self._checked_once(original, ours, rest(ours), counts)
+        return rest(module)
+
+    def _for_training(self, stretch: GraphModule) -> torch.nn.Module | None:
+        if not (found := self._with_kernels(stretch, trains=True)):
+            return None
+        original, ours, counts = found
+        return Function(self._checked_once(original, ours, ours, counts))
+
+    def _with_kernels(
+        self, module: GraphModule, trains: bool
+    ) -> tuple[GraphModule, GraphModule, Counter[Kernel]] | None:
+        """Its graph in ATen operations, the same with kernels, and their places. None if there are none."""
         if self._forms is None:
             self._forms = [
                 form
@@ -68,11 +94,11 @@ class Backend:
             ]
         try:
             with torch.no_grad():
-                original = _in_aten(module)
+                original = _in_aten(module, trains)
         except Exception as error:  # noqa: BLE001 - the graph is still right without kernels
             cause = f"it cannot be traced: {type(error).__name__}: {str(error).partition(chr(10))[0]}"
             warnings.warn(f"kernelopt: a compiled graph runs without kernels: {cause}", stacklevel=2)
-            return rest(module)
+            return None
         ours = GraphModule(original, copy.deepcopy(original.graph))
         with torch.no_grad():
             counts, reasons = insert(ours.graph, self._forms)
@@ -80,11 +106,9 @@ class Backend:
             if self.reasons.get(kernel) != reason:
                 warnings.warn(f"kernelopt: a compiled graph runs without {kernel}: {reason}", stacklevel=2)
         self.reasons |= reasons
-        if not counts:
-            return rest(module)
         ours.graph.lint()
         ours.recompile()
-        return self._checked_once(original, ours, rest(ours), counts)
+        return (original, ours, counts) if counts else None
 
     def report(self) -> list[dict[str, Any]]:
         """For each kernel whose operator has been found."""
@@ -109,7 +133,13 @@ class Backend:
         return run
 
     def _agrees(self, original: GraphModule, ours: Compiled, inputs: Any, counts: Counter[Kernel]) -> bool:
-        if self._checks and can_repeat(original) and (problem := disagreement(original, ours, inputs)):
+        # A later back end that traces a stretch has no values to compare.
+        has_values = not any(isinstance(each, FakeTensor | FunctionalTensor) for each in inputs)
+        with torch.no_grad():
+            problem = (
+                self._checks and has_values and can_repeat(original) and disagreement(original, ours, inputs)
+            )
+        if problem:
             self.reasons |= dict.fromkeys(counts, f"with the kernels, {problem}")
             warnings.warn(
                 f"kernelopt: a compiled graph runs without kernels: with them, {problem}", stacklevel=2
@@ -121,24 +151,26 @@ class Backend:
         return True
 
 
-def _objection(module: GraphModule, inputs: Sequence[Any]) -> str:
+def _objection(module: GraphModule) -> str:
     def is_switched_on(function: Any, at: int) -> bool:
         return any(node.args[at] is not False for node in module.graph.nodes if node.target is function)
 
-    needs_gradients = any(torch.is_tensor(each) and each.requires_grad for each in inputs)
     if is_switched_on(torch._C._set_grad_enabled, 0) and not torch.is_grad_enabled():
-        return "it switches gradients on, and kernels are forward only"
-    if needs_gradients and torch.is_grad_enabled():
-        return "gradients are needed, and kernels are forward only. Call it under torch.no_grad()"
+        return "it switches gradients on"
     if torch._C._is_any_autocast_enabled() or is_switched_on(torch.amp.autocast_mode._enter_autocast, 2):
         return "it is under autocast"
     return ""
 
 
-def _in_aten(module: GraphModule) -> GraphModule:
+def _in_aten(module: GraphModule, trains: bool) -> GraphModule:
     examples = [node.meta["example_value"] for node in module.graph.find_nodes(op="placeholder")]
     with next(each.fake_mode for each in examples if isinstance(each, FakeTensor)):
         traced: GraphModule = make_fx(module, pre_dispatch=True)(*examples)
+    given = zip(traced.graph.find_nodes(op="placeholder"), examples, strict=True)
+    follow_gradients(
+        traced.graph,
+        [node for node, each in given if trains and torch.is_tensor(each) and each.requires_grad],
+    )
     simplify(traced.graph)
     traced.recompile()
     return traced

@@ -14,7 +14,8 @@ import torch
 from torch.fx import Graph, Node
 from torch.utils._pytree import tree_leaves
 
-from .aten import calls_of, is_size, is_view, value
+from .aten import calls_of, is_size, is_view, needs_gradient, value
+from .gradient_flow import GradientFlow
 from .kernel import Kernel, described
 from .matching import Match
 from .patterns import Pattern, Place, is_exact, pattern_of, places
@@ -49,6 +50,18 @@ class Form:
             return self.traced([torch.empty(shape, dtype=dtype, device="meta") for shape, dtype in kinds])
         return None
 
+    @cached_property
+    def has_plain_gradients(self) -> bool:
+        """A pattern does not show what else the operator tells autograd."""
+        blanks = [
+            torch.empty(each["shape"], dtype=getattr(torch, each["dtype"]), device="meta")
+            for each in self._outlines
+        ]
+        args, kwargs, _ = self.split([*blanks, *self._weights])
+        with torch.enable_grad(), GradientFlow() as flow:
+            self.kernel.blank(*args, **kwargs)
+        return bool(flow.is_plain)
+
     def traced(self, tensors: Sequence[torch.Tensor]) -> Pattern | None:
         def call(*tensors: torch.Tensor) -> Any:
             args, kwargs, weights = self.split(tensors)
@@ -69,8 +82,11 @@ class Form:
         """Each has packed weights of its own."""
         module = self.kernel.module
         for number, call in enumerate(self.kernel.file.WRAPPER.calls):
-            if call.op is not None:
-                match = Match(self.kernel, number, {name: name for name in self._weights}, {})
+            if self.kernel.file.WRAPPER.can_be_traced(call):
+                plain = self.kernel.has_backward and self.has_plain_gradients
+                match = Match(
+                    self.kernel, number, {name: name for name in self._weights}, {}, same_gradients=plain
+                )
                 yield Route(match, module, inspect.signature(self.kernel.blank.forward))
 
 
@@ -108,7 +124,7 @@ def insert(graph: Graph, forms: Sequence[Form]) -> tuple[Counter[Kernel], dict[K
 def _largest_first(forms: Sequence[Form], graph: Graph) -> list[tuple[Form, Pattern]]:
     held = Counter(described(value(node)) for node in graph.nodes if torch.is_tensor(value(node)))
     likely = [(form, form.pattern) for form in forms if form.kernel.has_weights_among(held) and form.pattern]
-    return sorted(likely, key=lambda each: -each[1].size)
+    return sorted(likely, key=lambda each: (-each[1].size, each[0].kernel.has_backward))
 
 
 @dataclass
@@ -157,8 +173,12 @@ def _site(form: Form, pattern: Pattern, place: Place) -> _Site | str | None:
     if reason := form.objection or form.kernel.trouble:
         return reason
     refusals = [(-1, "it has no custom operator")]
+    with tensors[0].fake_mode:
+        tensors = [value(node).detach().requires_grad_(needs_gradient(node)) for node in inputs]
     for route in form.routes():
-        if (refusal := route.refusal(*form.split(tensors))) is None:
+        with torch.enable_grad():
+            refusal = route.refusal(*form.split(tensors))
+        if refusal is None:
             return _Site(form, route, place.steps, inputs, outputs)
         refusals.append(refusal)
     return max(refusals)[1]

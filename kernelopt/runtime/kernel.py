@@ -38,6 +38,10 @@ class Kernel(ABC):
     def operator(self) -> ModuleType:
         """`reference.py`."""
 
+    @property
+    def has_backward(self) -> bool:
+        return bool(self.manifest["has_backward"])
+
     @cached_property
     def device_types(self) -> tuple[str, ...]:
         interpreted = self.manifest["has_interpreter"] and os.environ.get("TRITON_INTERPRET") == "1"

@@ -12,10 +12,11 @@ import torch
 from torch.utils._sympy.printers import PythonPrinter
 
 from .equivalence import bind
+from .gradient_flow import GradientFlow
 from .graphs import ROWS, Graph, MixesRows, graph_of
 from .kernel import Kernel
 from .settings import is_config, settings_of
-from .tracing import StandIn, Trace, symbol, trace
+from .tracing import Maker, StandIn, Trace, symbol, trace
 
 # Examples for the leading sizes. Unequal, so that code which mixes them up fails.
 _LEADING = {"a": 3, "b": 5, "c": 7}
@@ -47,6 +48,7 @@ class Match:
     guard: Callable[..., bool] | None = field(default=None, compare=False)
     """Of the sizes, where the module's code decides by them."""
     rows: Rows | None = None
+    same_gradients: bool = True
 
 
 def matches(kernel: Kernel, module: torch.nn.Module, modes: dict[str, bool]) -> list[Match]:
@@ -120,6 +122,12 @@ class _Comparison:
                         key: bound[id(each)] for key, each in traced.state.items() if id(each) in bound
                     }
                     match = Match(self._kernel, self._number, weights, floats)
+                    if self._kernel.has_backward:
+                        other = self._module, self._maker(leading, ours, factor), sizes, self._modes
+                        own = self._kernel.reference, self._maker([], [], factor), self._samples.example, {}
+                        match = replace(
+                            match, same_gradients=_is_plain(*other, theirs) and _is_plain(*own, traced)
+                        )
                     return self._within_guards(match, theirs, traced, graph, leading, taken)
         return None
 
@@ -166,7 +174,15 @@ class _Comparison:
         key, kernel = (self._number, *pinned.items(), *floats.items(), factor), self._kernel
         if key not in kernel.traces:
             make, sizes = self._maker([], [], factor), self._samples.example
-            kernel.traces[key] = trace(kernel.reference, make, sizes, pinned, floats, is_operator=True)
+            kernel.traces[key] = trace(
+                kernel.reference,
+                make,
+                sizes,
+                pinned,
+                floats,
+                is_operator=True,
+                with_dropout=kernel.has_backward,
+            )
         found: Trace | None = kernel.traces[key]
         return found
 
@@ -212,6 +228,16 @@ class _Comparison:
                     graph_of(traced, names, self._samples.multiples)
                     return count
         return 0
+
+
+def _is_plain(
+    module: torch.nn.Module, make: Maker, sizes: dict[str, int], modes: dict[str, bool], known: Trace
+) -> bool:
+    """With gradients on, it runs the same operations, and nothing but those decides its gradients."""
+    traced = trace(module, make, sizes, known.pinned, modes, flow=(flow := GradientFlow()))
+    return bool(
+        traced and flow.is_plain and [step.op for step in traced.steps] == [step.op for step in known.steps]
+    )
 
 
 def _is_alike(ours: Any, theirs: Any, free: bool) -> bool:

@@ -17,6 +17,8 @@ _PLAIN = (torch.Tensor, torch.nn.Parameter, FakeTensor)
 _OTHER_ARGUMENTS: Refusal = (-2, "its arguments are not those of the operator")
 _OTHER_RANK: Refusal = (-1, "its tensors have other ranks than the operator's")
 _INSIDE = 1_000_000
+_OTHER_GRADIENTS = "gradients are needed, and the module may have others than the operator"
+_FORWARD_ONLY = "gradients are needed, and the kernel is forward only"
 
 
 class Route:
@@ -24,6 +26,10 @@ class Route:
 
     def __init__(self, match: Match, owner: torch.nn.Module, signature: inspect.Signature) -> None:
         self.kernel, self._rows, self._guard = match.kernel, match.rows, match.guard
+        self._no_gradients = "" if match.same_gradients else _OTHER_GRADIENTS
+        self._has_backward = match.kernel.has_backward
+        if not self._has_backward:
+            self._no_gradients = _FORWARD_ONLY
         self._wrapper, self._module = match.kernel.file.WRAPPER, match.kernel.another_module()
         self._call, self._devices = self._wrapper.calls[match.number], match.kernel.device_types
         self._bucket = match.kernel.manifest["calls"][match.number]
@@ -121,7 +127,8 @@ class Route:
 
     def run(self, args: Sequence[Any], kwargs: dict[str, Any], weights: dict[str, Any]) -> Any:
         """A call that has had no `refusal`."""
-        with selected(self._call.flat(*args, **kwargs)[0].device), torch.no_grad():
+        gradients = nullcontext() if self._has_backward else torch.no_grad()
+        with selected(self._call.flat(*args, **kwargs)[0].device), gradients:
             return self._wrapper.run(self._module, self._state_with(weights), self._call, args, kwargs)
 
     def _state_with(self, weights: dict[str, Any]) -> list[Any]:
@@ -134,6 +141,9 @@ class Route:
             return unmet[0], f"the kernel needs {unmet[1]}"
         tensors = call.flat(*args, **kwargs)[: self._tensor_count]
         reason = self._objection(tensors, state, tensors[0].device)
+        if reason is None and self._has_backward:
+            need = self._wrapper.unmet_by_gradients(state, call, args, kwargs)
+            reason = need and f"the kernel needs {need}"
         if (
             reason is None
             and self._guard is not None
@@ -171,8 +181,8 @@ class Route:
         for tensor in (*tensors, *[state[at] for at in self._used]):
             if type(tensor) not in _PLAIN or tensor.layout != torch.strided:
                 return "a tensor is of a subclass, or is not dense"
-            if gradients and tensor.requires_grad:
-                return "gradients are needed, and the kernel is forward only"
+            if gradients and tensor.requires_grad and self._no_gradients:
+                return self._no_gradients
             if tensor.device != device:
                 return "its tensors are on several devices"
         need = self._wrapper.unmet_by_weights(state)

@@ -36,7 +36,9 @@ class Switch(StandIn):
     def __init__(
         self, module: torch.nn.Module, kernels: Sequence[Kernel], tally: Tally, known: Known
     ) -> None:
-        self._module, self.kernels, self.tally = module, list(kernels), tally
+        # One with a backward also saves for it, which a call with no gradients has no use for.
+        kernels = sorted(kernels, key=lambda kernel: kernel.has_backward)
+        self._module, self.kernels, self.tally = module, kernels, tally
         self._original = type(module).forward
         called = module.function if isinstance(module, Function) else partial(self._original, module)
         self.__signature__ = inspect.signature(getattr(called, "forward", called))

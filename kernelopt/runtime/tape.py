@@ -12,14 +12,16 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 from torch.utils.weak import WeakIdKeyDictionary
 
-from .aten import simplify, value
+from .aten import follow_gradients, simplify, value
 
 
 class Tape(TorchDispatchMode):
     """It keeps no tensor alive."""
 
-    def __init__(self) -> None:
+    def __init__(self, gradients: bool = False) -> None:
+        """With `gradients`, the nodes that would need one are marked."""
         super().__init__()
+        self._needing: set[Node] | None = set() if gradients else None
         self.graph, self.place = Graph(), ""
         """`place` goes into the `meta` of each operation."""
         self._nodes: Any = WeakIdKeyDictionary()
@@ -33,6 +35,8 @@ class Tape(TorchDispatchMode):
     def node_of(self, tensor: torch.Tensor) -> Node:
         if tensor not in self._nodes:
             self._note(self.graph.placeholder("input"), tensor, [])
+            if self._needing is not None and tensor.requires_grad:
+                self._needing.add(self._nodes[tensor])
         node: Node = self._nodes[tensor]
         return node
 
@@ -40,6 +44,7 @@ class Tape(TorchDispatchMode):
         """With no `results`, they are all that is still in use, such as a cache."""
         alive = (node for node in self._nodes.values() if node.op != "placeholder")
         self.graph.output(tuple(alive if results is None else map(self.node_of, results)))
+        follow_gradients(self.graph, self._needing or ())
         simplify(self.graph)
         return self.graph
 

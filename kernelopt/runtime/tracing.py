@@ -20,6 +20,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from .dropouts import DROPOUTS
+from .gradient_flow import GradientFlow
 
 Maker = Callable[[dict[str, Any], Callable[..., torch.Tensor]], tuple[list[Any], dict[str, Any]]]
 """Gives the arguments for some sizes, with a function that makes a tensor of a shape and a dtype."""
@@ -142,10 +143,13 @@ def trace(
     pinned: Mapping[str, int],
     attributes: Mapping[str, Any],
     is_operator: bool = False,
+    with_dropout: bool = False,
+    flow: GradientFlow | None = None,
 ) -> Trace | None:
     """With those attributes changed. None if it cannot be called so, or decides by its tensors' values.
 
-    The gate has judged an operator with no dropout, and with its weights tied as they are.
+    The gate has judged an operator with its weights tied as they are, and unless it trains, with no dropout.
+    With a `flow` to watch it, gradients are switched on.
     """
     shape_env = _ShapeEnv()
     mode = FakeTensorMode(shape_env=shape_env, allow_non_fake_inputs=True)
@@ -185,7 +189,9 @@ def trace(
                 enable_python_dispatcher(),
                 mode,
                 _Operations(made, fake),
-                _Functions(shape_env, without_dropout=is_operator),
+                _Functions(shape_env, without_dropout=is_operator and not with_dropout),
+                torch.set_grad_enabled(flow is not None),
+                flow or nullcontext(),
             ):
                 shape_env.in_torch = False
                 made.outputs = twin.forward(*args, **kwargs)

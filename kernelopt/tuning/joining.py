@@ -5,10 +5,10 @@ import re
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from kernelopt.records.space import declared_space
+from kernelopt.records.space import custom_ops_in, declared_space
 
 _SUFFIX = "_small"
-_SPACE, _MODEL = "SEARCH_SPACE", "ModelNew"
+_SPACE, _MODEL, _OPS = "SEARCH_SPACE", "ModelNew", "CUSTOM_OPS"
 # Each might keep a packed weight, in a layout of its own, under one name.
 _KEEPS_STATE = re.compile(r"\b_version\b|state_dict|\bglobal\b")
 
@@ -61,7 +61,11 @@ def joined(small: str, large: str, is_small: str) -> str | None:
     body = textwrap.indent(
         textwrap.dedent(low.text(low.forward.body[0], low.forward.body[-1])), f"{margin}    "
     )
-    added = [low.text(node) for name, node in low.named.items() if name not in high.named and name != _SPACE]
+    added = [
+        low.text(node)
+        for name, node in low.named.items()
+        if name not in high.named and name not in (_SPACE, _OPS)
+    ]
     imports = [low.text(node) for node in low.imports if ast.dump(node) not in map(ast.dump, high.imports)]
     model, top = high.lines(high.named[_MODEL]).start, high.imports[-1].end_lineno or 0
     edits = [
@@ -72,6 +76,11 @@ def joined(small: str, large: str, is_small: str) -> str | None:
     if _SPACE in high.named:
         rows = [f'    "{name}": {options},' for name, options in space.items()]
         edits.append((high.lines(high.named[_SPACE]), [f"{_SPACE} = {{", *rows, "}"]))
+    if _OPS in high.named:
+        # Without those of either, a tracer would meet a launch.
+        own, others = (custom_ops_in(each) for each in (large, small))
+        ops = dict.fromkeys([*own, *(names.get(name, name) for name in others)] if others else [])
+        edits.append((high.lines(high.named[_OPS]), [f"{_OPS} = {list(ops)}"]))
     lines = large.split("\n")
     for place, new in sorted(edits, key=lambda edit: -edit[0].start):
         lines[place] = new
@@ -80,7 +89,7 @@ def joined(small: str, large: str, is_small: str) -> str | None:
 
 def _differing(low: _File, high: _File) -> set[str]:
     """The names that both define, but not as the same thing."""
-    shared = (low.named.keys() & high.named.keys()) - {_SPACE, _MODEL}
+    shared = (low.named.keys() & high.named.keys()) - {_SPACE, _MODEL, _OPS}
     found = {name for name in shared if ast.dump(low.named[name]) != ast.dump(high.named[name])}
     while more := {
         name for name in shared - found if found & {use.id for use in _global_uses(low.named[name])}

@@ -49,7 +49,7 @@ def gate_of(gate_for, tmp_path_factory):
                 stack.close()
                 gates.clear()
                 path = example_of(card, tmp_path_factory.mktemp("card"))
-                gates[key] = stack.enter_context(gate_for(path, target))
+                gates[key] = stack.enter_context(gate_for(path, target, grad=example.grad))
             return gates[key]
 
         yield opened

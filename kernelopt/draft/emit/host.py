@@ -37,7 +37,9 @@ class HostWriter:
         self._names = Names(inherited.names | inherited.parameters)
         self.grid = self._names.fresh("grid") if "grid" in inherited.parameters else "grid"
         self._tensors: dict[Value, str] = {}
-        self._variables: dict[Variable, str] = {}
+        self._variables: dict[Variable, str] = {
+            size: size.name for size in graph.settings if size.name == size.source
+        }
         self._derived: list[str] = []
         self.equalities = graph.assumptions.equalities()
         self.lines: list[str] = []
@@ -179,7 +181,10 @@ class HostWriter:
 
     def _reads(self) -> tuple[list[str], dict[str, str]]:
         """The lines that read the sizes, and the shapes that those lines alone do not settle."""
-        lines = [f"{self._variable(size)} = {size.source}" for size in self._graph.settings]
+        if any("vector_cores(" in size.source for size in self._graph.settings):
+            self.needs.add("vector")
+        settings = [size for size in self._graph.settings if size.name != size.source]
+        lines = [f"{self._variable(size)} = {size.source}" for size in settings]
         read: set[Variable] = set()
         shapes = {}
         for tensor in self._graph.inputs:

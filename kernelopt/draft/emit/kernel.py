@@ -7,7 +7,13 @@ from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.descriptors import Descriptor
 from kernelopt.draft.emit.attention import write_attention
 from kernelopt.draft.emit.inner_loops import write_dot, write_window
-from kernelopt.draft.emit.reductions import write_scan, write_sweep
+from kernelopt.draft.emit.reductions import (
+    add_to_partial_sums,
+    begin_partial_sums,
+    store_partial_sums,
+    write_scan,
+    write_sweep,
+)
 from kernelopt.draft.emit.specialization import unspecialized
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.kernel import DotTerm, LoadTerm, LoopTerm, ReduceTerm, ScanTerm, StoreTerm, Term
@@ -43,17 +49,23 @@ class KernelWriter(TermWriter):
         """A sweep for each level of reductions, the stores that need none, and a sweep for the others."""
         kernel = self.kernel
         reductions = [term for term in kernel.terms if isinstance(term, ReduceTerm)]
-        whole_rows = [store for store in kernel.stores if store.axes & kernel.reduced]
+        stores = [store for store in kernel.stores if store not in kernel.partial_sums]
+        whole_rows = [store for store in stores if store.axes & kernel.reduced]
+        sums = {store: begin_partial_sums(self, store) for store in kernel.partial_sums}
         with self.loops.grid(is_part):
             for load in kernel.accesses if self.config.loads_first else ():
                 if isinstance(load, LoadTerm) and not load.needs() and load.axes <= set(kernel.axes):
                     self.code(load, self.nest.tile)
             for level in sorted({kernel.levels[term] for term in reductions}):
                 write_sweep(self, [term for term in reductions if kernel.levels[term] == level])
-            self._write_stores([store for store in kernel.stores if store not in whole_rows])
+            self._write_stores([store for store in stores if store not in whole_rows])
             if whole_rows:
                 with self.loops.over(self.nest.reduction):
                     self._write_stores(whole_rows)
+            for store, lanes in sums.items():
+                add_to_partial_sums(self, store, lanes)
+        for store, lanes in sums.items():
+            store_partial_sums(self, store, lanes)
 
     def _write_stores(self, stores: list[StoreTerm]) -> None:
         tile = self.nest.tile

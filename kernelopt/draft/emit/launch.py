@@ -52,6 +52,8 @@ def write_launch(
 
 
 def programs_of(writer: KernelWriter, constants: dict[str, str], host: HostWriter) -> str:
+    if partial_sums := writer.kernel.partial_sums:
+        return host.size(partial_sums[0].value.shape[0])
     counts = [
         host.call("cdiv", host.size(loop.size), constants[loop.block])
         if loop.tile

@@ -1,12 +1,15 @@
 """Writes a candidate: tunable constants, kernels, the function that launches them, and `ModelNew`."""
 
 import builtins
+import json
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 from kernelopt.draft.config import KernelConfig, Launch, Tunable
 from kernelopt.draft.emit.constructor import Inherited
-from kernelopt.draft.emit.dialect import LIBDEVICE, Dialect
+from kernelopt.draft.emit.dialect import LIBDEVICE, Dialect, literal
 from kernelopt.draft.emit.function import parameter_names, without_self
 from kernelopt.draft.emit.helpers import CORE_COUNT, HELPERS, ON_HOST, TEMPLATES, block_constants
 from kernelopt.draft.emit.host import HostWriter
@@ -27,6 +30,9 @@ from kernelopt.draft.text import Names, indent, wrapped
 from kernelopt.records.graph import Graph, Outline
 
 _LONGEST_STEM = 32
+_CUSTOM_OPS = (
+    "# For torch.compile. Each takes tensors, then integers, then floats, and gives a tuple of new tensors."
+)
 
 
 @dataclass(frozen=True)
@@ -70,6 +76,56 @@ def write_outlined(
     return writer.file(body.split("\n"))
 
 
+class Differentiable(Protocol):
+    """A `torch.autograd.Function`, but for its functions that launch kernels."""
+
+    exported: Graph
+
+    @property
+    def definitions(self) -> list[str]: ...
+    @property
+    def custom_ops(self) -> list[str]: ...
+    def call(self) -> list[str]: ...
+
+
+def write_training(
+    name: str,
+    functions: Sequence[Differentiable],
+    parts: dict[str, tuple[list[str], list[Branch]]],
+    inherited: Inherited,
+    dialect: Dialect,
+) -> str:
+    """`parts` has the parameters and the branches of each function that launches kernels."""
+    writer = _ModuleWriter(name, inherited, dialect, numbered=True)
+    for wish, (parameters, branches) in parts.items():
+        writer.function(wish, parameters, branches, replace(inherited, parameters=set(parameters)))
+    body: list[str] = []
+    for function in functions:
+        graph, lines = function.exported, function.call()
+        writer.launchers += function.definitions
+        for scalar in graph.pinned:
+            writer.needs.add("expect")
+            lines.insert(0, f"expect({json.dumps(scalar.path)}, {scalar.path}, {literal(scalar.value)})")
+        body += lines if function is functions[-1] else [f"if {graph.when}:", *indent(lines)]
+    if re.search(r"\bmath\.", "\n".join(body)):
+        writer.needs.add("math")
+    if ops := [json.dumps(op) for function in functions for op in function.custom_ops]:
+        writer.launchers.append("\n".join([_CUSTOM_OPS, *wrapped("CUSTOM_OPS = [", ops, "]")]))
+    weights = {
+        each.path for function in functions for each in function.exported.inputs if each.role == "state"
+    }
+    call, arguments = writer.define(
+        writer.stem, parameter_names(inherited.signature), body, weights, inherited
+    )
+    return writer.file(wrapped(f"return {call}(", arguments, ")", depth=2))
+
+
+def stem_of(name: str) -> str:
+    return (
+        re.sub(r"^[\d_]+", "", re.sub(r"[^a-z0-9]+", "_", name.lower()))[:_LONGEST_STEM].strip("_") or "fused"
+    )
+
+
 def _unhidden(body: list[str], parameters: set[str]) -> tuple[list[str], list[str]]:
     """A parameter such as `min` or `top_k` hides the function of its name, which then gets a second name."""
     text, aliases = "\n".join(body), []
@@ -87,12 +143,11 @@ class _ModuleWriter:
 
     def __init__(self, name: str, inherited: Inherited, dialect: Dialect, numbered: bool) -> None:
         self._inherited, self._dialect, self._numbered = inherited, dialect, numbered
-        stem = re.sub(r"^[\d_]+", "", re.sub(r"[^a-z0-9]+", "_", name.lower()))[:_LONGEST_STEM].strip("_")
-        self.stem, self._names = stem or "fused", Names(inherited.names | inherited.parameters)
-        self._needs: set[str] = set()
+        self.stem, self._names = stem_of(name), Names(inherited.names | inherited.parameters)
+        self.needs: set[str] = set()
         self._tunables: dict[str, Tunable] = {}
         self._sources: list[str] = []
-        self._launchers: list[str] = []
+        self.launchers: list[str] = []
         self._count = 0
         self._defined: dict[object, tuple[str, dict[str, str]]] = {}
 
@@ -102,26 +157,31 @@ class _ModuleWriter:
         """Adds one that launches the branches' kernels. Gives its name, and what `forward` passes to it."""
         body: list[str] = []
         for branch in branches:
-            host = HostWriter(branch.graph, scope, self._needs)
+            host = HostWriter(branch.graph, scope, self.needs)
             if guard and not body:
                 body.append(host.expect(guard, host.quoted(guard), "True"))
             body += self._branch(branch, host, last=branch is branches[-1])
-        body, aliases = _unhidden(body, scope.parameters)
         weights = {
             each.path for branch in branches for each in branch.exported.inputs if each.role == "state"
         }
+        return self.define(wish, given, body, weights, scope)
+
+    def define(
+        self, wish: str, given: list[str], body: list[str], weights: set[str], scope: Inherited
+    ) -> tuple[str, list[str]]:
+        body, aliases = _unhidden(body, scope.parameters)
         body, state = without_self(body, weights, scope.names | scope.parameters)
         taken = {*scope.names, *scope.parameters, *state.values(), *re.findall(r"\w+", "\n".join(body))}
         name = Names({*taken, *self._inherited.parameters, *dir(builtins)}).fresh(wish)
         lines = [*wrapped(f"def {name}(", [*given, *state.values()], "):"), *indent(body)]
-        self._launchers += [*aliases, "\n".join(lines)]
+        self.launchers += [*aliases, "\n".join(lines)]
         return name, [*given, *state]
 
     def file(self, forward: list[str]) -> str:
         inherited = self._inherited
         model = inherited.header + indent([f"def forward({inherited.signature}):", *indent(forward)])
         top = "\n\n".join(["\n".join(self._imports()), "\n".join(self._constants())])
-        parts = [top, *inherited.definitions, *self._functions(), *self._launchers, "\n".join(model)]
+        parts = [top, *inherited.definitions, *self._functions(), *self.launchers, "\n".join(model)]
         return "\n\n\n".join(parts) + "\n"
 
     def _branch(self, branch: Branch, host: HostWriter, last: bool) -> list[str]:
@@ -137,7 +197,7 @@ class _ModuleWriter:
         optional = {LIBDEVICE: f"from {self._dialect.libdevice} import libdevice", "math": "import math"}
         optional["in_blocks"] = "from triton.tools.tensor_descriptor import TensorDescriptor"
         optional |= dict.fromkeys(self._dialect.core_counts, "import functools")
-        lines |= {line for need, line in optional.items() if need in self._needs}
+        lines |= {line for need, line in optional.items() if need in self.needs}
         return sorted(lines, key=lambda line: ("__future__" not in line, line.startswith("from"), line))
 
     def _constants(self) -> list[str]:
@@ -157,13 +217,15 @@ class _ModuleWriter:
         def called_by(source: str) -> list[str]:
             return [helpers[name] for name in re.findall(r"(?<![\w.])(\w+)\(", source) if name in helpers]
 
-        needed = [code for name, code in helpers.items() if name in self._needs]
+        needed = [code for name, code in helpers.items() if name in self.needs]
         used = postorder([*needed, *self._sources], called_by)
+        templates = "".join(code for name, code in TEMPLATES.items() if name in self.needs)
+        self.needs |= {name for name in ON_HOST if re.search(rf"(?<![\w.]){name}\(", templates)}
         return [
             *(code for code in helpers.values() if code in used),
-            *(code for name, code in TEMPLATES.items() if name in self._needs),
+            *(code for name, code in TEMPLATES.items() if name in self.needs),
             *self._sources,
-            *(code for name, code in on_host.items() if name in self._needs),
+            *(code for name, code in on_host.items() if name in self.needs),
         ]
 
     def _launch(self, launch: Launch, host: HostWriter, timed: bool) -> None:
@@ -211,5 +273,5 @@ class _ModuleWriter:
                 # No trial could tell one option from another in a kernel that no case launches.
                 self._tunables[constants[name]] = tunable if timed else Tunable(tunable.default, ())
             self._sources.append(writer.source(self._defined[key][0], is_part))
-            self._needs |= writer.needs
+            self.needs |= writer.needs
         return self._defined[key]

@@ -6,7 +6,7 @@ from kernelopt.draft.config import LoopAxis, TileShape
 from kernelopt.draft.emit.addressing import orientation
 from kernelopt.draft.emit.terms import TermWriter
 from kernelopt.draft.ir.expressions import Expression, integer_of
-from kernelopt.draft.ir.kernel import LoadTerm, PointwiseTerm, ReduceTerm, ScanTerm, Term
+from kernelopt.draft.ir.kernel import LoadTerm, PointwiseTerm, ReduceTerm, ScanTerm, StoreTerm, Term
 from kernelopt.draft.ir.ops import Arg, Op, OpCall
 from kernelopt.draft.ir.tensor import Constant, Reduce
 from kernelopt.draft.text import tidy
@@ -108,6 +108,28 @@ def _combined(writer: TermWriter, term: ReduceTerm, values: str, places: str) ->
     unless_nan = f"tl.where({values} == {best}, {places}, {_NO_INDEX})"
     ranks = f"tl.where({values} != {values}, {places} - {_NO_INDEX}, {unless_nan})"
     return f"{writer.scopes.let('first', f'tl.min({ranks}, {along})', term.axes)} & {_NO_INDEX - 1}"
+
+
+def begin_partial_sums(writer: TermWriter, store: StoreTerm) -> str:
+    zeros = f"tl.zeros({shape_of(writer.nest.tile)}, tl.float32)"
+    writer.scopes.write(f"{(lanes := writer.scopes.names.fresh(store.value.name))} = {zeros}")
+    return lanes
+
+
+def add_to_partial_sums(writer: TermWriter, store: StoreTerm, lanes: str) -> None:
+    tile, (operand,) = writer.nest.tile, store.operands
+    code = writer.code(operand, tile)
+    if len(tile) > 1 and not _is_zero_padded(operand, tile[0]):
+        code = f"tl.where({writer.masks.of(frozenset(tile[0].axes), tile)}, {code}, 0.0)"
+    writer.scopes.write(f"{lanes} += {tidy(code)}")
+
+
+def store_partial_sums(writer: TermWriter, store: StoreTerm, lanes: str) -> None:
+    tile = writer.nest.tile
+    total = f"tl.sum({lanes}, {_along(tile[0], tile)})" if len(tile) > 1 else lanes
+    row = f"{writer.pointers[store.value]} + tl.program_id(0) * {writer.at.size(tile[-1])}"
+    columns, mask = writer.at.index(store.index, tile), writer.masks.of(store.axes, tile)
+    writer.scopes.write(tidy(f"tl.store({row} + {columns}, {total}, mask={mask})"))
 
 
 def write_scan(writer: TermWriter, term: ScanTerm, tile: TileShape) -> str:

@@ -27,6 +27,7 @@ from kernelopt.draft.ir.tensor import (
     Bound,
     Constant,
     InnerLoop,
+    PartialSums,
     Reduce,
     Reindex,
     Reshape,
@@ -78,7 +79,7 @@ class KernelBuilder:
         self.kernel = FusedKernel(kept, ties=space.ties, conditions=space.conditions)
         self._reduced = ReducedAxes(self.kernel, space, context, axes)
         for root in roots:
-            if root in self.kernel.stored:
+            if root in self.kernel.stored or isinstance(root, PartialSums):
                 continue
             own, short = (at, self._short) if _runs_over(root) == shape else self._on_axes(root)
             for place in self._written_out(short):
@@ -88,7 +89,19 @@ class KernelBuilder:
                 else:
                     self._terms[root, use] = term = self._compute(root, use)
                     self._store(root, use, term)
+        for root in (root for root in roots if isinstance(root, PartialSums)):
+            self._partial_sums(root, at if _runs_over(root) == shape else self._on_axes(root)[0])
         self._reduced.finish()
+
+    def _partial_sums(self, value: PartialSums, at: Indices) -> None:
+        """Its columns count as reduced, so that a tile holds whole rows."""
+        kernel, term, columns = self.kernel, self._term(value.operand, _Use(at)), axes_of(at[-1])
+        has_all = axes_of(*at) == set(kernel.axes) and not (self._short or self._space.bounds)
+        if not has_all or len(columns) > 1 or kernel.reduced not in (columns, frozenset()):
+            raise Cut(tensor.storage_of(value.operand), CutReason.OTHER_AXES)
+        kernel.reduced = columns
+        kernel.computed.add(value)
+        kernel.stores.append(terms.PartialSumsTerm(value, columns, [term], index=at[-1]))
 
     def _on_axes(self, root: Value) -> tuple[Indices, Axis | None]:
         """A further root's indices, and the axis that is written out for it alone."""
@@ -129,7 +142,10 @@ class KernelBuilder:
 
     def _new_term(self, value: Value, use: _Use) -> Term:
         held = tensor.storage_of(value)
-        if isinstance(held, tensor.Placeholder | tensor.Extern | Scatter) or held in self._loaded:
+        if (
+            isinstance(held, tensor.Placeholder | tensor.Extern | Scatter | PartialSums)
+            or held in self._loaded
+        ):
             return self._load(held, row_major(value.shape, use.at), use.bounds)
         if held not in self._stored or held is not value or value in self.kernel.stored:
             return self._compute(value, use)
@@ -317,6 +333,8 @@ def _indices_at(at: Indices, place: dict[Variable, Poly]) -> Indices:
 
 
 def _runs_over(root: Value) -> Shape:
+    if isinstance(root, PartialSums):
+        return root.operand.shape
     return root.source.shape if isinstance(root, Scatter) else root.shape
 
 

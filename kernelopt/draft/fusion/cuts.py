@@ -56,6 +56,10 @@ def check_legal(kernel: FusedKernel, context: PassContext) -> None:
     if isinstance(scatter := kernel.stores[-1].value, Scatter):
         _check_scatter(scatter, kernel)
     loops, dots = kernel.loops, kernel.outer_dots
+    for partial in kernel.partial_sums:
+        nest = None if loops else choose_loops(kernel, context)
+        if not (nest and nest.grid and nest.reduction[-1].whole and nest.reduction[-1] is nest.tile[-1]):
+            raise Cut(storage_of(operands_of(partial.value)[0]), CutReason.NO_TILE)
     if kernel.reduces_both_ways and (loops or kernel.scalar_axes & kernel.reduced):
         first = next(term for term in kernel.terms if isinstance(term, ReduceTerm))
         raise Cut(first.value, CutReason.OTHER_AXES)

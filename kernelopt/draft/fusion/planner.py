@@ -50,7 +50,7 @@ class _Fuser:
         for value in self._position:
             for operand in operands_of(value) if isinstance(value, Extern) else ():
                 self._cut(storage_of(operand), value, CutReason.LIBRARY_OPERAND)
-            if isinstance(value, tensor.Stored):
+            if isinstance(value, tensor.Stored | tensor.PartialSums):
                 self._cut(value, value, CutReason.ASKED_FOR)
             if isinstance(value, Scatter):
                 self._cut(storage_of(value.base), value, CutReason.SCATTER_BASE)
@@ -63,6 +63,8 @@ class _Fuser:
             try:
                 kernel = self._build([root], loaded, waiting - loaded)
             except Cut as cut:
+                if isinstance(root, tensor.PartialSums) and cut.value in (*loaded, *self._graph.inputs):
+                    raise NoDraft(f"the draft finds no schedule for {root.name}") from None
                 self._cut(self._in_place_of(cut.value, root), root, cut.reason)
                 continue
             if not (self._join_its_scatter(root, kernel, waiting) or self._cut_shared_work(kernel)):
@@ -173,11 +175,12 @@ class _Fuser:
         plain = roots[0].shape == roots[-1].shape and not second.reduced
         if late or (unrelated and not (plain and product(roots[0].shape).hint <= _SMALL)):
             return None
-        if not plain and not (first.reduced and second.reduced):
+        rides_along = bool(first.partial_sums or second.partial_sums)
+        if not (plain or rides_along or (first.reduced and second.reduced)):
             return None
         try:
             kernel = self._build(roots, loaded - stored, stored)
         except Cut:
             return None
         grid_ranks = {len(choose_loops(part, self._context).grid) for part in (first, second, kernel)}
-        return kernel if kernel.stored == stored and len(grid_ranks) == 1 else None
+        return kernel if kernel.stored == stored and (len(grid_ranks) == 1 or rides_along) else None

@@ -42,6 +42,17 @@ class Attention(Composite):
     is_causal: bool
     enable_gqa: bool
     assumptions: Assumptions
+    for_training: bool = False
+    """Its second result is the logarithm of each row's divisor, which the backward needs."""
+
+
+@dataclass(eq=False)
+class AttentionBackward(Composite):
+    """Its results are the gradients of the first three operands."""
+
+    operands: tuple[Value, ...]
+    scale: Constant | None
+    is_causal: bool
 
 
 @dataclass(eq=False)

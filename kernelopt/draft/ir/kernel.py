@@ -102,6 +102,10 @@ class StoreTerm(IndexedTerm):
         return isinstance(self.value, Scatter) and self.value.adds
 
 
+class PartialSumsTerm(StoreTerm):
+    """A program adds its tiles up, and stores one row at its end."""
+
+
 @dataclass(eq=False)
 class LoopTerm(Term):
     value: InnerLoop
@@ -135,6 +139,10 @@ class FusedKernel:
     @property
     def accesses(self) -> list[IndexedTerm]:
         return [term for term in self.terms if isinstance(term, LoadTerm | StoreTerm)]
+
+    @property
+    def partial_sums(self) -> list[StoreTerm]:
+        return [store for store in self.stores if isinstance(store, PartialSumsTerm)]
 
     @property
     def loops(self) -> list[LoopTerm]:

@@ -201,6 +201,13 @@ class Reduce(Value):
 
 
 @dataclass(eq=False)
+class PartialSums(Value):
+    """For each program of its kernel, the sum of the operand's rows that this program takes."""
+
+    operand: Value
+
+
+@dataclass(eq=False)
 class Scan(Value):
     kind: Literal["cumsum", "cumprod"]
     operand: Value

@@ -173,7 +173,8 @@ def _lack(form: _Form, float8: bool) -> str:
 
 def used_refs(graph: Graph) -> set[Ref]:
     arguments = [list(node.args.values()) for node in graph.nodes]
-    return {*refs_in(arguments), *graph.outputs, *graph.updates.values()}
+    gradients = graph.derivative.gradients.values() if graph.derivative else ()
+    return {*refs_in(arguments), *gradients, *graph.outputs, *graph.updates.values()}
 
 
 def refs_in(argument: Any) -> Iterator[Ref]:

@@ -27,6 +27,8 @@ _UNUSED_ARGUMENTS = ("size", "N", "C", "HxW")
 _DECIDING = {"round", "floor", "ceil", "trunc", "sign", "floor_divide", "remainder", "fmod"}
 _DECIDING |= {"gt", "ge", "lt", "le", "eq", "ne", "isinf", "argmax", "argmin"}
 _DECIDING |= {"topk", "sort", "searchsorted", "bucketize", "histc"}
+# A backward takes the same exponentials again, and they have to add up to the same total.
+_DECIDING |= {"sum_exp"}
 # Their results are among their operands.
 _EXACT = {"abs", "neg", "relu", "amax", "amin", "max", "min", "topk", "sort", "clone", "alias", "detach"}
 _EXACT |= {"embedding", "index", "index_select", "gather", "max_pool2d_with_indices", *views.LOWERINGS}
@@ -53,7 +55,7 @@ class _Lowerer:
 
     def lowered(self, lacks: dict[str, str]) -> TensorGraph:
         graph, sizes = self._graph, self._sizes
-        rounded, used = _to_round(graph, lacks), used_refs(graph)
+        rounded, used = {*graph.rounded, *to_round(graph, lacks)}, used_refs(graph)
         for node in graph.nodes:
             if node.name in lacks:
                 args = {key: self._resolve(arg) for key, arg in node.args.items()}
@@ -162,7 +164,7 @@ def _typed(value: Value, wanted: TensorType, node: Node, rounded: bool) -> Value
     return value if done else implicit_cast(value, value.dtype, rounded=True)
 
 
-def _to_round(graph: Graph, left_to_torch: Container[str]) -> set[str]:
+def to_round(graph: Graph, left_to_torch: Container[str]) -> set[str]:
     """The nodes whose half-precision results have to be rounded as torch rounds them.
 
     The draft computes in float32, which is only more accurate until a value is rounded, compared or picked.

@@ -3,7 +3,14 @@
 from typing import Any
 
 from kernelopt.draft.ir.build import pointwise
-from kernelopt.draft.ir.composite import Attention, Conv, GroupedMatmul, matmul_of
+from kernelopt.draft.ir.composite import (
+    Attention,
+    AttentionBackward,
+    Conv,
+    GroupedMatmul,
+    ResultOf,
+    matmul_of,
+)
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import ONE
@@ -62,6 +69,24 @@ def _attention(call: AtenCall) -> Results:
     return [Attention("attended", query.dtype, shape, query, key, value, mask, *options)]
 
 
+def _attention_for_training(call: AtenCall) -> Results:
+    query, key, value = _tensors(call)
+    shape, options = (*query.shape[:-1], value.shape[-1]), (call.args["scale"], call.args["is_causal"], True)
+    whole = Attention(
+        "attended", query.dtype, shape, query, key, value, None, *options, call.assume.reserve(), True
+    )
+    return [
+        ResultOf("attended", query.dtype, shape, whole, 0),
+        ResultOf("log_total", WIDE, shape[:-1], whole, 1),
+    ]
+
+
+def _attention_backward(call: AtenCall) -> Results:
+    given, options = tuple(_tensors(call)), (call.args["scale"], call.args["is_causal"])
+    whole = AttentionBackward("gradients", given[0].dtype, given[0].shape, given, *options)
+    return [ResultOf("gradient", each.dtype, each.shape, whole, at) for at, each in enumerate(given[:3])]
+
+
 def _convolution(call: AtenCall) -> Results:
     args = call.args
     x, weight, rank = args["input"], args["weight"], len(args["weight"].shape) - 2
@@ -95,5 +120,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(("_grouped_mm", "grouped_mm"), _grouped),
     "linear": _linear,
     "scaled_dot_product_attention": _attention,
+    "attention": _attention_for_training,
+    "attention_backward": _attention_backward,
     "convolution": _convolution,
 }

@@ -43,6 +43,27 @@ def _log_softmax(call: AtenCall) -> Results:
     return [pointwise("log_softmax", lambda x, peak, total: x - peak - Op.LOG(total), x, peak, total)]
 
 
+def _sum_exp(call: AtenCall) -> Results:
+    """Each row's peak and total. With those of the chunks before, the same for them all."""
+    carried = "peak" in call.args
+    peak, total = sum_exp(call.args["self"], (call.dim,), finite=carried or call.args["finite"])
+    if not carried:
+        return [peak, total]
+    old_peak, old_total = call.args["peak"], call.args["total"]
+    peak = pointwise(
+        "chunk_peak", lambda peak, total: Op.WHERE(Op.EQ(total, 0.0), -math.inf, peak), peak, total
+    )
+    new = pointwise("new_peak", Op.MAX, old_peak, peak)
+    shift = pointwise("shift", lambda peak: Op.WHERE(Op.EQ(peak, -math.inf), 0.0, peak), new)
+    parts = (
+        pointwise(
+            "rescaled", lambda total, peak, shift: total * Op.EXP(peak - shift), *pair, shift, named=False
+        )
+        for pair in ((old_total, old_peak), (total, peak))
+    )
+    return [new, pointwise("new_total", Op.ADD, *parts)]
+
+
 def _index_of(kind: Combiner, x: Value, dims: Dims) -> Value:
     """Over several dimensions, the place among all their elements."""
     shape = reduced_shape(x, dims)
@@ -163,6 +184,7 @@ LOWERINGS: dict[str, Lowering] = {
     **dict.fromkeys(_REDUCTIONS, _reduction),
     "_softmax": _softmax,
     "_log_softmax": _log_softmax,
+    "sum_exp": _sum_exp,
     "native_layer_norm": _layer_norm,
     "native_group_norm": _group_norm,
     "instance_norm": _channel_norm,

@@ -25,7 +25,7 @@ _BINARY: dict[str, Callable[[Poly, Poly], Poly]] = {
     "min": lambda a, b: formula("min(a, b)", a, b),
 }
 # The gate halves no smaller size of a constructor's, so smaller ones may be built in.
-_LEAST_VARIABLE = 32
+LEAST_VARIABLE = 32
 
 
 def tensor_name(path: str) -> str:
@@ -47,6 +47,9 @@ class SizeTable:
         for tensor, at, dim in dims:
             if dim.size != 1 and not isinstance(dim.expr, Apply) and not _is_tap(tensor, at):
                 self._known.setdefault(dim.expr, _read(tensor, at, images and tensor is self.inputs[0]))
+        for name, dim in graph.sizes.items():
+            self.settings.append(SizeVar(name, dim.size, name, dim.static))
+            self._known[dim.expr] = poly(self.settings[-1])
         for tensor, at, dim in dims:
             match dim.expr:
                 case Apply("*", (int(factor), Name() as symbol)) if symbol not in self._known:
@@ -80,7 +83,7 @@ class SizeTable:
         """A number of groups or heads, which a module may hold."""
         size = dim if isinstance(dim, Poly) else self.of(dim)
         holders = [held for held in self.pinned if type(held.value) is int and held.value == size.constant]
-        if holders and size.hint >= _LEAST_VARIABLE:
+        if holders and size.hint >= LEAST_VARIABLE:
             path = holders[0].path
             self.settings.append(SizeVar(path.rpartition(".")[2], size.hint, path, static=True))
             self.pinned = [held for held in self.pinned if held not in holders]
@@ -111,7 +114,7 @@ class SizeTable:
 def _is_tap(tensor: Input, at: int) -> bool:
     """A fixed extent of a filter, which is written out as a number."""
     dim = tensor.type.dims[at]
-    return tensor.is_filter and at >= 2 and dim.static and dim.size < _LEAST_VARIABLE
+    return tensor.is_filter and at >= 2 and dim.static and dim.size < LEAST_VARIABLE
 
 
 def _read(tensor: Input, at: int, image: bool) -> Poly:

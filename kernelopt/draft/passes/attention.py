@@ -4,7 +4,7 @@ import math
 from dataclasses import replace
 
 from kernelopt.draft.ir.build import broadcast, pointwise, reduce
-from kernelopt.draft.ir.composite import Attention, Matmul, Softmax, matmul_of, sum_exp
+from kernelopt.draft.ir.composite import Attention, AttentionBackward, Matmul, Softmax, matmul_of, sum_exp
 from kernelopt.draft.ir.dtypes import WIDE
 from kernelopt.draft.ir.graph import TensorGraph
 from kernelopt.draft.ir.ops import Arg, Body, Op
@@ -12,6 +12,7 @@ from kernelopt.draft.ir.order import postorder
 from kernelopt.draft.ir.poly import ONE, Poly, poly, slot, slots
 from kernelopt.draft.ir.tensor import (
     Dot,
+    Extern,
     Iota,
     LogTotal,
     Pointwise,
@@ -24,6 +25,7 @@ from kernelopt.draft.ir.tensor import (
 from kernelopt.draft.ir.views import expanded, hints, is_looked_up, reshape, stored, transposed
 from kernelopt.draft.passes.matmul import dot, with_bias
 from kernelopt.draft.passes.rewrite import rewrite
+from kernelopt.draft.passes.templates import template_call
 from kernelopt.draft.policy import PassContext
 
 _ROWS_OF_A_TILE = 128
@@ -34,12 +36,43 @@ _FEWEST_KEYS, _KEYS_PER_ROW = 256, 4
 
 def expand_attention(graph: TensorGraph, context: PassContext) -> list[str]:
     """Writes torch's attention as scores, and a dot with a softmax or two steps."""
-    return rewrite(graph, context, Attention, _online_softmax, _softmax_then_matmul)
+    return [
+        *rewrite(graph, context, Attention, _with_its_log_total, _online_softmax, _softmax_then_matmul),
+        *rewrite(graph, context, AttentionBackward, _scores_again),
+    ]
 
 
 def match_attention(graph: TensorGraph, context: PassContext) -> list[str]:
     """Finds attention that is written out by hand: a matmul of a softmax of a matmul."""
     return rewrite(graph, context, Matmul, _attention_by_hand) if context.style.matmuls == "fused" else []
+
+
+def _with_its_log_total(attention: Attention, context: PassContext) -> tuple[Value, Value] | None:
+    if not attention.for_training:
+        return None
+    attended = _softmax_dot(*_scores_and_values(attention), context)
+    log_total = _log_total(attended)
+    # One kernel gives both only if it ends in something that needs both.
+    attended.epilogue = pointwise("attended", _unless_empty, attended, log_total)
+    return reshape(attended.epilogue, attention.shape), reshape(log_total, attention.shape[:-1])
+
+
+def _unless_empty(x: Arg, log_total: Arg) -> Body:
+    return Op.WHERE(Op.EQ(log_total, -math.inf), 0.0, x)
+
+
+def _scores_again(backward: AttentionBackward, context: PassContext) -> tuple[Value, ...]:
+    scale = "None" if backward.scale is None else backward.scale
+    arguments = (
+        *(piece for each in backward.operands for piece in (each, ", ")),
+        f"{backward.is_causal}, ",
+        scale,
+    )
+    call = template_call("attention_backward", backward, arguments, context)
+    return tuple(
+        Extern("gradient", each.dtype, each.shape, (call, f"[{at}]"))
+        for at, each in enumerate(backward.operands[:3])
+    )
 
 
 def _online_softmax(attention: Attention, context: PassContext) -> Value | None:

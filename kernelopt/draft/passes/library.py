@@ -37,7 +37,9 @@ def choose_library(graph: TensorGraph, context: PassContext) -> list[str]:
 
 def signature(value: Value) -> str:
     """The same for products that one choice should serve. Empty for any other value."""
-    if not isinstance(value, Matmul | Conv | Attention):
+    if not isinstance(value, Matmul | Conv | Attention) or (
+        isinstance(value, Attention) and value.for_training
+    ):
         return ""
     shapes = (" x ".join(map(str, hints(operand.shape))) for operand in operands_of(value)[:2])
     return f"{type(value).__name__.lower()} of {' and '.join(shapes)}"

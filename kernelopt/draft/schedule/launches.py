@@ -36,7 +36,7 @@ def _behind(kernel: FusedKernel) -> set[Value]:
 
 
 def _suit(kernels: list[FusedKernel], configs: Launch) -> bool:
-    if len(kernels) > _MOST_PARTS or any(kernel.outer_dots for kernel in kernels):
+    if len(kernels) > _MOST_PARTS or any(kernel.outer_dots or kernel.partial_sums for kernel in kernels):
         return False
     warps = {kernel: configs[kernel].tunables["NUM_WARPS"].default for kernel in kernels}
     return max(warps.values()) <= warps[max(kernels, key=_work)] * _MOST_WARPS_APART

@@ -9,7 +9,7 @@ from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, TileShape, 
 from kernelopt.draft.emit.dialect import Dialect, Spelling, functions_in
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
 from kernelopt.draft.ir.expressions import Expression, integer_of
-from kernelopt.draft.ir.kernel import Axes, FusedKernel, IndexedTerm, axes_of, indirect_in
+from kernelopt.draft.ir.kernel import Axes, FusedKernel, IndexedTerm, ReduceTerm, axes_of, indirect_in
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.ir.poly import poly
 from kernelopt.draft.policy import Style, VendorPolicy
@@ -45,6 +45,8 @@ _BUFFERS_PER_STREAM = 2
 _TEMPORARIES = 3
 # What a loop over rows leaves of UB, since it keeps a tile of partial results.
 _ROOM_WHEN_LOOPING = 0.75
+# That is room for two reductions. Each further one has its own partial results, and a masked operand.
+_FOR_A_FURTHER_REDUCTION = 2
 # Further ones for the halves of int64, and for a lookup or a scan.
 _INTEGER_TEMPORARIES = 8
 # A load by the scalar unit takes as long as bringing about so many words on chip.
@@ -72,6 +74,7 @@ class AscendPolicy(VendorPolicy):
         "top_k": {"TILE": 4096},
         "sort_keys": {"TILE": 2048},
         "grouped_matmul": {"ROWS": 128, "COLS": 256, "DEPTH": 128},
+        "attention_backward": {"HELD": 64, "STEP": 64},
     }
     few_rows_blocks: ClassVar = {"ROWS": 16, "COLS": 256, "DEPTH": 256}
     template_programs_per_core = 1
@@ -175,7 +178,10 @@ def _footprint(kernel: FusedKernel, nest: LoopNest) -> int:
         streamed += sum(span.step * BYTES[WIDE] for term in streams if (span := span_of(term, nest)))
     for table in (table for term in streams if (table := table_of(term, nest.tile)) and table.by_rows):
         streamed += -(-table.piece // max(nest.tile[-1].size.hint, _ROW_MULTIPLE)) * BYTES[WIDE]
-    temporaries = _TEMPORARIES * (1 + len(nest.inner))
+    temporaries = _TEMPORARIES * (1 + len(nest.inner)) + len(kernel.partial_sums)
+    if nest.loops_over_rows:
+        reductions = sum(isinstance(term, ReduceTerm) for term in kernel.terms)
+        temporaries += _FOR_A_FURTHER_REDUCTION * max(reductions - 2, 0)
     for term in (term for term in kernel.terms if all(side.touches(term.axes) for side in nest.tile)):
         integer = not isinstance(term, IndexedTerm) and integer_of(Expression(term))
         if (integer and integer.bits == 64) or moves_single_elements(term, nest.tile):

@@ -67,6 +67,7 @@ class GpuPolicy(VendorPolicy):
         "top_k": {"TILE": 1024},
         "sort_keys": {"TILE": 1024},
         "grouped_matmul": {"ROWS": 128, "COLS": 128, "DEPTH": 64},
+        "attention_backward": {"HELD": 64, "STEP": 64},
     }
     few_rows_blocks: ClassVar = {"ROWS": 16, "COLS": 64, "DEPTH": 256}
     template_programs_per_core = _PROGRAMS_PER_CORE
@@ -109,6 +110,7 @@ class GpuPolicy(VendorPolicy):
             longest_first=bool(attention and key_range(attention).stops and nest.tile[0] in nest.grid),
             descriptors=described_loads(kernel, nest) if nest.dots and style.descriptors else (),
             loads_first=_waits_twice(kernel, nest, self.short_row),
+            persistent=bool(kernel.partial_sums),
             skips_masks=bool(attention),
             unrolled_taps=_UNROLLED_TAPS,
             split_strides=bool(nest.dots),

@@ -66,11 +66,17 @@ class _GpuAttempt(DeviceAttempt):
             turns.append(self.runner.time_us())
         has_parts = len(build.launches) + len(build.calls) * baselines > 1
         parts = self.runner.kernel_us() if has_parts else {}
-        self.check_as_timed(real)
         time_us = statistics.median(turns)
         medians = {
             name: statistics.median(turn[name] for turn in baseline_turns) for name in baseline_turns[0]
         }
+        training = {}
+        if case.backward and baselines:
+            training = {
+                "kernel": self.runner.apart(time_us),
+                **self.reference.baselines_apart(real.case, medians),
+            }
+        self.check_as_timed(real)
         profile = [
             f"{time_us:.1f} us ({min(turns):.1f} to {max(turns):.1f} over {len(turns)} turns), "
             f"{case.touched / time_us / 1e3:.0f} GB/s of the bytes that must move"
@@ -79,8 +85,8 @@ class _GpuAttempt(DeviceAttempt):
             profile.append("torch.compile fails on this operator, so eager is the only baseline")
         profile += [f"{name}: {us:.1f} us" for name, us in parts.items()]
         if not build.calls:
-            return CaseTime(time_us, medians, 1.0, tuple(profile), kernel_us=parts)
+            return CaseTime(time_us, medians, 1.0, tuple(profile), kernel_us=parts, training=training)
         share = min(sum(parts.values()) / time_us, 1.0) if parts else None
         rest = "" if share is None or share == 1 else f"{(1 - share) * time_us:.1f} us in "
         profile.append(f"left to torch: {rest}{', '.join(call.op for call in build.calls)}")
-        return CaseTime(time_us, medians, share, tuple(profile), kernel_us=parts)
+        return CaseTime(time_us, medians, share, tuple(profile), kernel_us=parts, training=training)

@@ -2,11 +2,11 @@
 
 from functools import cached_property
 
-from kernelopt.estimate.model import Estimate, Workload, version_of
+from kernelopt.estimate.model import Estimate, Workload, in_turn, version_of
 from kernelopt.gate.backend import Attempt, Backend, CaseTime, OfflineAttempt, left_to_torch
 from kernelopt.gate.site import Site
 from kernelopt.languages.triton import roles
-from kernelopt.records.execution import Assignment, Build, Choice, Execution, Parcel
+from kernelopt.records.execution import Assignment, Build, Choice, Execution, Parcel, Training
 from kernelopt.records.operator import Case, Sample
 from kernelopt.records.workers import Compiler, Reference, Runner
 
@@ -28,7 +28,7 @@ class _TritonAttempt(OfflineAttempt):
     def __init__(self, backend: Backend, assignment: Assignment, reference: Reference) -> None:
         super().__init__(backend, assignment, reference)
         self._choices: dict[str, Choice] = {}
-        self._workloads: dict[object, Workload] = {}
+        self._workloads: dict[object, list[Workload]] = {}
 
     @cached_property
     def compiler(self) -> Compiler:
@@ -52,7 +52,8 @@ class _TritonAttempt(OfflineAttempt):
         return build
 
     def repeating_loops(self, build: Build, case: Case) -> set[int]:
-        return self._workload(build, case).repeated_lines if self.backend.time_model else set()
+        workloads = self._workloads_of(build, case) if self.backend.time_model else []
+        return {line for each in workloads for line in each.repeated_lines}
 
     def run(self, parcel: Parcel, native: bool = False, muted: bool = False) -> Execution:
         return (self._native if native else self._interpreter).run(parcel, muted)
@@ -61,13 +62,25 @@ class _TritonAttempt(OfflineAttempt):
         if self.backend.time_model is None:
             return None
         estimate = self._estimate(build, case)
-        eager = self.estimate_calls(case.calls, case)
-        profile = left_to_torch(estimate.library_us, [call.op for call in build.calls])
-        share = 1 - estimate.library_us / estimate.time_us
-        baseline_us = {"eager": eager.time_us}
-        spread = eager.range_us[1] / eager.time_us
+        eager, training = self.estimate_calls(case.calls, case), {}
+        if backward := case.backward:
+            calls = case.calls[: backward.first_call], case.calls[backward.first_call :]
+            theirs = [self.estimate_calls(each, case) for each in calls]
+            ours = [each.estimate(self.assignment.target) for each in self._workloads_of(build, case)]
+            eager = in_turn(theirs)
+            training = {
+                "kernel": Training(ours[0].time_us, ours[1].time_us, build.peak_bytes),
+                "eager": Training(theirs[0].time_us, theirs[1].time_us, backward.peak_bytes),
+            }
         return CaseTime(
-            estimate.time_us, baseline_us, share, profile, estimate.range_us, estimate.kernels, {}, spread
+            estimate.time_us,
+            {"eager": eager.time_us},
+            1 - estimate.library_us / estimate.time_us,
+            left_to_torch(estimate.library_us, [call.op for call in build.calls]),
+            estimate.range_us,
+            estimate.kernels,
+            baseline_spread=eager.range_us[1] / eager.time_us,
+            training=training,
         )
 
     def _fastest(self, first: Build, real: Sample, case: Case) -> Build:
@@ -81,11 +94,16 @@ class _TritonAttempt(OfflineAttempt):
         return best
 
     def _estimate(self, build: Build, case: Case) -> Estimate:
-        return self._workload(build, case).estimate(self.assignment.target)
+        return in_turn([each.estimate(self.assignment.target) for each in self._workloads_of(build, case)])
 
-    def _workload(self, build: Build, case: Case) -> Workload:
+    def _workloads_of(self, build: Build, case: Case) -> list[Workload]:
+        """Other layers run between a forward and its backward, so each starts with a cold L2."""
         key, target = (build.launches, build.calls, case.bytes), self.assignment.target
         if key not in self._workloads:
-            precision = self.assignment.rules.precision
-            self._workloads[key] = Workload(build.launches, build.calls, case.bytes, target, precision)
+            (launches, calls), precision = build.forward, self.assignment.rules.precision
+            parts = [(build.launches, build.calls)]
+            if case.backward:
+                parts = [(build.launches[:launches], build.calls[:calls])]
+                parts.append((build.launches[launches:], build.calls[calls:]))
+            self._workloads[key] = [Workload(*part, case.bytes, target, precision) for part in parts]
         return self._workloads[key]

@@ -11,7 +11,8 @@ from triton.runtime import Autotuner, JITFunction
 
 from kernelopt.errors import CandidateError
 from kernelopt.records import workers
-from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel
+from kernelopt.records.execution import Assignment, Choice, Execution, Launch, Parcel, Training
+from kernelopt.worker.backward import Timing, TrainingStep, timed_apart
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.candidate.autotuning import launch_config
 from kernelopt.worker.candidate.runner import CandidateRunner, grid_of
@@ -42,7 +43,19 @@ class DeviceRunner(CandidateRunner, workers.DeviceRunner):
             self.call(self._model, map_tensors(same_copy, self._inputs))
         self._kernels = [launch.kernel for launch in self.launches]
         self._last_output = None
+        self._whole = self._with_any_backward(self._model)
         self.runtime.empty_cache()
+
+    def _with_any_backward(self, model: torch.nn.Module) -> Callable[..., Any]:
+        return TrainingStep(model, self._backward.wanted, model) if self._backward else model
+
+    def apart(self, total_us: float) -> Training:
+        return self._apart(Timer().median_us, total_us)
+
+    def _apart(self, time_us: Timing, total_us: float) -> Training:
+        assert isinstance(self._whole, TrainingStep)
+        with self.blame():
+            return timed_apart(self._whole, self._inputs, time_us, total_us)
 
     def time_us(self) -> float:
         with self.blame(), torch.no_grad():
@@ -74,12 +87,12 @@ class DeviceRunner(CandidateRunner, workers.DeviceRunner):
                 kept.data.copy_(new)
             self.launches = []
             # New weights may have to be packed, by kernels of their own.
-            output = invoke(self._model, self._inputs)
+            output = self.forward_and_any_backward(self._model, self._inputs)
         return self.answer(self._model, self._inputs, output)
 
     def _timed_call(self, /, *args: Any, **kwargs: Any) -> Any:
         self.launches = []
-        output = self._model(*args, **kwargs)
+        output = self._whole(*args, **kwargs)
         if [launch.kernel for launch in self.launches] != self._kernels:
             raise CandidateError(
                 "while it is timed, it does not launch the kernels that it launched when it was checked"

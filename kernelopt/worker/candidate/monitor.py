@@ -1,26 +1,30 @@
 """Watches what a candidate asks of torch while it runs."""
 
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import torch
+from torch.autograd.graph import _engine_run_backward
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.execution import Assignment, is_among
 from kernelopt.records.operator import Call
-from kernelopt.worker.calls import ALLOCATIONS, MOVES, as_one, cost_of, is_free, op_name
+from kernelopt.worker.calls import ALLOCATIONS, MOVES, cost_of, is_free, op_name
 from kernelopt.worker.candidate.known_values import KnownValues
 from kernelopt.worker.candidate.red_zones import RedZones
 from kernelopt.worker.draws import drawn_on_host, draws_weights
+from kernelopt.worker.fused import listed_as_one
 from kernelopt.worker.npu_stand_in.module import DEFINITIONS, watched_by
 from kernelopt.worker.trees import dtype_name, memory_of, tensors
 
 _CONSTANTS = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full"}
 _LIBRARY = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv", "dot", "convolution", "_int_mm", "_scaled_mm"}
 # On an NPU these are not taken apart first.
-_LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable"}
+_LIBRARY |= {"matmul", "linear", "_convolution", "convolution_overrideable", "convolution_backward"}
 _LIBRARY |= {name for name in DEFINITIONS if name.endswith(("matmul", "attention", "attention_score"))}
 _WAYS_OUT = {"numpy", "tolist", "__array__", "__dlpack__"}
 # A wrapper may read a few values, such as lengths, but not its data.
@@ -50,7 +54,7 @@ class TorchMonitor(TorchDispatchMode):
         # A loop reads an offset as the end of one piece and as the start of the next.
         self._integers_left = _MOST_COUNTS_READ + 2 * lengths
         self._assignment, self._red_zones, self._refuse = assignment, red_zones, refuse
-        self._paused = self._in_library = False
+        self._paused = self._in_library = self._in_backward = False
         self._weights = {memory_of(tensor) for tensor in tensors(weights)}
         # Holding the storages keeps their identities from being reused.
         self._live: dict[int, torch.UntypedStorage] = {}
@@ -70,11 +74,22 @@ class TorchMonitor(TorchDispatchMode):
     def launch(self, arguments: Any) -> Iterator[None]:
         """Triton's own use of torch is not the candidate's."""
         self._taint(arguments)
+        with self.unwatched():
+            yield
+
+    @contextmanager
+    def unwatched(self) -> Iterator[None]:
         before, self._paused = self._paused, True
         try:
             yield
         finally:
             self._paused = before
+
+    @contextmanager
+    def backward(self, cotangents: Any) -> Iterator[None]:
+        self._taint(cotangents)
+        self._in_backward = True
+        yield
 
     def call_function(self, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         name = getattr(func, "__name__", "")
@@ -82,6 +97,8 @@ class TorchMonitor(TorchDispatchMode):
             self._read(args[0])
             if args[0].is_meta:
                 args = (self.known.of(args[0]), *args[1:])
+        if name == "dropout" and self._assignment.rules.grad:
+            return self._as_one(name, func, args, kwargs)
         if name != "scaled_dot_product_attention":
             return func(*args, **kwargs)
         # torch may run attention as its parts, softmax included.
@@ -98,12 +115,11 @@ class TorchMonitor(TorchDispatchMode):
         return self._as_one(name, definition, args, kwargs)
 
     def _as_one(self, name: str, func: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-        outer, self._in_library, before = self._in_library, True, len(self.calls)
+        outer, self._in_library = self._in_library, True
         try:
-            result = func(*args, **kwargs)
+            result = listed_as_one(self.calls, name, func, args, kwargs)
         finally:
             self._in_library = outer
-        self.calls[before:] = as_one(name, self.calls[before:], args, kwargs, result)
         return result
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -121,7 +137,7 @@ class TorchMonitor(TorchDispatchMode):
         elif name in _LIBRARY and live:
             self._use_library(name)
             result = func(*args, **kwargs)
-        elif live and not (is_free(func) or name in MOVES or self._is_excused((args, kwargs))):
+        elif live and not (is_free(func) or name in MOVES or self._is_excused(name, (args, kwargs))):
             result = self._if_left_to_torch(name, lambda: func(*args, **kwargs))
         else:
             result = func(*args, **kwargs)
@@ -134,10 +150,13 @@ class TorchMonitor(TorchDispatchMode):
             self.calls.append(call)
         return result
 
-    def _is_excused(self, operands: Any) -> bool:
+    def _is_excused(self, name: str, operands: Any) -> bool:
         """Finishing a single number, such as dividing a total, is no work to speak of."""
         single = all(tensor.numel() == 1 for tensor in tensors(operands))
-        return single or self._in_library or self._assignment.waived
+        if single or self._in_library or self._assignment.waived:
+            return True
+        joins_partial_sums = name == "sum" and not self._assignment.rules.strict
+        return self._in_backward and (joins_partial_sums or _comes_from_autograd())
 
     def _if_left_to_torch(self, name: str, call: Callable[[], Any]) -> Any:
         allowed = self._assignment.left_to_torch
@@ -177,6 +196,16 @@ class TorchMonitor(TorchDispatchMode):
         for tensor in tensors(tree):
             if memory_of(tensor) not in self._weights:
                 self._live[memory_of(tensor)] = tensor.untyped_storage()
+
+
+def _comes_from_autograd() -> bool:
+    """Then it is the derivative of a call that was allowed, or adds two gradients up."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if frame.f_code is _engine_run_backward.__code__:
+            return True
+        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("torch", "kernelopt"):
+            return False
+    return False
 
 
 class _Functions(TorchFunctionMode):

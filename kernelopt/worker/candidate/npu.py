@@ -9,7 +9,7 @@ import torch
 
 from kernelopt.errors import CandidateError
 from kernelopt.records import workers
-from kernelopt.records.execution import Assignment, Measurement
+from kernelopt.records.execution import Assignment, Measurement, Training
 from kernelopt.runtime.formats import PlainConvolutions, is_private
 from kernelopt.worker.candidate.device import DeviceRunner
 from kernelopt.worker.npu.hangs import PADDING_HINT, refuse_if_it_hangs
@@ -40,12 +40,15 @@ class NpuRunner(DeviceRunner, workers.NpuRunner):
             refuse_if_it_hangs(kernel.fn.__name__, compiled.asm["ttir"])
         return super()._launch(run, kernel, *args, **kwargs)
 
+    def apart(self, total_us: float) -> Training:
+        return self._apart(self._timer.time_us, total_us)
+
     def measure(self) -> Measurement:
         with self.blame(), torch.no_grad():
             measured = self._timer.measure(self._timed_call, self._inputs)
             # Watching a launch costs the host about as much as the launch.
             with self.unwatched():
-                wall_us = self._timer.wall_us(self._model, self._inputs)
+                wall_us = self._timer.wall_us(self._whole, self._inputs)
             self.tamper_check.check()
         kernels = with_whole_names(measured.kernels, self._kernels)
         return dataclasses.replace(measured, kernels=kernels, wall_us=wall_us)

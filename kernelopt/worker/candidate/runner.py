@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from types import FrameType
@@ -17,7 +18,9 @@ from kernelopt.errors import CandidateError, Refusal
 from kernelopt.records import workers
 from kernelopt.records.execution import CANDIDATE_FILE, Assignment, Build, Choice, Execution, Launch, Parcel
 from kernelopt.worker.assertions import CheckedOnHost
+from kernelopt.worker.backward import TrainingStep
 from kernelopt.worker.calling import invoke
+from kernelopt.worker.candidate.backward import Backward
 from kernelopt.worker.candidate.known_values import KnownValues
 from kernelopt.worker.candidate.monitor import TorchMonitor
 from kernelopt.worker.candidate.red_zones import RedZones
@@ -25,7 +28,9 @@ from kernelopt.worker.candidate.tamper import TamperCheck
 from kernelopt.worker.devices import on_device, open_device, stand_in_for_device
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.modes import set_modes
+from kernelopt.worker.peak_memory import peak_bytes
 from kernelopt.worker.recipes import values_on_demand
+from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.source import explain, import_source
 from kernelopt.worker.strides import same_copy
 from kernelopt.worker.trees import by_path, dtype_name, map_tensors, memory_of, tensors
@@ -61,6 +66,8 @@ class CandidateRunner(workers.Runner):
         self._forced: tuple[str, int] | None = None
         self._autotuned: dict[str, int] = {}
         self._integers: list[Any] = []
+        self._backward = Backward(self._red_zones) if assignment.rules.grad else None
+        self._forward = 0, 0
 
     def build(self, parcel: Parcel) -> Build:
         # The first call may pack weights or autotune; the second shows what every call costs.
@@ -70,13 +77,23 @@ class CandidateRunner(workers.Runner):
         outputs = tuple(f"{dtype_name(result.dtype)}{list(result.shape)}" for result in tensors(output))
         guessed = "It reads tensor values on the host; the compile at the real shape took them to be 1."
         notes = (guessed,) if monitor.known.guessed else ()
-        return Build(
+        build = Build(
             tuple(self.launches), tuple(monitor.calls), dict(self.choices), outputs, tuple(self._lines), notes
         )
+        if not (self._backward and self.device.type == "meta"):
+            return build
+        step = TrainingStep(model, self._backward.wanted, model)
+        with self.blame(), on_meta():
+            invoke(step, inputs)
+            peak = peak_bytes(lambda: invoke(step, inputs), self.device)
+        return replace(build, forward=self._forward, peak_bytes=peak)
 
     def run(self, parcel: Parcel, muted: bool = False) -> Execution:
         """One call. `muted` skips the launches, to show that the result needs them."""
         model, inputs = self.receive(parcel)
+        if self._backward:
+            with self.blame(), on_device(self.device, default=False):
+                self._backward.rehearse(model, inputs)
         self.muted = muted
         try:
             # With no launches, torch may be handed poison for indices.
@@ -94,15 +111,22 @@ class CandidateRunner(workers.Runner):
         with self.blame():
             # One instance serves every call, as in production, so that anything it caches shows.
             key = repr(parcel["values"]["arguments"])
-            if key not in self._models:
+            if is_new := key not in self._models:
                 arguments = map_tensors(lambda tensor: tensor.to(self.device, copy=True), given["arguments"])
                 self._models[key] = self._construct(arguments, given["seed"])
             model = self._models[key]
             ours, theirs = sorted(model.state_dict()), sorted(given["state"])
             if ours != theirs:
                 raise CandidateError(f"ModelNew's state_dict has the keys {ours}, and Model's has {theirs}")
-            model.load_state_dict(given["state"])
+            if self._backward and not is_new:
+                # As an optimiser may, with no sign that a copy of the weights has gone stale.
+                for name, tensor in model.state_dict().items():
+                    tensor.data.copy_(given["state"][name])
+            else:
+                model.load_state_dict(given["state"])
             self._vary(model, given)
+        if self._backward:
+            self._backward.receive(given, self.device)
         made: list[torch.Tensor] = []
         kinds = given.get("strides") or repeat("contiguous")
         for tensor, strides in zip(tensors(given["inputs"]), kinds, strict=False):
@@ -133,7 +157,7 @@ class CandidateRunner(workers.Runner):
             try:
                 sys.settrace(self._trace)
                 with torch.no_grad(), on_device(self.device, default=False), monitor.watching():
-                    output = invoke(model, inputs)
+                    output = self.forward_and_any_backward(model, inputs)
             finally:
                 sys.settrace(None)
                 self._monitor = None
@@ -150,19 +174,31 @@ class CandidateRunner(workers.Runner):
                 )
         return output, monitor
 
+    def forward_and_any_backward(self, model: torch.nn.Module, inputs: list[Any]) -> Any:
+        if not self._backward:
+            return invoke(model, inputs)
+        recorded = self._backward.forward(model, inputs)
+        with self._monitor.unwatched() if self._monitor else nullcontext():
+            cotangents = self._backward.cotangents_of(recorded)
+        self._forward = len(self.launches), len(self._monitor.calls) if self._monitor else 0
+        with self._monitor.backward(cotangents) if self._monitor else nullcontext():
+            return self._backward.finish(recorded)
+
     def answer(self, model: torch.nn.Module, inputs: list[Any], output: Any) -> Execution:
         state = dict(model.state_dict())
         others = {"an input": inputs, "a weight": state, "the result of the call before": self._last_output}
         owners = {memory_of(tensor): name for name, tree in others.items() for tensor in _plain(tree)}
-        outputs = by_path({"output": output}).items()
+        gradients = self._backward.gradients if self._backward else {}
+        outputs = by_path({"output": output, **gradients}).items()
         shared = {
             path: owners[key]
             for path, leaf in outputs
             for key in map(memory_of, _plain(leaf))
             if key in owners
         }
-        self._last_output = output
-        parcel = self._mailbox.pack(output=output, input=inputs, state=state, shared=shared)
+        self._last_output = output, gradients
+        more = self._backward.results() if self._backward else {}
+        parcel = self._mailbox.pack(output=output, input=inputs, state=state, shared=shared, **more)
         kernels = tuple(launch.kernel for launch in self.launches)
         return Execution(parcel, self.engine, tuple(self._lines), kernels, autotuned=self._autotuned)
 

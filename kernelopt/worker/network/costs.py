@@ -13,6 +13,7 @@ from kernelopt.runtime.aten import (
     is_random,
     is_view,
     memory,
+    needs_gradient,
     op_of,
     operands,
     reads_values,
@@ -21,8 +22,10 @@ from kernelopt.runtime.aten import (
     viewed,
     written,
 )
+from kernelopt.worker.backward import Recorded
+from kernelopt.worker.calling import joined
 from kernelopt.worker.reference.recording import CallRecorder
-from kernelopt.worker.trees import dtype_name, tensors
+from kernelopt.worker.trees import by_path, dtype_name, tensors
 
 
 class Kind(enum.Enum):
@@ -101,19 +104,26 @@ class Costs:
             return ()
         if is_view(node) and memory([node]) <= memory([viewed(node)]):
             return ()
-        args, kwargs = map_arg((node.args, node.kwargs), value)
+        args, kwargs = map_arg((node.args, node.kwargs), _example if needs_gradient(node) else value)
         if (key := f"{node.target}{tree_map(_layout, (args, kwargs))}") not in self._known:
             self._known[key] = _replayed(node.target, args, kwargs)
         return self._known[key]
 
 
+def _example(node: Node) -> Any:
+    return value(node).detach().requires_grad_() if needs_gradient(node) else value(node)
+
+
 def _layout(argument: Any) -> Any:
-    return f"{argument.dtype}{argument.shape}{argument.stride()}" if torch.is_tensor(argument) else argument
+    if not torch.is_tensor(argument):
+        return argument
+    return f"{argument.dtype}{argument.shape}{argument.stride()}{argument.requires_grad}"
 
 
 def _on_meta(argument: Any) -> Any:
     if torch.is_tensor(argument):
-        return torch.empty_strided(argument.shape, argument.stride(), dtype=argument.dtype, device="meta")
+        blank = torch.empty_strided(argument.shape, argument.stride(), dtype=argument.dtype, device="meta")
+        return blank.requires_grad_(argument.requires_grad)
     return torch.device("meta") if isinstance(argument, torch.device) else argument
 
 
@@ -123,7 +133,14 @@ def _replayed(op: Any, args: Any, kwargs: Any) -> tuple[Call, ...]:
         with torch.inference_mode(False):
             args, kwargs = tree_map(_on_meta, (args, kwargs))
             with recorder.recording():
-                op.overloadpacket(*args, **kwargs)
+                given = joined(args, kwargs)
+                wanted = [
+                    path
+                    for path, each in by_path({"input": given}).items()
+                    if getattr(each, "requires_grad", False)
+                ]
+                forward = Recorded(torch.nn.Module(), given, wanted, op.overloadpacket)
+                forward.gradients(forward.cotangents(lambda like: like.new_empty(like.shape)))
     except (RuntimeError, TypeError, ValueError, IndexError):
         # It does not run on meta tensors, so all that is known is what it reads.
         read = tensors((args, kwargs))

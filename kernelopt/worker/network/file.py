@@ -13,7 +13,7 @@ class NetworkFile(OperatorFile):
     def __init__(self, source: Source, device: torch.device, rules: Rules) -> None:
         dropouts = {name: getattr(torch.nn.functional, name) for name in DROPOUTS}
         torch.manual_seed(0)
-        super().__init__(source, device, not rules.eval)
+        super().__init__(source, device, rules)
         vars(torch.nn.functional).update(dropouts)
 
     def model(self) -> torch.nn.Module:

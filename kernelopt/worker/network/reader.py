@@ -11,6 +11,7 @@ from kernelopt.records import workers
 from kernelopt.records.network import Survey
 from kernelopt.records.operator import Rules, Source
 from kernelopt.runtime.kernel import described
+from kernelopt.worker.backward import needing_gradients
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.meta_masks import let_masks_pick_all
 from kernelopt.worker.network.file import NetworkFile
@@ -45,12 +46,15 @@ class NetworkReader(workers.NetworkReader):
 
 def _surveyed(file: NetworkFile, values: OnesForValues | None) -> tuple[Survey, int]:
     """With the bytes of its weights."""
-    model, cases, surveyor = file.model(), file.read_cases(), Surveyor()
-    for inputs in cases:
+    model, cases, surveyor = file.model(), file.read_cases(), Surveyor(file.rules.grad)
+    for case in cases:
+        inputs = map_tensors(lambda each: meta_like(each) if values and not each.is_meta else each, case)
+        if file.rules.grad:
+            inputs = needing_gradients(model, inputs, file.wanted_gradients(case))
         with file.running("Model.forward()"):
             if values:
                 with on_meta(values), surveyor.watching(model):
-                    invoke(model, map_tensors(lambda each: each if each.is_meta else meta_like(each), inputs))
+                    invoke(model, inputs)
             else:
                 with surveyor.watching(model):
                     invoke(model, inputs)

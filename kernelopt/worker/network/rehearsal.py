@@ -20,6 +20,7 @@ from kernelopt.records.operator import Rules, Source
 from kernelopt.runtime.agreement import difference, is_chaotic, on_the_host, widened, wider_dtype
 from kernelopt.runtime.backend import Backend
 from kernelopt.runtime.kernel import Kernel, KernelInFolder, described
+from kernelopt.worker.backward import TrainingStep
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.network.file import NetworkFile
 from kernelopt.worker.network.shrinking import interpretable
@@ -123,15 +124,24 @@ class Rehearser(workers.Rehearser):
         return self._file.model()
 
     def _outputs(self, inputs: list[Any], prepare: Callable[[Any], Any]) -> list[torch.Tensor]:
-        model, inputs = prepare(self._model()), map_tensors(torch.clone, inputs)
+        call = self._whole(prepare, inputs)
         with self._file.running("Model.forward()", default=False):
-            return on_the_host(invoke(model, inputs))
+            results = invoke(call, map_tensors(torch.clone, inputs))
+        if not self._rules.grad:
+            return on_the_host(results)
+        # As one vector, since a gradient that ought to be 0 is all rounding.
+        return [*on_the_host(results[0]), torch.cat([each.flatten() for each in on_the_host(results[1])])]
+
+    def _whole(self, prepare: Callable[[Any], Any], inputs: list[Any]) -> Callable[..., Any]:
+        call = prepare(model := self._model())
+        marked = self._file.wanted_gradients(inputs)
+        return TrainingStep(model, marked, call) if self._rules.grad else call
 
     def _timed(self, prepare: Callable[[Any], Any]) -> float:
         """One call of each case, with the host's work, because that is what its user waits for."""
-        model, wait, total = prepare(self._model()), getattr(torch, self._device.type).synchronize, 0.0
+        wait, total = getattr(torch, self._device.type).synchronize, 0.0
         for inputs in self._cases[0]:
-            times = []
+            model, times = self._whole(prepare, inputs), []
             for _ in range(_WARM_UPS + _TIMED_CALLS):
                 wait()
                 started = time.perf_counter()

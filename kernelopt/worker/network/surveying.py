@@ -13,7 +13,7 @@ from torch.overrides import TorchFunctionMode
 
 from kernelopt.records.network import Cut, Region, Survey, Use
 from kernelopt.records.operator import Call, digest
-from kernelopt.runtime.aten import arguments, is_view, op_of, value
+from kernelopt.runtime.aten import arguments, is_view, needs_gradient, op_of, value
 from kernelopt.runtime.tape import Tape
 from kernelopt.worker.calls import LOOKUPS, touched_bytes
 from kernelopt.worker.network.costs import GRAPH_BREAK, RECURRENT, Costs
@@ -41,7 +41,8 @@ class _Left:
 
 
 class Surveyor:
-    def __init__(self) -> None:
+    def __init__(self, gradients: bool) -> None:
+        self._gradients = gradients
         self._costs = Costs()
         self._regions: dict[object, _Found] = {}
         self._left: dict[tuple[str, str], _Left] = defaultdict(_Left)
@@ -57,7 +58,7 @@ class Surveyor:
             nonlocal tape
             if part in names:
                 if not places:
-                    tape = Tape()
+                    tape = Tape(self._gradients)
                     modes.enter_context(tape.recording())
                     modes.enter_context(_HostReads(tape))
                 places.append(names[part])
@@ -101,7 +102,9 @@ class Surveyor:
         inside: set[Node] = set()
         for steps in regions:
             written = Written(steps)
-            if written.results:
+            if written.results and self._gradients and not any(map(needs_gradient, written.results)):
+                reasons |= dict.fromkeys(written.steps, "no gradient flows through it")
+            elif written.results:
                 inside.update(written.views)
                 self._add_region(written)
             reasons |= {step: "nothing uses its result" for step in steps if step not in written.steps}
@@ -120,11 +123,19 @@ class Surveyor:
         steps, inputs = written.steps, [value(node) for node in written.inputs]
         calls = [call for node in (*steps, *written.views) for call in self._costs.of(node)]
         key = written.source, [(each.dtype, each.dim()) for each in inputs]
-        found = self._regions.setdefault(repr(key), _Found(written.name, written.source))
+        marks = list(map(needs_gradient, written.inputs))
+        found = self._regions.setdefault(
+            repr((*key, marks) if self._gradients else key), _Found(written.name, written.source)
+        )
         found.places[_common(step.meta["place"] for step in steps)] += 1
-        example = tuple(example_of(node, set(steps)) for node in written.inputs)
+        example = tuple(
+            example_of(node, set(steps)) + ".requires_grad_()" * needs_gradient(node)
+            for node in written.inputs
+        )
         moved = sum(_bytes_read(node, steps) for node in written.inputs)
         moved += sum(value(node).nbytes for node in written.results)
+        gradients = (node for node in (*written.inputs, *written.results) if needs_gradient(node))
+        moved += sum(value(node).nbytes for node in gradients)
         shapes = tuple(tuple(each.shape) for each in inputs)
         use = found.uses.get(example) or Use(shapes, example, 0, tuple(Counter(calls).items()), moved)
         found.uses[example] = replace(use, count=use.count + 1)

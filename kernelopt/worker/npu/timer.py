@@ -62,6 +62,9 @@ class NpuTimer:
             time_us, kernels = typical(calls_in(details, repeats))
         return Measurement(max(time_us, _LEAST_US), kernels=kernels)
 
+    def time_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
+        return self.measure(call, inputs).time_us
+
     def wall_us(self, call: Callable[..., Any], inputs: list[Any]) -> float:
         """For each of many calls in a row: the longer of the host's time and the device's."""
         inputs = map_tensors(same_copy, inputs)

@@ -15,8 +15,10 @@ from kernelopt.records import workers
 from kernelopt.records.execution import TURNS, Baseline, Measurement, Parcel
 from kernelopt.records.operator import Rules, Source
 from kernelopt.records.target import Target
+from kernelopt.worker.backward import Timing, TrainingStep, timed_apart
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import on_device, open_device
+from kernelopt.worker.dropout_masks import SameMasks
 from kernelopt.worker.mailbox import Mailbox
 from kernelopt.worker.npu import vendor
 from kernelopt.worker.npu.timer import NpuTimer, link_seed
@@ -33,7 +35,7 @@ class BaselineTimer(workers.BaselineTimer):
         if self._on_npu:
             link_seed()
         self._device = open_device(target.device, rules.precision)
-        self._file = OperatorFile(source, self._device, not rules.eval)
+        self._file = OperatorFile(source, self._device, rules)
         self._mailbox = Mailbox()
 
     def measure(self, parcel: Parcel) -> Measurement:
@@ -53,18 +55,39 @@ class BaselineTimer(workers.BaselineTimer):
         torch.manual_seed(given["seed"])
         model = self._file.build(given["arguments"])
         model.load_state_dict(given["state"])
+
+        def whole(call: Callable[..., Any]) -> Callable[..., Any]:
+            owner = call if isinstance(call, torch.nn.Module) and self._baseline.source else model
+            return TrainingStep(owner, given["wanted"], call) if given["wanted"] else call
+
+        def results(call: Callable[..., Any]) -> Any:
+            # torch.compile draws its own masks.
+            with SameMasks(0) if given["wanted"] and self._baseline.name != "compile" else nullcontext():
+                return invoke(call, map_tensors(same_copy, inputs))
+
         checks = self._on_npu and self._baseline.name == "eager"
         with vendor.held_to_definitions(sys.modules["torch_npu"]) if checks else nullcontext():
-            wanted = invoke(model, map_tensors(same_copy, inputs))
-        for call in self._calls(model, given):
-            if call is model or vendor.agrees(invoke(call, map_tensors(same_copy, inputs)), wanted):
-                break
+            wanted = results(whole(model))
+        trusted = ("eager", "compile") if self._file.has_dropped else ("eager",)
+        for call in map(whole, self._calls(model, given)):
+            if (self._baseline.name in trusted and not self._baseline.source) or vendor.agrees(
+                results(call), wanted
+            ):
+                return self._timed(call, inputs)
+        raise CandidateError("its results differ from the operator's")
+
+    def _timed(self, call: Callable[..., Any], inputs: list[Any]) -> Measurement:
+        time_us: Timing
+        if self._on_npu:
+            timer = NpuTimer(self._target, self._device)
+            measured = dataclasses.replace(timer.measure(call, inputs), wall_us=timer.wall_us(call, inputs))
+            time_us = timer.time_us
         else:
-            raise CandidateError("its results differ from the operator's")
-        if not self._on_npu:
-            return Measurement(median(Timer().median_us(call, inputs) for _ in range(TURNS)))
-        timer = NpuTimer(self._target, self._device)
-        return dataclasses.replace(timer.measure(call, inputs), wall_us=timer.wall_us(call, inputs))
+            time_us = Timer().median_us
+            measured = Measurement(median(time_us(call, inputs) for _ in range(TURNS)))
+        if not isinstance(call, TrainingStep):
+            return measured
+        return dataclasses.replace(measured, training=timed_apart(call, inputs, time_us, measured.time_us))
 
     def _calls(self, model: torch.nn.Module, given: dict[str, Any]) -> Iterator[Callable[..., Any]]:
         name, source = self._baseline.name, self._baseline.source

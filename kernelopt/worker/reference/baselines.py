@@ -1,24 +1,30 @@
 """What a candidate has to beat on a device: eager and torch.compile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from typing import Any, NoReturn
 
 import torch
 from torch._subclasses import FakeTensorMode
 
+from kernelopt.worker.backward import TrainingStep
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.trees import map_tensors
 
 
-def baselines_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Callable[..., Any]]:
-    compiled = torch.compile(model, dynamic=False)
+def baselines_of(
+    model: torch.nn.Module, inputs: list[Any], wanted: Collection[str]
+) -> dict[str, Callable[..., Any]]:
+    """With their backwards, if any gradient is wanted."""
+    calls: dict[str, Callable[..., Any]] = {"eager": model, "compile": torch.compile(model, dynamic=False)}
+    if wanted:
+        calls = {name: TrainingStep(model, wanted, call) for name, call in calls.items()}
     try:
         with torch.no_grad():
-            invoke(compiled, inputs)
+            invoke(calls["compile"], inputs)
     except torch._dynamo.exc.TorchDynamoException:
-        return {"eager": model}
-    return {"eager": model, "compile": compiled}
+        del calls["compile"]
+    return calls
 
 
 def precompile(model: torch.nn.Module, inputs: list[Any], device: torch.device) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Tolerance
+from kernelopt.worker.backward import GRADIENT
 from kernelopt.worker.reference.expected import Expected, identical
 from kernelopt.worker.reference.latitude import Latitude
 from kernelopt.worker.reference.nudges import NUDGE
@@ -26,7 +27,12 @@ def difference(expected: dict[str, Any], got: dict[str, Any], tolerance: Toleran
         ours, theirs = ([path for path in side if path.startswith(kind)] for side in (got, expected))
         return f"it gives {', '.join(ours) or 'nothing'}, and the reference gives {', '.join(theirs)}"
     for path, wanted in expected.items():
-        if problem := _leaf(wanted, got[path], tolerance):
+        if path.startswith(GRADIENT) and got[path] is None:
+            if wanted.eager.any():
+                return (
+                    f"{path} is missing. An autograd.Function has to give it, and take that tensor in apply()"
+                )
+        elif problem := _leaf(wanted, got[path], tolerance):
             return f"{path} {problem}"
     return ""
 

@@ -18,13 +18,16 @@ from kernelopt.worker.calls import touched_bytes
 from kernelopt.worker.meta_masks import let_masks_pick_all
 from kernelopt.worker.npu_stand_in.module import stand_in_for_npu
 from kernelopt.worker.reference.blocks.outline import outline_of
+from kernelopt.worker.reference.eager_backward import with_backward
 from kernelopt.worker.reference.export import graph_of, with_roots, with_scalars
 from kernelopt.worker.reference.forms import graphs_for
+from kernelopt.worker.reference.joint import joint_graph
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.overloads import MetaCase, OverloadFinder, domain_of
 from kernelopt.worker.reference.probe import Filler
 from kernelopt.worker.reference.recording import CallRecorder
-from kernelopt.worker.reference.tracing import trace
+from kernelopt.worker.reference.scalars import attribute_path
+from kernelopt.worker.reference.tracing import ExportTrace, trace
 from kernelopt.worker.reference.values import filled_in
 from kernelopt.worker.strides import arrangement_of
 from kernelopt.worker.trees import (
@@ -50,9 +53,10 @@ class Reader(workers.Reader):
         """Without `networks`, it raises WholeNetwork before it spends minutes on one."""
         stand_in_for_npu()
         let_masks_pick_all()
-        file = self._file = OperatorFile(source, torch.device("meta"), not rules.eval)
+        file = self._file = OperatorFile(source, torch.device("meta"), rules)
         self._arguments, self._finder = file.constructor_arguments(), OverloadFinder(file)
         self._rules = rules
+        self._plain_graphs: dict[MetaCase, Graph] = {}
         # A tensor of its own for each argument, as the reference worker will give.
         self._recorded = file.read_cases()
         blanks = [map_tensors(meta_like, inputs) for inputs in self._recorded]
@@ -68,9 +72,9 @@ class Reader(workers.Reader):
             overloads = [example.overload for example in examples]
             domain = replace(domain.for_cases_alone(overloads), contiguous=True)
         traces = []
-        for traced in self._finder.traces:
+        for example in list(self._finder.traces):
             with suppress(NoDraft):
-                traces.append(graph_of(traced, file.path))
+                traces.append(self._plain_graph(example))
         graphs: tuple[Graph, ...] = ()
         untraced = ""
         try:
@@ -83,7 +87,7 @@ class Reader(workers.Reader):
         whole = len(traces) == len(self._finder.traces) and all(
             example.overload.traced for example in examples
         )
-        outline = None if whole else outline_of(file, examples, domain.modes)
+        outline = None if whole or rules.grad else outline_of(file, examples, domain.modes)
         return Description(
             cases, graphs, untraced, notes, domain, wider_cases, tuple(traces), objects, outline
         )
@@ -115,13 +119,18 @@ class Reader(workers.Reader):
         with self._file.running("Model.forward()"), recorder.recording():
             outputs = invoke(model, objects)
         _check_objects(self._file, given, objects)
-        _check_results(self._file, outputs, recorder.random)
+        _check_results(
+            self._file,
+            outputs,
+            [op for op in recorder.random if op != "native_dropout" or not self._file.has_dropped],
+        )
         _check_state(self._file, model, keys)
         unseen, pairs = set(map(memory_of, recorder.statistics)), zip(tensors(given), versions, strict=True)
         written = [tensor._version != old or memory_of(tensor) in unseen for tensor, old in pairs]
         touched = recorder.touched.total((given, model.state_dict()), outputs)
         overload = Overload((), case=case)
-        return MetaCase(model, inputs, outputs, recorder.calls, touched, written, overload, fill)
+        example = MetaCase(model, inputs, outputs, recorder.calls, touched, written, overload, fill)
+        return with_backward(self._file, example, self._recorded[case]) if self._rules.grad else example
 
     def _case(self, example: MetaCase) -> Case:
         inputs, outputs, weights = example.inputs, example.outputs, tensors(example.model.state_dict())
@@ -138,17 +147,37 @@ class Reader(workers.Reader):
             overload=example.overload,
             touched=example.touched,
             arrangements=self._arrangements(example),
+            backward=example.backward,
         )
 
     def _arrangements(self, example: MetaCase) -> tuple[Arrangement | None, ...]:
         given = [] if self._rules.fixed_shapes else tensors(self._recorded[example.overload.case])
         return tuple(map(arrangement_of, given))
 
+    def _plain_graph(self, example: MetaCase) -> Graph:
+        """With every Python value built in."""
+        if example not in self._plain_graphs:
+            traced = self._finder.trace(example)
+            self._plain_graphs[example] = self._graph_of(traced, example, example.model, example.inputs)
+        return self._plain_graphs[example]
+
+    def _graph_of(
+        self, traced: ExportTrace, example: MetaCase, model: torch.nn.Module, inputs: list[Any]
+    ) -> Graph:
+        if not example.backward:
+            return graph_of(traced, self._file.path)
+        wanted = [tensor.path for tensor in example.overload.tensors if tensor.grad]
+        return joint_graph(
+            traced, model, inputs, [*wanted, *map(attribute_path, example.trained)], self._file.path
+        )
+
     def _graph(self, domain: Domain, example: MetaCase) -> Graph:
         file, model, inputs = self._file, example.model, example.inputs
 
         def retrace(inputs: list[Any], model: torch.nn.Module = model) -> Graph:
-            return graph_of(trace(model, inputs, self._finder.declared(example)), file.path)
+            return self._graph_of(
+                trace(model, inputs, self._finder.declared(example)), example, model, inputs
+            )
 
         def smaller() -> Graph:
             small = map_tensors(lambda t: t.new_empty([shrunk(n, _PROBE_SHRINK) for n in t.shape]), inputs)
@@ -156,8 +185,7 @@ class Reader(workers.Reader):
 
         # A mode that only switches dropout off is not the one that was traced, so it is left out.
         modes = [name for name, mode in domain.modes.items() if model.get_submodule(name).training == mode]
-        graph = graph_of(self._finder.trace(example), file.path)
-        graph = with_roots(with_scalars(graph, model, inputs, modes, retrace), smaller)
+        graph = with_roots(with_scalars(self._plain_graph(example), model, inputs, modes, retrace), smaller)
         paths = (operand.path for operand in example.overload.tensors)
         arranged = dict(zip(paths, self._arrangements(example), strict=False))
         return replace(

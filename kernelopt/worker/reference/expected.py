@@ -6,6 +6,7 @@ than float32 rounding. The spread of those runs follows cancellation, long sums 
 
 import copy
 import re
+from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -22,11 +23,18 @@ from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, de
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
 from kernelopt.worker.reference.nudges import Nudger
 from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
+from kernelopt.worker.reference.saved import Roundings, noting, nudging
 from kernelopt.worker.reference.taint import Taint
 from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
+Given = dict[str, Any]
+"""The arguments as `input`, and for a backward its `cotangent`."""
+Run = Callable[[torch.nn.Module, Given], dict[str, Any]]
+"""As `results_of`."""
+
 _TF32_NUDGE, _TF32_BITS = 2.0**-10, -1 << 13
 _PIECE = 1 << 24
+_CONVOLUTIONS = {"convolution", "convolution_backward"}
 _MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
 # Several ties can move a count of indices by any amount up to their number.
 _COUNTS = re.compile(r"sum|count|hist|_add_?$")
@@ -89,6 +97,10 @@ class _Widened(TorchDispatchMode):
             args = map_tensors(self.widen, args)
         if self._nudge.sign and name in self._tf32:
             args = map_tensors(self._as_tf32, args)
+        in_backward = torch._C._current_autograd_node() is not None
+        if self._nudge.sign and name == "bmm" and in_backward and (half := self._by_width.get(2)):
+            # A fused attention rounds these operands, and the one that a CPU falls back to does not.
+            args = map_tensors(lambda each: self._nudge(each.clone(), torch.finfo(half).eps / 2), args)
         if name == "_grouped_mm" and [each.dim() for each in tensors((args, kwargs))] == [2, 3, 1]:
             # torch's own takes no float64.
             func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
@@ -107,7 +119,8 @@ class _Widened(TorchDispatchMode):
         if decides(name, args, kwargs, result):
             self.decides = True
             follow(self._decisions, name, result)
-        if not is_free(func):
+        # The backward of a maximum looks for the elements that equal it.
+        if not (is_free(func) or (name in ("amax", "amin", "max", "min") and torch.is_grad_enabled())):
             for tensor in tensors(result):
                 self._nudge.result(name, tensor)
         return result
@@ -130,11 +143,19 @@ class _Runs:
     """Runs of the reference on copies of one model and its inputs. Each gives the results at `paths`."""
 
     def __init__(
-        self, model: torch.nn.Module, inputs: list[Any], paths: list[str], tf32: set[str], wide: torch.dtype
+        self,
+        run: Run,
+        model: torch.nn.Module,
+        inputs: Given,
+        paths: list[str],
+        tf32: set[str],
+        wide: torch.dtype,
     ) -> None:
+        self._run = run
         self._model, self._inputs, self._paths, self._tf32, self._wide = model, inputs, paths, tf32, wide
         self._picks: list[Pick | None] = []
         self.decided = self.meets_tensor_cores = False
+        self._saved: Roundings = []
         self.exact, mode = self._widened(Nudger(0, 0), nullcontext())
         self.from_indices = [mode.from_indices.reaches(result) for result in self.exact]
         self.picked: list[Picked | None] = [None] * len(paths)
@@ -143,6 +164,8 @@ class _Runs:
             used = {picked.pick for picked in self.picked if picked}
             self._picks = [pick if pick in used else None for pick in picking.picks]
         halves = any(tensor.dtype in HALVES for tensor in tensors((inputs, model.state_dict())))
+        if "cotangent" in inputs and (halves or mode.asks_for_halves):
+            self._as_written(noting(self._saved), Nudger(0, 0))
         if mode.decides and (halves or mode.asks_for_halves):
             self.decided = any(taken is not None for _, taken in self._decisions(Nudger(0, 0)))
         if self.decided or any(self._picks):
@@ -150,7 +173,9 @@ class _Runs:
 
     def nudged(self, seed: int, sign: int) -> list[torch.Tensor]:
         decisions = self._decisions(Nudger(seed, sign)) if self.decided else []
-        return self._widened(Nudger(seed, sign), nullcontext(), decisions, self._picks)[0]
+        return self._widened(
+            Nudger(seed, sign), nudging(self._saved, Nudger(-seed, sign)), decisions, self._picks
+        )[0]
 
     def probed(self, probe: tuple[float, float] | None) -> list[torch.Tensor]:
         return self._widened(Nudger(0, 0), Probing(probe) if probe else nullcontext())[0]
@@ -171,17 +196,17 @@ class _Runs:
         for tensor in tensors((arguments, twin.state_dict())):
             nudge(tensor)
         with beneath, mode:
-            results = by_path(results_of(twin, arguments))
+            results = by_path(self._run(twin, arguments))
         self.meets_tensor_cores |= mode.meets_tensor_cores
         return [results[path] for path in self._paths], mode
 
-    def _as_written(self, mode: TorchDispatchMode, nudge: Nudger) -> list[torch.Tensor]:
+    def _as_written(self, mode: AbstractContextManager[Any], nudge: Nudger) -> list[torch.Tensor]:
         twin, arguments = copy.deepcopy(self._model), map_tensors(torch.clone, self._inputs)
         for tensor in tensors((arguments, twin.state_dict())):
             if tensor.element_size() > 2:
                 nudge(tensor)
         with mode:
-            results = by_path(results_of(twin, arguments))
+            results = by_path(self._run(twin, arguments))
         return [results[path] for path in self._paths]
 
     def _decisions(self, nudge: Nudger) -> Decisions:
@@ -189,22 +214,22 @@ class _Runs:
         return mode.decisions
 
 
-def results_of(model: torch.nn.Module, inputs: list[Any]) -> dict[str, Any]:
+def results_of(model: torch.nn.Module, given: Given) -> dict[str, Any]:
     """Everything that a call leaves behind."""
-    return {"output": invoke(model, inputs), "input": inputs, "state": dict(model.state_dict())}
+    return {"output": invoke(model, given["input"]), **given, "state": dict(model.state_dict())}
 
 
 def expect(
-    model: torch.nn.Module, inputs: list[Any], precision: Precision, wide: torch.dtype
+    run: Run, model: torch.nn.Module, inputs: Given, precision: Precision, wide: torch.dtype
 ) -> dict[str, Expected | Any]:
     """By path, such as `output[0]`. Neither `model` nor `inputs` is changed."""
     special = is_special(inputs)
     signed = [tensor for tensor in tensors(inputs) if _is_counted(tensor) and tensor.dtype.is_signed]
     risky = special or any((tensor < 0).any() for tensor in signed)
     on_device = not all(tensor.is_cpu for tensor in tensors(inputs))
-    before = by_path({"input": inputs, "state": dict(model.state_dict())})
+    before = by_path({**inputs, "state": dict(model.state_dict())})
     with CheckedOnHost() if risky and on_device else nullcontext():
-        eager = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
+        eager = by_path(run(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
     expected: dict[str, Any] = {}
     held = {memory_of(value) for path, value in eager.items() if path in before and torch.is_tensor(value)}
     moving = []
@@ -216,10 +241,10 @@ def expect(
         else:
             moving.append(path)
     single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
-    tf32 = {"default": {"convolution"}, "ieee": set(), "tf32": {"convolution", *_MATMULS}}[precision]
+    tf32 = {"default": _CONVOLUTIONS, "ieee": set(), "tf32": _CONVOLUTIONS | _MATMULS}[precision]
     # What stands in for a cast of NaN may be used as an index.
     with CheckedOnHost() if special and on_device else nullcontext():
-        runs = _Runs(model, inputs, moving, tf32 if single else set(), wide)
+        runs = _Runs(run, model, inputs, moving, tf32 if single else set(), wide)
         latitudes = _latitudes(runs, [_computable(eager[path]) for path in moving]) if special else {}
         spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
     for at, path in enumerate(moving):

@@ -21,8 +21,9 @@ from kernelopt.worker.reference.tracing import ExportTrace
 from kernelopt.worker.trees import dtype_name, map_leaves
 
 _MOST_PROBES = 6
-_NAMESPACES = ("aten", "npu_stand_in")
+_NAMESPACES = ("aten", "npu_stand_in", "training")
 _FACTORS = {"mul": "other", "div": "other", "scaled_dot_product_attention": "scale"}
+_FACTORS |= {"attention": "scale", "attention_backward": "scale"}
 
 
 def with_scalars(

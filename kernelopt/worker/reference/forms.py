@@ -37,6 +37,9 @@ def graphs_for(
         conditions, guards = list(_conditions(first, graph)), _guards(first)
         alike = [other for other in others if _meets(other.arguments, *conditions, *guards)]
         dtypes = [] if all(_has_dtypes_like(other, first) for other in alike) else _dtypes(first)
+        if graph.derivative and not all(_meets(other.arguments, *_dtypes(first)) for other in alike):
+            # What is saved for the backward has to keep its own dtype.
+            dtypes = _dtypes(first)
         left = [other for other in others if not (other in alike and _meets(other.arguments, *dtypes))]
         tests = _distinguishing(conditions, [call for other in left for call in other.calls_inside()])
         when = " and ".join([*tests, *guards, *dtypes])

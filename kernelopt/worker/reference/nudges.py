@@ -27,6 +27,9 @@ class Nudger:
         """In place."""
         if not (self.sign and tensor.is_floating_point() and tensor.element_size() > 1 and tensor.numel()):
             return tensor
+        if tensor._is_zerotensor():
+            # Autograd's, which has no memory.
+            return tensor
         dense = tensor.contiguous()
         pool = _noise(tensor.dtype, tensor.device)
         for piece in dense.view(-1).split(len(pool) // 2):

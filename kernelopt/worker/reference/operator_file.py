@@ -3,8 +3,9 @@
 import pickle
 import random
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +14,14 @@ import torch
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records.execution import OPERATOR_MODULE
-from kernelopt.records.operator import Source, shrunk
+from kernelopt.records.operator import Rules, Source, shrunk
 from kernelopt.runtime.dropouts import DROPOUTS
 from kernelopt.worker.calling import as_arguments, invoke
 from kernelopt.worker.devices import on_device
 from kernelopt.worker.recipes import Recipes, values_on_demand
 from kernelopt.worker.reference.case_files import json_cases, saved_case
 from kernelopt.worker.source import explain, import_source
-from kernelopt.worker.trees import map_leaves
+from kernelopt.worker.trees import by_path, map_leaves
 
 # The first that a file has gives its cases.
 _INPUT_MAKERS = ["get_input_groups", "get_inputs_dyn_list", "get_inputs"]
@@ -28,14 +29,20 @@ _MOST_CASES = 1000
 
 
 class OperatorFile:
-    def __init__(self, source: Source, device: torch.device, training: bool) -> None:
-        self.source, self.path, self.device, self._training = source, Path(source.path), device, training
+    def __init__(self, source: Source, device: torch.device, rules: Rules) -> None:
+        self.source, self.path, self.device, self.rules = source, Path(source.path), device, rules
+        self._trained: list[str] = []
+        """The parameters that the last model was built to have gradients for."""
         self.dropouts = 0
         """How often one would have dropped something."""
+        self.has_dropped = False
+        """With `--grad`, dropout stays on."""
         self.recipes = Recipes()
         for name in DROPOUTS:
             stand_in = self._no_alpha_dropout if "alpha" in name else self._no_dropout
             setattr(torch.nn.functional, name, stand_in)
+        if rules.grad:
+            vars(torch.nn.functional)["dropout"] = self._fused_dropout
         # A file may draw its sizes at random, and every worker has to see the same ones.
         random.seed(0)
         np.random.seed(0)
@@ -77,7 +84,9 @@ class OperatorFile:
     def build(self, arguments: list[Any]) -> torch.nn.Module:
         with self.running("Model(*get_init_inputs())"), values_on_demand(self.device):
             model: torch.nn.Module = invoke(self._module.Model, arguments).to(self.device)
-        return model.requires_grad_(False) if self._training else model.requires_grad_(False).eval()
+        parameters = model.named_parameters(remove_duplicate=False)
+        self._trained = [name for name, parameter in parameters if parameter.requires_grad]
+        return model.requires_grad_(False).eval() if self.rules.eval else model.requires_grad_(False)
 
     def read_cases(self) -> list[list[Any]]:
         """The arguments of each case. `recipes` can then make their meta tensors for real."""
@@ -85,7 +94,9 @@ class OperatorFile:
         makers = ["get_inputs"] if self.source.generated else _INPUT_MAKERS
         maker = next((name for name in makers if hasattr(self._module, name)), "")
         cases: list[list[Any]] = []
-        with self.running(f"{maker}()" if maker else "reading its cases"), self.recipes:
+        # Otherwise a cast would lose `requires_grad`.
+        marks = torch.enable_grad() if self.rules.grad else nullcontext()
+        with self.running(f"{maker}()" if maker else "reading its cases"), self.recipes, marks:
             if maker:
                 made = getattr(self._module, maker)()
                 groups = [made] if maker == "get_inputs" else self._as_list(made, f"{maker}()")
@@ -103,6 +114,15 @@ class OperatorFile:
         if len(cases) > _MOST_CASES:
             raise BadInput(f"{self.path} has {len(cases):,} cases, and the limit is {_MOST_CASES:,}")
         return cases
+
+    def wanted_gradients(self, case: list[Any], written: Sequence[bool] = ()) -> tuple[str, ...]:
+        """The arguments that the file marks, or else all floats that stay as they are. And the parameters."""
+        arguments = {path: leaf for path, leaf in by_path({"input": case}).items() if torch.is_tensor(leaf)}
+        marked = [path for path, tensor in arguments.items() if tensor.requires_grad]
+        changed = set(compress(arguments, written))
+        floats = [path for path, each in arguments.items() if each.is_floating_point() and each.itemsize > 1]
+        wanted = marked or [path for path in floats if path not in changed]
+        return (*wanted, *(f"state[{name!r}]" for name in self._trained))
 
     @property
     def states_structure(self) -> bool:
@@ -149,3 +169,12 @@ class OperatorFile:
         self, input: torch.Tensor, p: float = 0.5, training: bool = False, inplace: bool = False
     ) -> torch.Tensor:
         return self._no_dropout(input, p, training)
+
+    def _fused_dropout(
+        self, input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+    ) -> torch.Tensor:
+        """One operation, as on a device."""
+        if not (training and p):
+            return input
+        self.has_dropped = True
+        return torch.native_dropout(input, p, True)[0]

@@ -11,7 +11,7 @@ import torch
 from kernelopt.errors import BadInput, NoDraft
 from kernelopt.records.domain import Domain, Operand, Origin, Overload, Plain, Shapes, fixed
 from kernelopt.records.graph import MOST_NODES
-from kernelopt.records.operator import Call
+from kernelopt.records.operator import Backward, Call
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.reference import rows
 from kernelopt.worker.reference.arguments import (
@@ -33,7 +33,7 @@ from kernelopt.worker.reference.results import changed_state, results_of
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
 from kernelopt.worker.reference.symbols import at_example, guessed, with_ties
-from kernelopt.worker.reference.tracing import ExportTrace, trace
+from kernelopt.worker.reference.tracing import ExportTrace, tie_rows_of_picks, trace
 from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import dtype_name, tensors
 
@@ -56,6 +56,7 @@ class MetaCase:
     """Whether each tensor argument is changed in place."""
     overload: Overload
     fill: Filler
+    backward: Backward | None = None
     changed: set[str] = field(default_factory=set)
     """The weights and buffers that it changes."""
 
@@ -67,6 +68,18 @@ class MetaCase:
     @cached_property
     def probe(self) -> Probe:
         return Probe(self.model, self.inputs, self.fill)
+
+    @property
+    def gradients(self) -> list[bool]:
+        """Whether each tensor argument gets one."""
+        wanted = self.backward.wanted if self.backward else ()
+        return [path in wanted for path in named_tensors({"input": self.inputs})]
+
+    @property
+    def trained(self) -> list[str]:
+        """The keys of the weights that get a gradient."""
+        wanted = self.backward.wanted if self.backward else ()
+        return [key for key in self.model.state_dict() if f"state[{key!r}]" in wanted]
 
     @property
     def elements(self) -> int:
@@ -105,9 +118,11 @@ class OverloadFinder:
             raise BadInput(f"{self._file.path}: {error}") from None
 
     @property
-    def traces(self) -> list[ExportTrace]:
+    def traces(self) -> dict[MetaCase, ExportTrace]:
         """Those made so far."""
-        return [outcome for outcome in self._traces.values() if isinstance(outcome, ExportTrace)]
+        return {
+            example: outcome for example, outcome in self._traces.items() if isinstance(outcome, ExportTrace)
+        }
 
     def trace(self, example: MetaCase) -> ExportTrace:
         if example not in self._traces:
@@ -115,7 +130,8 @@ class OverloadFinder:
                 if (count := len(example.calls)) > MOST_NODES:
                     # Export would take minutes, as for a recurrent network.
                     raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {count:,}")
-                self._traces[example] = trace(example.model, example.inputs, self.declared(example))
+                traced = trace(example.model, example.inputs, self.declared(example))
+                self._traces[example] = tie_rows_of_picks(traced) if example.backward else traced
             except NoDraft as reason:
                 self._traces[example] = reason
         if isinstance(outcome := self._traces[example], NoDraft):
@@ -125,7 +141,12 @@ class OverloadFinder:
     def place(self, example: MetaCase, origin: Origin = "case") -> None:
         """Gives the example its overload."""
         declared = self.declared(example)
-        if not (overload := self._known_for(example.model, example.inputs)):
+        overload = self._known_for(example.model, example.inputs)
+        if overload and [tensor.grad for tensor in overload.tensors] != example.gradients:
+            raise BadInput(
+                f"{self._file.path}: cases of one kind have to mark the same tensors with requires_grad"
+            )
+        if not overload:
             overload, branches = self._new(example, declared)
             self._known.append(overload)
             self._waiting += [(example, shapes, "branch") for shapes in branches]
@@ -165,8 +186,10 @@ class OverloadFinder:
         arguments = bound_arguments(model.forward, inputs)
         given = named_tensors(arguments)
         operands = [
-            replace(_operand(path, tensor), written=written)
-            for (path, tensor), written in zip(given.items(), example.written, strict=True)
+            replace(_operand(path, tensor), written=written, grad=grad)
+            for (path, tensor), written, grad in zip(
+                given.items(), example.written, example.gradients, strict=True
+            )
         ]
         try:
             traced = self.trace(example)
@@ -256,7 +279,10 @@ def domain_of(file: OperatorFile, arguments: list[Any], examples: list[MetaCase]
             replace(argument, free=argument.literal in kept and "." not in argument.path)
             for argument in built_with
         ),
-        weights=tuple(replace(_operand(key, value), written=key in changed) for key, value in state.items()),
+        weights=tuple(
+            replace(_operand(key, value), written=key in changed, grad=key in examples[0].trained)
+            for key, value in state.items()
+        ),
         attributes=tuple(attributes.values()),
         modes=modes,
         dropout=dropout,

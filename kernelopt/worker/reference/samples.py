@@ -14,7 +14,7 @@ from kernelopt.worker.reference.resizing import Resizer, Shape
 from kernelopt.worker.trees import map_leaves, map_tensors, tensors
 
 # Large enough to overflow exp(), and small enough for an epsilon to matter.
-_SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0}
+_SCALES = {"signed": 1.0, "large": 60.0, "small": 1e-3, "special": 1.0, "zeros": 1.0}
 _SIGNED_INTEGERS = (torch.int8, torch.int16, torch.int32, torch.int64)
 # What is made so, such as offsets, would lose its order with other signs.
 _ASCENDING = ("sort", "cumsum", "linspace")
@@ -48,9 +48,11 @@ def _fill(tensor: torch.Tensor, values: Values) -> None:
     tensor.normal_(0.0, _SCALES[values])
     if values == "special":
         sprinkle(tensor)
+    elif values == "zeros":
+        sprinkle(tensor, finite=True)
 
 
-def sprinkle(tensor: torch.Tensor) -> None:
+def sprinkle(tensor: torch.Tensor, finite: bool = False) -> None:
     """Puts NaN, infinities, zeros and ties among the floats, in place and by torch's seed.
 
     So that one kind does not hide another, each has rows of its own if there are enough. Most stay clean.
@@ -60,8 +62,8 @@ def sprinkle(tensor: torch.Tensor) -> None:
     chance = random.Random(torch.initial_seed())
     dense = tensor.contiguous()
     rows = dense.view(-1, next(size for size in reversed(tensor.shape) if size > 1))
-    kinds = list(_SPECIAL_KINDS) * min(len(rows) // _ROWS_FOR_EACH + 1, _MOST_ROWS)
-    if len(rows) > len(kinds) + 1:
+    kinds = list(_SPECIAL_KINDS[: 2 if finite else None]) * min(len(rows) // _ROWS_FOR_EACH + 1, _MOST_ROWS)
+    if len(rows) > len(kinds) + 1 and not finite:
         kinds.append("all masked")
     chosen = chance.sample(range(len(rows)), min(len(kinds), max(len(rows) - 1, 1)))
     for index, kind in enumerate(kinds):

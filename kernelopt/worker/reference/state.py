@@ -45,7 +45,8 @@ def modes_of(file: OperatorFile, model: torch.nn.Module, inputs: list[Any]) -> t
     modes: dict[str, bool] = {}
     for name in readers:
         module = model.get_submodule(name)
-        if "Dropout" in type(module).__name__ and type(module).__module__.startswith("torch"):
+        drops = file.rules.grad and type(module) is torch.nn.Dropout
+        if "Dropout" in type(module).__name__ and type(module).__module__.startswith("torch") and not drops:
             if module.p:
                 modes[name] = False
             continue

@@ -30,6 +30,7 @@ class Symbols:
 
     def __init__(self, program: ExportedProgram, paths: list[str]) -> None:
         """`paths` are those of the tensor arguments."""
+        self.paths = paths
         values = {node.name: node.meta.get("val") for node in program.graph.nodes}
         specs = [spec for spec in program.graph_signature.input_specs if spec.kind == InputKind.USER_INPUT]
         self._inputs = tensors([values.get(spec.arg.name) for spec in specs])

@@ -2,9 +2,9 @@
 
 import logging
 import math
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 from unittest import mock
 
@@ -82,8 +82,10 @@ def _cross_entropy(logits: torch.Tensor, target: torch.Tensor, **options: Any) -
     )
 
 
-def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None) -> ExportTrace:
-    """Only the `free` sizes may change, if they are given. Raises NoDraft."""
+def trace(
+    model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | None, names: Sequence[str] = ()
+) -> ExportTrace:
+    """Only the `free` sizes may change, if they are given. `names` replace the paths. Raises NoDraft."""
     logging.disable(logging.CRITICAL)
     shapes: Any = torch.export.ShapesCollection()
     for position, tensor in enumerate(tensors(inputs)):
@@ -92,13 +94,7 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     table = torch.export.default_decompositions().materialize()
     try:
-        with (
-            torch.no_grad(),
-            on_device(torch.device("meta")),
-            _Traceable(),
-            _sizes_kept_free(model),
-            traceable_layers(),
-        ):
+        with as_traced(model):
             whole = _exported(model, inputs, shapes)
         kept = _KEPT_WHOLE - {"aten::instance_norm"} if _tracks_instances(whole) else _KEPT_WHOLE
         program = whole.run_decompositions({op: f for op, f in table.items() if op.name() not in kept})
@@ -110,7 +106,7 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
         raise NoDraft(f"torch.export cannot trace it: {reason[:300]}") from None
     drop_draws(program.graph)
-    given = named_tensors(bound_arguments(model.forward, inputs))
+    given = names or named_tensors(bound_arguments(model.forward, inputs))
     user_paths = iter(given)
     paths = {}
     for spec in program.graph_signature.input_specs:
@@ -118,6 +114,18 @@ def trace(model: torch.nn.Module, inputs: list[Any], free: Collection[Place] | N
         paths[spec.arg.name] = next(user_paths) if is_argument else attribute_path(spec.target or "")
     symbols = Symbols(program, list(given))
     return ExportTrace(whole, program, paths, symbols)
+
+
+@contextmanager
+def as_traced(model: torch.nn.Module) -> Iterator[None]:
+    with (
+        torch.no_grad(),
+        on_device(torch.device("meta")),
+        _Traceable(),
+        _sizes_kept_free(model),
+        traceable_layers(),
+    ):
+        yield
 
 
 def _exported(model: torch.nn.Module, inputs: list[Any], shapes: Any) -> ExportedProgram:
@@ -137,6 +145,15 @@ def _tracks_instances(program: ExportedProgram) -> bool:
     norms = program.graph.find_nodes(op="call_function", target=torch.ops.aten.instance_norm.default)
     given = (aten_arguments(torch.ops.aten.instance_norm.default, norm.args, norm.kwargs) for norm in norms)
     return any(each["use_input_stats"] and each["running_mean"] is not None for each in given)
+
+
+def tie_rows_of_picks(traced: ExportTrace) -> ExportTrace:
+    """A gather may have fewer rows than its table. One that picks from each is taken to do so at any size."""
+    for pick in traced.program.graph.find_nodes(op="call_function", target=torch.ops.aten.gather.default):
+        table, dim, index = map_arg(pick.args[:3], lambda node: node.meta["val"])
+        pairs = enumerate(zip(table.shape, index.shape, strict=False))
+        _guard([ours == theirs for axis, (ours, theirs) in pairs if axis != dim % table.dim()])
+    return replace(traced, symbols=Symbols(traced.program, traced.symbols.paths))
 
 
 def _guard_masks(table: Any, indices: list[Any]) -> None:

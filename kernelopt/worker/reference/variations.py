@@ -10,7 +10,7 @@ import torch
 
 from kernelopt.records.operator import Case, Sample
 from kernelopt.worker.reference.arguments import with_defaults, with_value
-from kernelopt.worker.reference.expected import results_of
+from kernelopt.worker.reference.expected import Given, Run
 from kernelopt.worker.trees import by_path, map_tensors, tensors
 
 # A float is varied by this factor, or by this step if it is small.
@@ -62,9 +62,11 @@ def with_marks(inputs: list[Any], case: Case, sample: Sample) -> list[Any]:
     return inputs
 
 
-def vary(model: torch.nn.Module, inputs: list[Any], path: str) -> tuple[dict[str, float], dict[str, Any]]:
+def vary(
+    run: Run, model: torch.nn.Module, given: Given, path: str
+) -> tuple[dict[str, float], dict[str, Any]]:
     """Changes a float. Gives the attributes that changed, and the results from before."""
-    before = by_path(results_of(copy.deepcopy(model), map_tensors(torch.clone, inputs)))
+    inputs, before = given["input"], by_path(run(copy.deepcopy(model), map_tensors(torch.clone, given)))
     name = path.removeprefix("self.")
     if name == path:
         value = with_defaults(inspect.signature(model.forward), inputs)[path]

@@ -13,9 +13,10 @@ import torch
 
 from kernelopt.errors import BadInput, EnvironmentTrouble
 from kernelopt.records import workers
-from kernelopt.records.execution import Parcel
+from kernelopt.records.execution import Parcel, Training
 from kernelopt.records.operator import Case, Rules, Sample, Source
 from kernelopt.worker.assertions import CheckedOnHost
+from kernelopt.worker.backward import Cotangents, TrainingStep, timed_apart
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.devices import open_device, seed_torch
 from kernelopt.worker.draws import DRAWS, same_draws
@@ -24,7 +25,16 @@ from kernelopt.worker.npu.vendor import matching
 from kernelopt.worker.reference.baselines import baselines_of, precompile
 from kernelopt.worker.reference.collisions import collides, writes_by_index
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import Expected, expect, identical, is_comparable
+from kernelopt.worker.reference.expected import (
+    Expected,
+    Given,
+    Run,
+    expect,
+    identical,
+    is_comparable,
+    results_of,
+)
+from kernelopt.worker.reference.gradients import cotangents_for, results_with_gradients, wanted_in
 from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.reference.searches import searches_unsorted
@@ -61,9 +71,9 @@ class Reference(workers.Reference):
         # Past its limit torch.compile quietly runs eager, which would make a weak baseline.
         torch._dynamo.config.recompile_limit = torch._dynamo.config.accumulated_recompile_limit = 1 << 20
         self._cases, self._rules = cases, rules
-        self._meta = OperatorFile(source, torch.device("meta"), not rules.eval)
+        self._meta = OperatorFile(source, torch.device("meta"), rules)
         self._blanks = self._meta.read_cases()
-        self._file = OperatorFile(source, torch.device(device), not rules.eval)
+        self._file = OperatorFile(source, torch.device(device), rules)
         self._mailbox = Mailbox()
         # Tensors outside the state_dict match only if both constructors start from one seed.
         self._constructor_seed = secrets.randbits(31)
@@ -71,6 +81,7 @@ class Reference(workers.Reference):
         self._expected: dict[str, Any] = {}
         self._held: tuple[Any, ...] = ()
         self._sample: Sample | None = None
+        self._cotangents: Cotangents = ()
         self._strides: list[Layout] = []
         self._attributes: dict[str, float] = {}
         self._for_shapes: dict[int, torch.nn.Module] = {}
@@ -90,7 +101,13 @@ class Reference(workers.Reference):
         if sample.name == "real":
             contents["integers"] = self._integers(sample, inputs)
         strides = strides_of(self._cases[sample.case], sample)
-        return Mailbox().pack(**contents, seed=0, call_seed=0, strides=strides, config=sample.config)
+        return Mailbox().pack(
+            **contents, **self._backward(sample), seed=0, call_seed=0, strides=strides, config=sample.config
+        )
+
+    def _backward(self, sample: Sample) -> dict[str, Any]:
+        wanted = wanted_in(self._cases[sample.case], sample)
+        return {"wanted": wanted, "order": sample.backward, "cotangent_strides": sample.strides}
 
     def _integers(self, sample: Sample, inputs: list[Any]) -> list[Any]:
         """As the operator was read with them. None for any other tensor."""
@@ -179,13 +196,19 @@ class Reference(workers.Reference):
                 require_valid_indices(model, inputs, sample)
                 if sample.values != "given" and searches_unsorted(self._cases[sample.case], model, inputs):
                     return {}
-                self._attributes, usual = vary(model, inputs, sample.varied) if sample.varied else ({}, None)
+                if self._rules.grad:
+                    wanted = wanted_in(self._cases[sample.case], sample)
+                    self._cotangents = cotangents_for(model, inputs, wanted, sample)
+                run, given = self._run(inputs, sample)
+                self._attributes, usual = (
+                    vary(run, model, given, sample.varied) if sample.varied else ({}, None)
+                )
                 self._expected = self._expect(model, inputs, sample)
                 if usual and not difference(self._expected, usual, self._rules.tolerance):
                     # A kernel that ignored the new value would pass.
                     return {}
         except BadInput:
-            if sample.values == "given":
+            if sample.values == "given" and sample.backward != "second":
                 raise
             return {}
         results = [leaf for leaf in self._expected.values() if isinstance(leaf, Expected)]
@@ -196,7 +219,7 @@ class Reference(workers.Reference):
 
     def inputs_only(self, sample: Sample) -> Parcel:
         """Fresh inputs and weights, with nothing to compare a result with."""
-        self._expected, self._held = {}, ()
+        self._expected, self._held, self._cotangents = {}, (), ()
         self._held = self._draw(sample)
         return self._post(sample, 0)
 
@@ -204,20 +227,21 @@ class Reference(workers.Reference):
         """Gives a device's memory back for other runs. No candidate may be running."""
         self._for_shapes = {}
         if self._file.device.type == "cuda":
-            self._expected, self._held = {}, ()
+            self._expected, self._held, self._cotangents = {}, (), ()
             self._mailbox.close()
             torch.cuda.ipc_collect()
             torch.cuda.empty_cache()
 
     def precompile(self) -> None:
         """Does the slow part of torch.compile while the device is another run's."""
-        while self._uncompiled:
+        while self._uncompiled and not self._rules.grad:
             model = self._meta.build(self._meta.constructor_arguments())
             precompile(model, self._uncompiled.pop(), self._file.device)
 
     def _post(self, sample: Sample, results: int) -> Parcel:
         (arguments, model, inputs), self._sample = self._held, sample
         contents = {"arguments": arguments, "state": model.state_dict(), "inputs": inputs}
+        contents["cotangents"] = self._cotangents
         if (needed := room_for(contents) + results) > self._mailbox.size:
             # Growing leaves the old one in use for a while, so a device's is made for the largest case.
             largest = max(case.bytes for case in self._cases) if self._file.device.type == "cuda" else 0
@@ -227,6 +251,7 @@ class Reference(workers.Reference):
         self._strides = strides_of(self._cases[sample.case], sample)
         return self._mailbox.pack(
             **contents,
+            **self._backward(sample),
             seed=self._constructor_seed,
             call_seed=self._call_seed,
             strides=self._strides,
@@ -238,6 +263,8 @@ class Reference(workers.Reference):
         """What is wrong with the results of the last sample, or an empty string."""
         got = self._mailbox.unpack(parcel)
         shared = got.pop("shared", {})
+        if got.pop("raised", False) and self._sample and self._sample.backward in ("repeated", "second"):
+            return ""
         problem = difference(self._expected, by_path(got), self._rules.tolerance)
         if problem and (stable := self._in_stable_order()):
             problem = difference(stable, by_path(got), self._rules.tolerance)
@@ -258,21 +285,41 @@ class Reference(workers.Reference):
             return self._expect(model, inputs, sample)
 
     def _expect(self, model: torch.nn.Module, inputs: list[Any], sample: Sample) -> dict[str, Any]:
-        plain = partial(expect, model, inputs, self._rules.precision, self._widest(sample))
+        run, given = self._run(inputs, sample)
+        plain = partial(expect, run, model, given, self._rules.precision, self._widest(sample))
         return sparing_unwritten(plain, model, inputs) if "empty" in self._file.source.text else plain()
+
+    def _run(self, inputs: list[Any], sample: Sample) -> tuple[Run, Given]:
+        if not self._rules.grad:
+            return results_of, {"input": inputs}
+        wanted = wanted_in(self._cases[sample.case], sample)
+        run = partial(results_with_gradients, wanted, self._call_seed, sample.backward == "second")
+        return run, {"input": inputs, "cotangent": self._cotangents}
 
     def time_baselines(self, case: int) -> dict[str, float]:
         """Each baseline on the inputs of the last sample."""
-        _, model, given = self._held
-        strides = iter(self._strides)
-        inputs = map_tensors(lambda tensor: laid_out(tensor, next(strides)), given)
+        inputs, backward = self._inputs_as_timed(), self._cases[case].backward
         if case not in self._baselines:
-            self._baselines[case] = baselines_of(model, map_tensors(same_copy, inputs))
+            wanted = backward.wanted if backward else ()
+            self._baselines[case] = baselines_of(self._held[1], map_tensors(same_copy, inputs), wanted)
         timer = Timer()
         with torch.no_grad():
             times = {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
         torch.cuda.empty_cache()
         return times
+
+    def baselines_apart(self, case: int, totals_us: dict[str, float]) -> dict[str, Training]:
+        inputs, timer = self._inputs_as_timed(), Timer()
+        steps = {name: step for name, step in self._baselines[case].items() if isinstance(step, TrainingStep)}
+        apart = {
+            name: timed_apart(step, inputs, timer.median_us, totals_us[name]) for name, step in steps.items()
+        }
+        torch.cuda.empty_cache()
+        return apart
+
+    def _inputs_as_timed(self) -> list[Any]:
+        strides = iter(self._strides)
+        return list(map_tensors(lambda tensor: laid_out(tensor, next(strides)), self._held[2]))
 
     def _same_draws(self, model: torch.nn.Module, sample: Sample) -> AbstractContextManager[None]:
         draws = any(call.op in DRAWS for call in self._cases[sample.case].calls)

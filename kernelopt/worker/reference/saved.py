@@ -1,0 +1,40 @@
+"""What a forward saves in half precision is rounded, and a kernel need not round it the way eager does."""
+
+from collections.abc import Iterator
+
+import torch
+from torch.autograd.graph import saved_tensors_hooks
+from torch.utils._python_dispatch import _disable_current_modes
+
+from kernelopt.worker.reference.decisions import HALVES
+from kernelopt.worker.reference.nudges import Nudger
+
+Roundings = list[tuple[torch.Size, float]]
+"""For each saved tensor in turn, its shape and its relative rounding error. That of an input is 0."""
+
+
+def noting(roundings: Roundings) -> saved_tensors_hooks:
+    """For a run in the reference's own dtypes."""
+
+    def pack(tensor: torch.Tensor) -> torch.Tensor:
+        is_computed = (tensor if tensor._base is None else tensor._base).grad_fn is not None
+        rounded = is_computed and tensor.dtype in HALVES
+        roundings.append((tensor.shape, torch.finfo(tensor.dtype).eps / 2 if rounded else 0.0))
+        return tensor.detach()
+
+    return saved_tensors_hooks(pack, lambda tensor: tensor)
+
+
+def nudging(roundings: Roundings, nudge: Nudger) -> saved_tensors_hooks:
+    """For a run in a wider one. Once that saves other tensors, nothing more is nudged."""
+    left: Iterator[tuple[torch.Size, float]] = iter(roundings if nudge.sign else ())
+
+    def pack(tensor: torch.Tensor) -> torch.Tensor:
+        nonlocal left
+        shape, size = next(left, (None, 0.0))
+        if shape != tensor.shape:
+            left, size = iter(()), 0.0
+        with _disable_current_modes():
+            return nudge(tensor.detach().clone(), size) if size else tensor.detach()
+
+    return saved_tensors_hooks(pack, lambda tensor: tensor)
