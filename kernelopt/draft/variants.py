@@ -106,7 +106,8 @@ class Drafter:
 
     def products(self) -> list[str]:
         """The signature of each that may go to the library, the largest first."""
-        if self._rules.strict:
+        # In chunks, the products are all of one size, and a round takes minutes.
+        if self._rules.strict or self._is_chunked:
             return []
         values = [value for graph in self.graphs if graph.timed for value in lower(graph).values()]
         values.sort(key=lambda value: -product(value.shape).hint)

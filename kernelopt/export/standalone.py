@@ -99,6 +99,8 @@ def patch_interpreter(interpreter: Any) -> None:
         patch(tensor, *more)
         # NumPy 2.4 no longer turns an array of one element into an int.
         tensor.__index__ = lambda self: int(self.handle.data.item())
+        # Triton 3.2 cannot invert a mask.
+        tensor.__invert__ = lambda self, **_: self == 0 if self.dtype.is_bool() else -1 - self
 
     interpreter._patch_lang_tensor = with_an_index
 

@@ -82,15 +82,18 @@ class Recorded:
         return {GRADIENT + path: each for path, each in zip(self.leaves, found, strict=True)}
 
     def second_gradients(self, cotangents: Cotangents) -> Gradients:
-        """Those of a penalty on the first ones. Raises RuntimeError where there are none."""
-        first = tensors(self.gradients(cotangents, create_graph=True))
+        """Those of half the first ones' squared norm. Raises RuntimeError where there are none."""
+        first = tuple(
+            each for each in tensors(self.gradients(cotangents, create_graph=True)) if each.requires_grad
+        )
+        if not first:
+            raise RuntimeError("its gradients are constants")
+        for leaf in self.leaves.values():
+            leaf.grad = None
         with recording():
-            penalty = sum((each.float().square().sum() for each in first), torch.zeros(()))
-            for leaf in self.leaves.values():
-                leaf.grad = None
             # With no list of inputs, it reaches the node at which `once_differentiable` raises.
             run_backward(
-                (penalty,), (torch.ones_like(penalty),), False, False, (), True, accumulate_grad=True
+                first, tuple(each.detach() for each in first), False, False, (), True, accumulate_grad=True
             )
         return {GRADIENT + path: leaf.grad for path, leaf in self.leaves.items()}
 

@@ -92,6 +92,17 @@ def test_a_network_is_checked_and_timed_on_the_device(operator, npu, monkeypatch
 
 
 @marked
+def test_a_backward_is_checked_and_timed_on_the_device(npu, monkeypatch):
+    monkeypatch.setenv("ASCEND_STAND_IN_DRIVER", "1")
+    write_operator(Path("op.py"), "x * y", "randn(38, 64), randn(38, 64)", "x, y")
+    result = output("run", "op.py", "--grad", "--target", "910b4", "--trials", 0)
+    # The stand-in's profiler gives every kernel 10 us.
+    times = {name: (each["forward_us"], each["backward_us"]) for name, each in result["training"].items()}
+    assert (times["kernel"], times["eager"]) == (pytest.approx((10, 10)), pytest.approx((10, 20)))
+    assert result["training"]["kernel"]["peak_bytes"] >= 3 * 38 * 64 * 4
+
+
+@marked
 def test_the_workers_fit_the_real_profiler_driver_and_operators(npu):
     done = python_with_triton(
         "910b", Path(__file__).parent / "scripts/workers.py", ASCEND_STAND_IN_DRIVER="1"

@@ -77,7 +77,7 @@ def _attention_for_training(call: AtenCall) -> Results:
     )
     return [
         ResultOf("attended", query.dtype, shape, whole, 0),
-        ResultOf("log_total", WIDE, shape[:-1], whole, 1),
+        ResultOf("log_total", "float32", shape[:-1], whole, 1),
     ]
 
 

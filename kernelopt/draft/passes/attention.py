@@ -51,7 +51,7 @@ def _with_its_log_total(attention: Attention, context: PassContext) -> tuple[Val
     if not attention.for_training:
         return None
     attended = _softmax_dot(*_scores_and_values(attention), context)
-    log_total = _log_total(attended)
+    log_total = replace(_log_total(attended), dtype="float32")
     # One kernel gives both only if it ends in something that needs both.
     attended.epilogue = pointwise("attended", _unless_empty, attended, log_total)
     return reshape(attended.epilogue, attention.shape), reshape(log_total, attention.shape[:-1])

@@ -5,13 +5,13 @@ Their operators in `torch.ops.training` only stand in a graph. The draft lowers 
 
 import functools
 import re
+import sys
 from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch._decomp import decomposition_table
 from torch._dispatch.python import enable_python_dispatcher
-from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
@@ -63,7 +63,8 @@ def _slice_backward(
     grad: torch.Tensor, shape: list[Any], dim: int, start: Any, end: Any, step: int
 ) -> torch.Tensor:
     """Every other element, as for rotary positions, is joined with zeros. A strided store is slow."""
-    if step == 2 and start in (0, 1) and statically_known_true(shape[dim] == 2 * grad.shape[dim]):
+    to_the_end = isinstance(end, int) and end == sys.maxsize
+    if step == 2 and start in (0, 1) and to_the_end and shape[dim] % 2 == 0:
         pair = [grad, torch.zeros_like(grad)]
         return torch.stack(pair[::-1] if start else pair, dim % grad.dim() + 1).view(shape)
     return torch.slice_scatter(grad.new_zeros(shape), grad, dim, start, end, step)

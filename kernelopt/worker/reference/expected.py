@@ -9,6 +9,7 @@ import re
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -23,7 +24,7 @@ from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, de
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
 from kernelopt.worker.reference.nudges import Nudger
 from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
-from kernelopt.worker.reference.saved import Roundings, noting, nudging
+from kernelopt.worker.reference.saved import Roundings, as_in_fused_attention, noting, nudging
 from kernelopt.worker.reference.taint import Taint
 from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
@@ -97,10 +98,8 @@ class _Widened(TorchDispatchMode):
             args = map_tensors(self.widen, args)
         if self._nudge.sign and name in self._tf32:
             args = map_tensors(self._as_tf32, args)
-        in_backward = torch._C._current_autograd_node() is not None
-        if self._nudge.sign and name == "bmm" and in_backward and (half := self._by_width.get(2)):
-            # A fused attention rounds these operands, and the one that a CPU falls back to does not.
-            args = map_tensors(lambda each: self._nudge(each.clone(), torch.finfo(half).eps / 2), args)
+        if self._nudge.sign and (half := self._by_width.get(2)):
+            args = as_in_fused_attention(name, args, partial(self._as_half, half))
         if name == "_grouped_mm" and [each.dim() for each in tensors((args, kwargs))] == [2, 3, 1]:
             # torch's own takes no float64.
             func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
@@ -127,6 +126,9 @@ class _Widened(TorchDispatchMode):
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor.to(self._dtype) if tensor.is_floating_point() else tensor
+
+    def _as_half(self, dtype: torch.dtype, tensor: torch.Tensor) -> torch.Tensor:
+        return self._nudge(tensor.clone(), torch.finfo(dtype).eps / 2)
 
     def _as_tf32(self, tensor: torch.Tensor) -> torch.Tensor:
         self.meets_tensor_cores |= tensor.is_cuda

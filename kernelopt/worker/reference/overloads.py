@@ -33,7 +33,7 @@ from kernelopt.worker.reference.results import changed_state, results_of
 from kernelopt.worker.reference.scalars import attribute_path
 from kernelopt.worker.reference.state import attributes_of, modes_of, with_free_floats
 from kernelopt.worker.reference.symbols import at_example, guessed, with_ties
-from kernelopt.worker.reference.tracing import ExportTrace, tie_rows_of_picks, trace
+from kernelopt.worker.reference.tracing import ExportTrace, as_the_derivatives_assume, trace
 from kernelopt.worker.reference.values import on_meta
 from kernelopt.worker.trees import dtype_name, tensors
 
@@ -131,7 +131,7 @@ class OverloadFinder:
                     # Export would take minutes, as for a recurrent network.
                     raise NoDraft(f"the draft covers up to {MOST_NODES} operations, and this has {count:,}")
                 traced = trace(example.model, example.inputs, self.declared(example))
-                self._traces[example] = tie_rows_of_picks(traced) if example.backward else traced
+                self._traces[example] = as_the_derivatives_assume(traced) if example.backward else traced
             except NoDraft as reason:
                 self._traces[example] = reason
         if isinstance(outcome := self._traces[example], NoDraft):

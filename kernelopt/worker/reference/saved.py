@@ -1,6 +1,7 @@
 """What a forward saves in half precision is rounded, and a kernel need not round it the way eager does."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import torch
 from torch.autograd.graph import saved_tensors_hooks
@@ -38,3 +39,12 @@ def nudging(roundings: Roundings, nudge: Nudger) -> saved_tensors_hooks:
             return nudge(tensor.detach().clone(), size) if size else tensor.detach()
 
     return saved_tensors_hooks(pack, lambda tensor: tensor)
+
+
+def as_in_fused_attention(name: str, args: Any, rounded: Callable[[torch.Tensor], torch.Tensor]) -> Any:
+    """Where torch falls back to the plain formula, its backward rounds less than every fused one does."""
+    if (node := torch._C._current_autograd_node()) is None:
+        return args
+    if name == "_softmax_backward_data" and node.name().startswith("SafeSoftmax"):
+        return args[0], rounded(args[1]), *args[2:]
+    return tuple(map(rounded, args)) if name == "bmm" else args

@@ -147,8 +147,11 @@ def _tracks_instances(program: ExportedProgram) -> bool:
     return any(each["use_input_stats"] and each["running_mean"] is not None for each in given)
 
 
-def tie_rows_of_picks(traced: ExportTrace) -> ExportTrace:
-    """A gather may have fewer rows than its table. One that picks from each is taken to do so at any size."""
+def as_the_derivatives_assume(traced: ExportTrace) -> ExportTrace:
+    """Where it is so in the example, a row of pairs stays even, and a gather picks from every row."""
+    for part in traced.program.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor):
+        given = aten_arguments(part.target, part.args, part.kwargs)
+        _guard([given["self"].meta["val"].shape[given["dim"]] % 2 == 0] if given["step"] == 2 else [])
     for pick in traced.program.graph.find_nodes(op="call_function", target=torch.ops.aten.gather.default):
         table, dim, index = map_arg(pick.args[:3], lambda node: node.meta["val"])
         pairs = enumerate(zip(table.shape, index.shape, strict=False))
