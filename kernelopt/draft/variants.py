@@ -144,8 +144,8 @@ class Drafter:
             # Building and writing a kernel recurse along its longest chain of values.
             raise NoDraft("its graph is too deep for the draft") from None
         if self._functions:
-            parts = "forward and backward" + ", with the logits in chunks" * self._is_chunked
-            return Variant(source, _summary(timed, style, parts, ""))
+            shape = "forward and backward" + ", with the logits in chunks" * self._is_chunked
+            return Variant(source, _summary(timed, style, shape, ""))
         shape = "inside the operator's own loops and tests" if self._outline else ""
         return Variant(source, _summary(timed, style, shape, self._between))
 

@@ -124,9 +124,9 @@ class _Comparison:
                     match = Match(self._kernel, self._number, weights, floats)
                     if self._kernel.has_backward:
                         other = self._module, self._maker(leading, ours, factor), sizes, self._modes
-                        own = self._kernel.reference, self._maker([], [], factor), self._samples.example, {}
+                        own = self._kernel.reference, self._maker([], [], factor), self._samples.example
                         match = replace(
-                            match, same_gradients=_is_plain(*other, theirs) and _is_plain(*own, traced)
+                            match, same_gradients=_is_plain(*other, theirs) and _is_plain(*own, {}, traced)
                         )
                     return self._within_guards(match, theirs, traced, graph, leading, taken)
         return None

@@ -37,7 +37,7 @@ def operands(model: torch.nn.Module, inputs: list[Any]) -> dict[str, torch.Tenso
 
 def needing_gradients(model: torch.nn.Module, inputs: list[Any], wanted: Collection[str]) -> list[Any]:
     """It marks the model's own weights, and gives other tensors on the memory of the inputs."""
-    inputs = map_tensors(torch.Tensor.detach, inputs)
+    inputs = list(map_tensors(torch.Tensor.detach, inputs))
     given = operands(model, inputs)
     needing = {id(tensor) for path, tensor in given.items() if path in wanted}
     for tensor in given.values():

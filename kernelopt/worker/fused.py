@@ -43,7 +43,7 @@ def with_one_backward(func: Any, args: Any, kwargs: Any, note: Callable[[], None
         return func(*args, **kwargs)
     with torch.no_grad():
         result = func(*args, **kwargs)
-    linked = iter(_Whole.apply(note, [each.detach() for each in tensors(result)], *needing))  # type: ignore[no-untyped-call]
+    linked = iter(_Whole.apply(note, [each.detach() for each in tensors(result)], *needing))
     return map_tensors(lambda _: next(linked), result)
 
 

@@ -2,7 +2,9 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import combinations
+from math import prod
+from typing import Any, cast
 
 from kernelopt.draft.lower.coverage import refs_in
 from kernelopt.draft.lower.graph import to_round
@@ -188,14 +190,28 @@ class Joint:
     def _with_sizes(self, node: Node) -> Node:
         """The derivative of a mean has its count as a number, which would not follow a constructor's size."""
         count = node.args.get("other")
-        if (
-            node.op in ("mul", "div")
-            and node.name not in self.forward
-            and type(count) is int
-            and count in self.sizes
-        ):
-            return replace(node, args=node.args | {"other": Dim.fixed(count)})
+        if node.op not in ("mul", "div") or node.name in self.forward or type(count) not in (int, Dim):
+            return node
+        if any(self.nodes[name].args.get("other") == count for name in self.forward):
+            # The user wrote it.
+            return node
+        count = count if isinstance(count, Dim) else Dim.fixed(cast(int, count))
+        if count.expr in self.sizes:
+            return replace(node, args=node.args | {"other": count})
+        for kind in (node.results[0], *self.types.values()):
+            if factors := kind and self._factors(count, kind.dims):
+                product = Scalar(" * ".join(f"({self._code_of(dim)})" for dim in factors), count.size)
+                return replace(node, args=node.args | {"other": self._as_given(product)})
         return node
+
+    def _factors(self, count: Dim, dims: tuple[Dim, ...]) -> tuple[Dim, ...]:
+        """Some of `dims` that have it as their product, with a constructor's size among them."""
+        for some in (each for length in range(2, len(dims) + 1) for each in combinations(dims, length)):
+            names = {name for dim in some for name in free_names(dim.expr)}
+            agrees = prod(dim.size for dim in some) == count.size and names == set(free_names(count.expr))
+            if agrees and any(dim.static and dim.expr in self.sizes for dim in some):
+                return some
+        return ()
 
     def _sizes_lacking(self, nodes: list[Node], inputs: list[Input]) -> dict[str, Dim]:
         kinds: list[TensorType] = [each.type for each in inputs]

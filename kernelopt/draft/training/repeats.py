@@ -56,5 +56,5 @@ def _unchanged(node: Node, nodes: dict[str, Node]) -> Ref | None:
     if node.op == "permute" and (before := nodes.get(operand.node)) and before.op == "permute":
         args: list[dict[str, Any]] = [before.args, node.args]
         order = [args[0]["dims"][dim] for dim in args[1]["dims"]]
-        return args[0]["self"] if order == list(range(len(order))) else None  # type: ignore[no-any-return]
+        return args[0]["self"] if order == list(range(len(order))) else None
     return None

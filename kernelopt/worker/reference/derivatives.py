@@ -16,19 +16,19 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 aten, training = torch.ops.aten, torch.ops.training
-_LIBRARY = torch.library.Library("training", "FRAGMENT")  # type: ignore[no-untyped-call]
+_LIBRARY = torch.library.Library("training", "FRAGMENT")
 _LONGEST_HEAD = 128
 # In C++ these take no symbolic sizes, or do not say that they change their statistics.
 _NEED_PYTHON = {"matmul", "__matmul__", "linear", "einsum", "batch_norm", "instance_norm", "interpolate"}
 # The norms, whose statistics a backward needs, and each derivative that is not better left to the library.
 _DECOMPOSED = re.compile(
-    r"(_?native_(layer|group|batch)_norm(_legit(_no_training)?)?"
-    r"|(?!.*(pool|upsample|pad|conv|unfold|attention|rrelu|grid)).*_backward(_data)?)\.default"
+    r"aten\.(_?native_(layer|group|batch)_norm(_legit(_no_training)?)?"
+    r"|(?!.*(pool|upsample|pad|conv|unfold|attention|rrelu|grid)).*_backward(_data)?)\.(default|no_stats)"
 )
 
 
 def _define(schema: str, fake: Any) -> None:
-    torch.library.register_fake(f"training::{_LIBRARY.define(schema)}", fake, lib=_LIBRARY)  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"training::{_LIBRARY.define(schema)}", fake, lib=_LIBRARY)
 
 
 @functools.cache
@@ -53,9 +53,7 @@ def decompositions() -> dict[Any, Any]:
         "Tensor row_sum, bool is_causal, float? scale) -> (Tensor, Tensor, Tensor)",
         lambda *given: tuple(each.new_empty(each.shape) for each in given[:3]),
     )
-    table = {
-        op: function for op, function in decomposition_table.items() if _DECOMPOSED.fullmatch(op.__name__)
-    }
+    table = {op: function for op, function in decomposition_table.items() if _DECOMPOSED.fullmatch(str(op))}
     return table | {aten.native_dropout.default: _dropout, aten.slice_backward.default: _slice_backward}
 
 
@@ -95,7 +93,7 @@ class Derivatives(TorchFunctionMode):
         if dim is None or not input.dim():
             return None
         dim, x = dim % input.dim(), input.to(dtype or input.dtype)
-        peak, log_total = _LogTotal.apply(wide := x.float(), dim, False)  # type: ignore[no-untyped-call]
+        peak, log_total = _LogTotal.apply(wide := x.float(), dim, False)
         result = (wide - peak - log_total).to(x.dtype)
         self._log_softmaxes[result] = wide, dim, peak, log_total
         return result
@@ -103,7 +101,7 @@ class Derivatives(TorchFunctionMode):
     def _logsumexp(self, input: torch.Tensor, dim: Any, keepdim: bool = False) -> Any:
         if not (isinstance(dim, int) and input.is_floating_point() and input.dim()):
             return None
-        peak, log_total = _LogTotal.apply(input.float(), dim % input.dim(), True)  # type: ignore[no-untyped-call]
+        peak, log_total = _LogTotal.apply(input.float(), dim % input.dim(), True)
         result = (peak + log_total).to(input.dtype)
         return result if keepdim else result.squeeze(dim)
 
@@ -113,8 +111,8 @@ class Derivatives(TorchFunctionMode):
             return None
         wide, along, peak, log_total = self._log_softmaxes.get(input, (None,) * 4)
         if along != dim:
-            return _Pick.apply(input, dim, index)  # type: ignore[no-untyped-call]
-        return (_Pick.apply(wide, dim, index) - peak - log_total).to(input.dtype)  # type: ignore[no-untyped-call]
+            return _Pick.apply(input, dim, index)
+        return (_Pick.apply(wide, dim, index) - peak - log_total).to(input.dtype)
 
     def _nll_loss(self, input: torch.Tensor, target: torch.Tensor, **options: Any) -> Any:
         if not _has_classes(input, target, options):
@@ -157,7 +155,7 @@ class Derivatives(TorchFunctionMode):
             enable_gqa or query.shape[1] == key.shape[1]
         ):
             return None
-        return _Attention.apply(query, key, value, is_causal, scale)  # type: ignore[no-untyped-call]
+        return _Attention.apply(query, key, value, is_causal, scale)
 
 
 _REPLACED = {functional.log_softmax, functional.nll_loss, functional.cross_entropy}

@@ -13,6 +13,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.records.operator import Precision, Values
@@ -37,6 +38,8 @@ _TF32_NUDGE, _TF32_BITS = 2.0**-10, -1 << 13
 _PIECE = 1 << 24
 _CONVOLUTIONS = {"convolution", "convolution_backward"}
 _MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
+# Their results sum to zero however the operands are nudged, but not once the mean inside is rounded.
+_SUBTRACT_MEANS = {"native_batch_norm_backward", "native_layer_norm_backward", "native_group_norm_backward"}
 # Several ties can move a count of indices by any amount up to their number.
 _COUNTS = re.compile(r"sum|count|hist|_add_?$")
 # (seed, sign): a mirrored pair is sure to cross any threshold that lies within reach.
@@ -86,6 +89,9 @@ class _Widened(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), op_name(func)
+        if self._nudge.sign and name in _SUBTRACT_MEANS:
+            with self:
+                return decomposition_table[func](*args, **kwargs)
         from_indices = self.from_indices.reaches(args) and not _COUNTS.search(name)
         if isinstance(kwargs.get("dtype"), torch.dtype) and kwargs["dtype"].is_floating_point:
             self.asks_for_halves |= kwargs["dtype"] in HALVES
