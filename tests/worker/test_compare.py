@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import expect
+from kernelopt.worker.reference.expected import expect, results_of
 
 # Each reference, and an honest way to compute it in float32 that rounds differently.
 PAIRS = {
@@ -37,7 +37,8 @@ def inputs(draw, scales=(1e-3, 1.0, 30.0)):
 
 def problem(reference, x, output):
     model = type("Model", (torch.nn.Module,), {"forward": lambda self, x: reference(x)})()
-    return difference(expect(model, [x], "default", torch.float64), {"output": output, "input[0]": x})
+    expected = expect(results_of, model, {"input": [x]}, "default", torch.float64)
+    return difference(expected, {"output": output, "input[0]": x})
 
 
 @pytest.mark.parametrize("name", PAIRS)

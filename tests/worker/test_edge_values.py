@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from kernelopt.records.progress import Progress
 from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import expect, is_comparable
+from kernelopt.worker.reference.expected import expect, is_comparable, results_of
 from kernelopt.worker.reference.samples import sprinkle
 from kernelopt.worker.trees import by_path
 from support import write_operator
@@ -21,7 +21,7 @@ FILTERS = WEIGHT[:9].reshape(6, 4, 9)[..., :3]
 
 def problem(reference, x, output):
     model = type("Model", (torch.nn.Module,), {"forward": lambda self, x: reference(x)})()
-    expected = expect(model, [x], "default", torch.float64)
+    expected = expect(results_of, model, {"input": [x]}, "default", torch.float64)
     assert all(is_comparable(each, "special") for each in expected.values() if each.spread is not None)
     return difference(expected, by_path({"output": output, "input": [x]}))
 
