@@ -68,7 +68,9 @@ class Backend:
         )
         if trains and any(kernel.has_backward for kernel in self._kernels):
             replace_stretches(module := copy.deepcopy(module), self._for_training)
-            return rest(module)
+            # This cache cannot make a key for a stretch, and says so with a traceback.
+            with torch._functorch.config.patch(enable_autograd_cache=False):
+                return rest(module)
         if reason := _FORWARD_ONLY if trains else _objection(module):
             warnings.warn(f"kernelopt: a compiled graph runs without kernels: {reason}", stacklevel=2)
         elif found := self._with_kernels(module, trains=False):
