@@ -89,7 +89,7 @@ class _Widened(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), op_name(func)
-        if self._nudge.sign and name in _SUBTRACT_MEANS:
+        if self._nudge.sign and name in _SUBTRACT_MEANS and args[0].numel():
             with self:
                 return decomposition_table[func](*args, **kwargs)
         from_indices = self.from_indices.reaches(args) and not _COUNTS.search(name)
