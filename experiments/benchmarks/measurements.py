@@ -19,7 +19,7 @@ from kernelopt.estimate.fit import Measured
 from kernelopt.estimate.model import Workload
 from kernelopt.gate.site import Site
 from kernelopt.operators.load import read_operator
-from kernelopt.records.operator import Case, Source
+from kernelopt.records.operator import Case, Rules, Source
 from kernelopt.records.progress import Progress
 from kernelopt.settings import load_settings
 from kernelopt.sites import open_gate, open_site
@@ -58,7 +58,7 @@ def eager_problems(kernelbench: Path, chip: str) -> Iterator[Point]:
         level, number = row.get("level", "1"), row["problem"]
         path = problem_file(kernelbench, level, number)
         try:
-            file = OperatorFile(Source(str(path), path.read_text()), torch.device("meta"), training=True)
+            file = OperatorFile(Source(str(path), path.read_text()), torch.device("meta"), Rules())
             model, (inputs,) = file.build(file.constructor_arguments()), file.read_cases()
             with file.running("forward"):
                 point = _eager(model, inputs, model.state_dict(), float(row["eager_us"]), chip)

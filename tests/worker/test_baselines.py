@@ -8,10 +8,10 @@ from support import write_operator
 SCRIPT = """
 import pathlib, sys, torch
 from torch._dynamo.testing import CompileCounter
-from kernelopt.records.operator import Source
+from kernelopt.records.operator import Rules, Source
 from kernelopt.worker.reference.operator_file import OperatorFile
 
-file = OperatorFile(Source(sys.argv[1], pathlib.Path(sys.argv[1]).read_text()), torch.device("cpu"), True)
+file = OperatorFile(Source(sys.argv[1], pathlib.Path(sys.argv[1]).read_text()), torch.device("cpu"), Rules())
 model = torch.compile(file.build([]), backend=(counter := CompileCounter()), fullgraph=True)
 assert all(torch.equal(model(x), x.exp()) for x in torch.rand(3, 8))
 assert counter.frame_count == 1
