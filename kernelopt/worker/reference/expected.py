@@ -25,7 +25,13 @@ from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, de
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
 from kernelopt.worker.reference.nudges import Nudger
 from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
-from kernelopt.worker.reference.saved import Roundings, as_in_fused_attention, noting, nudging
+from kernelopt.worker.reference.saved import (
+    Roundings,
+    as_in_fused_attention,
+    noting,
+    nudging,
+    with_rounded_row_sums,
+)
 from kernelopt.worker.reference.taint import Taint
 from kernelopt.worker.trees import by_path, map_tensors, memory_of, tensors
 
@@ -111,6 +117,8 @@ class _Widened(TorchDispatchMode):
             func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
         slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
         result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
+        if name == "_softmax_backward_data" and self._nudge.sign and (half := self._by_width.get(2)):
+            result = with_rounded_row_sums(args[0], args[1], result, partial(self._as_half, half))
         if torch.is_tensor(result) and (
             name == "lift_fresh" or not (func._schema.is_mutable or func.is_view)
         ):

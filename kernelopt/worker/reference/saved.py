@@ -48,3 +48,20 @@ def as_in_fused_attention(name: str, args: Any, rounded: Callable[[torch.Tensor]
     if name == "_softmax_backward_data" and node.name().startswith("SafeSoftmax"):
         return args[0], rounded(args[1]), *args[2:]
     return tuple(map(rounded, args)) if name == "bmm" else args
+
+
+def with_rounded_row_sums(
+    grad: torch.Tensor,
+    weights: torch.Tensor,
+    result: torch.Tensor,
+    rounded: Callable[[torch.Tensor], torch.Tensor],
+) -> torch.Tensor:
+    """For the backward of attention's softmax. A fused one takes each row's sum from the rounded result.
+
+    That error follows the sum's terms, also in a row where they cancel. It has two roundings: of the
+    weights, and of the result.
+    """
+    if (node := torch._C._current_autograd_node()) is None or not node.name().startswith("SafeSoftmax"):
+        return result
+    size = grad.square().mean((-2, -1), keepdim=True).sqrt() * weights.norm(dim=-1, keepdim=True) * 2
+    return result + weights * (rounded(size) - size)
