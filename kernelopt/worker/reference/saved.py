@@ -63,5 +63,7 @@ def with_rounded_row_sums(
     """
     if (node := torch._C._current_autograd_node()) is None or not node.name().startswith("SafeSoftmax"):
         return result
-    size = grad.square().mean((-2, -1), keepdim=True).sqrt() * weights.norm(dim=-1, keepdim=True) * 2
+    size: torch.Tensor = (
+        grad.square().mean((-2, -1), keepdim=True).sqrt() * weights.norm(dim=-1, keepdim=True) * 2
+    )
     return result + weights * (rounded(size) - size)
