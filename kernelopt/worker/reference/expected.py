@@ -28,6 +28,7 @@ from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
 from kernelopt.worker.reference.saved import (
     Roundings,
     as_in_fused_attention,
+    is_softmax_of_attention,
     noting,
     nudging,
     with_rounded_row_sums,
@@ -117,7 +118,7 @@ class _Widened(TorchDispatchMode):
             func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
         slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
         result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
-        if name == "_softmax_backward_data" and self._nudge.sign and (half := self._by_width.get(2)):
+        if is_softmax_of_attention(name) and self._nudge.sign and (half := self._by_width.get(2)):
             result = with_rounded_row_sums(args[0], args[1], result, partial(self._as_half, half))
         if torch.is_tensor(result) and (
             name == "lift_fresh" or not (func._schema.is_mutable or func.is_view)

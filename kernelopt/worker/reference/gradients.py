@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from kernelopt.records.operator import Case, Sample
-from kernelopt.worker.backward import Cotangents, Recorded, operands
+from kernelopt.worker.backward import Cotangents, Recorded
 from kernelopt.worker.trees import map_tensors
 
 
@@ -41,10 +41,9 @@ def results_with_gradients(
     """A tensor that the results do not depend on has a gradient of zeros."""
     recorded = Recorded(model, given["input"], wanted, seed=seed)
     found = (recorded.second_gradients if second else recorded.gradients)(given["cotangent"])
-    leaves = [tensor for path, tensor in operands(model, given["input"]).items() if path in wanted]
     gradients = {
         name: torch.zeros_like(leaf) if gradient is None else gradient
-        for (name, gradient), leaf in zip(found.items(), leaves, strict=True)
+        for (name, gradient), leaf in zip(found.items(), recorded.leaves.values(), strict=True)
     }
     output = map_tensors(torch.Tensor.detach, recorded.output)
     return {"output": output, **given, "state": dict(model.state_dict()), **gradients}

@@ -41,13 +41,18 @@ def nudging(roundings: Roundings, nudge: Nudger) -> saved_tensors_hooks:
     return saved_tensors_hooks(pack, lambda tensor: tensor)
 
 
+def is_softmax_of_attention(name: str) -> bool:
+    """Whether the running operation is the backward of that."""
+    node = torch._C._current_autograd_node()
+    return name == "_softmax_backward_data" and node is not None and node.name().startswith("SafeSoftmax")
+
+
 def as_in_fused_attention(name: str, args: Any, rounded: Callable[[torch.Tensor], torch.Tensor]) -> Any:
     """Where torch falls back to the plain formula, its backward rounds less than every fused one does."""
-    if (node := torch._C._current_autograd_node()) is None:
-        return args
-    if name == "_softmax_backward_data" and node.name().startswith("SafeSoftmax"):
+    if is_softmax_of_attention(name):
         return args[0], rounded(args[1]), *args[2:]
-    return tuple(map(rounded, args)) if name == "bmm" else args
+    in_backward = torch._C._current_autograd_node() is not None
+    return tuple(map(rounded, args)) if name == "bmm" and in_backward else args
 
 
 def with_rounded_row_sums(
@@ -61,8 +66,6 @@ def with_rounded_row_sums(
     That error follows the sum's terms, also in a row where they cancel. It has two roundings: of the
     weights, and of the result.
     """
-    if (node := torch._C._current_autograd_node()) is None or not node.name().startswith("SafeSoftmax"):
-        return result
     size: torch.Tensor = (
         grad.square().mean((-2, -1), keepdim=True).sqrt() * weights.norm(dim=-1, keepdim=True) * 2
     )
