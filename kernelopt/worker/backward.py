@@ -127,4 +127,7 @@ def _the_same_each_time(like: torch.Tensor) -> torch.Tensor:
     """So that two baselines can be compared."""
     if like.is_meta:
         return like.new_empty(like.shape)
+    if not like.dim():
+        # As `loss.backward()` gives. Some kernels save a pass then.
+        return torch.ones_like(like)
     return torch.randn(like.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)

@@ -1,4 +1,7 @@
-"""Rotary positions for queries and keys. The tables are not trained, so only those two are marked."""
+"""Rotary positions for queries and keys, laid out as their projections leave them.
+
+The tables are not trained, so only those two are marked.
+"""
 
 import torch
 from torch import nn
@@ -8,7 +11,7 @@ BATCH, TOKENS, HEADS, KEY_HEADS, HEAD_SIZE = 2, 4096, 32, 8, 128
 
 def rotated(x, cos, sin):
     first, second = x.chunk(2, dim=-1)
-    return x * cos + torch.cat([-second, first], dim=-1) * sin
+    return x * cos[:, None] + torch.cat([-second, first], dim=-1) * sin[:, None]
 
 
 class Model(nn.Module):
@@ -17,7 +20,7 @@ class Model(nn.Module):
 
 
 def get_inputs():
-    shapes = [(BATCH, heads, TOKENS, HEAD_SIZE) for heads in (HEADS, KEY_HEADS)]
+    shapes = [(BATCH, TOKENS, heads, HEAD_SIZE) for heads in (HEADS, KEY_HEADS)]
     trained = [torch.randn(shape, dtype=torch.bfloat16, requires_grad=True) for shape in shapes]
-    angles = torch.rand(TOKENS, HEAD_SIZE) * 6
+    angles = (torch.rand(TOKENS, HEAD_SIZE // 2) * 6).repeat(1, 2)
     return [*trained, angles.cos().bfloat16(), angles.sin().bfloat16()]
