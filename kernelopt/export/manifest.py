@@ -47,6 +47,11 @@ def loses(case: CaseTiming) -> bool:
     return case.time_us > case.baseline_us.get("eager", math.inf)
 
 
+def loses_to_compile(case: CaseTiming) -> bool:
+    """To the code that Inductor would put in its place."""
+    return case.time_us > case.baseline_us["compile"] if "compile" in case.baseline_us else loses(case)
+
+
 def case_timings(run: StoredRun, timing: Timing | None) -> tuple[CaseTiming, ...]:
     """A round that was stored without them has its means for each."""
     if timing is None:
@@ -73,7 +78,10 @@ def _call(overload: Overload, run: StoredRun, timing: Timing | None) -> dict[str
         by_size[math.prod(shapes[tensor])].append(times)
     sizes = sorted(by_size)
     ends = [0, *borders(sizes), 2**63]
-    slower = [ends[at : at + 2] for at, size in enumerate(sizes) if all(map(loses, by_size[size]))]
+    slower = {
+        key: [ends[at : at + 2] for at, size in enumerate(sizes) if all(map(test, by_size[size]))]
+        for key, test in (("slower", loses), ("slower_than_inductor", loses_to_compile))
+    }
     inside = [
         at
         for at, layout in enumerate(run.layouts)
@@ -81,7 +89,7 @@ def _call(overload: Overload, run: StoredRun, timing: Timing | None) -> dict[str
     ]
     case = max(inside, key=lambda at: sum(map(math.prod, run.layouts[at].shapes)), default=overload.case)
     by_tokens = shapes_by_tokens(overload, run.layouts[case], run.layouts)
-    return {"case": case, "tensor": tensor, "slower": slower, "by_tokens": by_tokens}
+    return {"case": case, "tensor": tensor, **slower, "by_tokens": by_tokens}
 
 
 def _but_for_sizes(layout: Layout) -> str:

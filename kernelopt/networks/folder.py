@@ -1,5 +1,6 @@
 """Writes a network's folder: a package of the kernels that it has kept, and a `ModelNew` that uses it."""
 
+import math
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +31,13 @@ def export_network(
         )
         if kept:
             write_files(folder / "package", project_files(package, kept)[0], MANIFEST)
-        values = {"target": target, "run": result.run, "package": kept and package, "imports": beside}
+        values: dict[str, object] = {
+            "target": target,
+            "run": result.run,
+            "package": kept and package,
+            "imports": beside,
+        }
+        values["compiled"] = result.baseline_us.get("compile", math.inf) < result.baseline_us.get("eager", 0)
         files |= beside | {"reference.py": source.text, "kernel.py": rendered("kernel.py", **values)}
         result = replace(result, kernel=str(folder / "kernel.py"))
     for name, text in (files | {"report.md": report_of(result, source.name)}).items():

@@ -1,18 +1,22 @@
 """Decides which regions' kernels go back into their network."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from kernelopt.export.manifest import case_timings
+from kernelopt.export.manifest import case_timings, loses_to_compile
 from kernelopt.networks.shares import Weighed
 from kernelopt.packaging.selection import Chosen
 from kernelopt.records.buckets import telling_tensor
 from kernelopt.records.network import Rehearsal, Use
 from kernelopt.records.progress import Progress
+from kernelopt.records.verdict import CaseTiming
 from kernelopt.records.workers import Rehearser
+from kernelopt.targets.catalog import find_target
 
 # Timings of a whole network are this noisy, so a region has to earn more.
 _NOISE = 1.002
+# A gain at prefill does not pay for this loss at decode.
+_SLOWER = 1.02
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Contender:
         self.speedups = {use: cases[_nearest(use, list(cases))] for use in served} if cases else {}
         if cases and self.saved_us() <= 0:
             self.reason = "torch is faster"
+        elif timed and find_target(run.target).device == "cuda" and all(map(loses_to_compile, timed)):
+            self.reason = "torch.compile is faster"
 
     @property
     def name(self) -> str:
@@ -101,12 +107,31 @@ def keep_the_right(contenders: list[Contender], rehearser: Rehearser, progress: 
     return rehearsal
 
 
-def keep_the_fast(contenders: list[Contender], rehearser: Rehearser, progress: Progress) -> float:
-    """Drops each without which the network is as fast, the least promising first. It gives the time."""
-    best_us = rehearser.time_us(names_kept(contenders))
+def keep_the_fast(contenders: list[Contender], rehearser: Rehearser, progress: Progress) -> list[CaseTiming]:
+    """Drops each without which the network is as fast, the least promising first. It gives the times."""
     for each in sorted((each for each in contenders if not each.reason), key=lambda each: each.saved_us()):
         progress.doing(f"timing the network without {each.name}")
-        without_us = rehearser.time_us([name for name in names_kept(contenders) if name != each.name])
-        if without_us <= best_us * _NOISE:
-            each.reason, best_us = "the network is as fast without it", without_us
-    return best_us
+        kept = names_kept(contenders)
+        times = rehearser.times_us([kept, [name for name in kept if name != each.name]])
+        with_us, without_us = map(sum, zip(*times, strict=True))
+        slowed = [case for case, (ours, other) in enumerate(times, 1) if ours > other * _SLOWER]
+        if without_us <= with_us * _NOISE:
+            each.reason = "the network is as fast without it"
+        elif slowed:
+            each.reason = f"the network's case {slowed[0]} is faster without it"
+    # Anew, since the times that won a choice were partly luck.
+    progress.doing("timing the network against its baselines")
+    cases = rehearser.against_baselines(names_kept(contenders))
+    time_us, baseline_us = added_up(cases)
+    best = min(baseline_us, key=baseline_us.__getitem__)
+    if names_kept(contenders) and time_us < baseline_us[best]:
+        return cases
+    for each in contenders:
+        each.reason = each.reason or "the network is as fast with no kernel"
+    return [replace(case, time_us=case.baseline_us[best]) for case in cases]
+
+
+def added_up(cases: list[CaseTiming]) -> tuple[float, dict[str, float]]:
+    """The time of one call of each, and the baselines' times."""
+    baseline_us = {name: sum(case.baseline_us[name] for case in cases) for name in cases[0].baseline_us}
+    return sum(case.time_us for case in cases), baseline_us

@@ -12,7 +12,7 @@ from kernelopt.history.database import Database
 from kernelopt.history.earlier import stored_round
 from kernelopt.languages.triton.roles import REHEARSER
 from kernelopt.launch.protocol import WorkerLost
-from kernelopt.networks.keeping import Contender, keep_the_fast, keep_the_right, names_kept
+from kernelopt.networks.keeping import Contender, added_up, keep_the_fast, keep_the_right, names_kept
 from kernelopt.networks.shares import Shares, Weighed
 from kernelopt.operators.files import files_beside
 from kernelopt.records.network import NetworkResult, RegionResult
@@ -43,8 +43,9 @@ class Assembly:
                 rehearsal = keep_the_right(contenders, rehearser, self.progress)
                 result = replace(result, checked=rehearsal.checked).with_notes(rehearsal.note)
                 if self.site.device:
-                    time_us = keep_the_fast(contenders, rehearser, self.progress)
-                    result = replace(result, time_us=time_us, baseline_us=rehearser.baseline_us())
+                    cases = keep_the_fast(contenders, rehearser, self.progress)
+                    time_us, baseline_us = added_up(cases)
+                    result = replace(result, time_us=time_us, baseline_us=baseline_us, cases=tuple(cases))
         except (BadInput, CandidateError, WorkerLost) as error:
             cause = str(error).strip().rpartition("\n")[2]
             result = result.with_notes(f"The network as a whole has not been checked: {cause}")

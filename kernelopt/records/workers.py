@@ -7,6 +7,7 @@ from kernelopt.records.execution import Build, Choice, Execution, Footprint, Mea
 from kernelopt.records.network import Rehearsal, Survey
 from kernelopt.records.operator import Description, Rules, Sample, Source
 from kernelopt.records.target import Target
+from kernelopt.records.verdict import CaseTiming
 
 W = TypeVar("W", covariant=True)
 
@@ -30,8 +31,8 @@ class NetworkReader(Protocol):
 
 class Rehearser(Protocol):
     def rehearse(self, kernels: list[str]) -> Rehearsal: ...
-    def time_us(self, kernels: list[str]) -> float: ...
-    def baseline_us(self) -> dict[str, float]: ...
+    def times_us(self, choices: list[list[str]]) -> list[list[float]]: ...
+    def against_baselines(self, kernels: list[str]) -> list[CaseTiming]: ...
 
 
 class Reference(Protocol):

@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -53,7 +54,7 @@ class Backend:
         if options:
             raise TypeError(f"kernelopt's back end has no option {min(options)!r}")
         backend, more = torch._dynamo.lookup_backend(name), {}
-        if mode and name == "inductor":
+        if (inductor := name == "inductor") and mode:
             more = {"config_patches": torch._inductor.list_mode_options(mode)}
 
         def rest(graph: GraphModule) -> Compiled:
@@ -67,25 +68,25 @@ class Backend:
             torch.is_tensor(each) and each.requires_grad for each in inputs
         )
         if trains and any(kernel.has_backward for kernel in self._kernels):
-            replace_stretches(module := copy.deepcopy(module), self._for_training)
+            replace_stretches(module := copy.deepcopy(module), partial(self._for_training, inductor))
             # This cache cannot make a key for a stretch, and says so with a traceback.
             with torch._functorch.config.patch(enable_autograd_cache=False):
                 return rest(module)
         if reason := _FORWARD_ONLY if trains else _objection(module):
             warnings.warn(f"kernelopt: a compiled graph runs without kernels: {reason}", stacklevel=2)
-        elif found := self._with_kernels(module, trains=False):
+        elif found := self._with_kernels(module, inductor, trains=False):
             original, ours, counts = found
             return self._checked_once(original, ours, rest(ours), counts)
         return rest(module)
 
-    def _for_training(self, stretch: GraphModule) -> torch.nn.Module | None:
-        if not (found := self._with_kernels(stretch, trains=True)):
+    def _for_training(self, inductor: bool, stretch: GraphModule) -> torch.nn.Module | None:
+        if not (found := self._with_kernels(stretch, inductor, trains=True)):
             return None
         original, ours, counts = found
         return Function(self._checked_once(original, ours, ours, counts))
 
     def _with_kernels(
-        self, module: GraphModule, trains: bool
+        self, module: GraphModule, inductor: bool, trains: bool
     ) -> tuple[GraphModule, GraphModule, Counter[Kernel]] | None:
         """Its graph in ATen operations, the same with kernels, and their places. None if there are none."""
         if self._forms is None:
@@ -103,7 +104,7 @@ class Backend:
             return None
         ours = GraphModule(original, copy.deepcopy(original.graph))
         with torch.no_grad():
-            counts, reasons = insert(ours.graph, self._forms)
+            counts, reasons = insert(ours.graph, self._forms, inductor)
         for kernel, reason in reasons.items():
             if self.reasons.get(kernel) != reason:
                 warnings.warn(f"kernelopt: a compiled graph runs without {kernel}: {reason}", stacklevel=2)

@@ -78,7 +78,7 @@ class Form:
     def _weights(self) -> list[str]:
         return list(self.kernel.blank.state_dict())
 
-    def routes(self) -> Iterator[Route]:
+    def routes(self, inductor: bool) -> Iterator[Route]:
         """Each has packed weights of its own."""
         module = self.kernel.module
         for number, call in enumerate(self.kernel.file.WRAPPER.calls):
@@ -87,7 +87,7 @@ class Form:
                 match = Match(
                     self.kernel, number, {name: name for name in self._weights}, {}, same_gradients=plain
                 )
-                yield Route(match, module, inspect.signature(self.kernel.blank.forward))
+                yield Route(match, module, inspect.signature(self.kernel.blank.forward), inductor)
 
 
 def forms_of(kernel: Kernel, objection: str) -> list[Form]:
@@ -95,7 +95,7 @@ def forms_of(kernel: Kernel, objection: str) -> list[Form]:
     return list({form.kind: form for form in forms}.values())
 
 
-def insert(graph: Graph, forms: Sequence[Form]) -> tuple[Counter[Kernel], dict[Kernel, str]]:
+def insert(graph: Graph, forms: Sequence[Form], inductor: bool) -> tuple[Counter[Kernel], dict[Kernel, str]]:
     """It gives the places that each kernel has taken, and why one has not taken a place that stayed free."""
     found: list[_Site] = []
     refused: list[tuple[Kernel, set[Node], str]] = []
@@ -103,7 +103,7 @@ def insert(graph: Graph, forms: Sequence[Form]) -> tuple[Counter[Kernel], dict[K
     for form, pattern in _largest_first(forms, graph):
         for last in calls_of(graph, pattern.outputs[0].target):
             for place in places(pattern, graph, last):
-                site = _site(form, pattern, place) if taken.isdisjoint(place.steps) else None
+                site = _site(form, pattern, place, inductor) if taken.isdisjoint(place.steps) else None
                 if isinstance(site, str):
                     refused.append((form.kernel, place.steps, site))
                 elif site:
@@ -161,7 +161,7 @@ def _views_of(node: Node) -> Iterator[Node]:
             yield from (user, *_views_of(user))
 
 
-def _site(form: Form, pattern: Pattern, place: Place) -> _Site | str | None:
+def _site(form: Form, pattern: Pattern, place: Place, inductor: bool) -> _Site | str | None:
     """Or why its kernel may not take the place. None if the operator computes something else."""
     inputs, outputs = ([place.nodes[node] for node in side] for side in (pattern.inputs, pattern.outputs))
     tensors, exact = list(map(value, inputs)), None
@@ -175,7 +175,7 @@ def _site(form: Form, pattern: Pattern, place: Place) -> _Site | str | None:
     refusals = [(-1, "it has no custom operator")]
     with tensors[0].fake_mode:
         tensors = [value(node).detach().requires_grad_(needs_gradient(node)) for node in inputs]
-    for route in form.routes():
+    for route in form.routes(inductor):
         with torch.enable_grad():
             refusal = route.refusal(*form.split(tensors))
         if refusal is None:

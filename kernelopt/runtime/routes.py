@@ -24,7 +24,10 @@ _FORWARD_ONLY = "gradients are needed, and the kernel is forward only"
 class Route:
     """torch.compile traces `take`, so that keeps to plain Python and changes nothing."""
 
-    def __init__(self, match: Match, owner: torch.nn.Module, signature: inspect.Signature) -> None:
+    def __init__(
+        self, match: Match, owner: torch.nn.Module, signature: inspect.Signature, inductor: bool = False
+    ) -> None:
+        """With `inductor`, that compiles what the kernel does not take."""
         self.kernel, self._rows, self._guard = match.kernel, match.rows, match.guard
         self._no_gradients = "" if match.same_gradients else _OTHER_GRADIENTS
         self._has_backward = match.kernel.has_backward
@@ -33,6 +36,7 @@ class Route:
         self._wrapper, self._module = match.kernel.file.WRAPPER, match.kernel.another_module()
         self._call, self._devices = self._wrapper.calls[match.number], match.kernel.device_types
         self._bucket = match.kernel.manifest["calls"][match.number]
+        self._slower = self._bucket["slower_than_inductor" if inductor else "slower"]
         self._tensor_count = len(self._call.samples.tensors(*self._call.samples.example.values()))
         count, held = self._wrapper.weight_count, self._wrapper.state_of(self._module)
         own = dict(zip(self._wrapper.state, held, strict=True))
@@ -193,7 +197,7 @@ class Route:
         elements = tensors[self._bucket["tensor"]].numel()
         if elements == 0:
             return "a tensor is empty"
-        for low, high in self._bucket["slower"]:
+        for low, high in self._slower:
             if low < elements <= high:
                 return "the original is faster at this size"
         return None

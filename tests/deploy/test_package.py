@@ -54,7 +54,7 @@ def test_a_package_serves_a_llama(target, monkeypatch):
         # At a few tokens the MLP's estimate ties with eager's. Every kernel is to run here, whichever wins.
         for manifest in Path("site").rglob("kernelopt.json"):
             manifest.write_text(
-                re.sub(r'(?s)"slower": \[.*?\],\s*"by', '"slower": [], "by', manifest.read_text())
+                re.sub(r'(?s)"slower": \[.*?\],\s*"slower_', '"slower": [], "slower_', manifest.read_text())
             )
         done = cli_process("emulate", "--target", target, SCRIPTS / "llama.py", device)
         hub = cli_process("emulate", "--target", target, SCRIPTS / "hub.py", "project")

@@ -6,6 +6,7 @@ import torch
 from kernelopt.networks.keeping import keep_the_fast, keep_the_right
 from kernelopt.records.network import Rehearsal
 from kernelopt.records.progress import Progress
+from kernelopt.records.verdict import CaseTiming
 from kernelopt.runtime.agreement import difference, is_chaotic
 
 
@@ -13,14 +14,31 @@ def contenders(*names):
     return [SimpleNamespace(name=name, reason="", saved_us=lambda: 1.0) for name in names]
 
 
+def network(gains, eager=100):
+    """Its two cases take 100 us with no kernel, less what each kernel gains in each."""
+
+    def times_us(choices):
+        return [[100 - sum(gains[name][case] for name in names) for names in choices] for case in (0, 1)]
+
+    def against_baselines(names):
+        return [CaseTiming(ours, {"eager": eager, "compile": none}) for ours, none in times_us([names, []])]
+
+    return SimpleNamespace(times_us=times_us, against_baselines=against_baselines)
+
+
 def test_a_region_that_slows_its_network_is_dropped():
-    gains, found = (
-        {"helps": 30, "hurts": -10, "does nothing": 0},
-        contenders("helps", "hurts", "does nothing"),
-    )
-    network = SimpleNamespace(time_us=lambda names: 100 - sum(map(gains.get, names)))
-    assert keep_the_fast(found, network, Progress()) == 70
+    gains = {"helps": (30, 5), "hurts": (-10, 0), "does nothing": (0, 0), "hurts decode": (20, -5)}
+    found = contenders(*gains)
+    assert [case.time_us for case in keep_the_fast(found, network(gains), Progress())] == [70, 95]
     assert [each.name for each in found if not each.reason] == ["helps"]
+    assert "case 2" in found[-1].reason
+
+
+def test_no_region_is_kept_if_eager_is_faster_than_all_that_is_compiled():
+    found = contenders("helps")
+    cases = keep_the_fast(found, network({"helps": (5, 5)}, eager=80), Progress())
+    assert [case.time_us for case in cases] == [80, 80]
+    assert "no kernel" in found[0].reason
 
 
 def test_only_the_region_that_spoils_the_outputs_is_dropped():

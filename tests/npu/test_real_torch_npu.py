@@ -87,7 +87,7 @@ def test_a_network_is_checked_and_timed_on_the_device(operator, npu, monkeypatch
     result = output("run", operator, "--regions", "--target", "910b4", "--trials", 0)
     assert (result["evidence"], result["notes"], len(result["checked"])) == ("measured", [], 1)
     # The stand-in's times decide between these two, and are no evidence.
-    assert result["regions"][0]["reason"] in ("", "the network is as fast without it")
+    assert result["regions"][0]["kept"] or "the network is as fast" in result["regions"][0]["reason"]
     assert result["speedup"] == pytest.approx(result["baseline_us"]["eager"] / result["time_us"])
 
 

@@ -1,5 +1,6 @@
 """Runs a whole network with its regions' kernels and without, to compare its outputs and its times."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from kernelopt.errors import BadInput
 from kernelopt.records import workers
 from kernelopt.records.network import Rehearsal
 from kernelopt.records.operator import Rules, Source
+from kernelopt.records.verdict import CaseTiming
 from kernelopt.runtime.agreement import difference, is_chaotic, on_the_host, widened, wider_dtype
 from kernelopt.runtime.backend import Backend
 from kernelopt.runtime.kernel import Kernel, KernelInFolder, described
@@ -26,7 +28,13 @@ from kernelopt.worker.network.file import NetworkFile
 from kernelopt.worker.network.shrinking import interpretable
 from kernelopt.worker.trees import map_tensors, tensors
 
-_WARM_UPS, _TIMED_CALLS = 3, 20
+Prepare = Callable[[Any], Any]
+"""Makes a model into what is called."""
+
+_WARM_UPS, _TIMED_CALLS = 3, 30
+# What torch.compile allows one function by default. It counts those of all back ends together.
+_RECOMPILES = 8
+_MOST_COMPILERS = 4
 _CHAOTIC = "For some inputs, rounding alone changes the network's outputs too much to compare them."
 
 
@@ -53,15 +61,18 @@ class Rehearser(workers.Rehearser):
         self._kernels: dict[str, Kernel] = {
             name: KernelInFolder(Path("kernels", name).absolute()) for name in kernels
         }
+        self._backends: dict[frozenset[str], Backend] = {}
+        torch._inductor.config.fallback_random = True
+        torch._inductor.config.compile_threads = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
         if device.type == "cpu":
             # The sizes are reduced, and it is the kernels that are to be tried.
             for call in (call for kernel in self._kernels.values() for call in kernel.manifest["calls"]):
-                call["slower"] = []
+                call["slower"] = call["slower_than_inductor"] = []
 
     def rehearse(self, kernels: list[str]) -> Rehearsal:
         names = {self._kernels[name]: name for name in kernels}
-        backend, (cases, note) = Backend(list(names), checks=False), self._cases
-        problem = self._problem(backend)
+        backend, (cases, note) = self._backend(kernels), self._cases
+        problem = self._problem(self._with(kernels))
         inserted = {name: backend.inserted[kernel] for kernel, name in names.items()}
         reasons = {names[kernel]: reason for kernel, reason in backend.reasons.items()}
         telling = [not any(map(is_chaotic, *expected)) for expected in self._expected]
@@ -69,20 +80,34 @@ class Rehearser(workers.Rehearser):
         note = note if all(telling) else f"{note} {_CHAOTIC}".strip()
         return Rehearsal(inserted, reasons, () if problem else checked, problem, note)
 
-    def time_us(self, kernels: list[str]) -> float:
-        backend = Backend([self._kernels[name] for name in kernels], checks=False)
-        return self._timed(lambda model: _compiled(model, backend))
+    def times_us(self, choices: list[list[str]]) -> list[list[float]]:
+        """For each case, the time with each choice of kernels."""
+        return [self._timed(list(map(self._with, choices)), inputs) for inputs in self._cases[0]]
 
-    def baseline_us(self) -> dict[str, float]:
-        times = {"eager": self._timed(lambda model: model)}
-        if self._device.type == "cuda":
-            times["compile"] = self._timed(lambda model: _compiled(model, "inductor"))
-        return times
+    def against_baselines(self, kernels: list[str]) -> list[CaseTiming]:
+        baselines = {"eager": _as_it_is} | (
+            {"compile": self._with([])} if self._device.type == "cuda" else {}
+        )
+        contenders = [self._with(kernels), *baselines.values()]
+        timed = (self._timed(contenders, inputs) for inputs in self._cases[0])
+        return [CaseTiming(ours, dict(zip(baselines, theirs, strict=True))) for ours, *theirs in timed]
 
-    def _problem(self, backend: Backend) -> str:
+    def _with(self, kernels: list[str]) -> Prepare:
+        if kernels:
+            return partial(torch.compile, backend=self._backend(kernels), dynamic=False)
+        return partial(torch.compile, dynamic=False) if self._device.type == "cuda" else _as_it_is
+
+    def _backend(self, kernels: list[str]) -> Backend:
+        """torch.compile keeps what it has made for each back end, and a network takes minutes to compile."""
+        if (key := frozenset(kernels)) not in self._backends:
+            self._backends[key] = Backend([self._kernels[name] for name in kernels], checks=False)
+            torch._dynamo.config.recompile_limit += _RECOMPILES
+        return self._backends[key]
+
+    def _problem(self, prepare: Prepare) -> str:
         for inputs, expected in zip(self._cases[0], self._expected, strict=True):
             try:
-                got = self._outputs(inputs, partial(_compiled, backend=backend))
+                got = self._outputs(inputs, prepare)
             except BadInput as error:
                 # The network's own code has run without kernels.
                 return f"it raises {str(error).partition(' raised ')[2].splitlines()[0]}"
@@ -105,8 +130,7 @@ class Rehearser(workers.Rehearser):
     @cached_property
     def _expected(self) -> list[tuple[list[torch.Tensor], list[torch.Tensor]]]:
         return [
-            (eager := self._outputs(each, lambda model: model), self._wide(each) or eager)
-            for each in self._cases[0]
+            (eager := self._outputs(each, _as_it_is), self._wide(each) or eager) for each in self._cases[0]
         ]
 
     def _wide(self, inputs: list[Any]) -> list[torch.Tensor]:
@@ -123,8 +147,8 @@ class Rehearser(workers.Rehearser):
         torch.manual_seed(0)
         return self._file.model()
 
-    def _outputs(self, inputs: list[Any], prepare: Callable[[Any], Any]) -> list[torch.Tensor]:
-        call = self._whole(prepare, inputs)
+    def _outputs(self, inputs: list[Any], prepare: Prepare) -> list[torch.Tensor]:
+        call = self._whole(self._model(), prepare, inputs)
         with self._file.running("Model.forward()", default=False):
             results = invoke(call, map_tensors(torch.clone, inputs))
         if not self._rules.grad:
@@ -132,28 +156,26 @@ class Rehearser(workers.Rehearser):
         # As one vector, since a gradient that ought to be 0 is all rounding.
         return [*on_the_host(results[0]), torch.cat([each.flatten() for each in on_the_host(results[1])])]
 
-    def _whole(self, prepare: Callable[[Any], Any], inputs: list[Any]) -> Callable[..., Any]:
-        call = prepare(model := self._model())
-        marked = self._file.wanted_gradients(inputs)
-        return TrainingStep(model, marked, call) if self._rules.grad else call
+    def _whole(self, model: torch.nn.Module, prepare: Prepare, inputs: list[Any]) -> Callable[..., Any]:
+        call = prepare(model)
+        return TrainingStep(model, self._file.wanted_gradients(inputs), call) if self._rules.grad else call
 
-    def _timed(self, prepare: Callable[[Any], Any]) -> float:
-        """One call of each case, with the host's work, because that is what its user waits for."""
-        wait, total = getattr(torch, self._device.type).synchronize, 0.0
-        for inputs in self._cases[0]:
-            model, times = self._whole(prepare, inputs), []
-            for _ in range(_WARM_UPS + _TIMED_CALLS):
-                wait()
-                started = time.perf_counter()
-                with torch.no_grad():
-                    invoke(model, inputs)
-                wait()
-                times.append(time.perf_counter() - started)
-            total += statistics.median(times[_WARM_UPS:]) * 1e6
-        return total
+    def _timed(self, contenders: list[Prepare], inputs: list[Any]) -> list[float]:
+        """With the host's work, because that is what its user waits for. In turns, because that drifts."""
+        wait, model = getattr(torch, self._device.type).synchronize, self._model()
+
+        def once(call: Callable[..., Any]) -> float:
+            wait()
+            started = time.perf_counter()
+            with torch.no_grad():
+                invoke(call, inputs)
+            wait()
+            return (time.perf_counter() - started) * 1e6
+
+        calls = [self._whole(model, prepare, inputs) for prepare in contenders]
+        turns = [list(map(once, calls)) for _ in range(_WARM_UPS + _TIMED_CALLS)]
+        return list(map(statistics.median, zip(*turns[_WARM_UPS:], strict=True)))
 
 
-def _compiled(model: torch.nn.Module, backend: Any) -> Any:
-    torch.compiler.reset()
-    torch._inductor.config.fallback_random = True
-    return torch.compile(model, backend=backend, dynamic=False)
+def _as_it_is(model: torch.nn.Module) -> torch.nn.Module:
+    return model
