@@ -47,7 +47,7 @@ def loses(case: CaseTiming) -> bool:
     return case.time_us > case.baseline_us.get("eager", math.inf)
 
 
-def loses_to_compile(case: CaseTiming) -> bool:
+def _loses_to_compile(case: CaseTiming) -> bool:
     """To the code that Inductor would put in its place."""
     return case.time_us > case.baseline_us["compile"] if "compile" in case.baseline_us else loses(case)
 
@@ -80,7 +80,7 @@ def _call(overload: Overload, run: StoredRun, timing: Timing | None) -> dict[str
     ends = [0, *borders(sizes), 2**63]
     slower = {
         key: [ends[at : at + 2] for at, size in enumerate(sizes) if all(map(test, by_size[size]))]
-        for key, test in (("slower", loses), ("slower_than_inductor", loses_to_compile))
+        for key, test in (("slower", loses), ("slower_than_inductor", _loses_to_compile))
     }
     inside = [
         at

@@ -3,8 +3,8 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from kernelopt.export.manifest import case_timings, loses_to_compile
-from kernelopt.networks.shares import Weighed
+from kernelopt.export.manifest import case_timings
+from kernelopt.networks.shares import LEAST_GAIN, Weighed
 from kernelopt.packaging.selection import Chosen
 from kernelopt.records.buckets import telling_tensor
 from kernelopt.records.network import Rehearsal, Use
@@ -25,6 +25,7 @@ class Contender:
 
     weighed: Weighed
     chosen: Chosen
+    network_us: float
     reason: str = ""
     """Why it is not kept."""
     speedups: dict[Use, float] = field(init=False)
@@ -32,22 +33,20 @@ class Contender:
 
     def __post_init__(self) -> None:
         run, best = self.chosen
-        timed = case_timings(run, best.verdict.timing)
-        cases = {
-            use: case.baseline_us["eager"] / case.time_us
-            for use, case in zip(self.weighed.cases, timed, strict=False)
-            if "eager" in case.baseline_us
-        }
-        served = [
-            use
+        cases = dict(zip(self.weighed.cases, case_timings(run, best.verdict.timing), strict=False))
+        timed = [use for use, case in cases.items() if "eager" in case.baseline_us]
+        served = {
+            use: cases[_nearest(use, timed)]
             for use in self.weighed.times_us
-            if best.verdict.domain and best.verdict.domain.takes(use.shapes)
-        ]
-        self.speedups = {use: cases[_nearest(use, list(cases))] for use in served} if cases else {}
-        if cases and self.saved_us() <= 0:
+            if timed and best.verdict.domain and best.verdict.domain.takes(use.shapes)
+        }
+        self.speedups = {use: case.baseline_us["eager"] / case.time_us for use, case in served.items()}
+        if timed and self.saved_us() <= 0:
             self.reason = "torch is faster"
-        elif timed and find_target(run.target).device == "cuda" and all(map(loses_to_compile, timed)):
-            self.reason = "torch.compile is faster"
+        elif timed and find_target(run.target).device == "cuda":
+            over_inductor = sum(self.weighed.times_us[use] * _gain(case) for use, case in served.items())
+            if over_inductor < LEAST_GAIN * self.network_us:
+                self.reason = f"over torch.compile, it saves under {LEAST_GAIN:.1%} of the time"
 
     @property
     def name(self) -> str:
@@ -72,6 +71,12 @@ class Contender:
             return self.saved_us(), self.saved_us()
         low, high = (self.saved_us(end / timing.speedup) for end in timing.speedup_range)
         return low, high
+
+
+def _gain(case: CaseTiming) -> float:
+    """Over what Inductor would put in its place, as a share of eager's time."""
+    eager = case.baseline_us["eager"]
+    return max(case.baseline_us.get("compile", eager) - case.time_us, 0.0) / eager
 
 
 def _nearest(use: Use, cases: list[Use]) -> Use:

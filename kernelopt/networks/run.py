@@ -116,7 +116,7 @@ class _NetworkRun:
         for weighed in shares.regions:
             theirs = SqlJournal(self.journal.database, jobs[weighed.region.name].run or "")
             if (run := theirs.stored()) and (best := best_of(theirs.rounds())):
-                contenders.append(Contender(weighed, (run, best)))
+                contenders.append(Contender(weighed, (run, best), shares.time_us))
         result = replace(shares.result(), evidence=evidence, rules=str(self.settings.rules))
         result = replace(result, run=self.journal.run, history=self.journal.database.name)
         assembly = Assembly(self.source, self.settings, self.site, self.journal.database, self.progress)

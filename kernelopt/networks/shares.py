@@ -11,11 +11,11 @@ from kernelopt.records.operator import Call, Precision
 from kernelopt.records.target import Target
 
 # Of the network's time. A region that could not save this much at its floor is left alone.
-_LEAST_GAIN = 0.005
+LEAST_GAIN = 0.005
 _MOST_CASES = 4
 # A GPU has no time model, so its shares follow the roofline, with this much for each launch.
 _LAUNCH_US, _SHARE_OF_PEAK = 3.0, 0.7
-_TOO_LITTLE = f"it could save under {_LEAST_GAIN:.1%} of the time"
+_TOO_LITTLE = f"it could save under {LEAST_GAIN:.1%} of the time"
 
 
 @dataclass(frozen=True)
@@ -112,7 +112,7 @@ def weigh(survey: Survey, target: Target, precision: Precision) -> Shares:
     floor = sum(each.floor_us for each in regions)
     floor += sum(count * floor_us([call], call.bytes) for cut in survey.cuts for call, count in cut.calls)
     cuts = [CutResult(cut.op, cut.reason, cut.count, us / total, cut.places) for cut, us in left]
-    worthy = [each for each in regions if each.time_us - each.floor_us >= _LEAST_GAIN * total]
+    worthy = [each for each in regions if each.time_us - each.floor_us >= LEAST_GAIN * total]
     cuts += [
         CutResult(each.region.name, _TOO_LITTLE, each.calls, each.time_us / total, each.region.places)
         for each in regions

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable
 
 from kernelopt.draft.config import KernelConfig, LoopNest
-from kernelopt.draft.ir.kernel import FusedKernel
-from kernelopt.draft.ir.poly import Poly, Variable, is_static, poly
+from kernelopt.draft.ir.kernel import FusedKernel, IndexedTerm
+from kernelopt.draft.ir.poly import ONE, Poly, Variable, is_static, poly
+from kernelopt.draft.ir.tensor import Strided
 
 _ALIGNED = 16
 
@@ -14,8 +15,7 @@ def unspecialized(
     kernel: FusedKernel, nest: LoopNest, config: KernelConfig, sizes: Iterable[Poly]
 ) -> set[Poly]:
     """Those of the sizes for which Triton's answer would change with a count of rows."""
-    matrices = [access.value.shape for access in kernel.accesses if len(access.value.shape) > 1]
-    widths = {leaf for shape in matrices for leaf in shape[-1].leaves}
+    widths = {leaf for access in kernel.accesses for size in _widths(access) for leaf in size.leaves}
     along_rows = {leaf for loop in nest.tile[-1:] for leaf in loop.size.leaves}
 
     def is_count(variable: Variable) -> bool:
@@ -34,3 +34,11 @@ def unspecialized(
         and not stays_aligned(size)
         and not (config.specializes_rows and along_rows.intersection(size.leaves))
     }
+
+
+def _widths(access: IndexedTerm) -> list[Poly]:
+    """The sizes that say where its rows start."""
+    if isinstance(memory := access.value, Strided):
+        adjacent = [axis.size for axis in access.axes if access.index.coefficient(axis) == ONE]
+        return [*adjacent, *map(poly, memory.free.values())]
+    return [memory.shape[-1]] if len(memory.shape) > 1 else []

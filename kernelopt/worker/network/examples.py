@@ -9,6 +9,18 @@ from torch.fx import Node
 from kernelopt.runtime.aten import arguments, is_view, op_of, value
 
 _DEFAULT_BOUND = 8
+_MOVES = (
+    "gather",
+    "index",
+    "index_select",
+    "embedding",
+    "cat",
+    "stack",
+    "clone",
+    "contiguous",
+    "_to_copy",
+    "repeat",
+)
 
 
 def example_of(node: Node, steps: Container[Node]) -> str:
@@ -45,11 +57,20 @@ def _uses(node: Node, steps: Container[Node]) -> Iterator[tuple[Node, str]]:
         if is_view(user):
             yield from _uses(user, steps)
         elif user in steps:
+            if _passes_on(user, node):
+                yield from _uses(user, steps)
             for name, argument in arguments(user).items():
                 if argument is node:
                     yield user, name
                 elif isinstance(argument, list | tuple) and node in argument:
                     yield user, str(argument.index(node)) if name == "indices" else name
+
+
+def _passes_on(user: Node, node: Node) -> bool:
+    """Integers that are looked up or copied may be indices afterwards."""
+    args = arguments(user)
+    sources = [args.get("self"), args.get("weight"), *args.get("tensors", ())]
+    return op_of(user) in _MOVES and node in sources and not value(node).is_floating_point()
 
 
 def _bound(user: Node, name: str) -> int | None:
