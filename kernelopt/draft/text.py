@@ -11,6 +11,7 @@ _TAKEN |= {"cdiv", "next_power_of_2", "expect", "vector_cores", "cube_cores", "l
 _TAKEN |= {
     "UNROLL",
     "GROUP",
+    "STAGES",
     "math",
     "max_with_nan",
     "min_with_nan",
@@ -21,7 +22,7 @@ _TAKEN |= {
 _TAKEN |= {"scan_of_rows", "look_up", "look_up_words", "high_half", "int64_of", "is_below", "high_product"}
 _TAKEN |= {"near_quotient", "float_of_halves", "near_quotient_of_halves", "sum_of_int64s", "best_of_int64s"}
 _TAKEN |= {"int64_of_sums", "sum_int64", "max_int64", "min_int64", "cumsum_int32", "cumsum_int64"}
-_TAKEN |= {"tanh_of", "in_blocks", "TensorDescriptor", "round_to_even", "to_byte"}
+_TAKEN |= {"tanh_of", "normal_cdf", "in_blocks", "TensorDescriptor", "round_to_even", "to_byte"}
 _TAKEN |= {"cumsum_of_rows", "every_other", "top_k", "top_k_kernel", "sort_keys"}
 _TAKEN |= {"sort_pieces_kernel", "order_pairs_kernel", "grouped_matmul", "grouped_matmul_kernel"}
 _TAKEN |= {"attention_backward", "query_gradient_kernel", "key_gradient_kernel", "rows_of", "store_rows"}

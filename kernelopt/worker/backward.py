@@ -130,4 +130,4 @@ def _the_same_each_time(like: torch.Tensor) -> torch.Tensor:
     if not like.dim():
         # As `loss.backward()` gives. Some kernels save a pass then.
         return torch.ones_like(like)
-    return torch.randn(like.shape, generator=torch.Generator().manual_seed(0), device="cpu").to(like)
+    return like.new_empty(like.shape).normal_(generator=torch.Generator(like.device).manual_seed(0))

@@ -234,3 +234,17 @@ def test_ascend_divides_the_extreme_integers_exactly(gate_for, tmp_path, bits):
     path = write_operator(tmp_path / "op.py", "x // y, x % y, x.fmod(y)", inputs, "x, y")
     with gate_for(path, "910b", True, strict=True, fixed_shapes=True) as gate:
         assert any(sample.startswith("real") for sample in best_draft(gate).verdict.checked)
+
+
+@pytest.mark.parametrize(
+    ("forward", "inputs"),
+    [
+        ("x.softmax(-1)", "randn(300, 384, dtype=fp16)[:, :256]"),
+        ("F.scaled_dot_product_attention(x, x, x[..., :32] * 2)", "randn(2, 40, 3, 64, dtype=fp16).transpose(1, 2)"),
+    ],
+)
+def test_a_gpu_knows_the_alignment_of_a_view_so_its_loads_stay_wide(gate_for, tmp_path, forward, inputs):
+    with gate_for(write_operator(tmp_path / "op.py", forward, inputs), "h100", True) as gate:
+        source = DraftProposer(gate.operator, gate.target, gate.rules).propose([]).source
+    unspecialized = "".join(re.findall(r"do_not_specialize=\[[^]]*", source))
+    assert "x_stride" in source and "n_rows" in unspecialized and "stride" not in unspecialized

@@ -28,6 +28,7 @@ SPELLINGS = {
     **{op: Spelling(f"{{}} {symbol} {{}}") for op, symbol in _INFIX.items()},
     **{Op[name.upper()]: Spelling(f"tl.{name}({{}})") for name in _BUILT_IN.split()},
     **{Op[name.upper()]: Spelling(f"libdevice.{name}({{}})", LIBDEVICE) for name in _IN_LIBDEVICE.split()},
+    Op.NORMAL_CDF: Spelling(f"0.5 * (1.0 + tl.erf({{}} * {math.sqrt(0.5)}))"),
     Op.ROUND: Spelling("libdevice.nearbyint({})", LIBDEVICE),
     Op.POW: Spelling("libdevice.pow({}, {})", LIBDEVICE),
     Op.ATAN2: Spelling("libdevice.atan2({}, {})", LIBDEVICE),

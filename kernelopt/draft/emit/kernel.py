@@ -91,7 +91,9 @@ class KernelWriter(TermWriter):
             Parameter(loop.block, "block"): loop if loop.whole else None for loop in self.loops.tiled
         }
         return parameters | {
-            Parameter(name, "block"): None for name in ("UNROLL", "GROUP") if name in self.config.tunables
+            Parameter(name, "block"): None
+            for name in ("UNROLL", "GROUP", "STAGES")
+            if name in self.config.tunables
         }
 
     def source(self, name: str, is_part: bool) -> str:

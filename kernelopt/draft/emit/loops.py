@@ -33,9 +33,11 @@ class LoopWriter:
         with ExitStack() as stack:
             if grid and self._config.persistent:
                 total = " * ".join(map(self.count, grid))
-                header = f"for {number} in range(tl.program_id(0), {total}, tl.num_programs(0)):"
+                steps = f"range(tl.program_id(0), {total}, tl.num_programs(0))"
+                if "STAGES" in self._config.tunables:
+                    steps = f"tl.{steps[:-1]}, num_stages=STAGES)"
                 axes = frozenset(axis for loop in grid for axis in loop.axes)
-                stack.enter_context(scopes.inside(header, axes))
+                stack.enter_context(scopes.inside(f"for {number} in {steps}:", axes))
             elif grid:
                 # A single flat axis can itself be longer than 2**31.
                 long = self._at.wide and len(self._nest.loops) == 1

@@ -54,6 +54,7 @@ class Op(Enum):
     SQRT = auto()
     RSQRT = auto()
     ERF = auto()
+    NORMAL_CDF = auto()
     SIGMOID = auto()
     SIN = auto()
     COS = auto()

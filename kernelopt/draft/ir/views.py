@@ -65,10 +65,10 @@ def along(x: Value, dim: int, size: Poly, index: Poly | Value) -> Reindex:
     return Reindex(x.name, x.dtype, (*x.shape[:dim], size, *x.shape[dim + 1 :]), x, indices)
 
 
-def inset(x: Value, dim: int, start: Poly, size: Poly, fill: Value | float) -> Reindex:
-    """`x` from `start` on, in a dimension of length `size`."""
+def inset(x: Value, dim: int, start: Poly, size: Poly, fill: Value | float, ragged: bool = False) -> Reindex:
+    """`x` from `start` on, in a dimension of length `size`. If `ragged`, it may end early at other shapes."""
     moved = along(x, dim, size, slot(dim) - start)
-    short = (start + x.shape[dim]).hint < size.hint
+    short = ragged or (start + x.shape[dim]).hint < size.hint
     if short or start.hint > 0:
         moved.bounds = (Bound(slot(dim) - start, x.shape[dim] if short else None, start.hint > 0),)
         moved.fill = fill

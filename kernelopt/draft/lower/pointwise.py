@@ -74,7 +74,7 @@ def _gelu(a: Schema) -> Body:
     if a["approximate"] == "tanh":
         # (1 + tanh(z)) / 2 is sigmoid(2 z), and the first number is 2 sqrt(2 / pi).
         return x * Op.SIGMOID(1.5957691216057308 * x * (1.0 + 0.044715 * x * x))
-    return 0.5 * x * (1.0 + Op.ERF(x * math.sqrt(0.5)))
+    return x * Op.NORMAL_CDF(x)
 
 
 def _elu(a: Schema) -> Body:

@@ -137,9 +137,10 @@ def _packed_patches(conv: Conv, space: Space) -> Value:
     """From a copy as [batch, group, padded image, channel]."""
     x = reshape(conv.input, (conv.shape[0], conv.groups, space.in_channels, *conv.input.shape[2:]))
     paddings = [dim.padding(n, conv.transposed) for dim, n in zip(space.dims, space.places, strict=True)]
+    in_blocks = {at for at, dim in enumerate(space.dims, 3) if dim.block > 1}
     for dim, (before, size) in enumerate([(ZERO, space.loop["channel"]), *paddings], 2):
         if (before, size) != (ZERO, x.shape[dim]):
-            x = inset(x, dim, before, size, 0.0)
+            x = inset(x, dim, before, size, 0.0, ragged=dim in in_blocks)
     reads = (tap.in_input + before for tap, (before, _) in zip(space.taps, paddings, strict=True))
     copy = packed(permuted(x, [0, 1, *range(3, len(x.shape)), 2]))
     return space.view(copy, BATCH, GROUP, *reads, space.channel)

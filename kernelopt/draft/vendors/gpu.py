@@ -6,7 +6,7 @@ from typing import ClassVar
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest, Tunable, config_for
 from kernelopt.draft.emit.dialect import Dialect, Spelling
 from kernelopt.draft.ir.dtypes import BYTES, WIDE
-from kernelopt.draft.ir.kernel import FusedKernel
+from kernelopt.draft.ir.kernel import FusedKernel, LoadTerm, Term
 from kernelopt.draft.ir.key_range import key_range
 from kernelopt.draft.ir.ops import Op
 from kernelopt.draft.policy import Style, VendorPolicy
@@ -22,12 +22,26 @@ def tanh_of(x):
     series = 1.0 + square * (-1 / 3 + square * (2 / 15 + square * (-17 / 315 + square * (62 / 2835))))
     return tl.where(square < 0.09, x * series, 1.0 - 2.0 / (tl.exp(2.0 * x) + 1.0))'''
 
+# A minimax fit of the tail's logarithm. It falls all the way, so large values need no clamp.
+_NORMAL_CDF = '''\
+@triton.jit
+def normal_cdf(x):
+    """Within 1e-7, in half the instructions of erf, which would take as long as a matmul before it."""
+    z = tl.abs(x)
+    high = -0.00024612498 + z * (-0.00013666038 + z * (2.8149295e-05 + z * -1.8369805e-06))
+    slope = -1.1511069 + z * (-0.45918793 + z * (-0.052571816 + z * (0.0071905353 + z * high)))
+    tail = tl.exp2(z * slope - 1.0)
+    return tl.where(x < 0.0, tail, 1.0 - tail)'''
+
 DIALECT = Dialect(
     libdevice="triton.language.extra",
     tf32="tf32",
     core_counts={"vector": "multiprocessor_count", "cube": "multiprocessor_count"},
-    spellings={Op.TANH: Spelling("tanh_of({})", "tanh_of")},
-    helpers={"tanh_of": _TANH},
+    spellings={
+        Op.TANH: Spelling("tanh_of({})", "tanh_of"),
+        Op.NORMAL_CDF: Spelling("normal_cdf({})", "normal_cdf"),
+    },
+    helpers={"tanh_of": _TANH, "normal_cdf": _NORMAL_CDF},
     barrier="tl.debug_barrier()",
     # The default would order each sum with all other accesses.
     atomic_options=', sem="relaxed"',
@@ -47,6 +61,8 @@ _GROWTH_WHEN_MIXING = 4
 _USUAL_WARPS, _FEWEST_WARPS = 4, 2
 _ELEMENTS_PER_LOOPING_WARP = 256
 _UNROLL_OPTIONS = (1, 2, 4)
+# Of one stage, in shared memory.
+_MOST_BYTES_AHEAD = 32 << 10
 
 
 class GpuPolicy(VendorPolicy):
@@ -69,7 +85,7 @@ class GpuPolicy(VendorPolicy):
         "grouped_matmul": {"ROWS": 128, "COLS": 128, "DEPTH": 64},
         "attention_backward": {"HELD": 64, "STEP": 64},
     }
-    few_rows_blocks: ClassVar = {"ROWS": 16, "COLS": 64, "DEPTH": 256}
+    few_rows_blocks: ClassVar = {"ROWS": 16, "COLS": 64, "DEPTH": 128}
     template_programs_per_core = _PROGRAMS_PER_CORE
 
     @property
@@ -97,7 +113,7 @@ class GpuPolicy(VendorPolicy):
 
     def configure(self, kernel: FusedKernel, nest: LoopNest, style: Style) -> KernelConfig:
         if nest.dots:
-            tunables = dot_tunables(nest, style, self.target.cores)
+            tunables = dot_tunables(kernel, nest, style, self.target.cores)
         else:
             tunables = self._for_vectors(kernel, nest, style.halvings)
         config = config_for(kernel, nest, tunables)
@@ -125,7 +141,9 @@ class GpuPolicy(VendorPolicy):
         down_columns = nest.loops_over_rows and nest.reduction[-1] is not nest.tile[-1]
         if nest.loops_over_rows:
             rereads = _sweeps(kernel) > 1 and not down_columns
-            room *= _GROWTH_WHEN_LOOPING["more sweeps" if rereads else "one sweep"]
+            grown = room * _GROWTH_WHEN_LOOPING["more sweeps" if rereads else "one sweep"]
+            # In one trip, each reduction would hold a long row in registers.
+            room = room if self.short_row < nest.reduction[-1].size.hint <= grown else grown
         if _holds_its_columns(nest) and not halvings:
             room = max(room, _FEWEST_COLUMNS << (nest.reduction[0].size.hint - 1).bit_length())
         growth = _GROWTH_WHEN_MIXING if tiles.mixes_few_rows(kernel, nest) else 1
@@ -142,11 +160,21 @@ class GpuPolicy(VendorPolicy):
         tunables = chosen.blocks | {"NUM_WARPS": Tunable(warps, options)}
         if nest.loops_over_rows:
             tunables["UNROLL"] = Tunable(1, _UNROLL_OPTIONS)
+        elif kernel.partial_sums:
+            # Its programs are too few to hide each other's waits, so each loads its next rows ahead.
+            loaded = chosen.elements * sum(
+                BYTES[term.value.dtype] for term in kernel.accesses if _is_whole_tile(term, nest)
+            )
+            tunables["STAGES"] = Tunable(3 if loaded <= _MOST_BYTES_AHEAD else 1, (1, 2, 3, 4))
         return tunables
 
 
 class AmdPolicy(GpuPolicy):
     most_warps = 16
+
+
+def _is_whole_tile(term: Term, nest: LoopNest) -> bool:
+    return isinstance(term, LoadTerm) and all(side.touches(term.axes) for side in nest.tile)
 
 
 def _vector_tile(kernel: FusedKernel, nest: LoopNest) -> int:
