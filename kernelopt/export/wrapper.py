@@ -34,7 +34,6 @@ class _Op:
     """A custom operator, for the overloads that take and give the same things."""
 
     schema: str
-    mutated: tuple[str, ...]
     arguments: str
     structure: str
     made: tuple[int, ...]
@@ -185,7 +184,6 @@ class _Wrapper:
         parts = [each.path or f"_made[{made.index(at)}]" for at, each in enumerate(results)]
         return _Op(
             schema=f"({', '.join(map(' '.join, zip(kinds, names, strict=True)))}) -> {gives}",
-            mutated=tuple(name for kind, name in zip(kinds, names, strict=True) if "!" in kind),
             arguments=self.arguments(overload),
             structure=re.sub(r"\$(\d+)", lambda number: parts[int(number[1])], overload.results.structure),
             made=made,

@@ -90,6 +90,9 @@ CASES = {
         """
         with torch.autocast("cpu"):
             raises("autocast to be off", built()[1], torch.randn(5, 64))
+        ((op, (x, *rest)),) = operator_calls(built()[1], [torch.randn(5, 64)])
+        for call in (op, torch.compile(op, backend="aot_eager", fullgraph=True)):
+            raises("forward only", call, x.clone().requires_grad_(), *rest)
         """,
     ),
 }

@@ -240,7 +240,10 @@ def test_ascend_divides_the_extreme_integers_exactly(gate_for, tmp_path, bits):
     ("forward", "inputs"),
     [
         ("x.softmax(-1)", "randn(300, 384, dtype=fp16)[:, :256]"),
-        ("F.scaled_dot_product_attention(x, x, x[..., :32] * 2)", "randn(2, 40, 3, 64, dtype=fp16).transpose(1, 2)"),
+        (
+            "F.scaled_dot_product_attention(x, x, x[..., :32] * 2)",
+            "randn(2, 40, 3, 64, dtype=fp16).transpose(1, 2)",
+        ),
     ],
 )
 def test_a_gpu_knows_the_alignment_of_a_view_so_its_loads_stay_wide(gate_for, tmp_path, forward, inputs):

@@ -109,6 +109,16 @@ def test_in_eval_mode_a_convolution_takes_its_epilogue(tmp_path):
     assert calls_of(captured(network)) == {"conv2d": 1, "batch_norm": 1}
 
 
+def test_indices_that_are_looked_up_stay_inside_the_next_table(tmp_path):
+    forward = "self.m(kinds.gather(1, places)).sin() * 2"
+    inputs = "randint(0, 2, (64, 512)), randint(0, 512, (64, 256))"
+    captured(
+        write_operator(tmp_path / "net.py", forward, inputs, "kinds, places", "self.m = nn.Embedding(2, 768)")
+    )
+    region = file_of("gather_embedding*")
+    assert region["Model"]()(*region["get_input_groups"]()[0]).shape == (64, 256, 768)
+
+
 def test_a_modules_name_stays_text(tmp_path):
     init = r"self.all = nn.ModuleDict({'coding: x\r\nraise SystemExit|<b>': nn.LayerNorm(512)})"
     network = write_operator(tmp_path / "net.py", "[*self.all.values()][0](x)", "randn(512, 512)", init=init)
