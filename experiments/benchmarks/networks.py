@@ -3,6 +3,7 @@
 python experiments/benchmarks/networks.py KernelBench/KernelBench/level3/*.py --target 910b --trials 0
 
 Options that it does not know go to each run. A network that has a result under --out is not run again.
+On a device, each case has a row, and the times before are eager's and torch.compile's.
 """
 
 import argparse
@@ -31,9 +32,16 @@ def print_row(name: str, result: dict) -> None:
         return
     regions = result["regions"]
     counts = f"{sum(each['kept'] for each in regions)} of {len(regions)}"
-    before, checked = min(result["baseline_us"].values()), "yes" if result["checked"] else "no"
-    figures = f"{before:,.0f} | {result['time_us']:,.0f} | {result['speedup']:.2f}"
-    print(f"| {name} | {counts} | {figures} | {checked} | {'improved' if result['improved'] else ''} |")
+    checked, cases = "yes" if result["checked"] else "no", result["cases"] or [result]
+    for number, case in enumerate(cases, 1):
+        title = f"{name}, case {number}" if len(cases) > 1 else name
+        before = ", ".join(f"{us:,.0f}" for us in case["baseline_us"].values())
+        figures = f"{before} | {case['time_us']:,.0f} | {speedup_of(case):.2f}"
+        print(f"| {title} | {counts} | {figures} | {checked} | {'improved' if result['improved'] else ''} |")
+
+
+def speedup_of(case: dict) -> float:
+    return min(case["baseline_us"].values()) / case["time_us"]
 
 
 def main() -> None:
@@ -49,7 +57,7 @@ def main() -> None:
     for name, result in results.items():
         print_row(name, result)
     passed = [each for each in results.values() if each["status"] == "passed"]
-    speedups = [each["speedup"] for each in passed if each["speedup"]]
+    speedups = [speedup_of(case) for each in passed if each["speedup"] for case in each["cases"] or [each]]
     regions = [region for each in results.values() for region in each.get("regions", ())]
     failed = sum(region["reason"].startswith("no kernel") for region in regions)
     figures = {

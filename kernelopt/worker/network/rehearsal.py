@@ -129,9 +129,12 @@ class Rehearser(workers.Rehearser):
 
     @cached_property
     def _expected(self) -> list[tuple[list[torch.Tensor], list[torch.Tensor]]]:
-        return [
+        expected = [
             (eager := self._outputs(each, _as_it_is), self._wide(each) or eager) for each in self._cases[0]
         ]
+        # The wide weights took twice the memory that anything after this needs.
+        torch.cuda.empty_cache()
+        return expected
 
     def _wide(self, inputs: list[Any]) -> list[torch.Tensor]:
         """Empty if the network names a dtype of its own, or the device has no room."""
