@@ -38,13 +38,15 @@ def first_to_pass(gate, judge=None):
     [pytest.param(name, "910b", marks=() if name == "gated_halves" else pytest.mark.slow) for name in CASES]
     + [
         pytest.param(name, "h100", marks=pytest.mark.slow)
-        for name in ("rms_norm", "grouped_causal_attention")
+        for name in ("rms_norm", "dropout_and_layer_norm", "grouped_causal_attention")
     ]
     + [pytest.param(name, "gpu", marks=pytest.mark.gpu) for name in CASES],
 )
 def test_drafts_pass_the_gate(gate_for, tmp_path, name, target):
     case = dict(CASES[name])
-    kernels = case.pop("kernels", None)
+    kernels, on_gpu = case.pop("kernels", None), case.pop("kernels_on_gpu", None)
+    if on_gpu and target != "910b":
+        kernels = on_gpu
     with gate_for(write_operator(tmp_path / "op.py", **case), target, True, grad=True, strict=True) as gate:
         verdict = first_to_pass(gate).verdict
     assert len(verdict.kernels) == (kernels or len(verdict.kernels))

@@ -32,7 +32,9 @@ def test_the_verdict_has_both_times_and_the_peak_memory(gate):
         )
     assert set(timing.training) == {"kernel", *timing.baseline_us}
     # The kernel holds its result and the gradient. Eager has two more products at its peak.
-    assert [round(timing.training[name].peak_bytes / tensor) for name in ("kernel", "eager")] == [2, 4]
+    kernel, eager = (round(timing.training[name].peak_bytes / tensor) for name in ("kernel", "eager"))
+    # On a device, the workspace of eager's sum counts too.
+    assert kernel == 2 and (eager >= 4 if verdict.evidence == "measured" else eager == 4)
     assert "gradients for x" in verdict.domain.lines()[0]
     assert "gradients for weight" in verdict.domain.lines()[-1]
 

@@ -23,6 +23,7 @@ def tanh_of(x):
     return tl.where(square < 0.09, x * series, 1.0 - 2.0 / (tl.exp(2.0 * x) + 1.0))'''
 
 # A minimax fit of the tail's logarithm. It falls all the way, so large values need no clamp.
+# Far out, the tail is lost in the sum with 0.5, as it is in torch.
 _NORMAL_CDF = '''\
 @triton.jit
 def normal_cdf(x):
@@ -30,8 +31,8 @@ def normal_cdf(x):
     z = tl.abs(x)
     high = -0.00024612498 + z * (-0.00013666038 + z * (2.8149295e-05 + z * -1.8369805e-06))
     slope = -1.1511069 + z * (-0.45918793 + z * (-0.052571816 + z * (0.0071905353 + z * high)))
-    tail = tl.exp2(z * slope - 1.0)
-    return tl.where(x < 0.0, tail, 1.0 - tail)'''
+    half = 0.5 - tl.exp2(z * slope - 1.0)
+    return 0.5 + tl.where(x < 0.0, -half, half)'''
 
 DIALECT = Dialect(
     libdevice="triton.language.extra",

@@ -31,7 +31,7 @@ from kernelopt.worker.trees import map_tensors, tensors
 Prepare = Callable[[Any], Any]
 """Makes a model into what is called."""
 
-_WARM_UPS, _TIMED_CALLS = 3, 30
+_TURNS, _WARM_UPS, _CALLS_IN_A_TURN = 8, 2, 4
 # What torch.compile allows one function by default. It counts those of all back ends together.
 _RECOMPILES = 8
 _MOST_COMPILERS = 4
@@ -176,8 +176,12 @@ class Rehearser(workers.Rehearser):
             return (time.perf_counter() - started) * 1e6
 
         calls = [self._whole(model, prepare, inputs) for prepare in contenders]
-        turns = [list(map(once, calls)) for _ in range(_WARM_UPS + _TIMED_CALLS)]
-        return list(map(statistics.median, zip(*turns[_WARM_UPS:], strict=True)))
+        times: list[list[float]] = [[] for _ in calls]
+        for _ in range(_TURNS):
+            for call, own in zip(calls, times, strict=True):
+                # The first calls pay for what the contender before has left in the host's caches.
+                own += [once(call) for _ in range(_WARM_UPS + _CALLS_IN_A_TURN)][_WARM_UPS:]
+        return list(map(statistics.median, times))
 
 
 def _as_it_is(model: torch.nn.Module) -> torch.nn.Module:

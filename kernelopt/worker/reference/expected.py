@@ -25,6 +25,7 @@ from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, de
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
 from kernelopt.worker.reference.nudges import Nudger
 from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
+from kernelopt.worker.reference.products import MATMULS, PRODUCTS, Products
 from kernelopt.worker.reference.saved import (
     Roundings,
     as_in_fused_attention,
@@ -44,7 +45,6 @@ Run = Callable[[torch.nn.Module, Given], dict[str, Any]]
 _TF32_NUDGE, _TF32_BITS = 2.0**-10, -1 << 13
 _PIECE = 1 << 24
 _CONVOLUTIONS = {"convolution", "convolution_backward"}
-_MATMULS = {"mm", "addmm", "bmm", "baddbmm", "mv", "addmv"}
 # Their results sum to zero however the operands are nudged, but not once the mean inside is rounded.
 _SUBTRACT_MEANS = {"native_batch_norm_backward", "native_layer_norm_backward", "native_group_norm_backward"}
 # Several ties can move a count of indices by any amount up to their number.
@@ -92,7 +92,7 @@ class _Widened(TorchDispatchMode):
         self._dtype, self._tf32, self._nudge = dtype, tf32, nudge
         self._decisions, self._picks = decisions, iter(picks)
         self.from_indices = Taint()
-        self.meets_tensor_cores = self.asks_for_halves = self.decides = False
+        self.meets_tensor_cores = self.asks_for_halves = self.decides = self.multiplies = False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, name = dict(kwargs or {}), op_name(func)
@@ -118,6 +118,7 @@ class _Widened(TorchDispatchMode):
             func, args, kwargs = grouped_mm._opoverload, tensors((args, kwargs)), {}
         slow = name == "convolution" and args[0].is_cuda and self._dtype == torch.float64
         result = _convolve(func, args, kwargs) if slow else func(*args, **kwargs)
+        self.multiplies |= name in PRODUCTS
         if is_softmax_of_attention(name) and self._nudge.sign and (half := self._by_width.get(2)):
             result = with_rounded_row_sums(args[0], args[1], result, partial(self._as_half, half))
         if torch.is_tensor(result) and (
@@ -181,6 +182,7 @@ class _Runs:
             used = {picked.pick for picked in self.picked if picked}
             self._picks = [pick if pick in used else None for pick in picking.picks]
         halves = any(tensor.dtype in HALVES for tensor in tensors((inputs, model.state_dict())))
+        self.rounds_products = mode.multiplies and (halves or mode.asks_for_halves)
         if "cotangent" in inputs and (halves or mode.asks_for_halves):
             self._as_written(noting(self._saved), Nudger(0, 0))
         if mode.decides and (halves or mode.asks_for_halves):
@@ -193,6 +195,11 @@ class _Runs:
         return self._widened(
             Nudger(seed, sign), nudging(self._saved, Nudger(-seed, sign)), decisions, self._picks
         )[0]
+
+    def with_rounded_products(self) -> list[torch.Tensor]:
+        self._as_written(products := Products(), Nudger(0, 0))
+        decisions = self._decisions(Nudger(0, 0)) if self.decided else []
+        return self._widened(Nudger(0, 0), products.rounding(), decisions)[0]
 
     def probed(self, probe: tuple[float, float] | None) -> list[torch.Tensor]:
         return self._widened(Nudger(0, 0), Probing(probe) if probe else nullcontext())[0]
@@ -258,12 +265,16 @@ def expect(
         else:
             moving.append(path)
     single = any(tensor.dtype == torch.float32 for tensor in tensors(before))
-    tf32 = {"default": _CONVOLUTIONS, "ieee": set(), "tf32": _CONVOLUTIONS | _MATMULS}[precision]
+    tf32 = {"default": _CONVOLUTIONS, "ieee": set(), "tf32": _CONVOLUTIONS | MATMULS}[precision]
     # What stands in for a cast of NaN may be used as an index.
     with CheckedOnHost() if special and on_device else nullcontext():
         runs = _Runs(run, model, inputs, moving, tf32 if single else set(), wide)
         latitudes = _latitudes(runs, [_computable(eager[path]) for path in moving]) if special else {}
         spreads, choices = _spreads(runs, latitudes, [not path.startswith("state") for path in moving])
+        rounded = runs.with_rounded_products() if runs.rounds_products else []
+    for spread, exact, run_result, path in zip(spreads, runs.exact, rounded, moving, strict=False):
+        if exact.is_floating_point() and run_result.shape == exact.shape == eager[path].shape:
+            _cover(spread, exact, run_result, _computable(eager[path]))
     for at, path in enumerate(moving):
         expected[path] = Expected(
             eager[path],
@@ -354,6 +365,14 @@ def _widen_spread(spreads: torch.Tensor, exact: torch.Tensor, run: torch.Tensor,
     for spread, centre, nudged in zip(*pieces, strict=True):
         apart = nudged.long() - centre.long() if _is_counted(centre) else nudged - centre
         torch.maximum(spread, apart.abs().float().nan_to_num_(0.0, 0.0, 0.0).mul_(share), out=spread)
+
+
+def _cover(spreads: torch.Tensor, exact: torch.Tensor, run: torch.Tensor, eager: torch.Tensor) -> None:
+    """Only where eager's own errors happen to cancel, and so leave no room for those of a right run."""
+    pieces = (tensor.reshape(-1).split(_PIECE) for tensor in (spreads, exact, run, eager))
+    for spread, centre, other, own in zip(*pieces, strict=True):
+        lacking = (other - centre).abs() / 2 - (own - centre).abs()
+        torch.maximum(spread, lacking.float().nan_to_num_(0.0, 0.0, 0.0), out=spread)
 
 
 def identical(one: torch.Tensor, other: torch.Tensor) -> bool:
