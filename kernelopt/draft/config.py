@@ -65,6 +65,8 @@ class KernelConfig:
     """Start with the last tiles of rows, which under a causal mask have the most keys."""
     skips_masks: bool = False
     """Attention masks its scores only in the steps where some may be hidden."""
+    enters_dot_loops: bool = False
+    """Make one masked step even where K is 0. If a loop may have none, ptxas can serialise its wgmmas."""
     halves_int64: bool = False
     """Work on a tile of int64 as two of int32."""
     descriptors: tuple[int, ...] = ()

@@ -61,7 +61,7 @@ def in_blocks(tensor, shape, strides, block):
     starts = [tensor.data_ptr(), *(stride * tensor.element_size() for stride in strides[:-1])]
     if 0 in shape or any(start % 16 for start in starts):
         given, shape = tensor.as_strided(shape, strides), [max(size, 1) for size in shape]
-        tensor = tensor.new_empty((*shape[:-1], (shape[-1] + 15) // 16 * 16))
+        tensor = tensor.new_zeros((*shape[:-1], (shape[-1] + 15) // 16 * 16))
         tensor[tuple(map(slice, given.shape))].copy_(given)
         strides = list(tensor.stride())
     return TensorDescriptor(tensor, shape, strides, block)''',

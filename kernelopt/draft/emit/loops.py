@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from kernelopt.draft.config import KernelConfig, LoopAxis, LoopNest
 from kernelopt.draft.emit.addressing import Addressing
 from kernelopt.draft.emit.scopes import Scopes
+from kernelopt.draft.ir.poly import is_static
 from kernelopt.draft.text import tidy
 
 _TAPS_AT_ONCE = 4
@@ -97,6 +98,10 @@ class LoopWriter:
         positions = {slow: f"{start} + {place} % {size}", fast: f"{place} // {size}"}
         return positions, f"{number} // ({slows} * {fasts})"
 
+    def _is_open_depth(self, loop: LoopAxis) -> bool:
+        """It is a dot's K, and the compiler does not know its size."""
+        return any(loop in self._nest.inner[dot] for dot in self._nest.dots) and not is_static(loop.size)
+
     @contextmanager
     def over(self, loops: list[LoopAxis], unroll: bool = False) -> Iterator[None]:
         """Nested, the first outermost. A side that one tile covers needs none."""
@@ -110,6 +115,8 @@ class LoopWriter:
                     start, steps = self._starts[loop.tile], f"range(0, {size}, {loop.block})"
                     if loop in self._nest.reduction and "UNROLL" in self._config.tunables:
                         steps = f"tl.range(0, {size}, {loop.block}, loop_unroll_factor=UNROLL)"
+                    elif self._config.enters_dot_loops and self._is_open_depth(loop):
+                        steps = f"range(0, tl.maximum({size}, 1), {loop.block})"
                     stack.enter_context(self._scopes.inside(f"for {start} in {steps}:", axes))
                     self._scopes.write(f"{name} = {start} + tl.arange(0, {loop.block})")
                 elif unroll and loop.size.constant and loop.size.hint <= self._config.unrolled_taps:

@@ -114,7 +114,7 @@ class GpuPolicy(VendorPolicy):
 
     def configure(self, kernel: FusedKernel, nest: LoopNest, style: Style) -> KernelConfig:
         if nest.dots:
-            tunables = dot_tunables(kernel, nest, style, self.target.cores)
+            tunables = dot_tunables(nest, style, self.target.cores)
         else:
             tunables = self._for_vectors(kernel, nest, style.halvings)
         config = config_for(kernel, nest, tunables)
@@ -128,6 +128,7 @@ class GpuPolicy(VendorPolicy):
             descriptors=described_loads(kernel, nest) if nest.dots and style.descriptors else (),
             loads_first=_waits_twice(kernel, nest, self.short_row),
             persistent=bool(kernel.partial_sums),
+            enters_dot_loops=bool(nest.dots) and not (over_images or attention),
             skips_masks=bool(attention),
             unrolled_taps=_UNROLLED_TAPS,
             split_strides=bool(nest.dots),

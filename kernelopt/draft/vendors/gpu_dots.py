@@ -6,7 +6,7 @@ from typing import NamedTuple
 from kernelopt.draft.config import LoopNest, Tunable
 from kernelopt.draft.descriptors import descriptor_of
 from kernelopt.draft.ir.dtypes import BYTES
-from kernelopt.draft.ir.kernel import DotTerm, FusedKernel, axes_of, needed_by
+from kernelopt.draft.ir.kernel import DotTerm, FusedKernel, axes_of
 from kernelopt.draft.policy import Style
 from kernelopt.draft.schedule.tiles import (
     LONG_SIDE,
@@ -28,6 +28,8 @@ _FEW_ROWS = 32
 _WORTH_GROUPING = 2048
 # Of the cores, averaged over all waves of tiles.
 _FULL_ENOUGH = 0.85
+# Bytes along K.
+_WORTH_A_LONG_TILE = 8192
 # With so many channels, the phases that have the most taps fill a pipeline.
 _MANY_CHANNELS = 32
 # Of products. A smaller kernel would wait for the host to make its descriptors.
@@ -43,7 +45,7 @@ class _Tile(NamedTuple):
     """Four, however large it is."""
 
 
-def dot_tunables(kernel: FusedKernel, nest: LoopNest, style: Style, cores: int) -> dict[str, Tunable]:
+def dot_tunables(nest: LoopNest, style: Style, cores: int) -> dict[str, Tunable]:
     dot, (rows, cols) = nest.dots[-1].value, nest.tile
     shallow = all(_depth(term, nest) <= _SHALLOW for term in nest.dots)
     if dot.is_convolution and axes_of(*(axis.size for axis in nest.dots[-1].inner)):
@@ -55,7 +57,7 @@ def dot_tunables(kernel: FusedKernel, nest: LoopNest, style: Style, cores: int) 
     elif dot.is_convolution:
         tile = _for_convolution(nest, tile, style) if len(nest.inner) == 1 and not shallow else tile
     elif len(nest.inner) == len(nest.dots):
-        tile = _for_matmul(kernel, nest, tile, style, cores)
+        tile = _for_matmul(nest, tile, style, cores)
     wanted = {rows: dot_side(rows, tile.rows), cols: dot_side(cols, tile.cols)}
     chosen = dot_tiles(nest, wanted, tile.depth, cores, style.halvings)
     sides = [chosen.blocks[side.block].default for side in nest.tile if not side.whole]
@@ -110,7 +112,7 @@ def _for_convolution(nest: LoopNest, tile: _Tile, style: Style) -> _Tile:
     return tile._replace(depth=tile.depth // 2, few_warps=True)
 
 
-def _for_matmul(kernel: FusedKernel, nest: LoopNest, tile: _Tile, style: Style, cores: int) -> _Tile:
+def _for_matmul(nest: LoopNest, tile: _Tile, style: Style, cores: int) -> _Tile:
     dot, (rows, cols) = nest.dots[-1].value, nest.tile
     batch = math.prod(loop.size.hint for loop in nest.grid if loop not in nest.tile)
     height = 16 if style.few_rows else rows.size.hint
@@ -133,18 +135,12 @@ def _for_matmul(kernel: FusedKernel, nest: LoopNest, tile: _Tile, style: Style, 
     shares_loop = len({loops[-1].tile for loops in nest.inner.values()}) == 1
     if not (dot.is_float and shares_loop and cols.size.hint >= LONG_SIDE):
         return tile
-    # A core holds one long tile, or two square ones. Two dots halve the long one again.
+    # A core holds one long tile, or two square ones that hide each other's epilogues.
+    row_bytes = _depth(nest.dots[-1], nest) * BYTES[dot.operands[1].dtype]
     waves = results / (cores * USUAL_SIDE * LONG_SIDE)
-    pays = waves >= _FULL_ENOUGH * math.ceil(waves) and not _has_a_bias(kernel, nest)
+    pays = waves >= _FULL_ENOUGH * math.ceil(waves) and row_bytes >= _WORTH_A_LONG_TILE
+    # Two dots halve it again.
     return tile._replace(cols=LONG_SIDE) if pays or len(nest.dots) > 1 else tile
-
-
-def _has_a_bias(kernel: FusedKernel, nest: LoopNest) -> bool:
-    """Along a long side, it passes through shared memory, and ptxas then has each wgmma wait for the last."""
-    rows, cols = nest.tile
-    in_loop = {term for dot in nest.dots for term in needed_by(dot)}
-    after = (term for term in kernel.accesses if term not in in_loop)
-    return any(cols.touches(term.axes) and not rows.touches(term.axes) for term in after)
 
 
 def _depth(dot: DotTerm, nest: LoopNest) -> int:
