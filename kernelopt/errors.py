@@ -49,6 +49,10 @@ class ClaimLost(KerneloptError):
     """Another worker has taken the job over."""
 
 
+class TurnOver(KerneloptError):
+    """A run leaves the batch to say who gets the next model round."""
+
+
 class OutOfBudget(KerneloptError):
     """No more model calls may be made."""
 

@@ -87,6 +87,8 @@ class Settings(BaseSettings):
     stop_floor: float = Field(1.1, ge=0)
     """No model round begins once the best kernel is within this many times the floor."""
     parallel: int = Field(1, ge=1, le=32)
+    questions: int = Field(3, ge=0, le=16)
+    """That a model may ask in one round."""
     prompt_tokens: int = Field(16000, gt=0)
     reply_tokens: int | None = Field(None, gt=0)
     knowledge: bool = True

@@ -2,13 +2,14 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import textwrap
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -112,6 +113,18 @@ def patch(old, new):
 
 def whole(source, change="write the kernel"):
     return f"Change: {change}\n```python\n{source}\n```"
+
+
+@contextmanager
+def serving(location):
+    with subprocess.Popen(
+        [*KERNELOPT, "serve", "--port", "0", "--db", location], stderr=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            yield re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
+        finally:
+            server.terminate()
+        assert "Traceback" not in server.stderr.read()
 
 
 class ScriptedModel(ThreadingHTTPServer):

@@ -22,6 +22,8 @@ class Coordinator:
     def __init__(self, manifest: Manifest, queue: Queue, progress: Progress) -> None:
         self._settings, self._queue, self._progress = manifest.settings, queue, progress
         self.jobs = self._enqueue(manifest.jobs)
+        limits = self._settings.deadline, self._settings.batch_dollars
+        self._has_a_budget = len(self.jobs) > 1 and limits != (None, None)
         self._sent: dict[str, str] = {}
         """The job of each attempt that is under way, by its owner."""
         self._deaths: Counter[str] = Counter()
@@ -84,6 +86,10 @@ class Coordinator:
                 db=self._queue.database.location,
                 path=job.path,
                 settings=job.settings,
+                takes_turns=self._has_a_budget
+                and job.settings.has_model_rounds
+                and job.settings.parallel == 1,
+                share=job.share,
             )
             self._sent[attempt.owner] = entry.id
             pool.submit(attempt, job_files.files)
@@ -138,4 +144,11 @@ class Coordinator:
 
 def _urgency(entry: Entry, job: Job) -> tuple[bool, float, float]:
     """Rechecks, then regions by their gain, then operators that are untried, then the most time to win."""
-    return not entry.recheck, -(job.gain or 0), -math.inf if entry.headroom_us is None else -entry.headroom_us
+    promise = entry.headroom_us if entry.circumstances is None else entry.promise
+    if job.gain is not None:
+        return (
+            not entry.recheck,
+            -(job.gain if job.share is None or entry.promise is None else entry.promise),
+            0.0,
+        )
+    return not entry.recheck, 0.0, -math.inf if promise is None else -promise

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from kernelopt.batch.direction import STALL_NOTE, Standing, circumstances_of
 from kernelopt.batch.files import unpack
 from kernelopt.batch.pool import JobAttempt
 from kernelopt.batch.processes import this_process
@@ -20,6 +21,7 @@ from kernelopt.errors import (
     OutOfBudget,
     Paused,
     ReferenceLost,
+    TurnOver,
 )
 from kernelopt.history.database import Database
 from kernelopt.history.journal import SqlJournal
@@ -27,7 +29,7 @@ from kernelopt.history.ledger import Ledger
 from kernelopt.history.queue import Claim, Entry
 from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
-from kernelopt.records.rounds import Round, Trial, best_of, new_id
+from kernelopt.records.rounds import Trial, best_of, new_id
 from kernelopt.runs.run import Run
 from kernelopt.sites import open_site
 
@@ -73,8 +75,18 @@ def _run_job(attempt: JobAttempt, claim: Claim, entry: Entry, progress: Progress
             site = stack.enter_context(open_site(settings, progress))
             journal = SqlJournal(claim.database, entry.run, site.versions, claim.write)
             origin = str(attempt.path), attempt.settings
+            circumstances = circumstances_of(claim.database, entry, settings, site)
+            standing = Standing.of(entry, journal.rounds(), circumstances)
+            if stalled := attempt.takes_turns and settings.recall and standing.has_stalled:
+                settings = settings.model_copy(update={"rounds": 0})
             run = Run(
-                source=source, settings=settings, site=site, journal=journal, progress=progress, origin=origin
+                source=source,
+                settings=settings,
+                site=site,
+                journal=journal,
+                progress=progress,
+                origin=origin,
+                one_turn=attempt.takes_turns,
             )
             if entry.recheck:
                 run.recheck()
@@ -86,7 +98,9 @@ def _run_job(attempt: JobAttempt, claim: Claim, entry: Entry, progress: Progress
         claim.end("trouble", str(trouble))
         raise
     except Paused as pause:
-        claim.end("paused", str(pause), headroom_us=_headroom_us(run.rounds) if run.rounds else None)
+        claim.end("paused", str(pause), **standing.after(run.rounds, attempt.share) if run.rounds else {})
+    except TurnOver:
+        claim.end("pending", **standing.after(run.rounds, attempt.share))
     except CannotResume:
         claim.end("pending", run=new_id())
     except Exception as error:  # noqa: BLE001 - a bug that one operator hits must not stop the others
@@ -97,22 +111,17 @@ def _run_job(attempt: JobAttempt, claim: Claim, entry: Entry, progress: Progress
         elif isinstance(error, OutOfBudget):
             claim.end("unfunded", message)
         else:
-            claim.end("failed", message, headroom_us=0.0)
+            claim.end("failed", message, headroom_us=0.0, promise=0.0)
     else:
-        headroom = _headroom_us(run.rounds)
+        outlook = standing.after(run.rounds, attempt.share)
         if entry.recheck:
-            # A previous best that fails now leaves the operator with no kernel, so it comes first.
-            broken = run.rounds and not best_of(run.rounds)
-            claim.end("pending", recheck=False, headroom_us=None if broken else headroom)
-        else:
-            unfunded = ledger.refusal and run.stop and run.stop.message == ledger.refusal
-            claim.end("unfunded" if unfunded else "done", headroom_us=headroom)
-
-
-def _headroom_us(rounds: list[Round]) -> float:
-    best = best_of(rounds)
-    timing = best.verdict.timing if best else None
-    return max(min([timing.time_us, *timing.baseline_us.values()]) - timing.floor_us, 0.0) if timing else 0.0
+            # A previous best that fails now leaves the operator with no kernel, and so with no promise.
+            claim.end("pending", recheck=False, **outlook if run.rounds else {})
+            return
+        if stalled and best_of(run.rounds):
+            journal.set_status("passed", STALL_NOTE.format(count=standing.idle_before))
+        unfunded = ledger.refusal and run.stop and run.stop.message == ledger.refusal
+        claim.end("unfunded" if unfunded else "done", **outlook)
 
 
 def _unexpected(error: Exception) -> str:

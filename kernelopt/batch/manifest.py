@@ -32,6 +32,7 @@ class Job:
     settings: Settings
     gain: float | None = None
     """For a region, its share of its network's time, times the part of that which lies above its floor."""
+    share: float | None = None
 
     @property
     def target(self) -> str:
@@ -76,10 +77,10 @@ def read_manifest(given: Path, flags: dict[str, Any]) -> Manifest:
     jobs: dict[tuple[str, str, str], Job] = {}
     known: dict[str, list[Settings]] = {}
     for (label, inputs), table in chosen.items():
-        gain = _gain(table, given)
+        share, gain = table.get("share"), _gain(table, given)
         if repr(table) not in known:
             known[repr(table)] = _for_each_target(common | table | flags)
-        for job in (Job(label, root / label, settings, gain) for settings in known[repr(table)]):
+        for job in (Job(label, root / label, settings, gain, share) for settings in known[repr(table)]):
             jobs[label, inputs, job.target] = job
     return Manifest(_settings(common | flags), _with_budgets(list(jobs.values())))
 

@@ -20,6 +20,9 @@ class JobAttempt:
     settings: Settings
     files: dict[str, bytes] | None = None
     """A copy of the job's files, for a worker that cannot see them."""
+    takes_turns: bool = False
+    """It shares a budget with other jobs, and gives the worker back after each model round."""
+    share: float | None = None
 
 
 @dataclass(frozen=True)

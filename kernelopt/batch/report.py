@@ -1,6 +1,7 @@
 """Writes a batch's report as Markdown, HTML, JSON and JUnit XML."""
 
 import json
+from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from urllib.parse import quote
@@ -47,7 +48,14 @@ def headlines(report: BatchReport) -> list[str]:
     cost = f"Cost: ${report.cost_usd:,.2f} in {report.model_calls} model calls."
     if report.unpriced_calls:
         cost += f" {report.unpriced_calls} of them have no known price."
+    if rounds := sum(job.model_rounds for job in results):
+        cost += f" {rounds} model rounds took about {sum(job.tokens for job in results):,} tokens."
     lines = [f"Jobs: {len(results)}, {tally}.", cost]
+    if report.learned:
+        states = Counter(card.state for card in report.learned)
+        lines.append(
+            f"Cards that are now {', '.join(f'{state}: {count}' for state, count in states.items())}."
+        )
     if unfunded := sum(job.state == "unfunded" for job in results):
         lines.append(f"The batch's dollar budget cut the model rounds of {unfunded} jobs short.")
     if prompts := [prompt for job in results for prompt in job.awaiting]:
@@ -84,16 +92,22 @@ def _summary_row(group: Group) -> list[object]:
 def tables(report: BatchReport) -> list[Table]:
     jobs = report.results
     regressions = [[job.path, job.target, job.regression] for job in jobs if job.regression]
-    new_bests = [[job.path, job.target, _before(job), job.speed] for job in jobs if job.new_best]
+    new_bests = [
+        [job.path, job.target, _before(job), job.speed, job.model_rounds, _cost(job)]
+        for job in jobs
+        if job.new_best
+    ]
     failures = [
         [len(failure.operators), failure.cause, failure.example, ", ".join(failure.operators)]
         for failure in report.failures
     ]
+    learned = [[each.card[:8], each.state, each.kind, each.title, each.note] for each in report.learned]
     columns = ["operator", "target", "status", "best", "times the floor", "cost", "kernel", "notes"]
     sections = [
         summary_table(report),
         Table("Regressions", ["operator", "target", "what happened"], regressions),
-        Table("New bests", ["operator", "target", "before", "now"], new_bests),
+        Table("New bests", ["operator", "target", "before", "now", "model rounds", "cost"], new_bests),
+        Table("Learned", ["card", "state", "kind", "change", "note"], learned),
         Table("Failures by cause", ["count", "cause", "example", "operators"], failures),
         Table("Operators", columns, [_row(job, Path(report.folder)) for job in jobs]),
     ]
@@ -102,6 +116,10 @@ def tables(report: BatchReport) -> list[Table]:
 
 def _before(job: JobResult) -> str:
     return f"{job.previous_us:,.1f} us ({job.evidence})" if job.previous_us else "-"
+
+
+def _cost(job: JobResult) -> str:
+    return "unknown" if job.cost_usd is None else f"${job.cost_usd:.2f}"
 
 
 def _row(job: JobResult, folder: Path) -> list[object]:
@@ -113,7 +131,7 @@ def _row(job: JobResult, folder: Path) -> list[object]:
         job.status,
         job.speed if job.kernel else "-",
         f"{job.time_us / job.floor_us:.2f}" if job.time_us and job.floor_us else "-",
-        "unknown" if job.cost_usd is None else f"${job.cost_usd:.2f}",
+        _cost(job),
         kernel or "-",
         " ".join([*slower, *job.notes]),
     ]

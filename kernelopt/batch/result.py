@@ -32,6 +32,8 @@ class JobResult(Result):
     regression: str = ""
     cost_usd: float | None = None
     seconds: float = 0.0
+    model_rounds: int = 0
+    tokens: int = 0
 
     @property
     def speed(self) -> str:
@@ -65,7 +67,8 @@ def job_result(database: Database, job: Job, entry: Entry, out: Path) -> JobResu
         result = replace(result, status="error", stage=None, message=entry.message)
     elif run and best:
         result = result.with_notes(run.message)
-    costs = [exchange.cost_usd for exchange in exchanges_of(rounds) + journal.other_exchanges()]
+    exchanges = exchanges_of(rounds) + journal.other_exchanges()
+    costs = [exchange.cost_usd for exchange in exchanges]
     return JobResult(
         **vars(result),
         **_against_the_previous_best(database, rounds),
@@ -75,6 +78,8 @@ def job_result(database: Database, job: Job, entry: Entry, out: Path) -> JobResu
         time_model=best.time_model if best else None,
         cost_usd=None if None in costs else sum(filter(None, costs), 0.0),
         seconds=sum(round_.seconds for round_ in rounds),
+        model_rounds=len(exchanges_of(rounds)),
+        tokens=sum(exchange.tokens for exchange in exchanges),
     )
 
 

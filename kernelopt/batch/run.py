@@ -19,9 +19,11 @@ from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, HistoryE
 from kernelopt.history.database import Database
 from kernelopt.history.ledger import spending
 from kernelopt.history.queue import Entry, Queue
+from kernelopt.learning.night import Learned, learn
+from kernelopt.operators.load import read_operator
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import new_id
-from kernelopt.settings import seconds_until
+from kernelopt.settings import Settings, seconds_until
 
 
 def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchReport:
@@ -40,6 +42,8 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
             coordinator = Coordinator(manifest, queue, progress)
             folder, total = settings.out.absolute() / name, len(coordinator.jobs)
             ended: dict[str, JobResult] = {}
+            learned: list[Learned] = []
+            operators = _with_a_model(manifest.jobs)
 
             def announce(job: Job, entry: Entry) -> None:
                 result = ended[entry.id] = job_result(database, job, entry, folder)
@@ -47,8 +51,11 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
 
             try:
                 progress.say(f"Batch {name}: {total} jobs, history in {database.name}")
+                # Also what the last batch had no time left for.
+                learned += learn(database, operators, deadline, progress)
                 in_time = coordinator.run(pool, deadline, announce)
                 stopped, code = "" if in_time else "the deadline came", 0
+                learned += learn(database, operators, deadline, progress)
             except KeyboardInterrupt:
                 stopped, code = "interrupted", INTERRUPTED
             except EnvironmentTrouble as error:
@@ -63,14 +70,27 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
         ]
         totals = spending(database, queue.batch)
     code = code or _exit_code(results)
+    learned = list({each.card: each for each in learned}.values())
     summary, failures = groups_of(results), causes_of(results)
-    report = BatchReport(name, stopped, code, database.name, str(folder), *totals, summary, failures, results)
+    report = BatchReport(
+        name, stopped, code, database.name, str(folder), *totals, summary, failures, results, learned
+    )
     try:
         write_report(report)
     except EnvironmentTrouble as error:
         code = max(code, error.exit_code)
         report = replace(report, folder="", stopped=stopped or str(error), exit_code=code)
     return report
+
+
+def _with_a_model(jobs: list[Job]) -> dict[str, Settings]:
+    """The settings of the jobs that a batch learns from, by their operators' sources."""
+    operators = {}
+    for job in (job for job in jobs if job.settings.has_model_rounds and job.settings.recall):
+        # Its job will report it.
+        with suppress(BadInput):
+            operators[read_operator(job.path, job.settings).text] = job.settings
+    return operators
 
 
 def _exit_code(results: list[JobResult]) -> int:

@@ -2,12 +2,13 @@
 
 import re
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import geometric_mean
 
 from kernelopt.batch.result import JobResult
 from kernelopt.history.queue import OPEN
 from kernelopt.history.rows import kind_of_failure
+from kernelopt.learning.night import Learned
 from kernelopt.records.verdict import VENDOR_TIME_MODEL
 
 FAST_P = (1.0, 1.5, 2.0)
@@ -48,6 +49,8 @@ class BatchReport:
     summary: list[Group]
     failures: list[Cause]
     results: list[JobResult]
+    learned: list[Learned] = field(default_factory=list)
+    """The cards that are new or retired."""
 
 
 def groups_of(results: list[JobResult]) -> list[Group]:

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from kernelopt import __version__
-from kernelopt.cli import batch, capture, explain, history, options, package
+from kernelopt.cli import batch, capture, cards, explain, history, options, package
 from kernelopt.cli.output import err, plain, print_json, print_table, reporting, say
 from kernelopt.cli.progress import ShownProgress, conclude, shown_progress
 from kernelopt.errors import BadInput, EnvironmentTrouble
@@ -17,6 +17,7 @@ app = typer.Typer(
     no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
 app.add_typer(history.app, name="history")
+app.add_typer(cards.app, name="cards")
 _TARGET_FIELDS = ("name", "title", "aliases", "cores", "bandwidth_gb_s", "on_chip_kib")
 OperatorFile = typer.Argument(
     metavar="OP.py", help="A file with Model and its inputs, or FILE:FUNCTION with --input."

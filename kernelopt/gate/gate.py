@@ -94,6 +94,17 @@ class Gate:
         with self._attempt(source, waived=True) as attempt:
             return list(map(attempt.compile, self._reals, self.operator.cases))
 
+    def preview(self, source: str) -> list[Build]:
+        """The first two stages alone, and off the device where that can be. Raises as `builds` does."""
+        with self._attempt(source) as attempt:
+            check_source(
+                attempt.assignment.source, attempt.assignment.files.values(), self._check_language, True
+            )
+            if not self.backend.offline_compiler:
+                return list(map(attempt.compile, self._reals, self.operator.cases))
+            compiler = attempt.start(self.backend.offline_compiler)
+            return [compiler.build(self._reference.shapes(real)) for real in self._reals]
+
     @cached_property
     def floors_us(self) -> list[float]:
         return [floor_us(case, self.target, self.rules.precision) for case in self.operator.cases]

@@ -1,4 +1,4 @@
-"""The tables that follow from the others, and keep look-ups quick: the best rounds and the search index."""
+"""The tables that follow from the others, for quick look-ups: best rounds, showings and the search index."""
 
 from datetime import datetime, timedelta
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from sqlalchemy import Connection, delete, func, insert, select, text
 
 from kernelopt.history.rows import storable
-from kernelopt.history.tables import bests, lessons, rounds, runs, texts
+from kernelopt.history.tables import bests, lessons, rounds, runs, showings, texts
 from kernelopt.history.words import folded, words_of
+from kernelopt.records.cards import LEARNED
 from kernelopt.records.operator import digest
 
 # The times of runs that agree in these can be compared.
@@ -37,10 +38,13 @@ def refresh_best(connection: Connection, run: str) -> None:
 
 
 def index_round(connection: Connection, round_id: str) -> None:
-    columns = (*rounds.c["run", "ended", "summary", "message", "reflection"], runs.c.operator)
+    columns = (*rounds.c["run", "ended", "summary", "message", "reflection", "cards"], runs.c.operator)
     row = connection.execute(select(*columns).join(runs).where(rounds.c.id == round_id)).one()
     parts = [row.operator, row.summary, row.message, *(row.reflection or {}).values()]
     _index(connection, row.ended, "\n".join(parts), run=row.run, round=round_id)
+    for name in row.cards or ():
+        if name.startswith(LEARNED):
+            connection.execute(insert(showings).values(card=name.removeprefix(LEARNED), round=round_id))
 
 
 def index_run(connection: Connection, run: str) -> None:
@@ -61,6 +65,7 @@ def index_run(connection: Connection, run: str) -> None:
 
 def rebuild(connection: Connection) -> None:
     """Runs after every migration, so that no migration has to fill the derived tables."""
+    connection.execute(delete(showings))
     connection.execute(delete(texts))
     if connection.dialect.name == "sqlite":
         connection.execute(text("DELETE FROM texts_index"))

@@ -93,3 +93,10 @@ def runs_of_batch(database: Database, name: str) -> list[StoredRun]:
         raise BadInput(f"there is no batch '{name}' in {database.name}")
     theirs = select(jobs.c.run).where(jobs.c.batch == found[0].id)
     return list(map(run_of, database.rows(select(runs).where(runs.c.id.in_(theirs)))))
+
+
+def operations_of_job(database: Database, fingerprint: str) -> list[str]:
+    """Empty until such a job has had a run."""
+    theirs = select(jobs.c.run).where(jobs.c.fingerprint == fingerprint)
+    rows = database.rows(select(runs.c.operations).where(runs.c.id.in_(theirs)).limit(1))
+    return (rows[0].operations or "").split() if rows else []

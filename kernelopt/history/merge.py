@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, insert, select, update
+from sqlalchemy import ColumnElement, Connection, Table, delete, insert, select, true, update
 
 from kernelopt.errors import BadInput, HistoryError
 from kernelopt.history import derived
 from kernelopt.history.database import Database
-from kernelopt.history.tables import batches, charges, jobs, lessons, requests, rounds, runs, trials
+from kernelopt.history.tables import batches, cards, charges, jobs, lessons, requests, rounds, runs, trials
 
 Rows = list[dict[str, Any]]
-_COUNTED = ("runs", "rounds", "trials", "lessons", "batches")
+_COUNTED = ("runs", "rounds", "trials", "lessons", "batches", "cards")
 
 
 def merge(database: Database, location: str) -> dict[str, int]:
@@ -34,6 +34,7 @@ def merge(database: Database, location: str) -> dict[str, int]:
             database.execute(unlinked.values(parent=parent))
         for (batch,) in other.rows(select(batches.c.id)):
             added += database.write(partial(_merge_batch, other.read(partial(_read_batch, batch))))
+        added += database.write(partial(_merge_cards, other.read(partial(_rows, cards, true()))))
     return {name: added[name] for name in _COUNTED}
 
 
@@ -141,6 +142,18 @@ def _merge_batch(theirs: dict[Table, Rows], connection: Connection) -> Counter[s
                 added[table.name] += 1
             elif table is jobs and _has_gone_on(row, known[row["id"]]):
                 connection.execute(update(jobs).where(jobs.c.id == row["id"]).values(row))
+    return added
+
+
+def _merge_cards(theirs: Rows, connection: Connection) -> Counter[str]:
+    """Of two copies, the one that was changed last stands."""
+    ours, added = {row["id"]: row for row in _rows(cards, true(), connection)}, Counter[str]()
+    for row in theirs:
+        if row["id"] not in ours:
+            connection.execute(insert(cards), row)
+            added["cards"] += 1
+        elif row["changed"] > ours[row["id"]]["changed"]:
+            connection.execute(update(cards).where(cards.c.id == row["id"]).values(row))
     return added
 
 

@@ -32,11 +32,18 @@ class Entry:
     """The previous best is to be gated again before any job is optimised."""
     headroom_us: float | None
     """The time that can still be won. None if the operator has never been tried."""
+    promise: float | None
+    """What its next model round may win, as its worker last judged it. None while it has no kernel."""
+    idle_rounds: int | None
+    """Its model rounds since the last gain, in this batch and earlier ones."""
+    circumstances: str | None
+    """Under which they were played."""
     owner: str | None
     process: str | None
     beats: int
 
 
+_INHERITED = ("headroom_us", "promise", "idle_rounds", "circumstances")
 _ENTRY = select(*jobs.c[tuple(Entry.__dataclass_fields__)])
 
 
@@ -56,10 +63,12 @@ class Queue:
         def insert(connection: Connection) -> None:
             for row in rows:
                 alike = jobs.c.fingerprint == row["fingerprint"]
-                latest = select(jobs.c.headroom_us).where(alike, jobs.c.ended.is_not(None))
-                headroom = connection.scalar(latest.order_by(jobs.c.ended.desc()).limit(1))
-                fresh = {"state": "pending", "message": "", "beats": 0, "headroom_us": headroom}
-                again = recheck and headroom is not None
+                latest = select(*jobs.c[_INHERITED]).where(alike, jobs.c.headroom_us.is_not(None))
+                # One that the last deadline cut short has not ended.
+                latest = latest.join(batches).order_by(batches.c.started.desc()).limit(1)
+                inherited = dict(connection.execute(latest).mappings().first() or {})
+                fresh = {"state": "pending", "message": "", "beats": 0, **inherited}
+                again = recheck and bool(inherited)
                 insert_once(connection, jobs, **row, **fresh, batch=self.batch, run=new_id(), recheck=again)
 
         self.database.write(insert)

@@ -1,6 +1,5 @@
 """Finds what earlier runs have to tell a prompt."""
 
-import difflib
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ from kernelopt.history.tables import lessons, rounds, runs, texts
 from kernelopt.records.exchange import Precedent
 from kernelopt.records.operator import Operator
 from kernelopt.records.target import Target
+from kernelopt.records.text import excerpt
 from kernelopt.records.verdict import Verdict
 
 _OF_EACH_KIND, _MOST_LESSONS, _MOST_MATCHES, _MOST_SEARCH_WORDS = 2, 6, 4, 8
@@ -125,9 +125,7 @@ def _precedent(kind: Any, row: Row[Any]) -> Precedent:
     if kind == "example":
         code = row.source.strip() if len(row.source) <= _EXAMPLE_CHARACTERS else ""
     else:
-        old, new = (row.old_source or "").splitlines(), row.source.splitlines()
-        lines = list(difflib.unified_diff(old, new, lineterm="", n=1))[2:] if new else []
-        code = "\n".join([*lines[:_DIFF_LINES], "..."] if len(lines) > _DIFF_LINES else lines)
+        code = excerpt(row.old_source or "", row.source, _DIFF_LINES) if row.source else ""
     return Precedent(
         kind=kind,
         round=row.id,

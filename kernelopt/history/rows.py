@@ -79,6 +79,13 @@ def kind_of_failure(message: str) -> str:
     return re.sub(r"`[^`]*`|\d[\d,.]*", "#", text)[:_SIGNATURE_CHARACTERS]
 
 
+def cause_of(stage: str | None, message: str) -> str:
+    """As `kind_of_failure`, but wrong values are told apart by the special inputs that showed them."""
+    special = re.search(r"^Sample: .*\b(special|large|small|negative) values", message, re.M)
+    kind = f"{stage}: {kind_of_failure(message)}"
+    return f"{kind}, on {special[1]} values" if special and "differs" in kind else kind
+
+
 def now() -> datetime:
     return datetime.now(timezone.utc).replace(tzinfo=None)
 

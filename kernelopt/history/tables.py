@@ -17,7 +17,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.dialects.postgresql import TSVECTOR
 
-REVISION = "0004"
+REVISION = "0005"
 
 metadata = MetaData(
     naming_convention={
@@ -161,6 +161,9 @@ jobs = Table(
     Column("process", Text),
     Column("beats", Integer, nullable=False),
     Column("ended", DateTime),
+    Column("promise", Float),
+    Column("idle_rounds", Integer),
+    Column("circumstances", String(16)),
 )
 
 charges = Table(
@@ -173,7 +176,36 @@ charges = Table(
     Column("answered", Boolean, nullable=False),
 )
 
-# These two follow from the others; see derived.py.
+cards = Table(
+    "cards",
+    metadata,
+    Column("id", String(16), primary_key=True),
+    Column("kind", String(16), nullable=False),
+    Column("vendor", String(32), nullable=False),
+    Column("language", String(32), nullable=False),
+    Column("title", Text, nullable=False),
+    Column("advice", Text, nullable=False),
+    Column("cause", Text, nullable=False),
+    Column("symptoms", JSON, nullable=False),
+    Column("operations", JSON, nullable=False),
+    Column("example", JSON, nullable=False),
+    Column("rounds", JSON, nullable=False),
+    Column("operators", Integer, nullable=False),
+    Column("state", String(16), nullable=False),
+    Column("note", Text, nullable=False),
+    Column("changed", DateTime, nullable=False),
+    Column("counted_from", DateTime, nullable=False),
+)
+
+# These three follow from the others; see derived.py.
+showings = Table(
+    "showings",
+    metadata,
+    # No foreign key: a round may be imported before its cards.
+    Column("card", String(16), primary_key=True),
+    Column("round", ForeignKey("rounds.id"), primary_key=True),
+)
+
 bests = Table(
     "bests",
     metadata,

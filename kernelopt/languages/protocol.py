@@ -29,6 +29,9 @@ class Language(Protocol):
     def status(self) -> str:
         """One line on whether it is installed."""
 
+    def api_folders(self) -> tuple[str, ...]:
+        """Where the source of its API may be: absolute, or on the workers' Python path."""
+
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:

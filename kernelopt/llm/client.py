@@ -50,6 +50,9 @@ class Client:
         self._options = self._route()
         if settings.reply_tokens:
             self._options["max_tokens"] = settings.reply_tokens
+        if "claude" in self.name.lower() and not self._options["model"].startswith("openai/"):
+            # Other providers cache the start of a prompt unasked.
+            self._options["cache_control_injection_points"] = [{"location": "message", "role": "system"}]
 
     def complete(self, request: ModelRequest) -> Completion:
         call = partial(self._call, request)

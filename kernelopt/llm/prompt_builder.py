@@ -10,17 +10,22 @@ import jinja2
 
 from kernelopt.errors import BadInput
 from kernelopt.gate.gate import Gate
+from kernelopt.history.cards import active_cards
 from kernelopt.history.journal import SqlJournal
 from kernelopt.history.recall import Recall
 from kernelopt.llm.knowledge import Card, Knowledge
+from kernelopt.llm.learned import chosen_cards
+from kernelopt.llm.questions import Answer, answer
+from kernelopt.llm.replies import Question
 from kernelopt.llm.strategy import RoundPlan
+from kernelopt.records.cards import LearnedCard
 from kernelopt.records.exchange import ModelRequest, Precedent, estimated_tokens
 from kernelopt.records.rounds import Round, best_of, exchanges_of, new_id
+from kernelopt.records.text import excerpt
 from kernelopt.resources import shipped
 from kernelopt.settings import Settings
 from kernelopt.templating import environment
 
-MOST_SEARCHES = 2
 _RECENT_ROUNDS, _MOST_ROUNDS = 3, 20
 
 
@@ -33,6 +38,7 @@ class Prompts:
         loader = jinja2.FileSystemLoader([*filter(None, [overrides]), shipped("prompts")])
         self._templates = environment(loader, keep_trailing_newline=True)
         self._templates.filters["us"] = "{:,.1f} us".format
+        self._templates.globals["excerpt"] = excerpt
 
     def render(self, name: str, **context: Any) -> str:
         try:
@@ -46,9 +52,13 @@ class PromptBuilder:
         """`hint` is a Triton draft, for a first kernel in another language."""
         self.gate, self.versions, self.hint = gate, journal.versions, hint
         self.prompts, self.tokens = Prompts(settings.prompts), settings.prompt_tokens
+        self.questions = settings.questions
         self.knowledge = Knowledge(settings.prompts, gate.rules.language) if settings.knowledge else None
         recall = Recall(journal.database, journal.run, gate.operator, gate.target, gate.rules.language)
         self.recall = recall if settings.recall else None
+        self._learned = (
+            active_cards(journal.database, gate.target.vendor, gate.rules.language) if self.recall else []
+        )
 
     def for_round(self, number: int, plan: RoundPlan, rounds: Sequence[Round], siblings: int) -> ModelRequest:
         """`siblings` are the requests under way for the same parent."""
@@ -57,15 +67,18 @@ class PromptBuilder:
         cards, precedents, lessons = self._background(parent, seen)
         first_cards = [card for card in cards if card.header.reference or card is cards[0]]
         # The most useful first, because a prompt that is over its budget is cut from the end.
-        extras: list[object] = [*newest[:_RECENT_ROUNDS], *first_cards, *precedents[:1], *lessons]
+        learned = chosen_cards(self._learned, self.gate.operator, self.gate.target, parent, seen)
+        extras: list[object] = [*newest[:_RECENT_ROUNDS], *first_cards, *learned, *precedents[:1], *lessons]
         extras += [*newest[_RECENT_ROUNDS:_MOST_ROUNDS], *(card for card in cards if card not in first_cards)]
         extras += precedents[1:]
         fixed = self._context(rounds) | {"parent": parent, "unusable": plan.unusable, "siblings": siblings}
+        fixed["focus"] = plan.focus
         system = self.prompts.render("system", **fixed)
         while True:
             kept: dict[str, Any] = {
                 "rounds": [extra for extra in reversed(extras) if isinstance(extra, Round)],
                 "cards": [extra for extra in extras if isinstance(extra, Card)],
+                "learned": [extra for extra in extras if isinstance(extra, LearnedCard)],
                 "precedents": [extra for extra in extras if isinstance(extra, Precedent)],
                 "lessons": [extra for extra in extras if isinstance(extra, str)],
             }
@@ -74,29 +87,39 @@ class PromptBuilder:
                 break
             extras.pop()
         shown = tuple(dict.fromkeys(precedent.round for precedent in kept["precedents"]))
-        names = tuple(card.name for card in kept["cards"])
+        names = tuple(card.name for card in (*kept["cards"], *kept["learned"]))
         parent_id = parent.id if parent else None
         return ModelRequest(new_id(), number, plan.task, parent_id, system, user, shown, names)
 
-    def after_search(self, asked: ModelRequest, text: str) -> ModelRequest:
-        """The same prompt, with what the history has for `text`."""
-        matches = self.recall.search(text) if self.recall else []
-        searches = asked.searches + 1
+    def after_question(
+        self, asked: ModelRequest, question: Question, source: str, problem: str
+    ) -> ModelRequest:
+        """The same prompt with the answer at its end. `problem` is why the code to compile cannot be read."""
+        given = Answer(problem) if problem else answer(question, source, self.gate, self.recall)
+        matches, count = list(given.precedents), asked.searches + 1
+        may_ask = count < self.questions
         while True:
-            answer = self.prompts.render(
-                "search", text=text, precedents=matches, may_search=searches < MOST_SEARCHES
-            )
-            if len(matches) <= 1 or estimated_tokens(asked.prompt + answer) <= self.tokens:
+            if question.kind == "search":
+                text = self.prompts.render(
+                    "search", text=question.text, precedents=matches, may_search=may_ask
+                )
+            else:
+                context = {"question": question, "answer": given, "source": "" if problem else source}
+                text = self.prompts.render("answer", **context, target=self.gate.target, may_ask=may_ask)
+            if len(matches) <= 1 or estimated_tokens(asked.prompt + text) <= self.tokens:
                 break
             matches.pop()
         shown = tuple(dict.fromkeys((*asked.shown, *(match.round for match in matches))))
-        user = f"{asked.user}\n\n{answer}"
-        return replace(asked, id=new_id(), user=user, shown=shown, searches=searches, completion=None)
+        user = f"{asked.user}\n\n{text}"
+        return replace(asked, id=new_id(), user=user, shown=shown, searches=count, completion=None)
 
     def for_an_agent(self) -> str:
         """What a first prompt says, without its task and the form of a reply."""
         cards, precedents, lessons = self._background(None, Counter())
         context: dict[str, Any] = self._context([]) | {"rounds": [], "parent": None, "unusable": None}
+        context["learned"] = chosen_cards(
+            self._learned, self.gate.operator, self.gate.target, None, Counter()
+        )
         return self.prompts.render("agent", **context, cards=cards, precedents=precedents, lessons=lessons)
 
     def for_lessons(self, number: int, rounds: Sequence[Round]) -> ModelRequest:
@@ -131,5 +154,7 @@ class PromptBuilder:
             "best": best_of(rounds),
             "numbers": {round_.id: round_.number for round_ in rounds},
             "may_search": self.recall is not None,
+            "questions": self.questions,
+            "has_ir": gate.backend.offline_compiler is not None,
             "hint": self.hint,
         }

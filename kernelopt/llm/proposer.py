@@ -11,7 +11,7 @@ from typing import Protocol
 from kernelopt.errors import CandidateError, EnvironmentTrouble, HistoryError, OutOfBudget, Paused
 from kernelopt.history.journal import SqlJournal
 from kernelopt.llm import replies
-from kernelopt.llm.prompt_builder import MOST_SEARCHES, PromptBuilder
+from kernelopt.llm.prompt_builder import PromptBuilder
 from kernelopt.llm.strategy import next_plan
 from kernelopt.records.exchange import Completion, ModelRequest, estimated_tokens
 from kernelopt.records.progress import Progress
@@ -100,11 +100,29 @@ class ModelProposer:
                 self._queue.finish()
                 raise
             assert request.completion
-            text = replies.search_of(request.completion.text)
-            if not (text and self._builder.recall and request.searches < MOST_SEARCHES):
-                return _proposal(request, request.completion, rounds)
-            self._progress.say(f"The model searches the history for: {text}")
-            self._journal.put_request(self._builder.after_search(request, text))
+            question, source = (
+                replies.question_of(request.completion.text),
+                self._kernel_at_hand(request, rounds),
+            )
+            if not question or request.searches >= self._builder.questions:
+                return _proposal(request, request.completion, source, rounds)
+            self._progress.say(f"The model asks: {question.kind} {question.text}".rstrip())
+            problem = ""
+            try:
+                source = _compiled(request.completion, source)
+            except CandidateError as fault:
+                problem = str(fault)
+            self._journal.put_request(self._builder.after_question(request, question, source, problem))
+
+    def _kernel_at_hand(self, request: ModelRequest, rounds: Sequence[Round]) -> str:
+        """The parent, or else the last file that the model has had compiled in this round."""
+        source = next((round_.proposal.source for round_ in rounds if round_.id == request.parent), "")
+        for earlier in self._journal.requests():
+            same_round = earlier.number == request.number and earlier.task != "distil"
+            if same_round and earlier.searches < request.searches and earlier.completion:
+                with suppress(CandidateError):
+                    source = _compiled(earlier.completion, source)
+        return source
 
     def distil(self, rounds: Sequence[Round]) -> None:
         """The run's result stands whether or not this works."""
@@ -147,10 +165,17 @@ class ModelProposer:
         return stored.get(first)
 
 
-def _proposal(request: ModelRequest, completion: Completion, rounds: Sequence[Round]) -> Proposal:
-    parent = next((round_.proposal.source for round_ in rounds if round_.id == request.parent), "")
+def _compiled(completion: Completion, source: str) -> str:
+    """`source`, with the reply's changes if that asks to compile them."""
+    question = replies.question_of(completion.text)
+    return replies.source_of(completion.text, source) if question and question.kind == "compile" else source
+
+
+def _proposal(
+    request: ModelRequest, completion: Completion, at_hand: str, rounds: Sequence[Round]
+) -> Proposal:
     try:
-        source, problem = _new_source(completion, parent, rounds), ""
+        source, problem = _new_source(completion, at_hand, rounds), ""
     except CandidateError as fault:
         source, problem = "", str(fault)
     summary, reflection = replies.summary_of(completion.text), replies.reflection_of(completion.text)
@@ -159,12 +184,16 @@ def _proposal(request: ModelRequest, completion: Completion, rounds: Sequence[Ro
     )
 
 
-def _new_source(completion: Completion, parent: str, rounds: Sequence[Round]) -> str:
+def _new_source(completion: Completion, at_hand: str, rounds: Sequence[Round]) -> str:
     if completion.cut_off:
         raise CandidateError(
             "the reply was cut off at the model's token limit. Reason less, and prefer a patch"
         )
-    source = replies.source_of(completion.text, parent)
+    was_only_compiled = at_hand and all(round_.proposal.source != at_hand for round_ in rounds)
+    as_it_is = (
+        was_only_compiled and replies.reflection_of(completion.text) and not replies.has_code(completion.text)
+    )
+    source = at_hand if as_it_is else replies.source_of(completion.text, at_hand)
     normalised = _normalised(source)
     for earlier in rounds:
         if earlier.proposal.source and _normalised(earlier.proposal.source) == normalised:

@@ -2,13 +2,14 @@
 
 import re
 import textwrap
+from dataclasses import dataclass
 
 from kernelopt.errors import CandidateError
 from kernelopt.operators.files import syntax_error
 
 _FIELDS = ("review", "cause", "hypothesis", "change", "reason", "lesson")
 LONGEST_SUMMARY = 200
-_LONGEST_FIELD, _LONGEST_SEARCH, _LONGEST_QUOTE = 700, 200, 600
+_LONGEST_FIELD, _LONGEST_QUESTION, _LONGEST_QUOTE = 700, 200, 600
 _MOST_LESSONS = 5
 _PATCH = re.compile(r"^<{5,9} ?SEARCH[ \t]*\n(.*?)^={5,9}[ \t]*\n(.*?)^>{5,9} ?REPLACE", re.M | re.S)
 _FENCE = re.compile(r"^( {0,8})(`{3,})[^`\n]*\n(.*?)^ {0,8}\2", re.M | re.S)
@@ -33,12 +34,26 @@ def summary_of(reply: str) -> str:
     return text if len(text) <= LONGEST_SUMMARY else f"{text[: LONGEST_SUMMARY - 3]}..."
 
 
-def search_of(reply: str) -> str:
-    """What it wants looked up in the history, if it offers no code."""
+@dataclass(frozen=True)
+class Question:
+    kind: str
+    """`search`, `api`, `ir` or `compile`."""
+    text: str
+
+
+def question_of(reply: str) -> Question | None:
+    """None if it offers a kernel. Only a first line can ask to compile, since that comes with code."""
     text = _answer(reply)
-    match = re.search(r"^[ \t*`]*Search[*]*:[*]* *(.+)", text, re.M | re.I)
-    has_code = re.search(r"ModelNew\(|<{5}", text)
-    return match[1].strip("`*\"' ")[:_LONGEST_SEARCH] if match and not has_code else ""
+    if re.match(r"[\s*`]*Compile[*`]*[:.]?[*` \t]*\n", text, re.I):
+        return Question("compile", "")
+    match = re.search(r"^[ \t*`]*(Search|API|IR)[*]*:[*]* *(.+)", text, re.M | re.I)
+    if not match or has_code(reply) or "change" in reflection_of(reply):
+        return None
+    return Question(match[1].lower(), match[2].strip("`*\"' ")[:_LONGEST_QUESTION])
+
+
+def has_code(reply: str) -> bool:
+    return bool(re.search(r"ModelNew\(|<{5}", _answer(reply)))
 
 
 def lessons_of(reply: str) -> list[str]:

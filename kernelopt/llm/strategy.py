@@ -1,11 +1,12 @@
 """What the next model round works on."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kernelopt.records.exchange import ModelRequest, Task
 from kernelopt.records.rounds import Round, best_of, model_rounds
+from kernelopt.records.verdict import Verdict
 
 _MOST_REPAIRS = 3
 _PLATEAU_ROUNDS = 3
@@ -14,6 +15,7 @@ _TIE = {"measured": 1.02, "estimated": 1.10}
 # Each try on a parent makes it count as this much slower, which gives the next best their turn.
 _RETRY_PENALTY = 1.12
 _WITHIN_REACH = 2.0
+_LEAST_SHARE = 0.15
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class RoundPlan:
     parent: Round | None
     unusable: Round | None = None
     """The round whose reply is asked for again."""
+    focus: str = ""
+    """Of a parent's several kernels, the one to work on."""
 
 
 def next_plan(rounds: Sequence[Round], under_way: Sequence[ModelRequest] = ()) -> RoundPlan:
@@ -47,7 +51,24 @@ def next_plan(rounds: Sequence[Round], under_way: Sequence[ModelRequest] = ()) -
     rethinking = any(request.task == "rethink" for request in under_way)
     if _rounds_without_gain(rounds) >= _PLATEAU_ROUNDS and not rethinking:
         return RoundPlan("rethink", best, unusable)
-    return RoundPlan("optimise", _most_promising(rounds, best, tries), unusable)
+    parent = _most_promising(rounds, best, tries)
+    return RoundPlan("optimise", parent, unusable, _focus(parent.verdict, tries[parent.id]))
+
+
+def _focus(verdict: Verdict, tries: int) -> str:
+    """The kernel with the most to gain. After each try that left this parent the best, the next one."""
+    if not (timing := verdict.timing):
+        return ""
+    gains: dict[str, float] = defaultdict(float)
+    for each in timing.diagnosis:
+        # What its bytes or its products take cannot be won.
+        gains[each.kernel] += each.time_us - max(each.busy_us.get(pipe, 0.0) for pipe in ("memory", "cube"))
+    for case in () if timing.diagnosis else timing.cases:
+        for kernel, us in case.kernel_us.items():
+            gains[kernel] += us / case.time_us
+    least = _LEAST_SHARE * sum(gains.values())
+    worthy = sorted((kernel for kernel in gains if gains[kernel] >= least), key=lambda kernel: -gains[kernel])
+    return worthy[tries % len(worthy)] if len(gains) > 1 and worthy else ""
 
 
 def _most_promising(rounds: Sequence[Round], best: Round, tries: Counter[str | None]) -> Round:

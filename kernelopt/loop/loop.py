@@ -1,11 +1,12 @@
 """Draft, tune, ask the model, tune again. All state is in the journal, so a run can go on from anywhere."""
 
+import math
 import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from typing import Protocol
 
-from kernelopt.errors import OutOfBudget
+from kernelopt.errors import OutOfBudget, TurnOver
 from kernelopt.gate.gate import Gate
 from kernelopt.history.journal import SqlJournal
 from kernelopt.loop.limits import Limits
@@ -46,8 +47,11 @@ class RoundLoop:
         self._gate, self._tuner, self._journal, self._progress = gate, tuner, journal, progress
         self.rounds, self._trials = journal.past()
         self._settings, self.limits = settings, Limits(settings, self.rounds, journal.other_exchanges)
+        self._turn_ends = math.inf
 
-    def run(self, starters: Sequence[Proposer], model: Model | None) -> None:
+    def run(self, starters: Sequence[Proposer], model: Model | None, one_turn: bool = False) -> None:
+        """With `one_turn`, it raises TurnOver before a model round, once it has judged anything."""
+        self._turn_ends = len(self.rounds) + 1 if one_turn else math.inf
         for starter in starters:
             while proposal := starter.propose(self.rounds):
                 self._judge(proposal, time.monotonic())
@@ -65,9 +69,12 @@ class RoundLoop:
     def _ask(self, model: Model) -> None:
         try:
             started = time.monotonic()
-            while proposal := model.propose(self.rounds, self.limits.room):
+            while len(self.rounds) < self._turn_ends or not self.limits.room():
+                if not (proposal := model.propose(self.rounds, self.limits.room)):
+                    return
                 self._judge(proposal, started)
                 started = time.monotonic()
+            raise TurnOver
         except OutOfBudget as refusal:
             self.limits.stop = Stop("dollars", str(refusal))
 

@@ -61,7 +61,7 @@ class ModelRequest:
     shown: tuple[str, ...] = ()
     cards: tuple[str, ...] = ()
     searches: int = 0
-    """How many searches of the history came before it in this round."""
+    """How many questions of the model came before it in this round."""
     model: str = ""
     completion: Completion | None = None
 

@@ -1,5 +1,6 @@
 """Wording that the terminal and the reports share."""
 
+import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -48,3 +49,13 @@ def standing(speedup: float | None, speedup_range: Sequence[float] | None) -> st
     if low is None or high is None or low > 1:
         return ""
     return "too close to tell without a card" if high > 1 else "the baseline is best"
+
+
+def changed_lines(before: str, after: str, context: int = 1) -> list[str]:
+    """A unified diff, without the names of files."""
+    return list(difflib.unified_diff(before.splitlines(), after.splitlines(), lineterm="", n=context))[2:]
+
+
+def excerpt(before: str, after: str, most_lines: int) -> str:
+    lines = changed_lines(before, after)
+    return "\n".join([*lines[:most_lines], "..."] if len(lines) > most_lines else lines)

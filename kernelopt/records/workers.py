@@ -25,6 +25,10 @@ class Reader(Protocol):
     ) -> Description: ...
 
 
+class Manual(Protocol):
+    def entry(self, folders: tuple[str, ...], name: str) -> str: ...
+
+
 class NetworkReader(Protocol):
     def survey(self, source: Source, rules: Rules) -> Survey: ...
 
@@ -93,3 +97,4 @@ NETWORK_READER = Role(NetworkReader, "worker.network.reader:NetworkReader")
 REFERENCE = Role(Reference, "worker.reference.worker:Reference")
 BASELINE_TIMER = Role(BaselineTimer, "worker.reference.baseline_timer:BaselineTimer")
 HEALTH = Role(Health, "worker.health:Health")
+MANUAL = Role(Manual, "worker.manual:Manual")

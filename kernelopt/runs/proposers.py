@@ -1,6 +1,6 @@
 """Where a run's candidates come from: earlier runs, the user, the draft and the model."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -54,17 +54,36 @@ def carried_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
 
 def solved_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
     """As `carried_kernel`, but from a finished run of the same graph, at any shapes."""
+    if not (best := next(_for_this_graph(gate, journal), None)):
+        return None
+    return carried_kernel(gate, journal) or _offered(best)
+
+
+def _relatives_kernel(gate: Gate, journal: SqlJournal) -> ListProposer | None:
+    """What a model has won for the same graph at other shapes. No draft would find it."""
+    for best in _for_this_graph(gate, journal):
+        earlier = SqlJournal(journal.database, best.run)
+        run, by_id = earlier.stored(), {round_.id: round_ for round_ in earlier.rounds()}
+        tuned_from = by_id.get(best.proposal.parent or "", best) if best.proposal.kind == "tuned" else best
+        if run and run.cases != list(gate.operator.uses) and tuned_from.proposal.kind == "model":
+            return _offered(best)
+    return None
+
+
+def _for_this_graph(gate: Gate, journal: SqlJournal) -> Iterator[Round]:
+    """The best rounds of finished runs whose domains hold this operator's cases, the latest first."""
     operator = gate.operator
     known = best_of_graph(
         journal.database, operator, gate.target.name, str(gate.rules), gate.backend.evidence
     )
     shapes = [tuple(tensor.shape for tensor in case.inputs) for case in operator.cases]
-    serving = (each for each in known if each.verdict.domain and all(map(each.verdict.domain.takes, shapes)))
-    if not (best := next(serving, None)):
-        return None
+    return (each for each in known if each.verdict.domain and all(map(each.verdict.domain.takes, shapes)))
+
+
+def _offered(best: Round) -> ListProposer:
     summary = f"the best for this graph, from round {best.number} of run {best.run[:8]}"
     source = freeze_choices(best.proposal.source, best.verdict.choices)
-    return carried_kernel(gate, journal) or ListProposer([Proposal("carried", summary, source, best.id)])
+    return ListProposer([Proposal("carried", summary, source, best.id)])
 
 
 def starters_for(
@@ -77,7 +96,8 @@ def starters_for(
 ) -> list[Proposer]:
     """What is gated before the model is asked: the previous best, then the user's kernel or the drafts."""
     carried = carried_kernel(gate, journal) if carry else None
-    starters: list[Proposer] = [carried] if carried else []
+    relative = _relatives_kernel(gate, journal) if carry and not journal.rounds() else None
+    starters: list[Proposer] = [each for each in (carried, relative) if each]
     if path := settings.start_from:
         gate.import_folders.insert(0, path.absolute().parent)
         if not any(round_.proposal.kind == "given" for round_ in journal.rounds()):

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
-from kernelopt.errors import CannotResume, ClaimLost, HistoryError, KerneloptError, OutOfBudget, Paused
+from kernelopt.errors import (
+    CannotResume,
+    ClaimLost,
+    HistoryError,
+    KerneloptError,
+    OutOfBudget,
+    Paused,
+    TurnOver,
+)
 from kernelopt.export.folder import export
 from kernelopt.export.layouts import layouts_of
 from kernelopt.gate.gate import Gate
@@ -41,6 +49,8 @@ class Run:
     """The operator's path and the settings to store, where the work is done on a copy of the files."""
     networks: bool = True
     """Otherwise it raises WholeNetwork for one, before the run begins."""
+    one_turn: bool = False
+    """It raises TurnOver before each model round but one."""
 
     operator: Operator = field(init=False)
     rounds: list[Round] = field(init=False, default_factory=list)
@@ -125,12 +135,14 @@ class Run:
         self.operator, self.rounds = gate.operator, loop.rounds
         self._mark_running(gate)
         try:
-            loop.run(starters, model)
+            loop.run(starters, model, self.one_turn)
             self.stop = loop.limits.stop
             if not self.rounds:
                 raise OutOfBudget(f"No kernel was tried. {self.stop.message if self.stop else ''}")
         except BaseException as error:
-            status = "error" if isinstance(error, Exception) else "interrupted"
+            status = (
+                "error" if isinstance(error, Exception) and not isinstance(error, TurnOver) else "interrupted"
+            )
             with suppress(HistoryError, ClaimLost):
                 journal.set_status("paused" if isinstance(error, Paused) else status, str(error))
             raise

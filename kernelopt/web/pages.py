@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import urlencode
 
 import jinja2
@@ -11,17 +11,17 @@ from fastapi.responses import HTMLResponse, PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from kernelopt.errors import BadInput
-from kernelopt.history import overview, queries
+from kernelopt.history import cards, models, overview, queries
 from kernelopt.history.database import Database
 from kernelopt.history.filters import STATUSES, Filters
-from kernelopt.history.queries import Rows
 from kernelopt.history.rows import domain_lines
 from kernelopt.history.search import search
-from kernelopt.records.text import printable, short_time
+from kernelopt.records.text import changed_lines, printable, short_time
 from kernelopt.targets.catalog import all_targets, find_target
 from kernelopt.templating import environment
 from kernelopt.web import charts
 
+T = TypeVar("T")
 PAGE = 50
 router = APIRouter(default_response_class=HTMLResponse)
 _templates = environment(jinja2.PackageLoader("kernelopt.web"), autoescape=True)
@@ -102,6 +102,31 @@ def failures(request: Request, database: History, filters: Chosen) -> str:
     return _render("failures", request, filters=filters, causes=causes[:PAGE], runs=overview.FAILURE_RUNS)
 
 
+@router.get("/cards")
+def cards_(request: Request, database: History, page: Page = 1) -> str:
+    paged = _paged(cards.all_cards(database)[(page - 1) * PAGE :], page, Filters())
+    return _render("cards", request, records=cards.records_of(database, paged["rows"]), **paged)
+
+
+@router.get("/cards/{prefix}")
+def card(request: Request, database: History, prefix: str) -> str:
+    found = _or_404(cards.find_card, database, printable(prefix))
+    context: dict[str, Any] = {
+        "card": found,
+        "record": cards.records_of(database, [found])[found.id],
+        "evidence": queries.rounds_by_id(database, list(found.rounds)),
+        "shown_in": cards.last_showings(database, found),
+        "diff": changed_lines(found.example.before, found.example.after, context=3),
+    }
+    return _render("card", request, **context)
+
+
+@router.get("/models")
+def models_(request: Request, database: History, filters: Chosen) -> str:
+    accounts = models.accounts(database, filters)
+    return _render("models", request, filters=filters, accounts=accounts, runs=models.MODEL_RUNS)
+
+
 @router.get("/search")
 def search_(request: Request, database: History, filters: Chosen, q: str = "") -> str:
     rows = search(database, q, filters, PAGE) if q.split() else []
@@ -118,14 +143,14 @@ def problem(request: Request, error: Exception) -> Response:
     return HTMLResponse(_render("problem", request, message=message), status)
 
 
-def _or_404(find: Callable[[Database, str], dict[str, Any]], database: Database, name: str) -> dict[str, Any]:
+def _or_404(find: Callable[[Database, str], T], database: Database, name: str) -> T:
     try:
         return find(database, name)
     except BadInput as error:
         raise HTTPException(404, str(error)) from None
 
 
-def _paged(rows: Rows, page: int, filters: Filters) -> dict[str, Any]:
+def _paged(rows: list[Any], page: int, filters: Filters) -> dict[str, Any]:
     kept = {name: value for name, value in asdict(filters).items() if value}
     links = {"Previous": page - 1, "Next": page + 1 if len(rows) > PAGE else None}
     pager = {name: f"?{urlencode(kept | {'page': number})}" for name, number in links.items() if number}

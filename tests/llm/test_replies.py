@@ -1,7 +1,7 @@
 import pytest
 
 from kernelopt.errors import CandidateError
-from kernelopt.llm.replies import lessons_of, reflection_of, search_of, source_of, summary_of
+from kernelopt.llm.replies import Question, lessons_of, question_of, reflection_of, source_of, summary_of
 from support import patch
 
 PARENT = "a = 1\nb = 2  \nb2 = 3\nsame\nsame\n"
@@ -62,9 +62,16 @@ def test_a_reflection_is_read_however_it_is_marked_up():
     }
 
 
-def test_a_search_counts_only_in_a_reply_with_no_code():
-    assert search_of("I am stuck.\n`Search: ub overflow`") == "ub overflow"
-    assert search_of(f"Search: tiles\n{patch('a', 'b')}") == search_of(f"Search: tiles\n{FILE}") == ""
+def test_a_question_counts_only_in_a_reply_that_offers_nothing():
+    assert question_of("I am stuck.\n`Search: ub overflow`") == Question("search", "ub overflow")
+    assert question_of("**API:** `tl.gather`") == Question("api", "tl.gather")
+    assert question_of(f"**Compile:**\r\n{FILE}") == Question("compile", "")
+    for offer in (
+        f"Search: tiles\n{patch('a', 'b')}",
+        f"Change: x\nCompile:\n{FILE}",
+        "Change: none\nIR: is fine",
+    ):
+        assert question_of(offer) is None
 
 
 def test_lessons_are_the_items_of_a_list():

@@ -128,9 +128,9 @@ def test_a_run_teaches_the_next_one_which_starts_from_its_best_kernel(model, tmp
     assert "Write up to four lessons" in model.prompts[3]
     assert cli_json("history", "show", first.run)["lessons"] == ["Tiles of 4,096 beat 1,024."]
 
-    model.replies = ["Search: FEWER cores, or so", "Search: nonesuch", "Search: again"]
+    model.replies = ["Search: FEWER cores, or so", "Search: nonesuch", "Search: again", "Search: more"]
     again = optimize(model, 1)
-    asked, found, not_found = model.prompts[4:]
+    asked, found, not_found, _ = model.prompts[4:]
     for quoted in ("Tiles of 4,096 beat 1,024.", "(use 2 programs) made it SLOWER", "+BLOCK = 4096"):
         assert quoted in asked
     assert "fewer cores lose" in found.removeprefix(asked)
@@ -140,7 +140,7 @@ def test_a_run_teaches_the_next_one_which_starts_from_its_best_kernel(model, tmp
         ("carried", None),
         ("model", "reply"),
     ]
-    assert (again.time_us, len(run["requests"])) == (first.time_us, 2)
+    assert (again.time_us, len(run["requests"])) == (first.time_us, 3)
 
     model.replies = ["No."]
     optimize(model, 1, recall=False, knowledge=False)

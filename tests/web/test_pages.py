@@ -1,9 +1,6 @@
-import re
 import shutil
-import subprocess
 import urllib.error
 import urllib.request
-from contextlib import contextmanager
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
@@ -15,21 +12,9 @@ from kernelopt.records.operator import Source
 from kernelopt.targets.catalog import find_target
 from sample_history import HOSTILE, fill, play
 from services import require
-from support import KERNELOPT, cli
+from support import cli, serving
 
 PATIENCE_MS = 120_000
-
-
-@contextmanager
-def serving(location):
-    with subprocess.Popen(
-        [*KERNELOPT, "serve", "--port", "0", "--db", location], stderr=subprocess.PIPE, text=True
-    ) as server:
-        try:
-            yield re.search(r"http://127\.0\.0\.1:\d+", server.stderr.readline())[0]
-        finally:
-            server.terminate()
-        assert "Traceback" not in server.stderr.read()
 
 
 @pytest.fixture(scope="module")

@@ -31,6 +31,9 @@ class Pypto(Language):
             return f"{missing}; run `{COMMAND}`"
         return f"pypto {VERSION} in {home()}"
 
+    def api_folders(self) -> tuple[str, ...]:
+        return ("pypto",)
+
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:

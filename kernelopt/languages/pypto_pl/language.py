@@ -42,6 +42,9 @@ class PyptoPl(Language):
     def status(self) -> str:
         return "never installed by kernelopt; --pypto-python names the Python that has it"
 
+    def api_folders(self) -> tuple[str, ...]:
+        return ("pypto/language",)
+
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:

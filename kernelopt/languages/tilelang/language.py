@@ -40,6 +40,9 @@ class TileLang(Language):
         missing = "" if tilelang.cpp_compiler() else "; its simulator needs g++, which is missing"
         return f"tilelang-ascend {tilelang.VERSION} in {tilelang.home()}{how}{missing}"
 
+    def api_folders(self) -> tuple[str, ...]:
+        return "tilelang/language", str(tilelang.home() / "site/tilelang/language")
+
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:

@@ -31,6 +31,9 @@ class Triton(Language):
         installed = [recipe.name for recipe in (ASCEND, UPSTREAM) if find_toolchain(recipe)]
         return f"installed: {', '.join(installed)}" if installed else "not installed"
 
+    def api_folders(self) -> tuple[str, ...]:
+        return ("triton/language",)
+
     def toolchain(
         self, target: Target, device: Device | None, settings: Settings, progress: Progress
     ) -> Toolchain:

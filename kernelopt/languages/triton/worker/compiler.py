@@ -112,7 +112,9 @@ class Compiler(CandidateRunner, workers.Compiler):
             name: re.search(rf"^; {label}: (\d+)", assembly, re.M) for name, label in _AMD_FIGURES.items()
         }
         resources = {name: int(figure[1]) for name, figure in matches.items() if figure}
-        return dataclasses.replace(launch, memory={"shared": shared}, resources=resources)
+        return dataclasses.replace(
+            launch, memory={"shared": shared}, resources=resources, ir=compiled.asm["ttgir"]
+        )
 
     def _on_ascend(self, launch: Launch, compiled: Any, arguments: dict[str, Any]) -> Launch:
         if math.prod(launch.grid) > MOST_ASCEND_PROGRAMS:

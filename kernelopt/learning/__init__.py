@@ -1,0 +1,1 @@
+"""Cards that a history distils from its own rounds."""
