@@ -50,8 +50,13 @@ def build_history(given: argparse.Namespace) -> int:
     ).returncode
 
 
+def within(rounds: list[Round], budget: int) -> list[Round]:
+    """A relative's kernel takes no model round, so it counts from the start."""
+    return [each for at, each in enumerate(rounds, 1) if len(model_rounds(rounds[:at])) <= budget]
+
+
 def played(given: argparse.Namespace, setting: str, job: Job) -> list[Round] | None:
-    """Its model rounds. None while it waits for a reply."""
+    """Its rounds. None while it waits for a reply."""
     name = f"{job.operator}-{job.settings.language}"
     db, run = given.out / setting / f"{name}.db", digest(name + setting)
     if not db.exists():
@@ -67,7 +72,7 @@ def played(given: argparse.Namespace, setting: str, job: Job) -> list[Round] | N
         stored = journal.stored()
         awaited = Paused.awaited_in(stored.message).values() if stored else ()
         stopped = stored and stored.stopped_by not in (None, "rounds")
-        if len(journal.rounds()) < given.rounds and not stopped:
+        if len(model_rounds(journal.rounds())) < given.rounds and not stopped:
             if awaited and not any(Path(reply).exists() for reply in awaited):
                 return None
             own = {
@@ -79,7 +84,7 @@ def played(given: argparse.Namespace, setting: str, job: Job) -> list[Round] | N
             )
             if run_operator(read_operator(job.path, settings), settings, Progress(), run).status == "paused":
                 return None
-        return model_rounds(journal.rounds())[: given.rounds]
+        return within(journal.rounds(), given.rounds)
 
 
 def share(passes: list[bool]) -> str:
@@ -101,8 +106,10 @@ def resampled(values: list[float], mean: Callable[[list[float]], float], form: s
 
 def rounds_to_reach(rounds: list[Round], merit: float, budget: int) -> int:
     """One more than the budget if it never does."""
-    reached = (each.verdict.passed and each.verdict.merit >= merit * NEAR for each in rounds)
-    return next((number for number, has in enumerate(reached, 1) if has), budget + 1)
+    for spent in range(budget + 1):
+        if (best := best_of(within(rounds, spent))) and best.verdict.merit >= merit * NEAR:
+            return spent
+    return budget + 1
 
 
 def print_tables(jobs: list[Job], results: dict[str, list[list[Round]]], budget: int) -> None:
@@ -113,7 +120,7 @@ def print_tables(jobs: list[Job], results: dict[str, list[list[Round]]], budget:
     goals = [min((best.verdict.merit for best in task if best), default=0.0) for task in by_task]
     figures = {
         name: {
-            "passed on the first try": [rounds[0].verdict.passed for rounds in tasks],
+            "passed on the first try": [best_of(within(rounds, 1)) is not None for rounds in tasks],
             f"passed within {budget}": [best is not None for best in bests[name]],
             f"speed-up, of the {len(timed)} that all have a time for": [
                 bests[name][at].verdict.speedup for at in timed

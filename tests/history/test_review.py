@@ -121,6 +121,7 @@ def test_an_import_brings_everything_and_a_second_changes_nothing(database, tmp_
             "trials": 2,
             "lessons": 1,
             "batches": 1,
+            "cards": 0,
         }
         assert Path("cluster.db").read_bytes() == file
         assert queries.best_rounds(database) == queries.best_rounds(cluster)

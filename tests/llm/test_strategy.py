@@ -2,9 +2,10 @@ import pytest
 
 from kernelopt.llm.strategy import next_plan
 from kernelopt.loop.limits import Limits
+from kernelopt.records.diagnosis import Diagnosis
 from kernelopt.records.exchange import Exchange, ModelRequest
 from kernelopt.records.rounds import Proposal, Round
-from kernelopt.records.verdict import Timing, Verdict
+from kernelopt.records.verdict import CaseTiming, Timing, Verdict
 from kernelopt.settings import load_settings
 
 
@@ -52,6 +53,29 @@ def test_estimates_that_are_too_close_to_tell_apart_take_turns():
 def test_a_plateau_changes_the_approach_and_the_new_one_gets_a_turn():
     plans = play([50], [49.5, 60, 50, "compile", 70, 80])[1]
     assert plans[3:] == ["rethink 2", "repair 5", "optimise 6", "optimise 4"]
+
+
+ESTIMATED = (
+    Diagnosis("matmul", 60.0, 20, {"cube": 58.0}, "on"),
+    Diagnosis("scale", 15.0, 40, {"memory": 5.0}, "on"),
+    Diagnosis("softmax", 25.0, 40, {"memory": 5.0, "vector": 24.0}, "on"),
+)
+MEASURED = (CaseTiming(100.0, {}, {"matmul": 5.0, "scale": 35.0, "softmax": 60.0}),)
+
+
+@pytest.mark.parametrize(
+    ("kernels", "expected"),
+    [
+        ({"diagnosis": ESTIMATED}, ["softmax", "scale", "softmax"]),
+        ({"cases": MEASURED}, ["softmax", "scale", "softmax"]),
+        ({"diagnosis": ESTIMATED[2:]}, [""] * 3),
+    ],
+)
+def test_the_kernels_with_the_most_to_gain_take_turns(kernels, expected):
+    timing = Timing(100.0, {"eager": 100.0}, 1.0, 10.0, 1.0, (), **kernels)
+    draft = Round(1, Proposal("draft", "", "code"), Verdict("measured", timing=timing), 0)
+    tried = ModelRequest("id", 1, "optimise", draft.id, "", "")
+    assert [next_plan([draft], [tried] * tries).focus for tries in range(3)] == expected
 
 
 def test_requests_under_way_spread_over_the_parents():
