@@ -130,4 +130,6 @@ def _the_same_each_time(like: torch.Tensor) -> torch.Tensor:
     if not like.dim():
         # As `loss.backward()` gives. Some kernels save a pass then.
         return torch.ones_like(like)
-    return like.new_empty(like.shape).normal_(generator=torch.Generator(like.device).manual_seed(0))
+    # One seed draws other numbers in another dtype, and a wider run has to get the same.
+    drawn = like.new_empty(like.shape, dtype=torch.complex64 if like.is_complex() else torch.float32)
+    return drawn.normal_(generator=torch.Generator(like.device).manual_seed(0)).to(like.dtype)

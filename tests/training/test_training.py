@@ -1,7 +1,10 @@
 from pathlib import Path
 
 import pytest
+import torch
 
+from kernelopt.runtime.agreement import difference
+from kernelopt.worker.backward import TrainingStep
 from support import WITHOUT_KERNELOPT, cli_json, cli_process, python_with_triton, write_operator
 
 SCRIPT = Path(__file__).parent / "scripts/training.py"
@@ -79,3 +82,16 @@ def test_a_network_is_checked_with_its_gradients():
     result = cli_json("run", network(), "--regions", "--grad", "--target", "910b", "--trials", 0)
     assert (result["rules"], len(result["checked"])) == ("--grad", 1), result["notes"]
     assert any(region["kept"] for region in result["regions"]), result["regions"]
+
+
+@pytest.mark.parametrize("dtypes", [(torch.float32, torch.float64), (torch.bfloat16, torch.float32)])
+def test_a_wider_run_has_the_same_cotangent_so_wrong_gradients_show(dtypes):
+    def gradient(dtype):
+        torch.manual_seed(0)
+        model = torch.nn.Linear(16, 64).to(dtype)
+        _, gradients = TrainingStep(model, {"state['weight']"}, model)(torch.randn(32, 16).to(dtype))
+        return gradients[0]
+
+    eager, wide = map(gradient, dtypes)
+    assert not difference(eager, eager, wide)
+    assert "is off by" in difference(eager * 1.1, eager, wide)
