@@ -11,11 +11,11 @@ from kernelopt.history.earlier import operations_of_job
 from kernelopt.history.queue import Entry
 from kernelopt.records.operator import digest
 from kernelopt.records.rounds import Round, best_of
+from kernelopt.records.verdict import FASTER
 from kernelopt.settings import Settings
 
 # Model rounds in a row with no gain, over any number of nights.
 _STALLED = 6
-_FASTER = 1.02
 STALL_NOTE = (
     "It got no further model round, since the last {count} gained nothing. Another model, new software or "
     "a win on a related operator will bring it back."
@@ -75,4 +75,4 @@ class Standing:
 
 def _gained(latest: Round, best: Round | None) -> bool:
     verdict = latest.verdict
-    return verdict.passed and (best is None or verdict.merit > best.verdict.merit * _FASTER)
+    return verdict.passed and (best is None or verdict.merit > best.verdict.merit * FASTER)

@@ -13,10 +13,9 @@ from kernelopt.history.database import Database
 from kernelopt.history.rows import cause_of, insert_once, now, storable
 from kernelopt.history.tables import cards, rounds, showings
 from kernelopt.records.cards import CardState, LearnedCard, Record
+from kernelopt.records.verdict import FASTER
 
 CARD = TypeAdapter(LearnedCard)
-# A smaller change of time is no gain.
-_FASTER = 1.02
 _MOST_SHOWINGS = 20
 
 
@@ -98,4 +97,4 @@ def _helped(card: LearnedCard, row: Row[Any]) -> bool:
     """A repair has done its part if the kernel is free of that fault, whatever else is wrong with it."""
     if card.kind == "repair":
         return not row.stage or cause_of(row.stage, row.message) != card.cause
-    return bool(row.time_us and row.time_us * _FASTER < row.before_us)
+    return bool(row.time_us and row.time_us * FASTER < row.before_us)

@@ -11,9 +11,9 @@ from sqlalchemy import Row, func, select
 from kernelopt.history.database import Database
 from kernelopt.history.filters import Filters
 from kernelopt.history.tables import requests, rounds, runs
+from kernelopt.records.verdict import FASTER
 
 MODEL_RUNS = 500
-_FASTER = 1.02
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def accounts(database: Database, filters: Filters) -> list[ModelAccount]:
             runs=len({row.run for row in own}),
             rounds=len(own),
             passed=sum(row.status == "passed" for row in own),
-            gains=firsts[key] + sum(ratio > _FASTER for each in by_run.values() for ratio in each),
+            gains=firsts[key] + sum(ratio > FASTER for each in by_run.values() for ratio in each),
             mean_gain=geometric_mean(totals) if totals else None,
             tokens=sum(row.tokens for row in (*own, *extra)),
             cost_usd=None if None in costs else sum(costs),

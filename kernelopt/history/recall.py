@@ -14,15 +14,13 @@ from kernelopt.records.exchange import Precedent
 from kernelopt.records.operator import Operator
 from kernelopt.records.target import Target
 from kernelopt.records.text import excerpt
-from kernelopt.records.verdict import Verdict
+from kernelopt.records.verdict import FASTER, Verdict
 
 _OF_EACH_KIND, _MOST_LESSONS, _MOST_MATCHES, _MOST_SEARCH_WORDS = 2, 6, 4, 8
 # Only this many runs are looked at, so that a look-up does not slow down as the history grows.
 _RECENT_RUNS, _RELATED_RUNS = 300, 20
 _LEAST_OVERLAP = 0.5
 _DIFF_LINES, _EXAMPLE_CHARACTERS = 60, 6000
-# A smaller change of speed-up is neither a gain nor a loss.
-_CHANGE = 1.02
 
 _before = rounds.alias("before")
 _QUOTED = select(
@@ -46,8 +44,8 @@ class Recall:
         by_model = rounds.c.kind == "model"
         wanted: dict[str, Select[Any]] = {
             "repair": _REPAIRS,
-            "gain": _PASSED.where(rounds.c.speedup > _before.c.speedup * _CHANGE, by_model),
-            "loss": _PASSED.where(rounds.c.speedup * _CHANGE < _before.c.speedup, by_model),
+            "gain": _PASSED.where(rounds.c.speedup > _before.c.speedup * FASTER, by_model),
+            "loss": _PASSED.where(rounds.c.speedup * FASTER < _before.c.speedup, by_model),
         }
         precedents = []
         if verdict is None:

@@ -15,10 +15,9 @@ from kernelopt.history.journal import SqlJournal
 from kernelopt.history.rows import cause_of
 from kernelopt.history.tables import rounds, runs
 from kernelopt.llm.symptoms import symptoms_of
-from kernelopt.records.cards import LEAST_GAIN, CardKind, Example, LearnedCard
-from kernelopt.records.operator import digest, language_of
+from kernelopt.records.cards import LEAST_GAIN, CardKind, Example, LearnedCard, card_id
+from kernelopt.records.operator import language_of
 from kernelopt.records.rounds import Round
-from kernelopt.records.text import changed_lines
 from kernelopt.settings import judged_as
 from kernelopt.targets.catalog import find_target
 
@@ -95,7 +94,7 @@ def _card(
     )
     symptoms = symptoms_of(before.verdict, find_target(run.target)) if kind == "gain" else set()
     return LearnedCard(
-        id=digest("\n".join([run.vendor, *changed_lines(example.before, example.after)])),
+        id=card_id(run.vendor, example),
         kind=kind,
         vendor=run.vendor,
         language=language_of(run.settings),

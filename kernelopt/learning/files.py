@@ -9,9 +9,7 @@ from pydantic import TypeAdapter, ValidationError
 from kernelopt.errors import BadInput
 from kernelopt.history import cards
 from kernelopt.history.database import Database
-from kernelopt.records.cards import LearnedCard
-from kernelopt.records.operator import digest
-from kernelopt.records.text import changed_lines
+from kernelopt.records.cards import LearnedCard, card_id
 
 _FILE = TypeAdapter(list[LearnedCard])
 
@@ -39,5 +37,4 @@ def import_cards(database: Database, path: Path) -> dict[str, list[str]]:
 
 def _as_new(card: LearnedCard) -> LearnedCard:
     """One whose code was edited is another card."""
-    change = changed_lines(card.example.before, card.example.after)
-    return replace(card, id=digest("\n".join([card.vendor, *change])), state="unchecked", note="", rounds=())
+    return replace(card, id=card_id(card.vendor, card.example), state="unchecked", note="", rounds=())

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from kernelopt.records.operator import digest
+from kernelopt.records.text import changed_lines
 from kernelopt.records.verdict import Evidence
 
 LEARNED = "learned/"
@@ -28,6 +30,10 @@ class Example:
     failure: str
     """Why `before` is rejected. Empty for a gain."""
     gain: float | None = None
+
+
+def card_id(vendor: str, example: Example) -> str:
+    return digest("\n".join([vendor, *changed_lines(example.before, example.after)]))
 
 
 @dataclass(frozen=True, kw_only=True)

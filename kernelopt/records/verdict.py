@@ -12,6 +12,8 @@ Evidence = Literal["measured", "estimated", "none"]
 
 VENDOR_TIME_MODEL = 1000
 """In place of a version of ours, for the time model that comes with CANN's PyPTO."""
+FASTER = 1.02
+"""A smaller change of time is no gain."""
 
 
 @dataclass(frozen=True)
