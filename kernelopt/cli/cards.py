@@ -1,7 +1,6 @@
 """`kernelopt cards`."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -10,7 +9,8 @@ import typer
 from typer import Argument, Option
 
 from kernelopt.cli import options
-from kernelopt.cli.output import print_json, print_table, reporting, say
+from kernelopt.cli.history import opened
+from kernelopt.cli.output import print_json, print_table, say
 from kernelopt.cli.progress import shown_progress
 from kernelopt.errors import BadInput
 from kernelopt.records.cards import LearnedCard
@@ -23,16 +23,6 @@ app = typer.Typer(
     no_args_is_help=True, help="Review the cards that batches have learned.", rich_markup_mode=None
 )
 Id = Annotated[str, Argument(metavar="CARD", help="A card's id, or the start of it.")]
-
-
-@contextmanager
-def _opened(db: str | None, as_json: bool, create: bool = False) -> Iterator["Database"]:
-    with reporting(as_json):
-        from kernelopt.history.database import Database
-        from kernelopt.settings import load_settings
-
-        with closing(Database(load_settings(db=db).db, create=create)) as database:
-            yield database
 
 
 def _print(database: "Database", cards: Sequence[LearnedCard], as_json: bool) -> None:
@@ -56,7 +46,7 @@ def list_(db: options.Db = None, as_json: options.Json = False) -> None:
     """All cards, with how often each has helped."""
     from kernelopt.history.cards import all_cards
 
-    with _opened(db, as_json) as database:
+    with opened(db, as_json) as database:
         _print(database, all_cards(database), as_json)
 
 
@@ -66,7 +56,7 @@ def show(card: Id, db: options.Db = None, as_json: options.Json = False) -> None
     from kernelopt.history.cards import find_card
     from kernelopt.history.queries import round_name, rounds_by_id
 
-    with _opened(db, as_json) as database:
+    with opened(db, as_json) as database:
         found = find_card(database, card)
         _print(database, [found], as_json)
         evidence = ", ".join(map(round_name, rounds_by_id(database, list(found.rounds))))
@@ -89,7 +79,7 @@ def edit(
     """Reword a card. Its record starts anew."""
     from kernelopt.history.cards import find_card, reword
 
-    with _opened(db, as_json) as database:
+    with opened(db, as_json) as database:
         if not title and advice is None:
             raise BadInput("give --title or --advice")
         found = find_card(database, card)
@@ -102,7 +92,7 @@ def retire(card: Id, db: options.Db = None, as_json: options.Json = False) -> No
     """Keep a card out of prompts. It is not learned again."""
     from kernelopt.history.cards import find_card, set_state
 
-    with _opened(db, as_json) as database:
+    with opened(db, as_json) as database:
         _print(database, [set_state(database, find_card(database, card), "retired", "By hand.")], as_json)
 
 
@@ -122,7 +112,7 @@ def replay(
     from kernelopt.learning.replay import replay as replayed
     from kernelopt.settings import load_settings
 
-    with _opened(db, as_json) as database:
+    with opened(db, as_json) as database:
         unchecked = [card for card in all_cards(database) if card.state == "unchecked"]
         chosen = [find_card(database, card) for card in cards or ()] or unchecked
         here = load_settings(**options.given(context))
@@ -143,7 +133,7 @@ def export(
     from kernelopt.history.cards import all_cards, find_card
     from kernelopt.learning.files import exported
 
-    with _opened(db, False) as database:
+    with opened(db, False) as database:
         active = [card for card in all_cards(database) if card.state == "active"]
         print(exported([find_card(database, card) for card in cards or ()] or active))
 
@@ -157,7 +147,7 @@ def import_(
     """Add cards as unchecked, and take new wording for those that are known."""
     from kernelopt.learning.files import import_cards
 
-    with _opened(db, as_json, create=True) as database:
+    with opened(db, as_json, create=True) as database:
         changes = import_cards(database, file)
     if as_json:
         print_json(changes)

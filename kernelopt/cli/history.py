@@ -33,15 +33,21 @@ _ROUND_OUTCOME = ("evidence", "status", "time_us", "speedup", "summary")
 
 
 @contextmanager
-def _opened(context: typer.Context, create: bool = False) -> Iterator[tuple["Database", "Filters"]]:
-    with reporting(context.params["as_json"]):
+def opened(db: str | None, as_json: bool, create: bool = False) -> Iterator["Database"]:
+    with reporting(as_json):
         from kernelopt.history.database import Database
-        from kernelopt.history.filters import Filters
         from kernelopt.settings import load_settings
 
-        filters = Filters(**{name: context.params.get(name) or "" for name in _FILTERS})
-        with closing(Database(load_settings(db=context.params["db"]).db, create=create)) as database:
-            yield database, filters
+        with closing(Database(load_settings(db=db).db, create=create)) as database:
+            yield database
+
+
+@contextmanager
+def _filtered(context: typer.Context, create: bool = False) -> Iterator[tuple["Database", "Filters"]]:
+    with opened(context.params["db"], context.params["as_json"], create) as database:
+        from kernelopt.history.filters import Filters
+
+        yield database, Filters(**{name: context.params.get(name) or "" for name in _FILTERS})
 
 
 @app.command("list")
@@ -56,7 +62,7 @@ def list_(
     """The runs, newest first."""
     from kernelopt.history.queries import list_runs
 
-    with _opened(context) as (database, filters):
+    with _filtered(context) as (database, filters):
         rows = list_runs(database, limit or (None if as_json else _PAGE), filters)
     views.print_rows(rows, as_json, views.print_runs, f"No such runs in {database.name}")
 
@@ -75,7 +81,7 @@ def show(
     from kernelopt.history.queries import find_round, show_run
 
     name = run if number is None else f"{run}:{number}"
-    with _opened(context) as (database, _):
+    with _filtered(context) as (database, _):
         row = find_round(database, name) if ":" in name else show_run(database, name)
     if as_json:
         print_json(row)
@@ -91,7 +97,7 @@ def best(context: typer.Context, *, db: options.Db = None, as_json: options.Json
     """The fastest kernel for each operator and target. Estimates and measurements are listed apart."""
     from kernelopt.history.queries import best_rounds
 
-    with _opened(context) as (database, filters):
+    with _filtered(context) as (database, filters):
         rows = best_rounds(database, filters)
     views.print_rows(rows, as_json, views.print_bests, f"No such kernel in {database.name}")
 
@@ -110,7 +116,7 @@ def search(
     from kernelopt.history.search import search
 
     words = " ".join(text)
-    with _opened(context) as (database, filters):
+    with _filtered(context) as (database, filters):
         rows = search(database, words, filters, limit)
     views.print_rows(rows, as_json, views.print_matches, f"Nothing in {database.name} holds: {words}")
 
@@ -128,7 +134,7 @@ def diff(
     """What changed between two kernels, and what that did to the time."""
     from kernelopt.history.queries import find_round, round_name, source_diff
 
-    with _opened(context) as (database, _):
+    with _filtered(context) as (database, _):
         new = find_round(database, second or first)
         if not (second or new["parent"]):
             raise BadInput(f"round {round_name(new)} has no parent. Name a second kernel")
@@ -154,7 +160,7 @@ def export(
     """One row for each round. Only jsonl and --json hold sources, prompts and replies."""
     from kernelopt.history import dump
 
-    with _opened(context) as (database, filters):
+    with _filtered(context) as (database, filters):
         kind = format or ("jsonl" if to and to.suffix == ".jsonl" else "csv")
         if not (write := {"csv": dump.write_csv, "jsonl": dump.write_jsonl}.get(kind.lower())):
             raise BadInput(f"--format {format}: should be csv or jsonl")
@@ -185,7 +191,7 @@ def sql(
     """Run one query of your own. It cannot change the history."""
     from kernelopt.history.raw import query
 
-    with _opened(context) as (database, _):
+    with _filtered(context) as (database, _):
         names, rows = query(database, statement)
     if not as_json:
         print_table(names, rows)
@@ -208,7 +214,7 @@ def import_(
     """Add what another history has and this one lacks."""
     from kernelopt.history.merge import merge
 
-    with _opened(context, create=True) as (database, _):
+    with _filtered(context, create=True) as (database, _):
         added = merge(database, other)
     if as_json:
         print_json(added)
