@@ -72,7 +72,7 @@ def _change(database: Database, card: LearnedCard, **values: Any) -> None:
 
 
 def records_of(database: Database, chosen: Collection[LearnedCard]) -> dict[str, Record]:
-    """By id. A reply that could not be used says nothing about a card."""
+    """By id."""
     parent, by_id = rounds.alias("parent"), {card.id: card for card in chosen}
     before = func.coalesce(parent.c.time_us, 0).label("before_us")
     statement = (
@@ -81,7 +81,7 @@ def records_of(database: Database, chosen: Collection[LearnedCard]) -> dict[str,
         .outerjoin(parent, rounds.c.parent == parent.c.id)
         .where(cards.c.id.in_(by_id), rounds.c.ended >= cards.c.counted_from)
     )
-    rows = [row for row in database.rows(statement) if row.stage != "reply"]
+    rows = [row for row in database.rows(statement) if _tells(by_id[row.card], row)]
     shown = Counter(row.card for row in rows)
     helped = Counter(row.card for row in rows if _helped(by_id[row.card], row))
     return {card: Record(shown[card], helped[card]) for card in by_id}
@@ -91,6 +91,11 @@ def last_showings(database: Database, card: LearnedCard) -> list[Row[Any]]:
     """The run and number of each round."""
     statement = select(*rounds.c["run", "number"]).join(showings).where(showings.c.card == card.id)
     return database.rows(statement.order_by(rounds.c.ended.desc()).limit(_MOST_SHOWINGS))
+
+
+def _tells(card: LearnedCard, row: Row[Any]) -> bool:
+    """A reply that could not be used says nothing about a card, and a first kernel nothing about a gain."""
+    return row.stage != "reply" and (card.kind == "repair" or row.before_us > 0)
 
 
 def _helped(card: LearnedCard, row: Row[Any]) -> bool:

@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Any
 
-from sqlalchemy import Row, Select, select
+from sqlalchemy import Row, Select, func, select
 
 from kernelopt.history.database import Database
 from kernelopt.history.filters import written_in
@@ -49,8 +49,10 @@ class Recall:
         }
         precedents = []
         if verdict is None:
-            fastest = _PASSED.order_by(rounds.c.speedup.desc().nulls_last())
-            precedents += [example for example in self._of_related("example", fastest) if example.code][:1]
+            # Even a distant operator's kernel shows what this compiler takes.
+            short = _PASSED.where(func.length(rounds.c.source) <= _EXAMPLE_CHARACTERS)
+            fastest = short.order_by(rounds.c.speedup.desc().nulls_last())
+            precedents += self._of_runs(list(self._closest), "example", fastest)[:1]
         elif verdict.passed:
             # Repairs matter least to a kernel that passed, so they go last.
             wanted["repair"] = wanted.pop("repair")
@@ -58,7 +60,7 @@ class Recall:
             precedents += self._repairs_of(verdict)
             wanted = {"repair": _REPAIRS}
         for kind, statement in wanted.items():
-            precedents += self._of_related(kind, statement.order_by(rounds.c.ended.desc()))
+            precedents += self._of_runs(self._related, kind, statement.order_by(rounds.c.ended.desc()))
         distinct: dict[str, Precedent] = {}
         for precedent in precedents:
             distinct.setdefault(precedent.code, precedent)
@@ -85,6 +87,11 @@ class Recall:
     @cached_property
     def _related(self) -> list[str]:
         """Runs whose operators share most of their operations with this one, the closest first."""
+        return [run for run, overlap in self._closest.items() if overlap >= _LEAST_OVERLAP]
+
+    @cached_property
+    def _closest(self) -> dict[str, float]:
+        """By run, the share of their operations that its operator and this one have in common."""
         operator, ours = self._operator, set(self._operator.operations)
         recent = (
             select(*runs.c["id", "signature", "operations", "dtype", "target", "started"])
@@ -104,12 +111,12 @@ class Recall:
             return overlap(row), row.dtype == operator.dtype, row.target == self._target.name, row.started
 
         rows = {*self._database.rows(same), *self._database.rows(recent)}
-        related = [row for row in rows if overlap(row) >= _LEAST_OVERLAP]
-        return [row.id for row in sorted(related, key=closeness, reverse=True)[:_RELATED_RUNS]]
+        closest = sorted(filter(overlap, rows), key=closeness, reverse=True)[:_RELATED_RUNS]
+        return {row.id: overlap(row) for row in closest}
 
-    def _of_related(self, kind: str, statement: Select[Any]) -> list[Precedent]:
-        rows = self._database.rows(statement.where(rounds.c.run.in_(self._related)))
-        rows.sort(key=lambda row: self._related.index(row.run))
+    def _of_runs(self, ids: list[str], kind: str, statement: Select[Any]) -> list[Precedent]:
+        rows = self._database.rows(statement.where(rounds.c.run.in_(ids)))
+        rows.sort(key=lambda row: ids.index(row.run))
         return [_precedent(kind, row) for row in rows[:_OF_EACH_KIND]]
 
     def _repairs_of(self, verdict: Verdict) -> list[Precedent]:
@@ -121,7 +128,7 @@ class Recall:
 
 def _precedent(kind: Any, row: Row[Any]) -> Precedent:
     if kind == "example":
-        code = row.source.strip() if len(row.source) <= _EXAMPLE_CHARACTERS else ""
+        code = row.source.strip()
     else:
         code = excerpt(row.old_source or "", row.source, _DIFF_LINES) if row.source else ""
     return Precedent(

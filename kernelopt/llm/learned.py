@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 
 from kernelopt.history.rows import cause_of
 from kernelopt.llm.symptoms import symptoms_of
@@ -10,7 +11,8 @@ from kernelopt.records.operator import Operator
 from kernelopt.records.rounds import Round
 from kernelopt.records.target import Target
 
-_MOST_FOR_A_FAILURE, _MOST_PITFALLS, _MOST_GAINS = 3, 5, 2
+_MOST_FOR_A_FAILURE, _MOST_CARDS, _MOST_GAINS = 3, 5, 2
+_ALIKE = 0.5
 # Nearly every kernel shows these.
 _VAGUE = {"far_from_floor", "several_kernels", "untimed", "library_calls"}
 
@@ -28,20 +30,19 @@ def chosen_cards(
     pitfalls = [
         card for card in repairs if card is next(each for each in repairs if each.cause == card.cause)
     ]
-    if parent is None:
-        return pitfalls[:_MOST_PITFALLS]
-    if not parent.verdict.passed:
+    if parent and not parent.verdict.passed:
         cause = cause_of(parent.verdict.stage, parent.verdict.message)
         fitting = [card for card in repairs if card.cause == cause][:_MOST_FOR_A_FAILURE]
-        return [*fitting, *(card for card in pitfalls if card.cause != cause)][:_MOST_PITFALLS]
-    telling = set(symptoms_of(parent.verdict, target)) - _VAGUE
+        return [*fitting, *(card for card in pitfalls if card.cause != cause)][:_MOST_CARDS]
+    telling = set(symptoms_of(parent.verdict, target)) - _VAGUE if parent else set()
 
     def shared(card: LearnedCard) -> int:
         return len(telling.intersection(card.symptoms))
 
-    gains = [
-        card for card in cards if card.kind == "gain" and (shared(card) or card.is_related_to(operations))
-    ]
+    gains = [card for card in cards if card.kind == "gain"]
+    # A first kernel has no symptoms yet, and may avoid any.
+    if parent:
+        gains = [card for card in gains if shared(card) or card.is_related_to(operations)]
     gains.sort(
         key=lambda card: (
             seen[card.name],
@@ -49,4 +50,15 @@ def chosen_cards(
             -(card.example.gain or 0),
         )
     )
-    return [*gains[:_MOST_GAINS], *pitfalls][:_MOST_PITFALLS]
+    gains = _unlike(gains)[:_MOST_GAINS]
+    return ([*gains, *pitfalls] if parent else [*pitfalls, *gains])[:_MOST_CARDS]
+
+
+def _unlike(cards: Sequence[LearnedCard]) -> list[LearnedCard]:
+    """One change gains on many operators, and a model names it in much the same words each time."""
+    kept: list[LearnedCard] = []
+    for card in cards:
+        words = card.title.lower().split()
+        if all(SequenceMatcher(None, words, each.title.lower().split()).ratio() < _ALIKE for each in kept):
+            kept.append(card)
+    return kept
