@@ -57,6 +57,13 @@ def test_an_overflow_is_repaired_and_a_later_run_is_told(model, tmp_path):
     assert ["+BLOCK = 4096" in prompt for prompt in model.prompts[3:]] == [False, True]
 
 
+def test_a_prompt_names_the_index_that_a_loss_ignores(model):
+    path = write_operator(Path("op.py"), "F.cross_entropy(x, y)", "randn(9, 64), randint(64, (9,))", "x, y")
+    model.replies = ["No."]
+    optimize(model, 1, path)
+    assert "Some samples have -100 in `y`" in model.prompts[0]
+
+
 def test_the_profile_of_the_draft_reaches_the_prompt_and_a_slower_reply_does_not_win(model):
     model.replies = [whole(GOOD.replace("[(40,)]", "[(2,)]"))]
     result = optimize(model, 1, draft=True, model="gpt-4o")
