@@ -128,7 +128,9 @@ def _ends(group_list: Tensor, as_counts: int) -> Tensor:
 @torch.library.custom_op("npu_stand_in::grouped_mm", mutates_args=())
 def grouped_mm(x: Tensor, weights: Tensor, ends: Tensor) -> Tensor:
     """An operation of its own, so that a graph can hold it. The last group takes all that is left."""
-    groups = x.tensor_split(ends[:-1].clamp(min=0).cummax(0).values.tolist())
+    if (ends < 0).any():
+        raise IndexError("a group cannot end before the first row")
+    groups = x.tensor_split(ends[:-1].cummax(0).values.tolist())
     return torch.cat(list(itertools.starmap(_product, zip(groups, weights, strict=True))))
 
 

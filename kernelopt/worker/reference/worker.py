@@ -39,7 +39,7 @@ from kernelopt.worker.reference.operator_file import OperatorFile
 from kernelopt.worker.reference.samples import make_inputs, randomise_state
 from kernelopt.worker.reference.searches import searches_unsorted
 from kernelopt.worker.reference.stable_order import StableOrder
-from kernelopt.worker.reference.unwritten import sparing_unwritten
+from kernelopt.worker.reference.unwritten import sparing_ungrouped, sparing_unwritten
 from kernelopt.worker.reference.values import filled_in
 from kernelopt.worker.reference.variations import (
     Layout,
@@ -287,7 +287,9 @@ class Reference(workers.Reference):
     def _expect(self, model: torch.nn.Module, inputs: list[Any], sample: Sample) -> dict[str, Any]:
         run, given = self._run(inputs, sample)
         plain = partial(expect, run, model, given, self._rules.precision, self._widest(sample))
-        return sparing_unwritten(plain, model, inputs) if "empty" in self._file.source.text else plain()
+        expected = sparing_unwritten(plain, model, inputs) if "empty" in self._file.source.text else plain()
+        grouped = any(re.search("grouped_m(m|atmul)", call.op) for call in self._cases[sample.case].calls)
+        return sparing_ungrouped(expected, model, inputs) if grouped else expected
 
     def _run(self, inputs: list[Any], sample: Sample) -> tuple[Run, Given]:
         if not self._rules.grad:
