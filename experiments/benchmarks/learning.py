@@ -35,6 +35,8 @@ SETTINGS = {"memory": {}, "no-memory": {"recall": False}, "bare": {"recall": Fal
 Z, RESAMPLES = 1.96, 10_000
 # A kernel this near to a speed has reached it.
 NEAR = 0.95
+# For each figure, its values by setting and task.
+Rows = dict[str, list[list[float]]]
 
 
 def model_for(model: str, part: str) -> str:
@@ -112,31 +114,42 @@ def rounds_to_reach(rounds: list[Round], merit: float, budget: int) -> int:
     return budget + 1
 
 
+def of_all(what: str, by_setting: dict[str, list[Round | None]], figure: str) -> Rows:
+    """One of a verdict's figures, for the tasks on which every setting has it."""
+    by_task = [
+        [best and getattr(best.verdict, figure) for best in task]
+        for task in zip(*by_setting.values(), strict=True)
+    ]
+    whole = list(filter(all, by_task))
+    return {f"{what}, of {len(whole)}": [[task[at] for task in whole] for at in range(len(by_setting))]}
+
+
 def print_tables(jobs: list[Job], results: dict[str, list[list[Round]]], budget: int) -> None:
+    firsts = {name: [best_of(within(rounds, 1)) for rounds in tasks] for name, tasks in results.items()}
     bests = {name: list(map(best_of, tasks)) for name, tasks in results.items()}
-    by_task = list(zip(*bests.values(), strict=True))
-    timed = [at for at, task in enumerate(by_task) if all(best and best.verdict.speedup for best in task)]
     # For each task, the speed that the slower of the settings with a kernel ends at.
+    by_task = zip(*bests.values(), strict=True)
     goals = [min((best.verdict.merit for best in task if best), default=0.0) for task in by_task]
-    figures = {
-        name: {
-            "passed on the first try": [best_of(within(rounds, 1)) is not None for rounds in tasks],
-            f"passed within {budget}": [best is not None for best in bests[name]],
-            f"speed-up, of the {len(timed)} that all have a time for": [
-                bests[name][at].verdict.speedup for at in timed
-            ],
-            "rounds to the same speed": list(map(partial(rounds_to_reach, budget=budget), tasks, goals)),
-            "tokens for a task": [sum(each.tokens for each in exchanges_of(rounds)) for rounds in tasks],
-        }
-        for name, tasks in results.items()
+    reach = partial(rounds_to_reach, budget=budget)
+    figures: Rows = {
+        "passed on the first try": [list(map(bool, tasks)) for tasks in firsts.values()],
+        f"passed within {budget}": [list(map(bool, tasks)) for tasks in bests.values()],
+        **of_all("speed-up over the baseline", bests, "speedup"),
+        # PyPTO has a time and no baseline.
+        **of_all("time of the first try in us", firsts, "time_us"),
+        **of_all("time of the best in us", bests, "time_us"),
+        "rounds to the same speed": [list(map(reach, tasks, goals)) for tasks in results.values()],
+        "tokens for a task": [
+            [sum(each.tokens for each in exchanges_of(rounds)) for rounds in tasks]
+            for tasks in results.values()
+        ],
     }
-    first, *others = figures
-    print(f"| what | {' | '.join([*figures, *(f'{first} against {other}' for other in others)])} |")
-    print("|---|" + "---|" * (2 * len(figures) - 1))
-    for what, ours in figures[first].items():
-        columns = [figures[name][what] for name in figures]
-        pairs = [list(zip(ours, theirs, strict=True)) for theirs in columns[1:]]
-        if what.startswith("speed-up"):
+    first, *others = results
+    print(f"| what | {' | '.join([*results, *(f'{first} against {other}' for other in others)])} |")
+    print("|---|" + "---|" * (2 * len(results) - 1))
+    for what, columns in figures.items():
+        pairs = [list(zip(columns[0], theirs, strict=True)) for theirs in columns[1:]]
+        if what.startswith(("speed-up", "time")):
             ratios = ([one / other for one, other in each] for each in pairs)
             cells = [resampled(values, geometric_mean, ".2f") for values in (*columns, *ratios)]
         else:
@@ -152,7 +165,9 @@ def print_tables(jobs: list[Job], results: dict[str, list[list[Round]]], budget:
 
 def outcome(round_: Round) -> str:
     verdict = round_.verdict
-    return verdict.stage or (f"{verdict.speedup:.2f}" if verdict.speedup else "passed")
+    if verdict.speedup:
+        return f"{verdict.speedup:.2f}"
+    return verdict.stage or (f"{verdict.time_us:.0f} us" if verdict.time_us else "passed")
 
 
 def main() -> int:

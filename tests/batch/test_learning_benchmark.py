@@ -38,5 +38,6 @@ def test_only_one_setting_sees_the_history_and_each_is_scored_by_its_own_reply()
 
     table = benchmark().stdout
     assert "| passed on the first try | 1 of 1, 100% (21% to 100%) | 0 of 1, 0% (0% to 79%) | +100% " in table
+    assert "| time of the best in us, of 0 |  |  |  |" in table
     # The lesson's kernel serves this task as it is.
     assert "| rounds to the same speed | 0.00 (0.00 to 0.00) | 2.00 (2.00 to 2.00) | -2.00 " in table
