@@ -53,7 +53,7 @@ def symptoms_of(verdict: Verdict | None, target: Target) -> set[Symptom]:
         return {"no_kernel"}
     timing = verdict.timing
     tests: dict[Symptom, bool] = {
-        "several_kernels": len(verdict.kernels) > 1,
+        "several_kernels": len({kernel.name for kernel in verdict.kernels}) > 1,
         "untimed": timing is None,
         "far_from_floor": bool(timing and timing.time_us > timing.floor_us * _FAR[target.vendor]),
         "library_calls": bool(timing and (timing.kernel_share or 0) < 1 - _LEAST_SHARE),
