@@ -49,6 +49,8 @@ def headlines(report: BatchReport) -> list[str]:
     if report.unpriced_calls:
         cost += f" {report.unpriced_calls} of them have no known price."
     if rounds := sum(job.model_rounds for job in results):
+        # Replies in files are no calls of ours.
+        cost = cost if report.model_calls else "Cost: unknown."
         cost += f" {rounds} model rounds took about {sum(job.tokens for job in results):,} tokens."
     lines = [f"Jobs: {len(results)}, {tally}.", cost]
     if report.learned:

@@ -19,8 +19,9 @@ from kernelopt.errors import INTERRUPTED, BadInput, EnvironmentTrouble, HistoryE
 from kernelopt.history.database import Database
 from kernelopt.history.ledger import spending
 from kernelopt.history.queue import Entry, Queue
-from kernelopt.learning.night import Learned, learn
+from kernelopt.learning.night import learn, learned_by
 from kernelopt.operators.load import read_operator
+from kernelopt.records.cards import LearnedCard
 from kernelopt.records.progress import Progress
 from kernelopt.records.rounds import new_id
 from kernelopt.settings import Settings, seconds_until
@@ -42,7 +43,7 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
             coordinator = Coordinator(manifest, queue, progress)
             folder, total = settings.out.absolute() / name, len(coordinator.jobs)
             ended: dict[str, JobResult] = {}
-            learned: list[Learned] = []
+            changed: list[LearnedCard] = []
             operators = _with_a_model(manifest.jobs)
 
             def announce(job: Job, entry: Entry) -> None:
@@ -52,10 +53,10 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
             try:
                 progress.say(f"Batch {name}: {total} jobs, history in {database.name}")
                 # Also what the last batch had no time left for.
-                learned += learn(database, operators, deadline, progress)
+                changed += learn(database, operators, deadline, progress)
                 in_time = coordinator.run(pool, deadline, announce)
                 stopped, code = "" if in_time else "the deadline came", 0
-                learned += learn(database, operators, deadline, progress)
+                changed += learn(database, operators, deadline, progress)
             except KeyboardInterrupt:
                 stopped, code = "interrupted", INTERRUPTED
             except EnvironmentTrouble as error:
@@ -69,8 +70,8 @@ def run_batch(given: Path, flags: dict[str, Any], progress: Progress) -> BatchRe
             for key, job in coordinator.jobs.items()
         ]
         totals = spending(database, queue.batch)
+        learned = learned_by(database, [result.run for result in results if result.run], changed)
     code = code or _exit_code(results)
-    learned = list({each.card: each for each in learned}.values())
     summary, failures = groups_of(results), causes_of(results)
     report = BatchReport(
         name, stopped, code, database.name, str(folder), *totals, summary, failures, results, learned

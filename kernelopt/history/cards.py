@@ -31,6 +31,13 @@ def active_cards(database: Database, vendor: str, language: str) -> list[Learned
     )
 
 
+def cards_from(database: Database, runs: Collection[str]) -> list[LearnedCard]:
+    """Those whose example is from one of these runs."""
+    by_a_model = select(rounds.c.id).where(rounds.c.run.in_(runs), rounds.c.kind == "model")
+    ours = {row.id for row in database.rows(by_a_model)}
+    return [card for card in all_cards(database) if card.rounds and card.rounds[0] in ours]
+
+
 def find_card(database: Database, prefix: str) -> LearnedCard:
     found = [card for card in all_cards(database) if prefix and card.id.startswith(prefix.lower())]
     if len(found) != 1:

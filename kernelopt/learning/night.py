@@ -1,7 +1,7 @@
 """What a batch learns from the latest rounds, before its jobs and after them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 from kernelopt.history import cards
@@ -31,8 +31,11 @@ class Learned:
 
 def learn(
     database: Database, operators: Mapping[str, Settings], deadline: float, progress: Progress
-) -> list[Learned]:
-    """`operators` has the settings for each source that the batch runs. No other's code is run."""
+) -> list[LearnedCard]:
+    """The cards that changed. `operators` has the settings for each source that the batch runs.
+
+    No other's code is run.
+    """
     if not operators:
         return []
     found = distilled(database)
@@ -50,7 +53,13 @@ def learn(
         if time.monotonic() < deadline:
             card = replay(database, card, operators[card.example.operator_source], progress)
         changed.append(card)
-    return [Learned(card.id, card.kind, card.title, card.state, card.note) for card in changed]
+    return changed
+
+
+def learned_by(database: Database, runs: Collection[str], changed: list[LearnedCard]) -> list[Learned]:
+    """A batch that was resumed has learned some of its cards before."""
+    latest = {card.id: card for card in (*changed, *cards.cards_from(database, runs))}
+    return [Learned(card.id, card.kind, card.title, card.state, card.note) for card in latest.values()]
 
 
 def _retired(database: Database, active: list[LearnedCard]) -> list[LearnedCard]:

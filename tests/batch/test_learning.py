@@ -77,6 +77,7 @@ def gain(model):
 def test_a_gain_is_reported_and_offered_to_relatives(model, gain):
     (learned,) = gain["learned"]
     assert (learned["kind"], learned["state"]) == ("gain", "active")
+    assert night(model, "--no-draft", "--rounds", 2, "--name", "monday")["learned"] == [learned]
     assert "## Learned" in Path("kernelopt-out/monday/report.md").read_text()
 
     model.replies = ["No."]
