@@ -38,6 +38,22 @@ _PASSES = (
     "--reconcile-unrealized-casts",
 )
 _RUNTIME = Path(__file__).with_name("runtime.c")
+# A loop that adds one float32 at a time has a bias, which a device's sum in parts has not.
+_SUM = re.compile(
+    r"%(?P<sum>\w+) = linalg\.reduce (?P<terms>ins\([^()]+f32>\)) "
+    r"outs\((?P<start>%\w+) : tensor<(?P<shape>[\dx]*)f32>\) (?P<axes>dimensions = \[[\d, ]+\])\s+"
+    r"\((?P<term>%\w+): f32, (?P<total>%\w+): f32\) \{\s+"
+    r"(?P<next>%\w+) = arith\.addf (?:(?P=term), (?P=total)|(?P=total), (?P=term)) : f32\s+"
+    r"linalg\.yield (?P=next) : f32\s+\}"
+)
+_SUM_IN_FLOAT64 = """%start_{sum} = arith.extf {start} : tensor<{shape}f32> to tensor<{shape}f64>
+%wide_{sum} = linalg.reduce {terms} outs(%start_{sum} : tensor<{shape}f64>) {axes}
+  ({term}: f32, {total}: f64) {{
+    %term_{sum} = arith.extf {term} : f32 to f64
+    {next} = arith.addf %term_{sum}, {total} : f64
+    linalg.yield {next} : f64
+  }}
+%{sum} = arith.truncf %wide_{sum} : tensor<{shape}f64> to tensor<{shape}f32>"""
 
 
 class _Unbuildable(Exception):
@@ -96,6 +112,7 @@ def _build(linalg: str, tools: dict[str, str]) -> tuple[Callable[..., Any], list
     if 'overflow_mode = "saturate"' in linalg:
         raise _Unbuildable("has a saturating cast")
     folder = Path(tempfile.mkdtemp(dir=".")).absolute()
+    linalg = _SUM.sub(_SUM_IN_FLOAT64.format_map, linalg)
     # Annotations are hints for the vendor compiler.
     (folder / "kernel.mlir").write_text(re.sub(r'^\s*"?annotation\.mark.*\n', "", linalg, flags=re.M))
     machine = (f"-mtriple={platform.machine()}-linux-gnu", "-mcpu=native", "-O2")
