@@ -33,6 +33,8 @@ def test_only_one_setting_sees_the_history_and_each_is_scored_by_its_own_reply()
     assert benchmark().returncode == 4
     answer("lessons", GOOD.replace("BLOCK = 1024", "BLOCK = 1024  # from the lesson"))
     assert "2 prompts wait" in benchmark().stderr
+    report = Path("kernelopt-out/learning/lessons/report.md").read_text()
+    assert "Cost: unknown. 1 model rounds took about" in report
     assert "from the lesson" in answer("memory", GOOD)
     assert "from the lesson" not in answer("no-memory", GOOD.replace("BLOCK = 1024", "BLOCK = 65536"))
 
