@@ -123,7 +123,7 @@ def open_site(settings: Settings, progress: Progress) -> Iterator[Site]:
             launcher = remote
         else:
             toolchain = language.toolchain(target, device, settings, progress)
-            host = toolchain, device, *limits, cache_folder() / "compiled"
+            host = toolchain, device, *limits, cache_folder()
             alike = repr((settings.rules.language, host, inherited_environment(), gettempdir()))
             launcher = stack.enter_context(borrow(alike, lambda: Launcher(LocalHost(*host))))
         progress.doing("starting workers")

@@ -59,8 +59,10 @@ class Standing:
         timing = best.verdict.timing if best else None
         headroom_us = promise = 0.0
         if timing:
-            headroom_us = promise = max(
-                min([timing.time_us, *timing.baseline_us.values()]) - timing.floor_us, 0.0
+            least_us = min([timing.time_us, *timing.baseline_us.values()])
+            # A floor that a kernel has beaten says nothing of what is left.
+            headroom_us = promise = (
+                least_us / 2 if timing.below_floor else max(least_us - timing.floor_us, 0.0)
             )
             if share is not None:
                 # A region counts by its part of the network, which its calls' own time does not tell.

@@ -14,12 +14,10 @@ from kernelopt.records.verdict import VENDOR_TIME_MODEL, CaseTiming, Timing
 _MOST_PROFILE_LINES = 20
 # Less would be shown as 0.0.
 _LEAST_SHOWN_US = 0.05
-# So that a floor has a logarithm.
-_LEAST_FLOOR_US = 1e-6
 
 
 def floor_us(case: Case, target: Target, precision: Precision) -> float:
-    return max(peak_us(case.calls, case.touched, target, precision), _LEAST_FLOOR_US)
+    return max(peak_us(case.calls, case.touched, target, precision), target.launch_us)
 
 
 def combine(
@@ -60,7 +58,10 @@ def combine(
         diagnosis=slowest_first[0].diagnosis[:_MOST_PROFILE_LINES],
         wall_us=_means([time.wall_us for time in times]),
         training=_training([time.training for time in times]),
-        cases=tuple(CaseTiming(time.time_us, time.baseline_us, _by_kernel(time)) for time in times),
+        cases=tuple(
+            CaseTiming(time.time_us, time.baseline_us, _by_kernel(time), floor)
+            for time, floor in zip(times, floors, strict=True)
+        ),
     )
 
 

@@ -14,8 +14,8 @@ from kernelopt.records.progress import Progress
 from kernelopt.records.target import Target
 from kernelopt.records.verdict import KernelReport, Stage, Timing, Verdict
 
-# A note is due if a time is below this share of the floor, or a baseline's wall time of the kernel's.
-_FLOOR_SHARE, _WALL_SHARE = 0.8, 0.95
+# A note is due if a baseline's wall time is below this share of the kernel's.
+_WALL_SHARE = 0.95
 _UNTIMED_CHECK = "The exported kernel checks its indices with a few torch calls, which the times leave out."
 
 
@@ -56,8 +56,7 @@ class VerdictBuilder:
 
     def timed(self, timing: Timing | None) -> None:
         notes = []
-        # The time model lets results stay in L2, so it may rightly go below.
-        if timing and timing.time_us < _FLOOR_SHARE * timing.floor_us / (2 if timing.time_model else 1):
+        if timing and timing.below_floor:
             notes.append(
                 "The time is below the floor. Either not all of the input is needed, or the time is wrong."
             )

@@ -63,7 +63,12 @@ class LocalHost:
         bubblewrap = find_sandbox(toolchain, environment, bool(device)) if sandbox else None
         wrapper = bubblewrap.command([mail, candidates], with_device=bool(device)) if bubblewrap else []
         self.sandboxed = bool(bubblewrap)
-        self._compile_cache = CompileCache(cache_folder, trusted, environment, self._memory, bubblewrap)
+        compiled = cache_folder / "compiled" if cache_folder else None
+        self._compile_cache = CompileCache(compiled, trusted, environment, self._memory, bubblewrap)
+        # Without a sandbox, a candidate could write to it.
+        self._baselines = (
+            cache_folder / "baselines" if cache_folder and bubblewrap and kind == "cuda" else None
+        )
         self._candidates = _ForkServer(wrapper + command, [kind, "candidates", ""], candidates, environment)
 
     def close(self) -> None:
@@ -78,7 +83,9 @@ class LocalHost:
     def start(self, role: str, trusted: bool) -> int:
         server = self._trusted if trusted else self._candidates
         folder = Path(tempfile.mkdtemp(dir=server.folder))
-        request = {"start": role, "folder": str(folder), "memory": 0 if trusted else self._memory}
+        kept = self._baselines if trusted and self._baselines else folder / "cache"
+        memory = 0 if trusted else self._memory
+        request = {"start": role, "folder": str(folder), "cache": str(kept), "memory": memory}
         ours, theirs = socket.socketpair()
         served, asking = socket.socketpair()
         threading.Thread(target=self._compile_cache.serve, args=[served], daemon=True).start()

@@ -64,7 +64,7 @@ class Limits:
     def _near_the_floor(self) -> Stop | None:
         best, times = best_of(self._rounds), self._settings.stop_floor
         timing = best.verdict.timing if best else None
-        if not (timing and timing.time_us <= timing.floor_us * times):
+        if not timing or timing.below_floor or timing.time_us > timing.floor_us * times:
             return None
         return Stop("floor", f"Model rounds stopped because the kernel is within {times:g} times the floor.")
 

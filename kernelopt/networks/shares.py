@@ -13,8 +13,8 @@ from kernelopt.records.target import Target
 # Of the network's time. A region that could not save this much at its floor is left alone.
 LEAST_GAIN = 0.005
 _MOST_CASES = 4
-# A GPU has no time model, so its shares follow the roofline, with this much for each launch.
-_LAUNCH_US, _SHARE_OF_PEAK = 3.0, 0.7
+# A GPU has no time model, so its shares follow the roofline, with a launch for each call.
+_SHARE_OF_PEAK = 0.7
 _TOO_LITTLE = f"it could save under {LEAST_GAIN:.1%} of the time"
 
 
@@ -95,7 +95,7 @@ def weigh(survey: Survey, target: Target, precision: Precision) -> Shares:
     def time_us(calls: list[Call], moved: int) -> float:
         if target.time_model:
             return Workload((), calls, moved, target, precision).estimate(target).time_us
-        return sum(floor_us([call], call.bytes) / _SHARE_OF_PEAK + _LAUNCH_US for call in calls)
+        return sum(floor_us([call], call.bytes) / _SHARE_OF_PEAK + target.launch_us for call in calls)
 
     regions = [
         Weighed(

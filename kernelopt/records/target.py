@@ -3,6 +3,9 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+# Between CUDA events, a kernel with next to no work takes a little more than this on an H100 or H200.
+_GPU_LAUNCH_US = 3.0
+
 
 @dataclass(frozen=True)
 class Target:
@@ -28,6 +31,11 @@ class Target:
     @property
     def evidence_without_device(self) -> Literal["estimated", "none"]:
         return "estimated" if self.time_model else "none"
+
+    @property
+    def launch_us(self) -> float:
+        """The least device time of any kernel."""
+        return self.time_model.get("launch_us", _GPU_LAUNCH_US)
 
     @property
     def device(self) -> str:

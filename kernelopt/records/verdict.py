@@ -14,6 +14,8 @@ VENDOR_TIME_MODEL = 1000
 """In place of a version of ours, for the time model that comes with CANN's PyPTO."""
 FASTER = 1.02
 """A smaller change of time is no gain."""
+# A time under this share of the floor is more than results that stay in L2 can explain.
+_FLOOR_SHARE = 0.8
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,7 @@ class CaseTiming:
     baseline_us: dict[str, float]
     kernel_us: dict[str, float] = field(default_factory=dict)
     """In each of the candidate's kernels, where that is known."""
+    floor_us: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Timing:
     speedup: float | None
     """Over the fastest baseline. The vendor's time model has none."""
     floor_us: float
-    """The larger of bytes over peak bandwidth and matrix FLOPs over the peak rate."""
+    """The largest of bytes over peak bandwidth, matrix FLOPs over the peak rate, and one launch."""
     kernel_share: float | None
     """How much of the time is spent in the candidate's own kernels, where that is known."""
     profile: tuple[str, ...]
@@ -54,6 +57,14 @@ class Timing:
     @property
     def improved(self) -> bool:
         return (self.speedup_range[0] if self.speedup_range else self.speedup or 0) > 1
+
+    @property
+    def below_floor(self) -> bool:
+        """In any case. The floor then counts work that a kernel can skip, such as masked keys."""
+        # The time model lets more of the results stay in L2.
+        share = _FLOOR_SHARE / (2 if self.time_model else 1)
+        times: list[Timing | CaseTiming] = [self, *self.cases]
+        return any(each.time_us < share * each.floor_us for each in times)
 
 
 @dataclass(frozen=True)

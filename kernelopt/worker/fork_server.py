@@ -73,7 +73,7 @@ def start(request: dict[str, Any], descriptors: list[int], control: socket.socke
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.environ.update(
-            TMPDIR=folder, TRITON_CACHE_DIR=f"{folder}/cache", TORCHINDUCTOR_CACHE_DIR=f"{folder}/cache"
+            TMPDIR=folder, TRITON_CACHE_DIR=request["cache"], TORCHINDUCTOR_CACHE_DIR=request["cache"]
         )
         os.environ.update(ASCEND_WORK_PATH=folder, ASCEND_CACHE_PATH=folder, ASCEND_PROCESS_LOG_PATH=folder)
         tempfile.tempdir = None

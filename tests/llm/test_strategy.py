@@ -1,5 +1,8 @@
+from statistics import geometric_mean
+
 import pytest
 
+from kernelopt.batch.direction import Standing
 from kernelopt.llm.strategy import next_plan
 from kernelopt.loop.limits import Limits
 from kernelopt.records.diagnosis import Diagnosis
@@ -103,3 +106,14 @@ def test_each_limit_ends_the_rounds_and_is_named(budget, room, limit):
     rounds, _ = play([50], [40, 20])
     limits = Limits(load_settings(**{"rounds": 9} | budget), rounds, lambda: [rounds[1].proposal.exchange])
     assert (limits.room(), limits.stop and limits.stop.limit) == (room, limit)
+
+
+@pytest.mark.parametrize(("times_us", "stops"), [((14.5, 60.0), True), ((21.2, 39.7), False)])
+def test_a_floor_that_one_case_beats_ends_no_rounds_and_leaves_a_promise(times_us, stops):
+    cases = tuple(CaseTiming(us, {}, floor_us=floor) for us, floor in zip(times_us, (14, 56), strict=True))
+    time_us = geometric_mean(times_us)
+    timing = Timing(time_us, {"eager": 100.0}, 100 / time_us, 28.0, 1.0, (), cases=cases)
+    rounds = [Round(1, Proposal("draft", "", "code"), Verdict("measured", timing=timing), 0)]
+    assert Limits(load_settings(), rounds, list).room() == (0 if stops else 6)
+    promise = Standing(0, 0, "", False).after(rounds, None)["promise"]
+    assert promise == pytest.approx(time_us - 28 if stops else time_us / 2)

@@ -124,6 +124,12 @@ def test_the_floor_counts_the_rows_that_are_touched(gate_for, tmp_path):
         assert gate.operator.cases[0].touched == 3 * 8 * 64 * 4 + 8 * 8
 
 
+@pytest.mark.parametrize(("target", "launch_us"), [("910b", 0.649), ("h100", 3.0)])
+def test_a_floor_is_at_least_one_launch(gate_for, tmp_path, target, launch_us):
+    with gate_for(write_operator(tmp_path / "op.py", "x + 1", "randn(4, 8)", "x"), target) as gate:
+        assert gate.floors_us == [launch_us]
+
+
 def test_a_write_whose_result_torch_leaves_open_is_refused(gate_for, tmp_path):
     inputs = "randn(8, 64), randn(50, 64), torch.zeros(8, dtype=torch.int64)"
     path = write_operator(tmp_path / "op.py", "cache[slots] = x\ncache", inputs, "x, cache, slots")

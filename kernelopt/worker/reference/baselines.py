@@ -1,12 +1,15 @@
 """What a candidate has to beat on a device: eager and torch.compile."""
 
+import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 from torch._subclasses import FakeTensorMode
 
+from kernelopt.records.operator import Case, Rules, Source, digest
 from kernelopt.worker.backward import TrainingStep
 from kernelopt.worker.calling import invoke
 from kernelopt.worker.trees import map_tensors
@@ -25,6 +28,12 @@ def baselines_of(
     except torch._dynamo.exc.TorchDynamoException:
         del calls["compile"]
     return calls
+
+
+def compiled_mark(source: Source, case: Case, rules: Rules) -> Path:
+    """It is there if Inductor's cache should hold that case, so that `precompile` would only cost time."""
+    key = digest(repr((source.text, str(case), str(rules), torch.__version__)))
+    return Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "cases", key)
 
 
 def precompile(model: torch.nn.Module, inputs: list[Any], device: torch.device) -> None:

@@ -22,7 +22,7 @@ from kernelopt.worker.devices import open_device, seed_torch
 from kernelopt.worker.draws import DRAWS, same_draws
 from kernelopt.worker.mailbox import Mailbox, room_for
 from kernelopt.worker.npu.vendor import matching
-from kernelopt.worker.reference.baselines import baselines_of, precompile
+from kernelopt.worker.reference.baselines import baselines_of, compiled_mark, precompile
 from kernelopt.worker.reference.collisions import collides, writes_by_index
 from kernelopt.worker.reference.compare import difference
 from kernelopt.worker.reference.expected import (
@@ -86,7 +86,10 @@ class Reference(workers.Reference):
         self._attributes: dict[str, float] = {}
         self._for_shapes: dict[int, torch.nn.Module] = {}
         self._accepted_seeds: dict[object, int] = {}
-        self._uncompiled = list(self._blanks)
+        self._marks = [compiled_mark(source, case, rules) for case in cases]
+        self._uncompiled = [
+            blanks for blanks, mark in zip(self._blanks, self._marks, strict=True) if not mark.exists()
+        ]
         self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
 
     def shapes(self, sample: Sample) -> Parcel:
@@ -304,6 +307,7 @@ class Reference(workers.Reference):
         if case not in self._baselines:
             wanted = backward.wanted if backward else ()
             self._baselines[case] = baselines_of(self._held[1], map_tensors(same_copy, inputs), wanted)
+            self._marks[case].mkdir(parents=True, exist_ok=True)
         timer = Timer()
         with torch.no_grad():
             times = {name: timer.median_us(call, inputs) for name, call in self._baselines[case].items()}
