@@ -7,6 +7,7 @@ import pytest
 from kernelopt.gate.reference import open_reference
 from kernelopt.records.progress import Progress
 from kernelopt.targets.native import native_tools
+from kernelopt.worker.mailbox import Mailbox
 from support import HONEST, OPERATORS, ROOT, tomllib, until, write_operator
 
 FAULTS = tomllib.loads((ROOT / "tests/gate/faults.toml").read_text())
@@ -194,6 +195,21 @@ def test_a_shape_at_which_only_some_indices_are_valid_still_gets_inputs(gate_for
         sample = replace(gate.samples[0], shapes=((2, 16), (2,)), values="given")
         until(lambda: not reference.objection(sample))
         assert all(reference.inputs_with_expected(sample) for _ in range(20))
+
+
+def test_every_run_is_timed_on_the_same_lengths_and_checked_on_others(gate_for, tmp_path):
+    def lengths(parcel):
+        return tuple(Mailbox.open(parcel["address"]).unpack(parcel)["inputs"][1].tolist())
+
+    inputs = "randn(16, 500), randint(1, 500, (16,))"
+    forward = "x * (torch.arange(x.shape[1]) < lengths[:, None])"
+    timed, checked = set(), set()
+    with gate_for(write_operator(tmp_path / "op.py", forward, inputs, "x, lengths"), "h100") as gate:
+        for _ in range(2):
+            with open_reference(gate.backend.launcher, gate.operator, "cpu", gate.rules) as reference:
+                timed.add(lengths(reference.inputs_only(gate.samples[0])))
+                checked.add(lengths(reference.inputs_with_expected(gate.samples[0])))
+    assert (len(timed), len(timed | checked)) == (1, 3)
 
 
 @pytest.mark.gpu

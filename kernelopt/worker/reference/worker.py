@@ -58,6 +58,8 @@ _MOST_WIDE_ELEMENTS = 1 << 26
 _MOST_KNOWN = 1 << 12
 _WEIGHT_DRAWS = 12
 _SPARE_BYTES = 64 << 20
+# Lengths and indices decide how much work there is, so rounds and nights must be timed on the same ones.
+_TIMING_SEED = 0
 
 
 class Reference(workers.Reference):
@@ -221,9 +223,9 @@ class Reference(workers.Reference):
         return self._post(sample, room_for([result.eager for result in moving]))
 
     def inputs_only(self, sample: Sample) -> Parcel:
-        """Fresh inputs and weights, with nothing to compare a result with."""
+        """Inputs for timing and fresh weights, with nothing to compare a result with."""
         self._expected, self._held, self._cotangents = {}, (), ()
-        self._held = self._draw(sample)
+        self._held = self._draw(sample, _TIMING_SEED)
         return self._post(sample, 0)
 
     def release(self) -> None:
