@@ -36,10 +36,11 @@ class CaseTime:
     training: dict[str, Training] = field(default_factory=dict)
 
 
-def left_to_torch(time_us: float, ops: list[str], remark: str = "") -> tuple[str, ...]:
+def left_to_torch(time_us: float | None, ops: list[str], remark: str = "") -> tuple[str, ...]:
     """The profile's line on the work that no kernel of the candidate does, if there is any."""
     counted = ", ".join(op if count == 1 else f"{op} ({count} times)" for op, count in Counter(ops).items())
-    return (f"left to torch: {time_us:.1f} us in {counted}{remark}",) if ops else ()
+    time = "" if time_us is None else f"{time_us:.1f} us in "
+    return (f"left to torch: {time}{counted}{remark}",) if ops else ()
 
 
 class Backend(ABC):

@@ -66,9 +66,12 @@ def _focus(verdict: Verdict, tries: int) -> str:
     for case in () if timing.diagnosis else timing.cases:
         for kernel, us in case.kernel_us.items():
             gains[kernel] += us / case.time_us
+    if timing.kernel_share:
+        # What is left to torch takes its turn too, and names no kernel.
+        gains[""] = sum(gains.values()) * (1 / timing.kernel_share - 1)
     least = _LEAST_SHARE * sum(gains.values())
     worthy = sorted((kernel for kernel in gains if gains[kernel] >= least), key=lambda kernel: -gains[kernel])
-    return worthy[tries % len(worthy)] if len(gains) > 1 and worthy else ""
+    return worthy[tries % len(worthy)] if len(gains.keys() - {""}) > 1 and worthy else ""
 
 
 def _most_promising(rounds: Sequence[Round], best: Round, tries: Counter[str | None]) -> Round:

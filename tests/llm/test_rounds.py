@@ -74,6 +74,16 @@ def test_the_profile_of_the_draft_reaches_the_prompt_and_a_slower_reply_does_not
     assert reply["cost_usd"] > 0
 
 
+def test_a_prompt_gives_the_time_of_each_case(model):
+    groups = "def get_input_groups():\n    return [[torch.randn(rows, 512)] for rows in (2, 4096)]\n"
+    path = write_operator(Path("op.py"), "x.relu()", "randn(2, 512)")
+    path.write_text(f"{path.read_text()}\n\n{groups}")
+    model.replies = ["No."]
+    result = optimize(model, 1, path, draft=True, stop_floor=0)
+    small, large = re.search(r"In the cases' order, it takes (.+) us; (.+) us", model.prompts[0]).groups()
+    assert float(small) < result.time_us < float(large)
+
+
 def test_unusable_replies_go_back_to_the_model(model):
     model.replies = [
         whole(OVERFLOWING),

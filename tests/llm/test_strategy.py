@@ -1,3 +1,4 @@
+from dataclasses import replace
 from statistics import geometric_mean
 
 import pytest
@@ -72,10 +73,11 @@ MEASURED = (CaseTiming(100.0, {}, {"matmul": 5.0, "scale": 35.0, "softmax": 60.0
         ({"diagnosis": ESTIMATED}, ["softmax", "scale", "softmax"]),
         ({"cases": MEASURED}, ["softmax", "scale", "softmax"]),
         ({"diagnosis": ESTIMATED[2:]}, [""] * 3),
+        ({"cases": MEASURED, "kernel_share": 0.4}, ["", "softmax", ""]),
     ],
 )
 def test_the_kernels_with_the_most_to_gain_take_turns(kernels, expected):
-    timing = Timing(100.0, {"eager": 100.0}, 1.0, 10.0, 1.0, (), **kernels)
+    timing = replace(Timing(100.0, {"eager": 100.0}, 1.0, 10.0, 1.0, ()), **kernels)
     draft = Round(1, Proposal("draft", "", "code"), Verdict("measured", timing=timing), 0)
     tried = ModelRequest("id", 1, "optimise", draft.id, "", "")
     assert [next_plan([draft], [tried] * tries).focus for tries in range(3)] == expected

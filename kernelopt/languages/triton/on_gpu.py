@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from kernelopt.errors import CandidateError
-from kernelopt.gate.backend import Attempt, Backend, CaseTime
+from kernelopt.gate.backend import Attempt, Backend, CaseTime, left_to_torch
 from kernelopt.gate.on_device import DeviceAttempt
 from kernelopt.languages.triton import roles
 from kernelopt.launch.protocol import WorkerLost
@@ -87,6 +87,6 @@ class _GpuAttempt(DeviceAttempt):
         if not build.calls:
             return CaseTime(time_us, medians, 1.0, tuple(profile), kernel_us=parts, training=training)
         share = min(sum(parts.values()) / time_us, 1.0) if parts else None
-        rest = "" if share is None or share == 1 else f"{(1 - share) * time_us:.1f} us in "
-        profile.append(f"left to torch: {rest}{', '.join(call.op for call in build.calls)}")
+        rest_us = None if share is None or share == 1 else (1 - share) * time_us
+        profile += left_to_torch(rest_us, [call.op for call in build.calls])
         return CaseTime(time_us, medians, share, tuple(profile), kernel_us=parts, training=training)

@@ -31,13 +31,14 @@ def baselines_of(
 
 
 def compiled_mark(source: Source, case: Case, rules: Rules) -> Path:
-    """It is there if Inductor's cache should hold that case, so that `precompile` would only cost time."""
+    """It is there if Inductor's cache should hold that case, so that it need not be precompiled."""
     key = digest(repr((source.text, str(case), str(rules), torch.__version__)))
     return Path(os.environ["TORCHINDUCTOR_CACHE_DIR"], "cases", key)
 
 
 def precompile(model: torch.nn.Module, inputs: list[Any], device: torch.device) -> None:
     """Compiles a model of meta tensors for `device`, to fill the cache of Triton. It runs nothing."""
+    from torch._inductor import codecache
     from torch._inductor.compile_fx import compile_fx
 
     def compile_only(graph: torch.fx.GraphModule, examples: list[Any]) -> NoReturn:
@@ -53,6 +54,8 @@ def precompile(model: torch.nn.Module, inputs: list[Any], device: torch.device) 
 
     # Whatever goes wrong, the real compile only takes longer.
     with suppress(Exception), torch.no_grad():
+        # The cache's keys begin with a hash of all of torch.
+        codecache.torch_key()
         for module in model.modules():
             for held in (module._parameters, module._buffers):
                 held.update(map_tensors(fake, held))
