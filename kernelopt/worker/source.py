@@ -40,6 +40,9 @@ def explain(error: BaseException, path: Path, source: str) -> str:
         number = _kernel_line(link, lines) or number
     root = chain[-1]
     text = str(getattr(root, "error_message", None) or root).strip()
+    if text.startswith("CUDA error:"):
+        # The rest is torch's advice on debugging.
+        text = text.partition("\n")[0]
     if type(root).__name__ != "CandidateError":
         text = f"{type(root).__name__}: {text}".removesuffix(": ")
     if len(text) > _LONGEST:

@@ -215,7 +215,11 @@ class CandidateRunner(workers.Runner):
                 if hasattr(kernel, "configs"):
                     self._meet_autotuner(kernel, args, kwargs)
                 with self._monitor.launch((args, kwargs)) if self._monitor else nullcontext():
-                    return launch(original, kernel, *args, **kwargs)
+                    result = launch(original, kernel, *args, **kwargs)
+                    if self._monitor and self._depth == 1:
+                        # So that a fault on the device is raised at the launch that caused it.
+                        self.runtime.synchronize()
+                    return result
             except Exception as error:
                 # A wrapper that catches this would take one path here and another on a device.
                 if self._depth == 1:
