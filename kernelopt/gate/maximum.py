@@ -27,6 +27,7 @@ _LEAST_HALVED = 4
 _MOST_TILE = 1 << 15
 # How many programs of a launch are followed: at first, and if those miss the end of a tensor.
 _FEW_PROGRAMS, _MANY_PROGRAMS = 8, 2048
+_TILE_GROWS = "a tile grows with the size"
 
 
 class MaximumFinder(CandidateWorkers):
@@ -107,10 +108,13 @@ class MaximumFinder(CandidateWorkers):
         """Bisects the size's ladder."""
         overload = planner.overload
         rungs = _ladder(overload, size)
-        passed, failed = -1, len(rungs)
+        passed, failed, tile_grows = -1, len(rungs), False
         while failed - passed > 1:
             # Most kernels reach the top, so that comes first.
             index = failed - 1 if failed == len(rungs) else (passed + failed) // 2
+            if tile_grows:
+                # From below, since a huge tile takes a minute to compile, only to overflow.
+                index = min(index, 2 * passed + 2)
             rung = rungs[index]
             # Causal attention reaches its last key only if there are as many queries.
             equal = [name for name, example in overload.example.items() if example == size.example]
@@ -118,8 +122,8 @@ class MaximumFinder(CandidateWorkers):
             points = [rung, overload.nearest(together)] if len(equal) > 1 else [rung]
             possible = [sizes for sizes in points if sizes and overload.elements(sizes) <= _MOST_IN_TORCH]
             samples = [planner.solver.at("maximum", sizes) for sizes in possible]
-            if self._problem(samples, real, compile):
-                failed = index
+            if problem := self._problem(samples, real, compile):
+                failed, tile_grows = index, tile_grows or problem.startswith(_TILE_GROWS)
             else:
                 passed = index
         sizes = rungs[passed] if passed >= 0 else overload.example
@@ -131,6 +135,7 @@ class MaximumFinder(CandidateWorkers):
     def _problem(self, samples: list[Sample], real: Footprint, compile: bool) -> str:
         """What is wrong at the first sample. The others only get a try at the tensor ends that it misses."""
         sample, *others = samples
+        changed = False
         try:
             seen = self._follow(sample, _FEW_PROGRAMS)
             missed = set(real.ends) - set(seen.ends)
@@ -144,11 +149,11 @@ class MaximumFinder(CandidateWorkers):
                 return "it takes a path that no sample takes"
             changed = seen.constants != real.constants
             if changed and not (self.backend.offline_compiler and seen.tile <= max(real.tile, _MOST_TILE)):
-                return "a tile grows with the size"
+                return _TILE_GROWS
             if self.backend.offline_compiler and (compile or changed):
                 self._compile(sample)
         except CandidateError as fault:
-            return str(fault)
+            return f"{_TILE_GROWS}: {fault}" if changed else str(fault)
         return ""
 
     def _follow(self, sample: Sample, programs: int) -> Footprint:
