@@ -27,7 +27,7 @@ _BEST = (
 BEST_OF_RUN = (
     select(rounds.c.speedup)
     .where(rounds.c.run == runs.c.id, rounds.c.time_us.is_not(None))
-    .order_by(rounds.c.speedup.desc(), rounds.c.time_us)
+    .order_by(rounds.c.time_us, rounds.c.number)
     .limit(1)
 )
 
@@ -114,7 +114,7 @@ def best_row(rows: Rows) -> dict[str, Any] | None:
     """Of one run's rounds, as `best_of` chooses."""
     passing = [row for row in rows if row["status"] == "passed"]
     if timed := [row for row in passing if row["time_us"]]:
-        return max(timed, key=lambda row: row["speedup"] or -row["time_us"])
+        return min(timed, key=lambda row: row["time_us"])
     return passing[-1] if passing else None
 
 

@@ -41,11 +41,13 @@ class Recall:
 
     def precedents(self, verdict: Verdict | None) -> list[Precedent]:
         """For a kernel with this verdict, or for writing the first. The most useful come first."""
-        by_model = rounds.c.kind == "model"
+        by_model = _PASSED.where(rounds.c.kind == "model")
+        now, then = rounds.c, _before.c
         wanted: dict[str, Select[Any]] = {
             "repair": _REPAIRS,
-            "gain": _PASSED.where(rounds.c.speedup > _before.c.speedup * FASTER, by_model),
-            "loss": _PASSED.where(rounds.c.speedup * FASTER < _before.c.speedup, by_model),
+            # A speed-up alone may have moved with the baseline.
+            "gain": by_model.where(now.speedup > then.speedup, now.time_us * FASTER < then.time_us),
+            "loss": by_model.where(now.speedup < then.speedup, now.time_us > then.time_us * FASTER),
         }
         precedents = []
         if verdict is None:

@@ -119,5 +119,5 @@ class Verdict:
 
     @property
     def merit(self) -> float:
-        """Higher is faster, among the rounds of one run."""
-        return (self.timing.speedup or self.timing.floor_us / self.timing.time_us) if self.timing else 0.0
+        """Higher is faster, among the rounds of one run. A speed-up would add the baselines' noise."""
+        return 1 / self.timing.time_us if self.timing else 0.0

@@ -16,7 +16,7 @@ from kernelopt.history.recall import Recall
 from kernelopt.records.exchange import Exchange
 from kernelopt.records.graph import Dim, TensorType
 from kernelopt.records.operator import Case, Description, Operator, Source
-from kernelopt.records.rounds import Proposal, Round, Trial, new_id
+from kernelopt.records.rounds import Proposal, Round, Trial, best_of, new_id
 from kernelopt.records.verdict import Timing, Verdict
 from kernelopt.targets.catalog import find_target
 from support import cli
@@ -45,6 +45,14 @@ def test_the_migrations_build_exactly_the_tables(database):
         return context.get_current_revision(), compare_metadata(context, tables.metadata)
 
     assert database.read(examine) == (tables.REVISION, [])
+
+
+def test_a_round_does_not_win_because_its_baseline_was_slow(database):
+    journal = record(database, "measured", [12.7], None)
+    timing = Timing(14.0, {"eager": 150.0}, 150 / 14, 1.0, 1.0, ())
+    journal.add_round(Round(2, Proposal("model", "", "other"), Verdict("measured", timing=timing), 0))
+    assert best_of(journal.rounds()).number == 1
+    assert [run["time_us"] for run in queries.list_runs(database, None)] == [12.7]
 
 
 def test_rounds_and_trials_come_back_as_they_went_in(database):
