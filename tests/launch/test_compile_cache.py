@@ -7,18 +7,22 @@ import sys
 import threading
 import time
 import zlib
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict, replace
 
 import pytest
 
 from kernelopt.launch.compile_cache import CompileCache
+from kernelopt.launch.launcher import Launcher
+from kernelopt.launch.local import LocalHost
 from kernelopt.launch.sandbox import find_sandbox
+from kernelopt.operators.load import load_operator, read_operator
 from kernelopt.records import wire
 from kernelopt.records.compile_job import CompileJob, CompileOutput
-from kernelopt.records.machine import Toolchain
+from kernelopt.records.machine import Device, Toolchain
+from kernelopt.settings import load_settings
 from kernelopt.targets.toolchains import cache_folder
-from support import HONEST, OPERATORS
+from support import HONEST, OPERATORS, write_operator
 
 RANDOM = "cat kernel.mlir /proc/sys/kernel/random/uuid > out"
 
@@ -95,3 +99,17 @@ def test_a_kernel_is_compiled_once_and_a_candidate_cannot_write_to_the_cache(gat
     recent = [entry for entry in folder.iterdir() if entry.stat().st_mtime > began]
     assert sum(name.encode() in zlib.decompressobj().decompress(entry.read_bytes()) for entry in recent) == 1
     assert ("FileNotFoundError" in planting.message, (folder / name).exists()) == (True, False)
+
+
+@pytest.mark.parametrize("sandboxed", [True, False])
+def test_inductors_cache_outlives_a_gpus_workers_only_behind_a_sandbox(sandbox, tmp_path, sandboxed):
+    """The operator's file runs where the baselines are compiled. Reading it opens no device."""
+    path = write_operator(tmp_path / "op.py", "x + 1", "randn(4, 8)")
+    path.write_text(
+        f"import os\nos.makedirs(os.environ['TORCHINDUCTOR_CACHE_DIR'], exist_ok=True)\n{path.read_text()}"
+    )
+    settings, device = load_settings(target="h100"), Device("none", "NVIDIA H100")
+    host = LocalHost(Toolchain(sys.executable), device, 8, sandboxed, tmp_path / "cache")
+    with closing(Launcher(host)) as launcher:
+        load_operator(read_operator(path, settings), launcher, settings, False)
+    assert (tmp_path / "cache/baselines").exists() == sandboxed
