@@ -89,7 +89,7 @@ class Reference(workers.Reference):
         self._for_shapes: dict[int, torch.nn.Module] = {}
         self._accepted_seeds: dict[object, int] = {}
         self._marks = [compiled_mark(source, case, rules) for case in cases]
-        self._uncompiled = list(zip(self._blanks, self._marks, strict=True))
+        self._precompiled = False
         self._baselines: dict[int, dict[str, Callable[..., Any]]] = {}
 
     def shapes(self, sample: Sample) -> Parcel:
@@ -237,13 +237,15 @@ class Reference(workers.Reference):
 
     def precompile(self) -> None:
         """Does the slow part of torch.compile while the device is another run's."""
-        while self._uncompiled and not self._rules.grad:
-            blanks, mark = self._uncompiled.pop()
-            if mark.exists():
-                # Loading Inductor still takes seconds.
-                precompile(torch.nn.ReLU(), [torch.empty(2, device="meta")], self._file.device)
-            else:
-                precompile(self._meta.build(self._meta.constructor_arguments()), blanks, self._file.device)
+        if self._precompiled or self._rules.grad:
+            return
+        self._precompiled = True
+        new = [blanks for blanks, mark in zip(self._blanks, self._marks, strict=True) if not mark.exists()]
+        for blanks in new:
+            precompile(self._meta.build(self._meta.constructor_arguments()), blanks, self._file.device)
+        if not new:
+            # Loading Inductor still takes seconds.
+            precompile(torch.nn.ReLU(), [torch.empty(2, device="meta")], self._file.device)
 
     def _post(self, sample: Sample, results: int) -> Parcel:
         (arguments, model, inputs), self._sample = self._held, sample
