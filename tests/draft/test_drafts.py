@@ -35,9 +35,9 @@ def draft_rounds(gate):
 
 def best_draft(gate):
     rounds = draft_rounds(gate)
-    assert best_of(rounds), rounds[-1].verdict.message + "\n" + rounds[-1].proposal.source
-    # Only tiles that do not fit may fail, since smaller ones follow.
     failures = [played.verdict.message for played in rounds if not played.verdict.passed]
+    assert best_of(rounds), "\n".join([*failures, rounds[-1].proposal.source])
+    # Only tiles that do not fit may fail, since smaller ones follow.
     assert not [
         message
         for message in failures

@@ -268,4 +268,4 @@ def test_each_call_has_a_draft(gate_for, name, target):
         proposer, rounds = DraftProposer(gate.operator, gate.target, gate.rules), []
         while not best_of(rounds) and (proposal := proposer.propose(rounds)):
             rounds.append(Round(len(rounds) + 1, proposal, gate.judge(proposal.source, Progress()), 0))
-    assert best_of(rounds), rounds[-1].verdict.message
+    assert best_of(rounds), [played.verdict.message for played in rounds]

@@ -23,7 +23,7 @@ from kernelopt.worker.calls import is_free, op_name
 from kernelopt.worker.npu_stand_in.matmul import grouped_mm
 from kernelopt.worker.reference.decisions import HALVES, Deciding, Decisions, decides, follow
 from kernelopt.worker.reference.latitude import PROBES, Probing, is_special, widen_latitude
-from kernelopt.worker.reference.nudges import Nudger
+from kernelopt.worker.reference.nudges import Nudger, flush
 from kernelopt.worker.reference.picks import Pick, Picked, Picking, indices_in
 from kernelopt.worker.reference.products import MATMULS, PRODUCTS, Products
 from kernelopt.worker.reference.saved import (
@@ -91,6 +91,7 @@ class _Widened(TorchDispatchMode):
         self._by_width = {tensor.itemsize: tensor.dtype for tensor in given if tensor.is_floating_point()}
         self._dtype, self._tf32, self._nudge = dtype, tf32, nudge
         self._decisions, self._picks = decisions, iter(picks)
+        self._has_picked = False
         self.from_indices = Taint()
         self.meets_tensor_cores = self.asks_for_halves = self.decides = self.multiplies = False
 
@@ -131,6 +132,9 @@ class _Widened(TorchDispatchMode):
             self.from_indices.mark(indices)
             if pick := next(self._picks, None):
                 pick.meet(args[0], nudged=bool(self._nudge.sign))
+                if self._has_picked or self.decides:
+                    pick.admit(args[0], indices)
+            self._has_picked = True
         if decides(name, args, kwargs, result):
             self.decides = True
             follow(self._decisions, name, result)
@@ -138,6 +142,9 @@ class _Widened(TorchDispatchMode):
         if not (is_free(func) or (name in ("amax", "amin", "max", "min") and torch.is_grad_enabled())):
             for tensor in tensors(result):
                 self._nudge.result(name, tensor)
+                # A reference that asks for float64 may need its range.
+                if (self._nudge.seed, self._nudge.sign) == _CUTTING_RUN and 8 not in self._by_width:
+                    flush(tensor)
         return result
 
     def widen(self, tensor: torch.Tensor) -> torch.Tensor:

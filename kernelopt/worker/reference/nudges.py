@@ -6,6 +6,8 @@ import random
 import torch
 
 NUDGE = 2.0**-19
+# Of float32 and bfloat16.
+SMALLEST_NORMAL = 2.0**-126
 # Honest kernels compute these through exp(), which leaves an absolute error near zero.
 _THROUGH_EXP = {"tanh", "erf", "expm1", "log1p", "log", "sinh", "softplus", "elu", "celu", "sin", "cos"}
 
@@ -43,6 +45,12 @@ class Nudger:
             if absolute:
                 piece.add_(noise, alpha=size * self.sign / 4)
         return tensor if dense is tensor else tensor.copy_(dense)
+
+
+def flush(tensor: torch.Tensor) -> None:
+    """Turns what would be a subnormal in float32 into a zero of its sign, in place."""
+    if tensor.is_floating_point() and tensor.element_size() > 2 and not tensor._is_zerotensor():
+        tensor.mul_((tensor >= SMALLEST_NORMAL) | (tensor <= -SMALLEST_NORMAL))
 
 
 @functools.cache

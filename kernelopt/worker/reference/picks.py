@@ -9,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from kernelopt.worker.calls import is_free, op_name
 from kernelopt.worker.reference.arguments import aten_arguments
+from kernelopt.worker.reference.nudges import NUDGE, SMALLEST_NORMAL
 from kernelopt.worker.trees import map_tensors, memory_of, tensors
 
 _POOLS = {f"max_pool{count}d_with_indices": count for count in (2, 3)}
@@ -28,6 +29,15 @@ def indices_in(name: str, result: Any) -> torch.Tensor | None:
     return None
 
 
+@dataclass(frozen=True)
+class _Outcome:
+    """The rows of a pick in a run where an earlier near tie went the other way."""
+
+    rows: torch.Tensor
+    scores: torch.Tensor
+    best: torch.Tensor
+
+
 class Pick:
     """One call. Its operand and its indices are held as rows, each of which is picked from by itself."""
 
@@ -42,7 +52,12 @@ class Pick:
         """For each index, where it is in the rows."""
         if name not in _POOLS and given.get("dim") is not None and indices.dim() == len(self._shape) > 0:
             self.places = count.view(indices.movedim(given["dim"], -1).shape).movedim(-1, given["dim"])
-        self._best = torch.empty_like(count).index_put_((self.places.reshape(-1),), indices.reshape(-1))
+        self._best = self._in_rows(indices)
+        self._outcomes: list[_Outcome] = []
+
+    def _in_rows(self, indices: torch.Tensor) -> torch.Tensor:
+        flat = indices.new_empty(indices.numel()).index_put_((self.places.reshape(-1),), indices.reshape(-1))
+        return flat.view(len(self._scores), -1)
 
     def _rows(self, operand: torch.Tensor) -> torch.Tensor:
         if self._name in _POOLS:
@@ -63,8 +78,23 @@ class Pick:
             scores, slack = (table[done : done + len(part)] for table in (self._scores, self._slack))
             apart = (part - scores).abs_().nan_to_num_(0.0, 0.0, 0.0)
             self._computed = self._computed or (not nudged and bool(apart.any()))
+            if scores.dtype != torch.float64:
+                # Hardware may flush subnormals, so they tie with zero.
+                apart.masked_fill_((apart > 0) & (apart < SMALLEST_NORMAL), SMALLEST_NORMAL)
             torch.maximum(slack, apart.to(slack.dtype), out=slack)
             done += len(part)
+
+    def admit(self, operand: torch.Tensor, indices: torch.Tensor) -> None:
+        """Keeps the rows in which another run has picked something that does not tie with eager's choice."""
+        if operand.shape != self._shape or indices.shape != self._result_shape:
+            return
+        best = self._in_rows(indices)
+        row, column = (best != self._best).nonzero(as_tuple=True)
+        pair = row[:, None], torch.stack([best[row, column], self._best[row, column]], 1)
+        scores = self._scores[pair]
+        rows = row[~(_same(scores) | self._ties(scores, self._slack[pair]))].unique()
+        if len(rows):
+            self._outcomes.append(_Outcome(rows, self._rows(operand)[rows].to(scores.dtype), best[rows]))
 
     def holds(self, got: torch.Tensor) -> torch.Tensor:
         """Whether each index is in range."""
@@ -73,32 +103,47 @@ class Pick:
     def allows(self, places: torch.Tensor, got: torch.Tensor) -> torch.Tensor:
         """Whether each index of `got` may stand at its place."""
         width = self._scores.shape[1]
-        count = len(self._best) // len(self._scores)
+        count = self._best.shape[1]
         row, column = places // count, places % count
-        index, best = got.long().clamp(0, width - 1), self._best[places]
-        right = (index == best) | (self._ties(row, index, best) & self._within_reach(column, index))
-        right &= index == got
+        index, best = got.long().clamp(0, width - 1), self._best[row, column]
+        pair = row[:, None], torch.stack([index, best], 1)
+        right = (index == best) | self._ties(self._scores[pair], self._slack[pair])
+        for outcome in self._outcomes:
+            open_ = ~right & torch.isin(row, outcome.rows)
+            right[open_] = self._fits(outcome, row[open_], column[open_], index[open_])
+        right &= (index == got) & ((index == best) | self._within_reach(column, index))
         if self._name in _DISTINCT:
             # A place may appear in the result more than once, as after expand().
             keys = row * width + index
-            placed = torch.full_like(self._best, -1).index_put_((places,), keys)
+            placed = torch.full_like(self._best, -1).index_put_((row, column), keys)
             taken, times = placed.unique(return_counts=True)
             right &= ~torch.isin(keys, taken[times > 1])
         return right
 
-    def _ties(self, row: torch.Tensor, index: torch.Tensor, best: torch.Tensor) -> torch.Tensor:
-        ours, theirs = self._scores[row, index], self._scores[row, best]
-        same = (ours == theirs) | (ours.isnan() & theirs.isnan())
+    def _fits(
+        self, outcome: _Outcome, row: torch.Tensor, column: torch.Tensor, index: torch.Tensor
+    ) -> torch.Tensor:
+        at = torch.searchsorted(outcome.rows, row)
+        best = outcome.best[at, column]
+        both = torch.stack([index, best], 1)
+        scores = outcome.scores[at[:, None], both]
+        # What eager has masked has no slack of its own.
+        least = 2 * NUDGE * scores.double().abs().nan_to_num(0.0, 0.0, 0.0)
+        return (index == best) | self._ties(scores, self._slack[row[:, None], both].double().maximum(least))
+
+    def _ties(self, scores: torch.Tensor, slacks: torch.Tensor) -> torch.Tensor:
+        """Each row has the figures of an index, and of the one that it stands in for."""
+        ours, theirs = scores.unbind(1)
         stable = bool(self._given.get("stable"))
         any_order = self._name in _ANY_OF_EQUALS and not stable
         if not ours.is_floating_point() or (stable and not self._computed):
-            return same & any_order
-        slack = self._slack[row, index].double() + self._slack[row, best].double()
+            return _same(scores) & any_order
+        slack = slacks.sum(1, dtype=torch.float64)
         if self._computed:
             # Eager's own error at these two can be small by chance.
             slack += torch.finfo(ours.dtype).eps / 2 * theirs.double().abs().nan_to_num(0.0, 0.0, 0.0)
         near = (ours.double() - theirs.double()).abs() < 2 * slack
-        return near | (same & (any_order | ~theirs.isfinite()))
+        return near | (_same(scores) & (any_order | ~theirs.isfinite()))
 
     def _within_reach(self, column: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         if self._name.startswith("cum"):
@@ -120,6 +165,10 @@ class Pick:
     def _setting(self, key: str, axis: int) -> int:
         value = self._given[key]
         return int(value if isinstance(value, int) else value[max(axis, -len(value))])
+
+
+def _same(pairs: torch.Tensor) -> torch.Tensor:
+    return (pairs[:, 0] == pairs[:, 1]) | pairs.isnan().all(1)
 
 
 @dataclass(frozen=True)
