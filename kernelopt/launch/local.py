@@ -11,13 +11,14 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 from kernelopt.errors import EnvironmentTrouble
+from kernelopt.launch.baseline_cache import baseline_cache
 from kernelopt.launch.compile_cache import CompileCache
 from kernelopt.launch.environment import worker_environment
 from kernelopt.launch.protocol import START_SECONDS, WorkerLost
@@ -65,15 +66,19 @@ class LocalHost:
         self.sandboxed = bool(bubblewrap)
         compiled = cache_folder / "compiled" if cache_folder else None
         self._compile_cache = CompileCache(compiled, trusted, environment, self._memory, bubblewrap)
+        self._held = ExitStack()
+        self._baselines: Path | None = None
         # Without a sandbox, a candidate could write to it.
-        self._baselines = (
-            cache_folder / "baselines" if cache_folder and bubblewrap and kind == "cuda" else None
-        )
+        if cache_folder and bubblewrap and kind == "cuda":
+            # Runs work without it, as where the cache folder is read-only.
+            with suppress(OSError):
+                self._baselines = self._held.enter_context(baseline_cache(cache_folder / "baselines"))
         self._candidates = _ForkServer(wrapper + command, [kind, "candidates", ""], candidates, environment)
 
     def close(self) -> None:
         self._candidates.close()
         self._trusted.close()
+        self._held.close()
         self.unlock()
         shutil.rmtree(self._scratch, ignore_errors=True)
 

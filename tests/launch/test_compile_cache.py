@@ -12,6 +12,7 @@ from dataclasses import asdict, replace
 
 import pytest
 
+from kernelopt.launch.baseline_cache import baseline_cache
 from kernelopt.launch.compile_cache import CompileCache
 from kernelopt.launch.launcher import Launcher
 from kernelopt.launch.local import LocalHost
@@ -113,3 +114,17 @@ def test_inductors_cache_outlives_a_gpus_workers_only_behind_a_sandbox(sandbox, 
     with closing(Launcher(host)) as launcher:
         load_operator(read_operator(path, settings), launcher, settings, False)
     assert (tmp_path / "cache/baselines").exists() == sandboxed
+
+
+def test_inductors_cache_is_emptied_past_its_limit_but_not_under_a_run(tmp_path):
+    folder = tmp_path / "baselines"
+    entry = folder / "inductor/kernel.py"
+    with baseline_cache(folder, 1 << 16):
+        entry.parent.mkdir(parents=True)
+        entry.write_bytes(bytes(1 << 17))
+        with baseline_cache(folder, 1 << 16):
+            assert entry.exists()
+    with baseline_cache(folder, 1 << 18):
+        assert entry.exists()
+    with baseline_cache(folder, 1 << 16):
+        assert not entry.exists()
