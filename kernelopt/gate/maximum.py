@@ -30,6 +30,10 @@ _FEW_PROGRAMS, _MANY_PROGRAMS = 8, 2048
 _TILE_GROWS = "a tile grows with the size"
 
 
+class _TileGrows(CandidateError):
+    """The fault at a size for which the kernel takes a larger tile."""
+
+
 class MaximumFinder(CandidateWorkers):
     """Where the backend has a follower it needs no device, so it does not hold one."""
 
@@ -81,10 +85,10 @@ class MaximumFinder(CandidateWorkers):
         if maximum:
             sample = planner.solver.at("maximum", maximum)
             try:
-                if not real:
+                if real:
+                    self._require([sample], real, compile=True)
+                else:
                     self._compile(sample)
-                elif problem := self._problem([sample], real, compile=True):
-                    raise CandidateError(problem)
             except CandidateError as fault:
                 raise CandidateError(f"{fault}\nAt the declared maximum: {sample}") from None
         for index, size in enumerate(overload.sizes):
@@ -122,39 +126,39 @@ class MaximumFinder(CandidateWorkers):
             points = [rung, overload.nearest(together)] if len(equal) > 1 else [rung]
             possible = [sizes for sizes in points if sizes and overload.elements(sizes) <= _MOST_IN_TORCH]
             samples = [planner.solver.at("maximum", sizes) for sizes in possible]
-            if problem := self._problem(samples, real, compile):
-                failed, tile_grows = index, tile_grows or problem.startswith(_TILE_GROWS)
-            else:
+            try:
+                self._require(samples, real, compile)
                 passed = index
+            except CandidateError as fault:
+                failed, tile_grows = index, tile_grows or isinstance(fault, _TileGrows)
         sizes = rungs[passed] if passed >= 0 else overload.example
         self._largest.append(overload.elements(sizes))
         if failed < len(rungs) and overload.elements(rungs[failed]) >= INT32_LIMIT:
             self._overflows.append(overload.elements(sizes))
         return sizes[size.name] if sizes[size.name] == size.high else _rounded(sizes[size.name])
 
-    def _problem(self, samples: list[Sample], real: Footprint, compile: bool) -> str:
-        """What is wrong at the first sample. The others only get a try at the tensor ends that it misses."""
+    def _require(self, samples: list[Sample], real: Footprint, compile: bool) -> None:
+        """Raises the first sample's fault. The others only get a try at the tensor ends that it misses."""
         sample, *others = samples
-        changed = False
-        try:
-            seen = self._follow(sample, _FEW_PROGRAMS)
-            missed = set(real.ends) - set(seen.ends)
-            for other, programs in [*((other, _FEW_PROGRAMS) for other in others), (sample, _MANY_PROGRAMS)]:
-                if missed:
-                    missed -= set(self._follow(other, programs).ends)
+        seen = self._follow(sample, _FEW_PROGRAMS)
+        missed = set(real.ends) - set(seen.ends)
+        for other, programs in [*((other, _FEW_PROGRAMS) for other in others), (sample, _MANY_PROGRAMS)]:
             if missed:
-                return f"no program reaches the end of {min(missed)}"
-            kernels = set(seen.kernels) - {*real.kernels, *self._reached.kernels}
-            if kernels or set(seen.lines) - {*real.lines, *self._reached.lines}:
-                return "it takes a path that no sample takes"
-            changed = seen.constants != real.constants
-            if changed and not (self.backend.offline_compiler and seen.tile <= max(real.tile, _MOST_TILE)):
-                return _TILE_GROWS
-            if self.backend.offline_compiler and (compile or changed):
+                missed -= set(self._follow(other, programs).ends)
+        if missed:
+            raise CandidateError(f"no program reaches the end of {min(missed)}")
+        kernels = set(seen.kernels) - {*real.kernels, *self._reached.kernels}
+        if kernels or set(seen.lines) - {*real.lines, *self._reached.lines}:
+            raise CandidateError("it takes a path that no sample takes")
+        if seen.constants != real.constants:
+            if not (self.backend.offline_compiler and seen.tile <= max(real.tile, _MOST_TILE)):
+                raise _TileGrows(_TILE_GROWS)
+            try:
                 self._compile(sample)
-        except CandidateError as fault:
-            return f"{_TILE_GROWS}: {fault}" if changed else str(fault)
-        return ""
+            except CandidateError as fault:
+                raise _TileGrows(f"{_TILE_GROWS}: {fault}") from None
+        elif self.backend.offline_compiler and compile:
+            self._compile(sample)
 
     def _follow(self, sample: Sample, programs: int) -> Footprint:
         parcel = self.reference.shapes(sample)
