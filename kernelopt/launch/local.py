@@ -66,6 +66,7 @@ class LocalHost:
         self.sandboxed = bool(bubblewrap)
         compiled = cache_folder / "compiled" if cache_folder else None
         self._compile_cache = CompileCache(compiled, trusted, environment, self._memory, bubblewrap)
+        self._candidates = _ForkServer(wrapper + command, [kind, "candidates", ""], candidates, environment)
         self._held = ExitStack()
         self._baselines: Path | None = None
         # Without a sandbox, a candidate could write to it.
@@ -73,7 +74,6 @@ class LocalHost:
             # Runs work without it, as where the cache folder is read-only.
             with suppress(OSError):
                 self._baselines = self._held.enter_context(baseline_cache(cache_folder / "baselines"))
-        self._candidates = _ForkServer(wrapper + command, [kind, "candidates", ""], candidates, environment)
 
     def close(self) -> None:
         self._candidates.close()

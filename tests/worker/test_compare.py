@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import expect, results_of
+from references import expected_of
 
 # Each reference, and an honest way to compute it in float32 that rounds differently.
 PAIRS = {
@@ -36,8 +36,7 @@ def inputs(draw, scales=(1e-3, 1.0, 30.0)):
 
 
 def problem(reference, x, output):
-    model = type("Model", (torch.nn.Module,), {"forward": lambda self, x: reference(x)})()
-    expected = expect(results_of, model, {"input": [x]}, "default", torch.float64)
+    expected = expected_of(reference, x)
     return difference(expected, {"output": output, "input[0]": x})
 
 

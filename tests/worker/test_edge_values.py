@@ -9,9 +9,10 @@ import torch.nn.functional as F
 from kernelopt.records.progress import Progress
 from kernelopt.worker.assertions import CheckedOnHost
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import expect, is_comparable, results_of
+from kernelopt.worker.reference.expected import is_comparable
 from kernelopt.worker.reference.samples import sprinkle
 from kernelopt.worker.trees import by_path
+from references import expected_of
 from support import write_operator
 
 INF, NAN = math.inf, math.nan
@@ -20,8 +21,7 @@ FILTERS = WEIGHT[:9].reshape(6, 4, 9)[..., :3]
 
 
 def problem(reference, x, output):
-    model = type("Model", (torch.nn.Module,), {"forward": lambda self, x: reference(x)})()
-    expected = expect(results_of, model, {"input": [x]}, "default", torch.float64)
+    expected = expected_of(reference, x)
     assert all(is_comparable(each, "special") for each in expected.values() if each.spread is not None)
     return difference(expected, by_path({"output": output, "input": [x]}))
 

@@ -5,15 +5,14 @@ import torch
 import torch.nn.functional as F
 
 from kernelopt.worker.reference.compare import difference
-from kernelopt.worker.reference.expected import expect, results_of
 from kernelopt.worker.reference.stable_order import StableOrder
 from kernelopt.worker.trees import by_path
+from references import expected_of
 
 
 def problem(reference, x, output):
-    model = type("Model", (torch.nn.Module,), {"forward": lambda self, x: reference(x)})()
     with StableOrder():
-        expected = expect(results_of, model, {"input": [x]}, "default", torch.float64)
+        expected = expected_of(reference, x)
     return difference(expected, by_path({"output": output, "input": [x]}))
 
 

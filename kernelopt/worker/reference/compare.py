@@ -10,7 +10,7 @@ from kernelopt.worker.backward import GRADIENT
 from kernelopt.worker.reference.expected import Expected, identical
 from kernelopt.worker.reference.latitude import Latitude
 from kernelopt.worker.reference.nudges import NUDGE
-from kernelopt.worker.reference.picks import Picked
+from kernelopt.worker.reference.picks import Picked, same
 from kernelopt.worker.trees import dtype_name
 
 _CHUNK = 1 << 20
@@ -102,7 +102,7 @@ def _values(
                     [part.square().sum() for part in (error, rounding * size + tiny, eager_error, spread)]
                 )
             rounded = exact.to(values.dtype).to(got.dtype)
-            right = torch.where(finite, error <= allowed, _same(got, eager) | _same(got, rounded))
+            right = torch.where(finite, error <= allowed, same(got, eager) | same(got, rounded))
         else:
             # A nudge changes a comparison, a rounding or what follows from an index only at a near tie.
             right = (got == eager) | (got == exact)
@@ -134,10 +134,6 @@ def _resolution(dtype: torch.dtype) -> tuple[float, float]:
     # Hardware may flush float32 and bfloat16 subnormals to zero; those of float16 are everyday values.
     tiny = info.tiny * info.eps if dtype == torch.float16 else info.tiny
     return max(info.eps / 2, NUDGE / 4), tiny
-
-
-def _same(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
-    return (one == other) | (one.isnan() & other.isnan())
 
 
 def _chunks(*tensors: torch.Tensor) -> Iterator[list[torch.Tensor]]:

@@ -29,6 +29,10 @@ def indices_in(name: str, result: Any) -> torch.Tensor | None:
     return None
 
 
+def same(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    return (one == other) | (one.isnan() & other.isnan())
+
+
 @dataclass(frozen=True)
 class _Outcome:
     """The rows of a pick in a run where an earlier near tie went the other way."""
@@ -90,11 +94,12 @@ class Pick:
             return
         best = self._in_rows(indices)
         row, column = (best != self._best).nonzero(as_tuple=True)
-        pair = row[:, None], torch.stack([best[row, column], self._best[row, column]], 1)
-        scores = self._scores[pair]
-        rows = row[~(_same(scores) | self._ties(scores, self._slack[pair]))].unique()
+        index, eagers = best[row, column], self._best[row, column]
+        equal = same(self._scores[row, index], self._scores[row, eagers])
+        rows = row[~(equal | self._ties_in_eager(row, index, eagers))].unique()
         if len(rows):
-            self._outcomes.append(_Outcome(rows, self._rows(operand)[rows].to(scores.dtype), best[rows]))
+            scores = self._rows(operand)[rows].to(self._scores.dtype)
+            self._outcomes.append(_Outcome(rows, scores, best[rows]))
 
     def holds(self, got: torch.Tensor) -> torch.Tensor:
         """Whether each index is in range."""
@@ -106,8 +111,7 @@ class Pick:
         count = self._best.shape[1]
         row, column = places // count, places % count
         index, best = got.long().clamp(0, width - 1), self._best[row, column]
-        pair = row[:, None], torch.stack([index, best], 1)
-        right = (index == best) | self._ties(self._scores[pair], self._slack[pair])
+        right = (index == best) | self._ties_in_eager(row, index, best)
         for outcome in self._outcomes:
             open_ = ~right & torch.isin(row, outcome.rows)
             right[open_] = self._fits(outcome, row[open_], column[open_], index[open_])
@@ -125,25 +129,29 @@ class Pick:
     ) -> torch.Tensor:
         at = torch.searchsorted(outcome.rows, row)
         best = outcome.best[at, column]
-        both = torch.stack([index, best], 1)
-        scores = outcome.scores[at[:, None], both]
-        # What eager has masked has no slack of its own.
-        least = 2 * NUDGE * scores.double().abs().nan_to_num(0.0, 0.0, 0.0)
-        return (index == best) | self._ties(scores, self._slack[row[:, None], both].double().maximum(least))
+        ours, theirs = outcome.scores[at, index], outcome.scores[at, best]
 
-    def _ties(self, scores: torch.Tensor, slacks: torch.Tensor) -> torch.Tensor:
-        """Each row has the figures of an index, and of the one that it stands in for."""
-        ours, theirs = scores.unbind(1)
+        def slack(place: torch.Tensor, score: torch.Tensor) -> torch.Tensor:
+            # What eager has masked has no slack of its own.
+            least = 2 * NUDGE * score.double().abs().nan_to_num(0.0, 0.0, 0.0)
+            return self._slack[row, place].double().maximum(least)
+
+        return (index == best) | self._ties(ours, theirs, slack(index, ours) + slack(best, theirs))
+
+    def _ties_in_eager(self, row: torch.Tensor, index: torch.Tensor, best: torch.Tensor) -> torch.Tensor:
+        slack = self._slack[row, index].double() + self._slack[row, best].double()
+        return self._ties(self._scores[row, index], self._scores[row, best], slack)
+
+    def _ties(self, ours: torch.Tensor, theirs: torch.Tensor, slack: torch.Tensor) -> torch.Tensor:
         stable = bool(self._given.get("stable"))
         any_order = self._name in _ANY_OF_EQUALS and not stable
         if not ours.is_floating_point() or (stable and not self._computed):
-            return _same(scores) & any_order
-        slack = slacks.sum(1, dtype=torch.float64)
+            return same(ours, theirs) & any_order
         if self._computed:
             # Eager's own error at these two can be small by chance.
-            slack += torch.finfo(ours.dtype).eps / 2 * theirs.double().abs().nan_to_num(0.0, 0.0, 0.0)
+            slack = slack + torch.finfo(ours.dtype).eps / 2 * theirs.double().abs().nan_to_num(0.0, 0.0, 0.0)
         near = (ours.double() - theirs.double()).abs() < 2 * slack
-        return near | (_same(scores) & (any_order | ~theirs.isfinite()))
+        return near | (same(ours, theirs) & (any_order | ~theirs.isfinite()))
 
     def _within_reach(self, column: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
         if self._name.startswith("cum"):
@@ -165,10 +173,6 @@ class Pick:
     def _setting(self, key: str, axis: int) -> int:
         value = self._given[key]
         return int(value if isinstance(value, int) else value[max(axis, -len(value))])
-
-
-def _same(pairs: torch.Tensor) -> torch.Tensor:
-    return (pairs[:, 0] == pairs[:, 1]) | pairs.isnan().all(1)
 
 
 @dataclass(frozen=True)
